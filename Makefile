@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint soak bench pins
+
+demo: .venv/ready
+	$(BIN)/nextcall dev --app examples.shop:app $(ARGS)
+
+test: .venv/ready
+	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+
+lint: .venv/ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy nextcall tests/typing
+	$(BIN)/lint-imports
+
+soak: .venv/ready
+	FAULT_SECONDS=$(or $(FAULT_SECONDS),600) $(BIN)/pytest tests/test_faults.py -s --timeout 0
+
+bench: .venv/ready
+	$(BIN)/python -m pip install -q --require-hashes -r benchmarks/requirements.txt
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# Needs uv.
+pins:
+	uv pip compile -q pyproject.toml --all-extras --group dev --universal --generate-hashes \
+		--python-version 3.11 -o requirements-dev.txt
+	uv pip compile -q --group bench -c requirements-dev.txt --universal --generate-hashes \
+		--python-version 3.11 -o benchmarks/requirements.txt
+
+.venv/ready: requirements-dev.txt pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "nextcall needs Python 3.11+; pass PYTHON=")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -q --require-hashes -r requirements-dev.txt
+	$(BIN)/python -m pip install -q --no-deps --no-build-isolation -e .
+	touch $@

@@ -1,0 +1,1 @@
+"""The rules, as plain data and pure functions. Nothing here knows Temporal or does I/O."""

@@ -1,0 +1,287 @@
+"""An agent's life, as a state machine.
+
+The workflow, the facade's `get` and the test clock all drive this one. Times are Unix seconds.
+"""
+
+import random
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from nextcall.model.calls import CallData
+from nextcall.model.current import Current
+from nextcall.model.entries import Entry, Pulse, State, Trouble
+from nextcall.model.errors import InvalidError
+from nextcall.model.options import Layers, Options
+from nextcall.model.orders import Order
+from nextcall.model.outcomes import Outcome, Progress, backoff, wait_unspent
+from nextcall.model.times import utc
+
+
+@dataclass(slots=True)
+class Clock:
+    """When the current call is due: at `at`, or else an interval after `anchor`."""
+
+    token: str
+    at: float | None = None
+    anchor: float = 0
+    retry_at: float | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class Agent:
+    v: Literal[1] = 1
+    kind: Literal["agent"] = "agent"
+    id: str
+    call: CallData
+    queue: str
+    priority: int
+    options: Layers
+    clock: Clock
+    # A digest of the first add's arguments, or None if a key option was given.
+    first: str | None
+    # Tokens that tell a run's report whether it was overtaken: `life` changes when the agent is
+    # added anew, `version` when its call is replaced, and the clock's when its time is set.
+    life: str
+    version: str
+    # The ticket of the last report that was settled.
+    turn: str = ""
+    paused: bool = False
+    ended: Literal["finished", "removed"] | None = None
+    # `run_now` is owed while `asked` is ahead of `served`.
+    asked: int = 0
+    served: int = 0
+    asked_at: float = 0
+    runs: int = 0
+    failures: int = 0
+    waits: int = 0
+    last_run: float | None = None
+    last_error: str | None = None
+    trouble: Trouble | None = None
+    progress: Progress | None = None
+
+    @property
+    def planned(self) -> float:
+        at = self.clock.at
+        return self.clock.anchor + self.options.settings.every if at is None else at
+
+    @property
+    def due(self) -> float | None:
+        if self.ended or (self.paused and self.asked == self.served):
+            return None
+        if self.asked > self.served:
+            return self.asked_at
+        if self.clock.retry_at is not None:
+            return self.clock.retry_at
+        jitter = self.options.settings.jitter if self.clock.at is None else 0
+        return self.planned + (jitter and jitter * self._chance())
+
+    def _chance(self) -> float:
+        return random.Random(f"{self.life}{self.runs}/{self.waits}").random()
+
+    def is_due(self, now: float) -> bool:
+        return (due := self.due) is not None and due <= now
+
+    def current(self) -> Current:
+        return Current(self.id, self.failures + 1, self._nominal(), [self.version, self.runs])
+
+    def _nominal(self) -> float:
+        return min(self.planned, self.asked_at) if self.asked > self.served else self.planned
+
+    def overtook(self, sent: "Agent") -> bool:
+        """Whether an operator has called off the run that `sent` went out for."""
+        return self.due is None or (self.life, self.version) != (sent.life, sent.version)
+
+    def added_again(self, new: "Agent") -> "Agent":
+        if self.ended:
+            return replace(new, turn=self.turn)
+        after = replace(self, options=self.options.adding(self._own(new)))
+        if after.planned > self.planned:
+            return replace(after, clock=replace(self.clock, at=self.planned))
+        if after.planned < self.planned:
+            return after._without_a_burst(new.clock.anchor)
+        return after
+
+    def _own(self, new: "Agent") -> Layers:
+        """An agent that went on to another function keeps that one's declaration."""
+        return new.options if new.call.name == self.call.name else new.options.declaring({})
+
+    def check_same(self, new: "Agent") -> None:
+        if not self.ended and None not in (self.first, new.first) and self.first != new.first:
+            raise InvalidError(
+                f"{self.id} was first added with other arguments; pass key= or key_by= "
+                "to say whether this is the same agent, or change it with update(call=)"
+            )
+
+    def obeying(self, order: Order, now: float) -> "Agent":
+        if self.ended:
+            return self
+        now = min(now, order.time)
+        match order.verb:
+            case "remove":
+                return replace(self, ended="removed")
+            case "pause":
+                return replace(self, paused=True, served=self.asked)
+            case "run_now":
+                return replace(self, asked=self.asked + 1, asked_at=now)
+            case "resume" if self.paused:
+                trouble = None if self.trouble == "paused by an error" else self.trouble
+                clock = replace(self.clock, retry_at=None)
+                return replace(self, paused=False, trouble=trouble, clock=clock)._without_a_burst(
+                    now
+                )
+            case "update":
+                return self._updated(order, now)
+        return self
+
+    def _updated(self, order: Order, now: float) -> "Agent":
+        after = replace(self, options=self.options.updating(order.changes))
+        if "every" in order.changes and self.runs and self.clock.retry_at is None:
+            after.clock = replace(self.clock, at=None)
+        if order.call:
+            after.call, after.version, after.failures = order.call, order.token, 0
+            after.clock = replace(after.clock, retry_at=None)
+            after.options = after.options.declaring(order.declared or self.options.declared)
+        if order.at is not None:
+            after.clock = Clock(order.token, order.at, self.clock.anchor)
+        elif order.changes.keys() & {"every", "catch_up"}:
+            return after._without_a_burst(now)
+        return after
+
+    def _without_a_burst(self, now: float) -> "Agent":
+        """Runs that a pause or a new interval left behind were not missed: skip to the latest."""
+        settings = self.options.settings
+        if not settings.catch_up or not settings.every or self.planned > now:
+            return self
+        latest = now - (now - self.planned) % settings.every
+        return replace(self, clock=replace(self.clock, at=latest))
+
+    def after(
+        self, outcome: Outcome, started: float, now: float, declared: Options | None = None
+    ) -> "Agent":
+        """The state after a run. `declared` is the next call's declaration, if the worker has it."""
+        new = replace(self, progress=outcome.progress or self.progress)
+        if declared is not None:
+            new.options = self.options.declaring(declared)
+        if outcome.ending in ("unknown", "returned"):
+            new.waits += 1
+            new._postpone(now + wait_unspent(outcome, 0, self.waits, self._chance()), self)
+            if outcome.error:
+                new.last_error, new.trouble = outcome.error, "unknown"
+            return new
+        new.served, new.waits, new.last_run = self.asked, 0, started
+        if outcome.ending == "ok":
+            new._advance(outcome, now, self)
+        elif outcome.ending == "retry":
+            new._postpone(now + wait_unspent(outcome, backoff(1, self.failures + 1), 0, 0), self)
+        elif outcome.ending == "failed":
+            new.failures, new.last_error, new.trouble = self.failures + 1, outcome.error, "failing"
+            new._postpone(now + backoff(1, new.failures), self)
+        else:
+            new.paused, new.last_error, new.trouble = True, outcome.error, "paused by an error"
+        return new
+
+    def _postpone(self, until: float, before: "Agent") -> None:
+        if self.asked > self.served:
+            self.asked_at = until
+        elif not before.options.settings.catch_up:
+            self.clock = replace(self.clock, at=before._nominal(), retry_at=until)
+        else:
+            self.clock = replace(self.clock, at=before.planned, retry_at=until)
+
+    def _advance(self, outcome: Outcome, now: float, before: "Agent") -> None:
+        self.runs, self.failures, self.last_error, self.trouble = self.runs + 1, 0, None, None
+        self.call, self.ended = outcome.next or self.call, None if outcome.next else "finished"
+        at = None if outcome.wait is None else now + outcome.wait
+        if not self.options.settings.catch_up:
+            self.clock = Clock(self.clock.token, at, now)
+        elif before.planned <= now or at is not None:
+            self.clock = Clock(self.clock.token, at, min(before.planned, now))
+        else:  # An extra run by `run_now` leaves the cadence as it is.
+            self.clock = replace(self.clock, retry_at=None)
+
+    def settling(self, report: "Agent") -> "Agent":
+        """Take in a run's report, as far as no operator has overtaken it."""
+        new = replace(self, turn=report.turn)
+        if self.ended or self.life != report.life:
+            return new
+        new.runs, new.last_run = report.runs, report.last_run
+        new.served = max(self.served, report.served)
+        if self.version != report.version:
+            if self.clock.token == report.clock.token and report.runs > self.runs:
+                new.clock = Clock(self.clock.token, None, report.clock.anchor)
+            return new
+        new.call, new.ended, new.progress = report.call, report.ended, report.progress
+        new.failures, new.waits = report.failures, report.waits
+        new.last_error, new.trouble = report.last_error, report.trouble
+        new.paused = self.paused or report.trouble == "paused by an error"
+        new.options = self.options.declaring(report.options.declared)
+        if self.asked == report.asked:
+            new.asked_at = report.asked_at
+        if self.clock.token == report.clock.token:
+            new.clock = report.clock
+        return new
+
+    def stop_entries(self, before: "Agent") -> list[Entry]:
+        """What `on_stop` hears of the run since `before`."""
+        stopped = self.ended or (self.trouble == "paused by an error" and not before.paused)
+        return list(filter(None, [self.entry()])) if stopped else []
+
+    def entry(self, pulse: Pulse | None = None) -> Entry | None:
+        """`pulse` is given while a worker holds a run."""
+        if self.ended == "removed":
+            return None
+        running = pulse is not None and not pulse.waiting
+        state: State = "waiting"
+        if self.ended:
+            state = "finished"
+        elif self.paused:
+            state = "paused"
+        elif running:
+            state = "running"
+        elif self.failures or (self.clock.retry_at and not self.waits):
+            state = "retrying"
+        pulse = pulse or Pulse()
+        return Entry.of(
+            self.id,
+            "agent",
+            self.call,
+            queue=self.queue,
+            state=state,
+            schedule=self.options.merged.get("every"),
+            next_run=None if running else utc(self.due),
+            last_run=utc(self.last_run),
+            last_error=pulse.stuck or self.last_error,
+            runs=self.runs,
+            progress=pulse.progress or self.progress,
+            trouble="stuck" if pulse.stuck else self.trouble,
+        )
+
+
+@dataclass(slots=True)
+class Signal:
+    """An order or an add on its way to an agent, with the last report that its sender saw."""
+
+    turn: str
+    order: Order | None = None
+    add: Agent | None = None
+
+    @property
+    def name(self) -> str:
+        return self.order.verb if self.order else "add"
+
+
+def receive(
+    agent: Agent, inbox: list[Signal], now: float, ticket: str | None, report: Agent | None
+) -> Agent:
+    """Take signals out of `inbox`, and the report of the run with this `ticket` if it is in.
+
+    Temporal hands a workflow its signals ahead of an activity's result, whatever their order was.
+    A signal sent by someone who had seen that result must not be undone by it, so it waits.
+    """
+    while inbox and inbox[0].turn != ticket:
+        signal = inbox.pop(0)
+        if signal.order:
+            agent = agent.obeying(signal.order, now)
+        elif signal.add:
+            agent = agent.added_again(signal.add)
+    return receive(agent.settling(report), inbox, now, None, None) if report else agent

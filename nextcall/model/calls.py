@@ -1,0 +1,146 @@
+"""A call: a name and JSON arguments."""
+
+import ast
+import re
+import warnings
+from dataclasses import dataclass, field
+from typing import Any
+
+from nextcall.model import values
+from nextcall.model.errors import InvalidError
+from nextcall.model.text import one_line
+from nextcall.model.times import Duration, seconds
+
+
+@dataclass(slots=True)
+class CallData:
+    """A call as it is stored."""
+
+    name: str
+    args: list[Any] = field(default_factory=list)
+    kwargs: dict[str, Any] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        words = [*map(repr, self.args), *(f"{key}={value!r}" for key, value in self.kwargs.items())]
+        return f"{self.name}({', '.join(words)})"
+
+    @property
+    def summary(self) -> str:
+        """Short enough for Temporal's 400 bytes, also after a codec."""
+        return one_line(str(self), 120).encode()[:160].decode(errors="ignore")
+
+
+class Call:
+    """What to run. Add it, or return it from an agent.
+
+    Calling a declared function builds one. `Call("name", ...)` builds one without the code.
+    """
+
+    __slots__ = ("checked_by", "data", "size", "used", "wait")
+
+    def __init__(self, name: str, /, *args: object, **kwargs: object) -> None:
+        self.used = True
+        check_name(name, "a call's name")
+        data = CallData(
+            name,
+            [values.jsonable(value, f"an argument of {name}") for value in args],
+            {key: values.jsonable(value, f"{name}({key}=)") for key, value in kwargs.items()},
+        )
+        self._fill(data, None)
+
+    @classmethod
+    def of(cls, data: CallData, checked_by: object = None) -> "Call":
+        """Wrap arguments that are JSON already."""
+        call = cls.__new__(cls)
+        call.used = True
+        call._fill(data, checked_by)
+        return call
+
+    @classmethod
+    def shown(cls, data: CallData) -> "Call":
+        """A call that is only looked at, so nobody is warned if it goes unused."""
+        call = cls.of(data)
+        call.used = True
+        return call
+
+    def _fill(self, data: CallData, checked_by: object) -> None:
+        self.data = data
+        self.size = values.measure((data.args, data.kwargs), f"the arguments of {data.name}")
+        self.checked_by = checked_by
+        self.wait: float | None = None
+        self.used = False
+
+    @property
+    def name(self) -> str:
+        return self.take().name
+
+    @property
+    def args(self) -> list[Any]:
+        return self.take().args
+
+    @property
+    def kwargs(self) -> dict[str, Any]:
+        return self.take().kwargs
+
+    def take(self) -> CallData:
+        """The stored form. A call that was taken no longer counts as dropped."""
+        self.used = True
+        return self.data
+
+    def after(self, wait: Duration) -> "Call":
+        """The same call, to run after `wait`. An agent's later runs keep their interval."""
+        data, total = self.take(), seconds(wait, "after")
+        later = Call.of(data, self.checked_by)
+        later.wait = total
+        return later
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Call) and (self.take(), self.wait) == (other.take(), other.wait)
+
+    def __hash__(self) -> int:
+        return hash(self.data.name)
+
+    def __repr__(self) -> str:
+        return str(self.data)
+
+    def __del__(self) -> None:
+        if not getattr(self, "used", True):
+            warnings.warn(
+                f"the call {self.data.name}(...) was never used: add it, return it, "
+                "or run the function itself with .fn(...)",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+
+
+def check_name(value: object, what: str) -> str:
+    if not isinstance(value, str) or not value.strip() or not value.isprintable():
+        raise InvalidError(f"{what} must be printable text that is not empty, not {value!r}")
+    return value
+
+
+class _JsonWords(ast.NodeTransformer):
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        words: dict[str, bool | None] = {"true": True, "false": False, "null": None}
+        return ast.Constant(words[node.id]) if node.id in words else node
+
+
+def parse(text: str) -> Call:
+    """Read `name` or `name(1, key="value")`. Only literals are read; nothing is evaluated."""
+    match = re.fullmatch(r"([^\s(]+)\s*(\(.*\))?", text.strip(), re.DOTALL)
+    try:
+        node = ast.parse(f"f{match[2] or '()'}", mode="eval").body if match else None
+        if match and isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
+            _JsonWords().visit(node)
+            args = [ast.literal_eval(arg) for arg in node.args]
+            kwargs = {word.arg: ast.literal_eval(word.value) for word in node.keywords if word.arg}
+            if len(kwargs) == len(node.keywords):
+                return Call(match[1], *args, **kwargs)
+    except InvalidError:
+        raise
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        pass
+    raise InvalidError(
+        f"{one_line(text, 80)!r} is not a call with literal arguments; "
+        "write it like 'sync(\"berlin\", cursor=0)'"
+    )

@@ -1,0 +1,66 @@
+"""What a run knows about itself."""
+
+import math
+from contextvars import ContextVar
+from datetime import UTC, datetime
+from typing import Any
+
+from nextcall.model import ids
+from nextcall.model.calls import Call
+from nextcall.model.errors import InvalidError, NextcallError
+from nextcall.model.outcomes import Progress
+
+
+class Current:
+    """The run in progress, as `current()` gives it."""
+
+    __slots__ = (
+        "_due",
+        "_seed",
+        "attempt",
+        "built",
+        "id",
+        "interval",
+        "reported",
+        "services",
+        "stopping",
+    )
+
+    def __init__(self, id: str, attempt: int, due: float, seed: object) -> None:
+        self.id = id
+        self.attempt = attempt
+        self.services: Any = None
+        self.stopping = False
+        self.interval = 0.0
+        self.reported: Progress | None = None
+        self.built: list[Call] = []
+        self._due = due
+        self._seed = seed
+
+    @property
+    def scheduled_at(self) -> datetime:
+        """When this run was meant to start, in UTC. Its retries keep it."""
+        return datetime.fromtimestamp(self._due, UTC)
+
+    @property
+    def run_key(self) -> str:
+        """An idempotency key: new for each run, and the same on its retries."""
+        return ids.digest([self.id, self._seed])
+
+    def progress(self, done: float, total: float | None = None) -> None:
+        """Say how far the work is, for `get`, `list` and `--follow`."""
+        for number in (done, total or 0):
+            if not isinstance(number, int | float) or not math.isfinite(number):
+                raise InvalidError(f"progress() takes numbers, not {number!r}")
+        self.reported = Progress(done, total)
+
+
+running: ContextVar[Current | None] = ContextVar("nextcall.running", default=None)
+
+
+def current() -> Current:
+    """The run that this code is part of."""
+    run = running.get()
+    if run is None:
+        raise NextcallError("current() works only inside a run; in a test, use app.testing()")
+    return run

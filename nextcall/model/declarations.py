@@ -1,0 +1,197 @@
+"""What an app declares: its functions, schedules, queues and hooks."""
+
+import inspect
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, ParamSpec, TypeVar
+
+from nextcall.model import options as opts
+from nextcall.model.calls import Call, CallData, check_name
+from nextcall.model.current import running
+from nextcall.model.errors import BadCallError, InvalidError
+from nextcall.model.options import Kind, Options
+from nextcall.model.signatures import Signature
+from nextcall.model.text import hint
+from nextcall.model.times import per_second
+
+P = ParamSpec("P")
+R = TypeVar("R", covariant=True)
+
+_OFFERED: dict[Kind, frozenset[str]] = {
+    "agent": opts.AgentOptions.__optional_keys__ | {"every"},
+    "cron": opts.CronOptions.__optional_keys__ | {"cron", "group"},
+    "job": opts.JobOptions.__optional_keys__,
+}
+
+
+class Declaration(Generic[P, R]):
+    """A declared function. Calling it builds a `Call`; `fn` is the plain function."""
+
+    def __init__(self, kind: Kind, fn: Callable[P, R], given: Mapping[str, Any]) -> None:
+        if not callable(fn) or isinstance(fn, Declaration):
+            raise InvalidError(f"declare a plain function, and only once; got {fn!r}")
+        given = dict(given)
+        self.kind = kind
+        self.fn = fn
+        self.name = check_name(given.pop("name", getattr(fn, "__name__", None)), "name")
+        self.aliases = opts.names(given.pop("aliases", ()), "aliases")
+        self.options = opts.check(kind, given, _OFFERED[kind])
+        self.signature = Signature(self.name, fn)
+        self.is_async = inspect.iscoroutinefunction(inspect.unwrap(fn)) or (
+            inspect.iscoroutinefunction(fn)
+        )
+        self.__doc__ = fn.__doc__
+        if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
+            raise InvalidError(f"{self.name} is a generator, so its body would never run")
+        self.check_key_by(self.options.get("key_by", ()))
+
+    def check_key_by(self, names: Sequence[str]) -> None:
+        for name in set(names) - set(self.signature.names):
+            known = hint(name, self.signature.names)
+            raise InvalidError(f"key_by names {name!r}, which {self.name}() does not take{known}")
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Call:
+        try:
+            call = Call.of(self.signature.dump(args, kwargs), self)
+        except InvalidError as error:
+            raise (BadCallError if self.kind == "agent" else InvalidError)(error) from None
+        if self.kind == "agent" and (run := running.get()):
+            run.built.append(call)
+        return call
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} {self.name}>"
+
+
+Declared = Declaration[..., Any]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """A declared schedule. A `[cron.ALIAS]` table may give its call arguments."""
+
+    call: CallData
+    options: Options
+
+    @property
+    def enabled(self) -> bool:
+        return bool(self.options.get("enabled", True))
+
+
+@dataclass(frozen=True)
+class Queue:
+    name: str
+    limit: int | None = None
+    limit_per_group: int | None = None
+    rate: float | None = None
+
+    @classmethod
+    def of(
+        cls, name: str, limit: int | None, limit_per_group: int | None, rate: float | str | None
+    ) -> "Queue":
+        count = opts.whole(1, 10_000)
+        return cls(
+            check_name(name, "a queue's name"),
+            None if limit is None else count(limit, "limit"),
+            None if limit_per_group is None else count(limit_per_group, "limit_per_group"),
+            None if rate is None else per_second(rate),
+        )
+
+
+@dataclass
+class Registry:
+    app: str
+    tz: str = "UTC"
+    functions: dict[str, Declared] = field(default_factory=dict)
+    schedules: dict[str, Schedule] = field(default_factory=dict)
+    queues: dict[str, Queue] = field(default_factory=dict)
+    # Asked in turn for a name that no function has, such as a PHP agent's.
+    finders: list[Callable[[str], Declared | None]] = field(default_factory=list)
+    # The TOML files that were loaded.
+    files: list[str] = field(default_factory=list)
+    arounds: list[Callable[[], Any]] = field(default_factory=list)
+    on_stop: list[Callable[..., Any]] = field(default_factory=list)
+
+    def declare(self, declaration: Declared, call: CallData | None = None) -> None:
+        for name in (declaration.name, *declaration.aliases):
+            taken = self.functions.get(name)
+            if taken and not _is_imported_twice(taken.fn, declaration.fn):
+                where = getattr(taken.fn, "__module__", "?")
+                raise InvalidError(
+                    f"the name {name!r} is declared twice, first in {where}; "
+                    "give one of them another name="
+                )
+        if declaration.kind == "cron":
+            schedule = Schedule(call or CallData(declaration.name), declaration.options)
+            if schedule.enabled and call is None and declaration.signature.required:
+                raise InvalidError(
+                    f"{declaration.name} needs arguments, which its schedule cannot give; "
+                    "declare it with enabled=False, and add a call"
+                )
+            self.schedules[declaration.name] = schedule
+        self.functions |= dict.fromkeys((declaration.name, *declaration.aliases), declaration)
+
+    def bound_queue(self, queue: Queue) -> None:
+        if self.queues.setdefault(queue.name, queue) != queue:
+            raise InvalidError(f"the queue {queue.name!r} is declared twice, with other limits")
+
+    def find(self, name: str) -> Declared | None:
+        found = self.functions.get(name)
+        return found or next(filter(None, (finder(name) for finder in self.finders)), None)
+
+    def names(self, name: str) -> tuple[str, ...]:
+        """Every name that the function may be stored under, today's first."""
+        found = self.find(name)
+        return tuple(dict.fromkeys((found.name, *found.aliases, name))) if found else (name,)
+
+    def all(self) -> list[Declared]:
+        return list(dict.fromkeys(self.functions.values()))
+
+    def queue_names(self) -> list[str]:
+        declared = [one.options for one in self.functions.values()]
+        declared += [one.options for one in self.schedules.values()]
+        return sorted({"default", *self.queues, *(one.get("queue", "default") for one in declared)})
+
+    def options(self, name: str, *, scheduled: bool = False) -> Options:
+        """What is declared for a name; `scheduled` adds what its own schedule declares."""
+        found = self.find(name)
+        if not found:
+            return {}
+        schedule = self.schedules.get(found.name) if scheduled else None
+        return found.options | schedule.options if schedule else found.options
+
+    def agent_options(self, call: CallData) -> Options | None:
+        found = self.find(call.name)
+        return found.options if found and found.kind == "agent" else None
+
+    def check(self, call: object) -> tuple[Call, Declared | None]:
+        """A call by name is checked like any other, if its function is known here."""
+        if not isinstance(call, Call):
+            advice = f"{call.name}(...)" if isinstance(call, Declaration) else "my_job(...)"
+            raise InvalidError(f"expected a call such as {advice}, not {type(call).__name__}")
+        data = call.take()
+        found = self.find(data.name)
+        if call.checked_by is not None and found is None:
+            raise InvalidError(
+                f"{data.name} is not declared in the app {self.app!r}; use the app that declares it"
+            )
+        if found and found.kind == "cron" and not data.args and not data.kwargs:
+            data = self.schedules[found.name].call
+        elif found is None or call.checked_by is found:
+            return call, found
+        checked = Call.of(found.signature.check(data), found)
+        checked.wait, checked.used = call.wait, True
+        return checked, found
+
+
+def _is_imported_twice(one: Callable[..., Any], other: Callable[..., Any]) -> bool:
+    """A script's functions are declared again when a worker imports it under its own name."""
+    try:
+        places = {
+            (os.path.abspath(code.co_filename), code.co_firstlineno)
+            for code in (inspect.unwrap(one).__code__, inspect.unwrap(other).__code__)
+        }
+    except AttributeError:
+        return False
+    return len(places) == 1 and one.__module__ != other.__module__

@@ -1,0 +1,107 @@
+"""An entry: what `get` and `list` say about an agent, a cron job or a queued job."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from datetime import datetime
+from typing import Any, Literal, TypedDict, get_args
+
+from pydantic_core import to_jsonable_python
+
+from nextcall.model import ids
+from nextcall.model.calls import Call, CallData, check_name
+from nextcall.model.errors import InvalidError
+from nextcall.model.options import Kind, one_of
+from nextcall.model.outcomes import Progress
+from nextcall.model.text import hint
+
+State = Literal["waiting", "running", "retrying", "paused", "finished", "dead"]
+Trouble = Literal["failing", "stuck", "unknown", "paused by an error", "dead"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    id: str
+    kind: Kind
+    name: str
+    call: Call
+    group: str | None
+    queue: str
+    state: State
+    schedule: str | None = None
+    next_run: datetime | None = None
+    last_run: datetime | None = None
+    last_error: str | None = None
+    runs: int = 0
+    progress: Progress | None = None
+    result: Any = None
+    tz: str | None = None
+    traceback: str | None = None
+    trouble: Trouble | None = None
+
+    @classmethod
+    def of(cls, id: str, kind: Kind, data: CallData, **rest: Any) -> "Entry":
+        call = Call.shown(data)
+        return cls(id=id, kind=kind, name=call.name, call=call, group=ids.of(id).group, **rest)
+
+    def as_json(self) -> dict[str, Any]:
+        plain = {field.name: getattr(self, field.name) for field in fields(self)}
+        return dict(to_jsonable_python(plain | {"call": self.call.data}))
+
+
+class Filters(TypedDict, total=False):
+    kind: Kind | None
+    group: str | None
+    name: str | None
+    queue: str | None
+    state: State | None
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Checked filters. `names` holds a name with its aliases."""
+
+    kind: str | None = None
+    group: str | None = None
+    names: tuple[str, ...] = ()
+    queue: str | None = None
+    state: str | None = None
+
+    @classmethod
+    def of(cls, filters: Mapping[str, object]) -> "Selection":
+        checks = {
+            "kind": one_of(*get_args(Kind)),
+            "state": one_of(*get_args(State)),
+            **dict.fromkeys(("group", "name", "queue"), check_name),
+        }
+        for word in filters.keys() - checks.keys():
+            raise InvalidError(f"there is no filter {word!r}{hint(word, checks)}")
+        given = {key: checks[key](one, key) for key, one in filters.items() if one is not None}
+        name = given.pop("name", None)
+        return cls(names=(name,) if name else (), **given)
+
+    def holds(self, entry: Entry) -> bool:
+        return (
+            self.kind in (None, entry.kind)
+            and self.group in (None, entry.group)
+            and self.queue in (None, entry.queue)
+            and self.state in (None, entry.state)
+            and (not self.names or entry.name in self.names or ids.of(entry.id).name in self.names)
+        )
+
+    def shelves(self, *usual: str) -> list[str]:
+        """The kinds of id to look through: the usual ones, unless the filters ask for others."""
+        kinds = ["agent", "cron", "job", "dead"] if self.kind or self.state else list(usual)
+        if self.state:
+            kinds = ["dead"] if self.state == "dead" else kinds[:3]
+        elif "dead" not in usual:
+            kinds = [kind for kind in kinds if kind != "dead"]
+        return [kind for kind in kinds if self.kind in (None, "job" if kind == "dead" else kind)]
+
+
+@dataclass(slots=True)
+class Pulse:
+    """What a worker says, in its heartbeats, about the run that it holds."""
+
+    waiting: bool = False
+    stuck: str | None = None
+    progress: Progress | None = None

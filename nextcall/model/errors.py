@@ -1,0 +1,33 @@
+"""What nextcall raises to its callers."""
+
+
+class NextcallError(Exception):
+    """The base of every error that nextcall raises. Its text names the cause and the fix."""
+
+
+class InvalidError(NextcallError, ValueError, TypeError):
+    """Bad input. Nothing was stored."""
+
+
+class BadCallError(InvalidError):
+    """An agent's call was built with arguments that do not fit it, or are too large."""
+
+
+class NotFoundError(NextcallError, LookupError):
+    """There is no such live entry."""
+
+
+class UnavailableError(NextcallError, ConnectionError):
+    """Temporal did not answer, refused us, or is too old for what was asked."""
+
+
+class PartlyAddedError(NextcallError):
+    """`add_many` stopped early. The first `stored` calls are stored."""
+
+    def __init__(self, stored: int, cause: Exception) -> None:
+        super().__init__(stored, cause)
+        self.stored = stored
+
+    def __str__(self) -> str:
+        cause = self.args[1]
+        return f"add_many stored {self.stored} calls, then stopped: {type(cause).__name__}: {cause}"

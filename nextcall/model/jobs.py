@@ -1,0 +1,231 @@
+"""Queued jobs: one, a pack of them, or a dead one; and what becomes of a job after a run."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+from urllib.parse import unquote
+
+from nextcall.model import ids
+from nextcall.model.calls import CallData
+from nextcall.model.current import Current
+from nextcall.model.entries import Entry, Pulse, State, Trouble
+from nextcall.model.limits import PACK_BYTES
+from nextcall.model.options import Options, Settings
+from nextcall.model.outcomes import Outcome, backoff, wait_unspent
+from nextcall.model.times import utc
+
+# A job's place in the pack that it was added in, and its arguments.
+Item = tuple[int, list[Any], dict[str, Any]]
+
+WAYS = 32
+
+
+@dataclass(slots=True)
+class Tally:
+    """Our own count of a job's attempts. Temporal's also counts deploys and waits."""
+
+    spent: int = 0
+    waits: int = 0
+    # Times that its worker vanished, and nobody knows yet whose fault that was.
+    losses: int = 0
+    # It is running as the only suspect in its process, so one more loss is its own crash.
+    alone: bool = False
+    retry_at: float | None = None
+    first_run: float | None = None
+    last_run: float | None = None
+    error: str | None = None
+    trouble: Trouble | None = None
+
+    @property
+    def suspect(self) -> bool:
+        return self.losses >= 2 or self.alone
+
+    def after(
+        self, outcome: Outcome, settings: Settings, started: float, now: float, chance: float
+    ) -> "Tally":
+        """The count after a run that did not succeed. With no `retry_at`, the job is dead."""
+        new = replace(self, alone=False, retry_at=None, error=outcome.error or self.error)
+        if outcome.ending in ("unknown", "returned"):
+            new.retry_at = now + wait_unspent(outcome, 0, self.waits, chance)
+            new.waits += 1
+            new.trouble = "unknown" if outcome.ending == "unknown" else self.trouble
+            return new
+        new.waits, new.losses, new.last_run = 0, 0, started
+        new.first_run = self.first_run or started
+        wait = backoff(settings.backoff, self.spent + 1) * (1 - chance / 4)
+        if outcome.ending == "retry":
+            new.retry_at = now + wait_unspent(outcome, wait, 0, chance)
+            return new
+        new.spent, new.trouble = self.spent + 1, "failing"
+        if outcome.ending == "failed" and new.spent < settings.attempts:
+            new.retry_at = now + wait
+        return new
+
+    def after_losses(self, count: int) -> "Tally":
+        """A neighbour may have killed the worker, so losses count once the job crashes alone."""
+        if not count:
+            return self
+        if not self.alone:
+            return replace(self, losses=self.losses + count)
+        error = "crashed: its worker died while running it"
+        spent = self.spent + self.losses + 1
+        return replace(self, spent=spent, losses=0, error=error, trouble="failing")
+
+
+@dataclass(slots=True)
+class JobPulse(Pulse):
+    """A job's heartbeat details, which Temporal keeps from one delivery to the next."""
+
+    tally: Tally = field(default_factory=Tally)
+    # How many deliveries ended with the worker saying so. Any others were lost.
+    answered: int = 0
+    # The places of the jobs that a pack still owes, once it has dealt with some.
+    left: list[int] | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class Death:
+    id: str
+    # Temporal's id of the run that died.
+    run_id: str
+    traceback: str | None
+
+
+@dataclass(slots=True, kw_only=True)
+class Ended:
+    """The result of a job's activity, or of a cron run."""
+
+    v: Literal[1] = 1
+    ran: bool = True
+    result: Any = None
+    dead: str | None = None
+    pulse: JobPulse = field(default_factory=JobPulse)
+    # From when until when the schedule's runs kept it busy.
+    busy: tuple[float, float] = (0, 0)
+
+
+@dataclass(slots=True, kw_only=True)
+class Jobs:
+    """Calls of one name, queue, group and priority. More than one make a pack."""
+
+    v: Literal[1] = 1
+    kind: Literal["job"] = "job"
+    root: str
+    name: str
+    items: list[Item]
+    queue: str
+    priority: int
+    options: Options
+    at: float
+    life: str
+    tally: Tally = field(default_factory=Tally)
+    death: Death | None = None
+
+    @property
+    def id(self) -> str:
+        """From the content, so that a pack that is split twice makes no second copy of a part."""
+        if self.death:
+            return self.death.id
+        if len(self.items) == 1:
+            return self.id_of(self.items[0])
+        return f"{self.root}-{ids.digest([item[0] for item in self.items])[:12]}"
+
+    def id_of(self, item: Item) -> str:
+        return f"{self.root}.{item[0]}" if item[0] else self.root
+
+    @property
+    def due(self) -> float:
+        return self.tally.retry_at or self.at
+
+    @property
+    def group(self) -> str | None:
+        return ids.of(self.root).group
+
+    @property
+    def packable(self) -> bool:
+        return self.root.rpartition("/")[2].startswith(ids.UNTRACKED)
+
+    def call(self, item: Item) -> CallData:
+        return CallData(self.name, item[1], item[2])
+
+    def current(self, item: Item) -> Current:
+        return Current(self.id_of(item), self.tally.spent + 1, self.at, self.life)
+
+    def part(self, items: Sequence[Item], tally: Tally | None = None) -> "Jobs":
+        return replace(self, items=list(items), tally=tally or Tally())
+
+    def split(self, items: Sequence[Item], size: int = 1) -> list["Jobs"]:
+        """Parts of about `size` jobs, but no more than WAYS parts."""
+        size = max(size, -(-len(items) // WAYS))
+        return [self.part(items[start : start + size]) for start in range(0, len(items), size)]
+
+    def remaining(self, pulse: JobPulse | None) -> "Jobs":
+        if pulse is None:
+            return self
+        left = None if pulse.left is None else set(pulse.left)
+        return self.part([i for i in self.items if left is None or i[0] in left], pulse.tally)
+
+    def dead(self, tally: Tally, traceback: str | None, run_id: str) -> "Jobs":
+        """`run_id` tells this death from earlier ones of a job with the same key."""
+        was = ids.of(self.id)
+        id = str(was._replace(kind="dead", key=f"{was.key}/{ids.digest(run_id)[:8]}"))
+        return replace(self, tally=tally, death=Death(id=id, run_id=run_id, traceback=traceback))
+
+    def revived(self, now: float) -> "Jobs":
+        root = ids.of(self.root)
+        if root.kind == "cron":
+            root = root._replace(kind="job", key=ids.DELAYED + ids.digest(self.id))
+        return replace(self, root=str(root), tally=Tally(retry_at=now), death=None)
+
+    def entries(self, pulse: Pulse | None = None, ended: Ended | None = None) -> Iterator[Entry]:
+        """`pulse` is given while a worker holds the jobs, and `ended` once they succeeded."""
+        tally, state = ended.pulse.tally if ended else self.tally, self._state(pulse, ended)
+        pulse = pulse or (ended.pulse if ended else Pulse())
+        trouble: Trouble | None = "dead" if self.death else None if ended else tally.trouble
+        for item in self.items:
+            yield Entry.of(
+                self.death.id if self.death else self.id_of(item),
+                "job",
+                self.call(item),
+                queue=self.queue,
+                state=state,
+                next_run=utc(self.due) if state in ("waiting", "retrying") else None,
+                last_run=utc(tally.last_run),
+                last_error=pulse.stuck or tally.error,
+                runs=tally.spent + bool(ended),
+                progress=pulse.progress,
+                result=ended.result if ended else None,
+                traceback=self.death.traceback if self.death else None,
+                trouble="stuck" if pulse.stuck else trouble,
+            )
+
+    def _state(self, pulse: Pulse | None, ended: Ended | None) -> State:
+        if self.death:
+            return "dead"
+        if ended:
+            return "finished"
+        if pulse and not pulse.waiting:
+            return "running"
+        return "retrying" if self.tally.last_run or self.tally.spent else "waiting"
+
+
+def unreadable(id: str, task_queue: str, payload: bytes, now: float) -> Jobs:
+    """A stand-in for a payload that is no record of ours. It keeps the payload as its argument."""
+    app, _, queue = map(unquote, task_queue.partition("/"))
+    known = ids.parse(id) or ids.Id(app, "job", None, "unreadable", ids.user_key(id))
+    item: Item = (0, [payload[:PACK_BYTES].decode(errors="backslashreplace")], {})
+    return Jobs(
+        root=str(known),
+        name="unreadable",
+        items=[item],
+        queue=queue,
+        priority=3,
+        options={},
+        at=now,
+        life=id,
+    )
+
+
+def succeeded(tally: Tally, outcome: Outcome, started: float) -> Ended:
+    done = Tally(spent=tally.spent, last_run=started, error=outcome.error)
+    return Ended(result=outcome.result, pulse=JobPulse(progress=outcome.progress, tally=done))

@@ -1,0 +1,21 @@
+"""The numbers that more than one part relies on. Times are in seconds."""
+
+import os
+
+ARGUMENT_BYTES = 256 * 1024
+ARGUMENT_DEPTH = 64
+PACK_JOBS = 1000
+PACK_BYTES = 1024 * 1024
+ERROR_CHARS = 600
+TRACEBACK_CHARS = 8000
+
+# Temporal on SQL keeps ids in 255 characters, and we and its scheduler add suffixes.
+ID_CHARS = 220
+
+LONGEST_BACKOFF = 600.0
+
+# Timeouts are enforced in the worker, so Temporal's own is set out of reach.
+FOREVER = 100 * 365 * 86400.0
+
+# A worker that is silent for this long has lost its runs and its leases.
+LOST_AFTER = float(os.environ.get("NEXTCALL_LOST_AFTER", "15"))

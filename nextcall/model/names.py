@@ -1,0 +1,55 @@
+"""The names by which clients, workflows and workers find each other in Temporal."""
+
+import re
+from typing import Any, get_args
+
+from nextcall.model import ids
+from nextcall.model.agents import Agent
+from nextcall.model.jobs import Jobs
+from nextcall.model.orders import Verb
+from nextcall.model.text import one_line
+from nextcall.model.times import utc
+
+AGENT_WORKFLOW = "nextcall.agent"
+CRON_WORKFLOW = "nextcall.cron"
+
+# Agents start on a task queue of their own, so that a bulk add does not hold up running ones.
+NEW_AGENTS = "new-agents"
+AGENTS = "agents"
+
+SIGNALS = ("add", *get_args(Verb))
+
+# The memo field that holds an agent's state, or how a cron run ended.
+STATE = "nextcall"
+
+
+def agent_memo(agent: Agent) -> dict[str, Any]:
+    """The state, and beside it what a person in Temporal's UI wants to read."""
+    due = utc(agent.due)
+    resting = agent.ended or "paused"
+    return {
+        STATE: agent,
+        "call": agent.call.summary,
+        "next run": f"{due:%Y-%m-%d %H:%M:%S} UTC" if due else f"none: {resting}",
+        "last error": agent.last_error or "none",
+    }
+
+
+def jobs_summary(jobs: Jobs) -> str:
+    if len(jobs.items) > 1:
+        return one_line(f"{len(jobs.items)} jobs: {jobs.name}", 80)
+    summary = jobs.call(jobs.items[0]).summary
+    if jobs.death:
+        summary = f"dead: {summary[:70]}: {jobs.tally.error}"
+    return summary.encode()[:200].decode(errors="ignore")
+
+
+def as_code(text: str) -> str:
+    """Temporal's UI reads summaries and details as Markdown, and users' text must stay text."""
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"``{fence}\n{text}\n``{fence}" if "\n" in text else f"{fence} {text} {fence}"
+
+
+def fairness_key(group: str | None) -> str | None:
+    """Temporal takes 64 bytes at most."""
+    return group if group is None or len(group.encode()) <= 64 else ids.digest(group)

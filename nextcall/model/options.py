@@ -1,0 +1,236 @@
+"""Every option: which kinds take it, how it is checked, and what it defaults to."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal, TypedDict
+
+from nextcall.model import crontimes
+from nextcall.model.calls import Call, check_name
+from nextcall.model.errors import InvalidError
+from nextcall.model.text import hint
+from nextcall.model.times import Duration, instant, seconds, spell
+
+Kind = Literal["agent", "cron", "job"]
+Missed = Literal["once", "skip", "all"]
+Overlap = Literal["skip", "queue", "allow"]
+
+# Checked options, as JSON. Durations stay as they were typed.
+Options = dict[str, Any]
+
+NOUNS: dict[Kind, str] = {"agent": "an agent", "cron": "a cron job", "job": "a queued job"}
+
+
+class _Common(TypedDict, total=False):
+    queue: str
+    priority: int
+    timeout: Duration
+    key_by: str | Sequence[str]
+
+
+class _Named(_Common, total=False):
+    name: str
+    aliases: Sequence[str]
+
+
+class AgentOptions(_Named, total=False):
+    catch_up: bool
+    jitter: Duration
+
+
+class JobOptions(_Named, total=False):
+    attempts: int
+    backoff: Duration
+
+
+class CronOptions(JobOptions, total=False):
+    tz: str
+    missed: Missed
+    overlap: Overlap
+    jitter: Duration
+    enabled: bool
+
+
+class AddOptions(_Common, total=False):
+    group: str | None
+    key: str | int | None
+    at: datetime | None
+    delay: Duration | None
+    paused: bool
+    every: Duration
+    catch_up: bool
+    jitter: Duration
+    cron: str
+    tz: str
+    missed: Missed
+    overlap: Overlap
+    attempts: int
+    backoff: Duration
+
+
+class UpdateOptions(TypedDict, total=False):
+    call: Call
+    at: datetime
+    delay: Duration
+    timeout: Duration | None
+    every: Duration | None
+    catch_up: bool | None
+    jitter: Duration | None
+    cron: str | None
+    tz: str | None
+    missed: Missed | None
+    overlap: Overlap | None
+    attempts: int | None
+    backoff: Duration | None
+
+
+def _duration(value: object, option: str) -> str:
+    total = seconds(value, option)
+    if option == "timeout" and not total:
+        raise InvalidError("timeout=0 would end every run at once; write a longer one")
+    return value.strip() if isinstance(value, str) else spell(total)
+
+
+def whole(low: int, high: int) -> Callable[[object, str], int]:
+    def check(value: object, option: str) -> int:
+        if type(value) is not int or not low <= value <= high:
+            raise InvalidError(f"{option}={value!r} must be a whole number from {low} to {high:,}")
+        return value
+
+    return check
+
+
+def _flag(value: object, option: str) -> bool:
+    if not isinstance(value, bool):
+        raise InvalidError(f"{option}={value!r} must be true or false")
+    return value
+
+
+def one_of(*choices: str) -> Callable[[object, str], str]:
+    def check(value: object, option: str) -> str:
+        if not isinstance(value, str) or value.strip().lower() not in choices:
+            raise InvalidError(f"{option}={value!r} must be one of {', '.join(choices)}")
+        return value.strip().lower()
+
+    return check
+
+
+def names(value: object, option: str) -> list[str]:
+    if not isinstance(value, str | list | tuple):
+        raise InvalidError(f"{option}={value!r} must be a name or a list of names")
+    return [check_name(one, option) for one in ([value] if isinstance(value, str) else value)]
+
+
+def _key(value: object, option: str) -> str:
+    return check_name(str(value) if type(value) is int else value, option)
+
+
+def _expression(value: object, option: str) -> str:
+    if not isinstance(value, str):
+        raise InvalidError(f'{option}={value!r} must be text, such as "30 2 * * *"')
+    crontimes.parse(value)
+    return value.strip()
+
+
+_ALL = "agent cron job"
+_OPTIONS: dict[str, tuple[str, Callable[[object, str], Any]]] = {
+    "queue": (_ALL, check_name),
+    "priority": (_ALL, whole(1, 5)),
+    "timeout": (_ALL, _duration),
+    "key_by": (_ALL, names),
+    "key": (_ALL, _key),
+    "group": (_ALL, check_name),
+    "at": ("agent job", instant),
+    "delay": ("agent job", seconds),
+    "paused": ("agent cron", _flag),
+    "jitter": ("agent cron", _duration),
+    "every": ("agent", _duration),
+    "catch_up": ("agent", _flag),
+    "cron": ("cron", _expression),
+    "tz": ("cron", lambda value, option: crontimes.zone(check_name(value, option)).key),
+    "missed": ("cron", one_of("once", "skip", "all")),
+    "overlap": ("cron", one_of("skip", "queue", "allow")),
+    "enabled": ("cron", _flag),
+    "attempts": ("cron job", whole(1, 1_000_000)),
+    "backoff": ("cron job", _duration),
+}
+
+
+def check(kind: Kind, given: Mapping[str, object], offered: frozenset[str]) -> Options:
+    """Check options against those `offered` by the verb or decorator. None means not given."""
+    checked = {}
+    for option, value in given.items():
+        if option not in offered:
+            raise InvalidError(f"there is no option {option!r} here{hint(option, offered)}")
+        kinds, convert = _OPTIONS[option]
+        if value is not None and kind not in kinds.split():
+            raise InvalidError(f"{NOUNS[kind]} takes no {option}= option")
+        if value is not None:
+            checked[option] = convert(value, option)
+    if "at" in checked and "delay" in checked:
+        raise InvalidError("at= and delay= both say when; give one of them")
+    if "key" in checked and "key_by" in checked:
+        raise InvalidError("key= and key_by= both make the key; give one of them")
+    return checked
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    """The options in force for a run, with durations in seconds."""
+
+    timeout: float = 600
+    every: float = 0
+    catch_up: bool = False
+    jitter: float = 0
+    cron: str = ""
+    tz: str = "UTC"
+    missed: Missed = "once"
+    overlap: Overlap = "skip"
+    attempts: int = 5
+    backoff: float = 10
+
+    @classmethod
+    def of(cls, merged: Options) -> "Settings":
+        chosen: Options = {
+            option: seconds(value) if _OPTIONS[option][1] is _duration else value
+            for option, value in for_runs(merged).items()
+        }
+        return cls(**chosen)
+
+
+def for_runs(options: Options) -> Options:
+    """Those options that are stored with an entry, and not spent on placing it."""
+    return {option: value for option, value in options.items() if option in Settings.__slots__}
+
+
+@dataclass(frozen=True, slots=True)
+class Layers:
+    """`update` beats `add`, which beats the declaration as it was last seen."""
+
+    declared: Options
+    added: Options
+    updated: Options
+
+    @property
+    def merged(self) -> Options:
+        return self.declared | self.added | self.updated
+
+    @property
+    def settings(self) -> Settings:
+        return Settings.of(self.merged)
+
+    def declaring(self, declared: Options) -> "Layers":
+        return Layers(for_runs(declared), self.added, self.updated)
+
+    def adding(self, again: "Layers") -> "Layers":
+        return Layers(again.declared or self.declared, self.added | again.added, self.updated)
+
+    def updating(self, changes: Options) -> "Layers":
+        """None clears an option's strongest override, but never its only schedule."""
+        added, updated = dict(self.added), self.updated | changes
+        for option in [option for option, value in changes.items() if value is None]:
+            del updated[option]
+            needed = option in ("every", "cron") and option not in self.declared
+            if option not in self.updated and not needed:
+                added.pop(option, None)
+        return Layers(self.declared, added, updated)

@@ -1,0 +1,21 @@
+"""What a verb asks of an agent or a cron job."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from nextcall.model.calls import CallData
+from nextcall.model.options import Options
+
+Verb = Literal["pause", "resume", "run_now", "update", "remove"]
+
+
+@dataclass(slots=True, kw_only=True)
+class Order:
+    v: Literal[1] = 1
+    verb: Verb
+    time: float
+    token: str
+    call: CallData | None = None
+    declared: Options | None = None
+    at: float | None = None
+    changes: Options = field(default_factory=dict)

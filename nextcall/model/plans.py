@@ -1,0 +1,178 @@
+"""From a call and its options to the record that `add` stores."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from nextcall.model import ids
+from nextcall.model import options as opts
+from nextcall.model.agents import Agent, Clock
+from nextcall.model.calls import Call, CallData
+from nextcall.model.crons import Cron
+from nextcall.model.declarations import Declared, Registry, Schedule
+from nextcall.model.errors import InvalidError
+from nextcall.model.jobs import Jobs
+from nextcall.model.limits import PACK_BYTES, PACK_JOBS
+from nextcall.model.options import NOUNS, Kind, Layers, Options, for_runs
+from nextcall.model.orders import Order
+from nextcall.model.records import Record
+from nextcall.model.text import hint
+
+_TO_ADD = opts.AddOptions.__optional_keys__
+_TO_UPDATE = opts.UpdateOptions.__optional_keys__
+
+
+def plan(
+    registry: Registry, call: Call, given: Mapping[str, Any], now: float, *, scheduled: bool = False
+) -> Record:
+    """`scheduled` asks for the call's declared schedule, even if its function is a plain job."""
+    call, found = registry.check(call)
+    data, kind = call.data, "cron" if scheduled else _kind(found, given)
+    added = opts.check(kind, given, _TO_ADD)
+    scheduled = scheduled or bool(found and found.kind == "cron")
+    declared = registry.options(data.name, scheduled=scheduled)
+    merged = declared | added
+    queue = merged.get("queue", "default")
+    if found and "queue" in added and queue not in (known := registry.queue_names()):
+        raise InvalidError(
+            f"the queue {queue!r} is not declared by app.queue(){hint(queue, known)}"
+        )
+    if call.wait is not None and (kind == "cron" or added.keys() & {"at", "delay"}):
+        raise InvalidError(f"{data.name}(...).after() and its options both say when; give one")
+    delay = added.get("delay", call.wait)
+    at = added.get("at", now + (delay or 0))
+    life, keyed = ids.token(), "key" in merged or "key_by" in merged
+    if keyed or kind != "job":
+        key = _key(data, found, merged)
+    else:
+        key = (ids.DELAYED if "at" in added or delay is not None else ids.UNTRACKED) + life
+    id = ids.make(registry.app, kind, merged.get("group"), data.name, key)
+    common: dict[str, Any] = {"queue": queue, "priority": merged.get("priority", 3), "life": life}
+    if kind == "job":
+        items = [(0, data.args, data.kwargs)]
+        return Jobs(root=id, name=data.name, items=items, options=for_runs(added), at=at, **common)
+    first = None if keyed else _digest(found.signature.chosen(data) if found else data)
+    paused = added.get("paused", False)
+    common |= {"id": id, "call": data, "first": first}
+    if kind == "agent":
+        if "every" not in merged:
+            raise InvalidError(f"{data.name} is an agent; say how often it runs, with every=")
+        layers = Layers(for_runs(declared), for_runs(added), {})
+        clock = Clock(life, at, now)
+        return Agent(options=layers, clock=clock, version=life, paused=paused, **common)
+    layers = Layers(for_runs({"tz": registry.tz} | declared), for_runs(added), {})
+    cron = Cron(options=layers, paused_at=now if paused else None, **common)
+    if scheduled:
+        _mark_declared(registry, cron)
+    return cron
+
+
+def _mark_declared(registry: Registry, cron: Cron) -> None:
+    schedule = registry.schedules[cron.call.name]
+    options = registry.options(cron.call.name, scheduled=True)
+    key = _key(schedule.call, registry.find(cron.call.name), options)
+    if cron.id == ids.make(registry.app, "cron", options.get("group"), cron.call.name, key):
+        cron.declared = "always" if schedule.enabled else "switched"
+    elif "cron" not in cron.options.added:
+        cron.declared = "switched"
+
+
+def _kind(found: Declared | None, given: Mapping[str, Any]) -> Kind:
+    if found and found.kind != "job":
+        return found.kind
+    if given.get("cron") is not None:
+        return "cron"
+    return "agent" if not found and given.get("every") is not None else "job"
+
+
+def _key(call: CallData, found: Declared | None, options: Options) -> str:
+    if "key" in options:
+        return ids.user_key(options["key"])
+    names = options.get("key_by")
+    if found:
+        found.check_key_by(names or ())
+        call = found.signature.chosen(call, found.signature.required if names is None else names)
+    elif names is not None:
+        for name in set(names) - call.kwargs.keys():
+            raise InvalidError(f"key_by names {name!r}; pass it to the call by keyword")
+        call = CallData(call.name, [], {name: call.kwargs[name] for name in names})
+    return ids.DIGEST + _digest(call) if call.args or call.kwargs else ids.NONE
+
+
+def _digest(call: CallData) -> str:
+    return ids.digest([call.args, call.kwargs])
+
+
+def declared_cron(registry: Registry, schedule: Schedule, now: float) -> Cron:
+    """The record of a declared schedule, as a worker's start stores it."""
+    cron = plan(registry, Call.of(schedule.call), {}, now, scheduled=True)
+    assert isinstance(cron, Cron)
+    return cron
+
+
+def candidates(registry: Registry, id: str) -> list[str]:
+    """The id, and those that the same entry would have under its function's other names."""
+    parsed = ids.of(id)
+    return [str(parsed._replace(name=name)) for name in registry.names(parsed.name)]
+
+
+def ids_of(registry: Registry, call: Call, group: str | None, key: object) -> list[str]:
+    """The ids that an `add` of this call may have returned, the likeliest first."""
+    call, found = registry.check(call)
+    kinds: list[Kind] = [found.kind] if found and found.kind != "job" else ["agent", "cron", "job"]
+    result = []
+    for kind in kinds:
+        declared = registry.options(call.name, scheduled=kinds == ["cron"])
+        merged = declared | opts.check(kind, {"group": group, "key": key}, _TO_ADD)
+        part = _key(call.data, found, merged)
+        result += candidates(
+            registry, ids.make(registry.app, kind, merged.get("group"), call.name, part)
+        )
+    return result
+
+
+def update(registry: Registry, kind: Kind, given: Mapping[str, Any], now: float) -> Order:
+    if not given:
+        raise InvalidError("update needs something to change, such as every= or call=")
+    rest = {option: value for option, value in given.items() if option != "call"}
+    checked = opts.check(kind, rest, _TO_UPDATE)
+    order = Order(verb="update", time=now, token=ids.token())
+    order.changes = for_runs(dict.fromkeys(rest) | checked)
+    delay = checked.get("delay")
+    if "call" in given:
+        call, found = registry.check(given["call"])
+        if found and (found.kind == "agent") != (kind == "agent"):
+            raise InvalidError(
+                f"{call.name} is {NOUNS[found.kind]}, so {NOUNS[kind]} cannot run it"
+            )
+        order.call, order.declared = call.data, found.options if found else None
+        delay = call.wait if delay is None else delay
+    order.at = checked.get("at", None if delay is None else now + delay)
+    return order
+
+
+def plan_many(
+    registry: Registry, calls: Iterable[Call], given: Mapping[str, Any], now: Callable[[], float]
+) -> Iterator[tuple[int, list[Record]]]:
+    """Batches of records, each with its number of calls. An error first yields what was read."""
+    packs: dict[str, Jobs] = {}
+    records: list[Record] = []
+    count = size = 0
+    try:
+        for call in calls:
+            call, _ = registry.check(call)
+            if count == PACK_JOBS or size + call.size > PACK_BYTES:
+                yield count, records
+                packs, records, count, size = {}, [], 0, 0
+            data = call.data
+            if call.wait is None and (pack := packs.get(data.name)):
+                pack.items.append((len(pack.items), data.args, data.kwargs))
+            else:
+                record = plan(registry, call, given, now())
+                records.append(record)
+                if isinstance(record, Jobs) and record.packable:
+                    packs[data.name] = record
+            count, size = count + 1, size + call.size + 8
+    except Exception:
+        yield count, records
+        raise
+    yield count, records

@@ -1,0 +1,95 @@
+"""Everything that is stored, and the interface of a place that stores it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Annotated, Any, Protocol, TypeVar
+
+import pydantic
+
+from nextcall.model.agents import Agent
+from nextcall.model.crons import Cron
+from nextcall.model.entries import Entry, Selection
+from nextcall.model.errors import InvalidError
+from nextcall.model.jobs import Jobs
+from nextcall.model.orders import Order
+from nextcall.model.signatures import reasons
+
+Record = Annotated[Agent | Cron | Jobs, pydantic.Field(discriminator="kind")]
+
+_T = TypeVar("_T")
+
+
+adapter: Callable[[Any], pydantic.TypeAdapter[Any]] = cache(pydantic.TypeAdapter)
+
+
+def load(shape: type[_T] | Any, data: bytes | str) -> _T:
+    """Fields that we do not know are ignored, so a release can be rolled back."""
+    try:
+        loaded: _T = adapter(shape).validate_json(data)
+    except pydantic.ValidationError as error:
+        raise InvalidError(f"not a record that this nextcall can read: {reasons(error)}") from None
+    return loaded
+
+
+@dataclass
+class Found:
+    """A record and its entries: several for a pack, and none for an agent that was removed."""
+
+    record: Record
+    entries: list[Entry]
+    # Since when a cron job's open run has been waiting for a worker.
+    waiting_since: float | None = None
+    # What it is stored under. A pack keeps its id as its jobs get done.
+    id: str = ""
+
+    def __post_init__(self) -> None:
+        self.id = self.id or self.record.id
+
+
+@dataclass
+class QueueStatus:
+    name: str
+    workers: list[str] = field(default_factory=list)
+    backlog: int = 0
+    oldest_wait: float = 0
+
+
+class Store(Protocol):
+    """Temporal, or memory in tests."""
+
+    def now(self) -> float: ...
+
+    async def put(self, record: Record, *, pack: bool = False) -> str:
+        """Store it, or add it again, and return its id. With `pack`, a job may get another id."""
+
+    async def read(self, id: str) -> Found | None: ...
+
+    async def scan(
+        self, shelves: Sequence[str], selection: Selection, *, thorough: bool = False
+    ) -> list[Found]:
+        """At least what the selection holds. If `thorough`, also what was only just added."""
+
+    async def order(self, record: Agent | Cron, order: Order) -> bool:
+        """False if it is gone."""
+
+    async def drop(self, id: str) -> bool:
+        """False if it has ended already."""
+
+    async def revive(self, record: Jobs) -> bool:
+        """False if a job with its key is open, and it stays dead."""
+
+    async def queue(self, name: str) -> QueueStatus: ...
+
+    async def differs(self, cron: Cron) -> bool:
+        """Whether the stored schedule fires at other times than the record says."""
+
+
+class Outbox(Protocol):
+    """A table in the service's own database, for what is added inside a transaction."""
+
+    def takes(self, record: Record) -> bool:
+        """Keep the record until the commit, if this thread is in a transaction."""
+
+    def relay(self, older_than: float) -> int:
+        """Send the rows that their commit did not, and return how many."""
