@@ -1,0 +1,1 @@
+"""The one path that runs a user's function, and the activities around it."""

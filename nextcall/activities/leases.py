@@ -1,0 +1,180 @@
+"""The limits of a queue: `limit=N` is N leases, each an activity id that one worker has open."""
+
+import asyncio
+import random
+import time
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import timedelta
+
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice import v1 as service
+from temporalio.common import RetryPolicy
+from temporalio.exceptions import ActivityAlreadyStartedError
+
+from nextcall.client import queues
+from nextcall.client.server import GoneError, Server
+from nextcall.model import ids
+from nextcall.model.declarations import Queue
+from nextcall.model.errors import UnavailableError
+from nextcall.model.limits import FOREVER, LOST_AFTER
+
+# An idle lease is kept for this long, for the next job.
+_LINGER = 0.25
+# After this long, a lease that comes free is given up, so that other workers get their turn.
+_TENURE = 5.0
+# The wait after finding every lease taken.
+_RETRY = 0.2
+
+
+@dataclass(eq=False)
+class Lease:
+    pool: "_Pool"
+    id: str
+    run_id: str
+    since: float
+    good_until: float
+    idle_since: float | None = None
+
+
+@dataclass
+class _Pool:
+    name: str
+    size: int
+    held: list[Lease] = field(default_factory=list)
+    asking: int = 0
+    next_try: float = 0
+    # Ids that this worker is asking for, or has just given up, and until when to leave them.
+    shunned: dict[str, float] = field(default_factory=dict)
+
+
+class Gate:
+    def __init__(self, server: Server, app: str, queue: Queue) -> None:
+        self.queue = queue
+        self.freed = asyncio.Event()
+        # The activities that wait for their group's lease, by group.
+        self.queued: Counter[str | None] = Counter()
+        self._server = server
+        self._app = app
+        self._pools: dict[str, _Pool] = {}
+        self._keepers: set[asyncio.Task[None]] = set()
+        # Only we poll this task queue, and only to be able to heartbeat for our leases.
+        self._own = ids.own_queue(app, f"leases/{ids.token()}")
+        self._tokens: dict[str, bytes] = {}
+
+    async def take(self, group: str | None) -> list[Lease] | str:
+        """The leases for one run; or "group" or "queue", for the limit that is in the way."""
+        taken: list[Lease] = []
+        for which, size in (("group", self.queue.limit_per_group), ("queue", self.queue.limit)):
+            if size is None:
+                continue
+            scope = ids.digest(group) if which == "group" else "all"
+            name = ids.own_queue(self._app, f"lease/{ids.escape(self.queue.name)}/{scope}")
+            lease = await self._take(self._pools.setdefault(name, _Pool(name, size)))
+            if lease is None:
+                self.give_back(taken, quietly=True)
+                return which
+            taken.append(lease)
+        return taken
+
+    def give_back(self, leases: list[Lease], *, quietly: bool = False) -> None:
+        for lease in leases:
+            lease.idle_since = time.monotonic()
+        if not quietly:
+            self.freed.set()
+            self.freed = asyncio.Event()
+
+    async def _take(self, pool: _Pool) -> Lease | None:
+        now = time.monotonic()
+        for lease in pool.held:
+            if lease.idle_since and now < min(lease.good_until, lease.since + _TENURE):
+                lease.idle_since = None
+                return lease
+        if now < pool.next_try:
+            return None
+        pool.shunned = {id: until for id, until in pool.shunned.items() if until > now}
+        mine = {lease.id for lease in pool.held}
+        tries = min(pool.size, len(mine) + len(pool.shunned) + 8)
+        pool.asking += 1
+        try:
+            for number in random.sample(range(pool.size), tries):
+                id = f"{pool.name}/{number}"
+                if id not in mine and id not in pool.shunned:
+                    pool.shunned[id] = now + _RETRY
+                    if fresh := await self._open(pool, id):
+                        return fresh
+        finally:
+            pool.asking -= 1
+        pool.next_try = time.monotonic() + _RETRY
+        self._forget(pool)
+        return None
+
+    def _forget(self, pool: _Pool) -> None:
+        def drop() -> None:
+            if not pool.held and not pool.asking and pool.next_try < time.monotonic():
+                self._pools.pop(pool.name, None)
+
+        asyncio.get_running_loop().call_later(4 * _RETRY, drop)
+
+    async def _open(self, pool: _Pool, id: str) -> Lease | None:
+        now, lost_after = time.monotonic(), timedelta(seconds=LOST_AFTER)
+        try:
+            async with self._server.asking() as client:
+                handle = await client.start_activity(
+                    "nextcall.lease",
+                    id=id,
+                    task_queue=self._own,
+                    schedule_to_start_timeout=lost_after,
+                    heartbeat_timeout=lost_after,
+                    start_to_close_timeout=timedelta(seconds=FOREVER),
+                    retry_policy=RetryPolicy(maximum_attempts=1),
+                )
+        except (ActivityAlreadyStartedError, UnavailableError):
+            return None
+        lease = Lease(pool, id, handle.run_id or "", now, now + LOST_AFTER * 2 / 3)
+        pool.held.append(lease)
+        keeper = asyncio.create_task(self._keep(lease))
+        self._keepers.add(keeper)
+        keeper.add_done_callback(self._keepers.discard)
+        return lease
+
+    async def _keep(self, lease: Lease) -> None:
+        """Renew it while it is in use, and then free it."""
+        renewed = lease.since
+        with suppress(GoneError):
+            while True:
+                await asyncio.sleep(0.1)
+                now = time.monotonic()
+                if lease.idle_since and now > min(
+                    lease.idle_since + _LINGER, lease.since + _TENURE
+                ):
+                    break
+                if now > renewed + LOST_AFTER / 4:
+                    with suppress(UnavailableError):
+                        if await self._renew(lease):
+                            renewed, lease.good_until = now, now + LOST_AFTER * 2 / 3
+        lease.good_until = 0
+        self._tokens.pop(lease.run_id, None)
+        with suppress(UnavailableError):  # Then its timeout frees it.
+            await queues.terminate(self._server, lease.id, "released", lease.run_id)
+        lease.pool.held.remove(lease)
+        lease.pool.shunned[lease.id] = time.monotonic() + (now > lease.since + _TENURE) * _RETRY
+        self._forget(lease.pool)
+
+    async def _renew(self, lease: Lease) -> bool:
+        """Most leases are freed before they need this, which saves them a poll."""
+        if lease.run_id not in self._tokens:
+            poll = service.PollActivityTaskQueueRequest(task_queue=TaskQueue(name=self._own))
+            task = await self._server.rpc("poll_activity_task_queue", poll)
+            self._tokens[task.activity_run_id] = task.task_token
+        if lease.run_id not in self._tokens:
+            return False
+        beat = service.RecordActivityTaskHeartbeatRequest(task_token=self._tokens[lease.run_id])
+        await self._server.rpc("record_activity_task_heartbeat", beat)
+        return True
+
+    async def close(self) -> None:
+        """Give the idle leases time to be freed. Those of stuck runs are left to their timeout."""
+        if self._keepers:
+            await asyncio.wait(self._keepers, timeout=4 * _LINGER)

@@ -1,0 +1,203 @@
+"""A pack's activity. It runs once; what it does not finish goes to children, stored before it ends."""
+
+import asyncio
+import random
+from statistics import median
+
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+
+from nextcall.activities.delivery import PATIENCE, Delivery, abandon
+from nextcall.activities.jobs import bury, count_losses, hand_back
+from nextcall.activities.run import Run
+from nextcall.client import queues
+from nextcall.loops import each
+from nextcall.model.entries import Entry
+from nextcall.model.errors import UnavailableError
+from nextcall.model.jobs import Ended, Item, JobPulse, Jobs, Tally, succeeded
+from nextcall.model.options import Settings
+
+# A pack keeps the jobs that it can start in about this time, and hands on the rest to be shared.
+_SLICE = 0.3
+# Jobs quicker than this are bound by the interpreter, and more threads would only slow them.
+_QUICK = 0.0005
+
+
+class PackActivity:
+    def __init__(self, delivery: Delivery[JobPulse], pack: Jobs) -> None:
+        self.delivery = delivery
+        self.pack = pack
+        self.post = delivery.post
+        self.settings = Settings.of(delivery.host.registry.options(pack.name) | pack.options)
+        self.owed = {item[0]: item for item in pack.remaining(delivery.pulse).items}
+        self.items: dict[Run, Item] = {}
+        self.done: list[Run] = []
+        self.pace = self.post.pace.get(pack.name)
+
+    async def handle(self) -> Ended:
+        delivery = self.delivery
+        # After a crash nothing runs: splitting finds a job that kills its worker in two rounds.
+        # A rate counts activities, so there each job needs its own.
+        if count_losses(delivery) or self.post.queue.rate:
+            await self._store(self.pack.split(list(self.owed.values())))
+            return self._end()
+        # It stays whole, so that a late deploy does not find a thousand single jobs.
+        if delivery.host.registry.find(self.pack.name) is None:
+            why = f"no function is declared with the name {self.pack.name!r}"
+            hand_back(delivery, unknown=f"waits for a worker that can run it: {why}")
+        if not await delivery.admit():
+            hand_back(delivery)
+        if delivery.age > PATIENCE and not await delivery.confirm():
+            return self._end()
+        await self._run()
+        return self._end()
+
+    def _end(self) -> Ended:
+        """If we gave a delivery up for lost and Temporal did not, completing it would lose jobs."""
+        if self.owed:
+            raise ApplicationError(
+                "the pack was cut short", category=ApplicationErrorCategory.BENIGN
+            )
+        return Ended()
+
+    async def _run(self) -> None:
+        delivery, lanes, work, pack = self.delivery, self.post.lanes, self.delivery.work, self.pack
+        self.items = {
+            Run.of_job(delivery.host, pack, item, self.settings): item
+            for item in self.owed.values()
+        }
+        work.waiting.extend(self.items)
+        began = settled = delivery.age
+        await self._adjust(stalled=False)
+        while await delivery.rest(0.02 if work.waiting or delivery.age < began + 1 else 0.2):
+            finished = self._collect()
+            elapsed = delivery.age - began
+            if work.waiting and len(work.waiting) == len(self.items):
+                if (delivery.ending or elapsed > PATIENCE) and self._withdraw_all():
+                    hand_back(delivery)
+            elif surplus := self._surplus(elapsed):
+                await self._settle(pack.split(surplus, self._share(len(surplus))))
+            await self._adjust(stalled=not finished)
+            if self.done and delivery.age > settled + 1:  # A slow job must not hold up retries.
+                await self._settle([])
+                settled = delivery.age
+        self._collect()
+        for stuck in lanes.snapshot(work)[0]:
+            self.done.append(stand_in := abandon(stuck))
+            self.items[stand_in] = self.items[stuck]
+        if not work.running:
+            delivery.keep_permits(0)
+        delivery.weigh(1)
+        await self._settle([])
+
+    def _withdraw_all(self) -> bool:
+        """Take every run back, unless a thread has just begun one."""
+        lanes, work = self.post.lanes, self.delivery.work
+        taken = lanes.withdraw(work)
+        if len(taken) < len(self.items):
+            work.waiting.extend(taken)
+        return len(taken) == len(self.items)
+
+    def _collect(self) -> int:
+        finished = self.post.lanes.collect(self.delivery.work)
+        self.done += finished
+        if finished:
+            self.pace = self.post.pace[self.pack.name] = median(run.took for run in finished[:50])
+        return len(finished)
+
+    async def _adjust(self, *, stalled: bool) -> None:
+        """Give the pack as many threads as help it, and tell the poller what it takes."""
+        delivery, size = self.delivery, self.post.lanes.size
+        running, waiting = self.post.lanes.snapshot(delivery.work)
+        quick = self.pace is None or self.pace < _QUICK
+        width = min(size, 4 * delivery.work.width if stalled else delivery.work.width or 1)
+        if waiting:
+            await delivery.widen(min(width if quick else size, waiting + len(running)))
+        else:
+            delivery.keep_permits(len(running))
+        if self.pace is not None and self.pace < _QUICK and not stalled:
+            demand = min(waiting, size // 2)
+        else:  # The next pack should be here by the time that short jobs end.
+            short = self.pace is not None and self.pace < _SLICE / 2 and delivery.age < 1
+            demand = waiting + (0 if short else len(running))
+        delivery.weigh(max(1, min(demand, self.post.queue.limit_per_group or size, size)))
+
+    def _per_slice(self) -> int:
+        """How many jobs one worker gets through in a slice."""
+        return int(self.delivery.work.width * _SLICE / max(self.pace or _SLICE, 1e-6))
+
+    def _surplus(self, elapsed: float) -> list[Item]:
+        waiting = len(self.delivery.work.waiting)
+        if self.delivery.ending or elapsed > (2 * _SLICE if self.pace else _SLICE):
+            keep = 0
+        elif self.pace and self.pace > _QUICK and waiting > 1.5 * self._per_slice():
+            keep = int(self._per_slice() * max(0, 1 - elapsed / _SLICE))
+        else:
+            return []
+        return [self.items[run] for run in self.post.lanes.withdraw(self.delivery.work, keep)]
+
+    def _share(self, count: int) -> int:
+        """How many jobs a child gets."""
+        if self.post.gate and len(self.delivery.permits) < min(self.post.lanes.size, count):
+            return count  # A limit binds, so more children would only wait.
+        return self._per_slice() if self.pace and self.pace < _SLICE else 1
+
+    async def _settle(self, children: list[Jobs]) -> None:
+        """Store what became of the runs that have ended, and these children."""
+        delivery, now = self.delivery, self.delivery.now()
+        done, self.done = self.done, []
+        dying, unrun = [], []
+        stopped: list[Entry] = []
+        for run in done:
+            item, outcome = self.items[run], run.outcome
+            if outcome.ending == "ok":
+                if delivery.host.registry.on_stop:
+                    ended = succeeded(Tally(), outcome, run.started)
+                    stopped += self.pack.part([item]).entries(ended=ended)
+                del self.owed[item[0]]
+                continue
+            tally = Tally().after(outcome, self.settings, run.started, now, random.random())
+            if tally.retry_at is None:
+                dying.append((self.pack.part([item]), tally, outcome.traceback))
+            else:
+                unrun.append(self.pack.part([item], tally))
+        if children or unrun or dying:
+            dead = await self._store(children + unrun, dying)
+            stopped += [entry for one in dead for entry in one.entries()]
+        delivery.pulse.left = list(self.owed)
+        if stopped:
+            await delivery.tell(stopped)
+
+    async def _store(
+        self, children: list[Jobs], dying: list[tuple[Jobs, Tally, str | None]] | None = None
+    ) -> list[Jobs]:
+        """Keep trying while runs of ours go on: giving up would start them a second time."""
+        server = self.delivery.site.server
+        while not self.delivery.lost:
+            try:
+                if await self._was_removed():
+                    break
+                await each(children, lambda child: queues.start(server, child))
+                dead = await each(dying or [], lambda one: bury(self.delivery, *one))
+                # `remove` may have looked for them a moment before they were stored.
+                if await self._was_removed():
+                    await each(children + dead, lambda j: queues.terminate(server, j.id, "removed"))
+                    break
+            except UnavailableError:
+                if not self.delivery.work.running and self.delivery.site.stop_by is not None:
+                    raise
+                await asyncio.sleep(0.5)
+            else:
+                for part in children + dead:
+                    for item in part.items:
+                        del self.owed[item[0]]
+                return dead
+        return []
+
+    async def _was_removed(self) -> bool:
+        info = self.delivery.info
+        seen = await queues.describe(
+            self.delivery.site.server, info.activity_id, info.activity_run_id or ""
+        )
+        if seen is not None and seen.info.status == queues.TERMINATED:
+            self.delivery.called_off = self.delivery.lost = True
+        return self.delivery.lost

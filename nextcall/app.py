@@ -1,0 +1,255 @@
+"""App: the declarations, and the facade for callers that are not async."""
+
+import builtins
+import importlib
+import inspect
+import os
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, overload
+
+from nextcall.facade import Facade, Key, Target
+from nextcall.loops import PerProcess, hub
+from nextcall.model import crontimes
+from nextcall.model.calls import Call, check_name
+from nextcall.model.declarations import Declaration, Declared, Queue, Registry
+from nextcall.model.entries import Entry, Filters
+from nextcall.model.errors import InvalidError
+from nextcall.model.options import (
+    AddOptions,
+    AgentOptions,
+    CronOptions,
+    JobOptions,
+    Kind,
+    UpdateOptions,
+    names,
+)
+from nextcall.model.records import Outbox, Record, Store
+from nextcall.model.status import Change, Status
+from nextcall.model.times import Duration
+
+if TYPE_CHECKING:
+    from temporalio.converter import PayloadCodec
+
+    from nextcall.client.store import TemporalStore
+    from nextcall.testing import Testing
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+_Next = TypeVar("_Next", bound=Call | Awaitable[Call | None] | None)
+_Around = TypeVar("_Around", bound=Callable[[], object])
+_OnStop = TypeVar("_OnStop", bound=Callable[[Entry], object])
+
+
+class _Declare(Protocol):
+    def __call__(self, fn: Callable[_P, _R], /) -> Declaration[_P, _R]: ...
+
+
+class _DeclareAgent(Protocol):
+    def __call__(self, fn: Callable[_P, _Next], /) -> Declaration[_P, _Next]: ...
+
+
+class App:
+    """One service's background work. Nothing connects until a verb is used."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        include: Sequence[str] = (),
+        lifespan: object = None,
+        tz: str = "UTC",
+        address: str | None = None,
+        namespace: str | None = None,
+        codec: "PayloadCodec | None" = None,
+    ) -> None:
+        self.name = check_name(name, "an app's name")
+        self.include = names(include, "include")
+        self.lifespan = lifespan
+        self.registry = Registry(name, crontimes.zone(tz).key)
+        self.temporal = PerProcess(lambda: _temporal(name, address, namespace, codec))
+        # What `testing()` puts in Temporal's place.
+        self.memory: Store | None = None
+        self.outbox: Outbox | None = None
+        self.aio = Facade(
+            self.registry, lambda: self.memory or self.temporal(), self.import_included
+        )
+
+    def agent(self, *, every: Duration, **options: Unpack[AgentOptions]) -> _DeclareAgent:
+        """Declare an agent: a function that returns its next call, or None when it has finished."""
+        if every is None:
+            raise InvalidError('an agent needs an interval, such as every="1h"')
+        return self._declarer("agent", {"every": every, **options})
+
+    def cron(self, expression: str, **options: Unpack[CronOptions]) -> _Declare:
+        """Declare a job with a schedule."""
+        if not isinstance(expression, str):
+            raise InvalidError('a cron job needs an expression: @app.cron("30 2 * * *")')
+        return self._declarer("cron", {"cron": expression, **options})
+
+    @overload
+    def job(self, fn: Callable[_P, _R], /) -> Declaration[_P, _R]: ...
+    @overload
+    def job(self, /, **options: Unpack[JobOptions]) -> _Declare: ...
+    def job(self, fn: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+        """Declare a job, to queue or to put on a schedule."""
+        declare = self._declarer("job", options)
+        return declare if fn is None else declare(fn)
+
+    def _declarer(self, kind: Kind, options: dict[str, Any]) -> _Declare:
+        def declare(fn: Callable[_P, _R], /) -> Declaration[_P, _R]:
+            declaration = Declaration(kind, fn, options)
+            self.registry.declare(declaration)
+            return declaration
+
+        return declare
+
+    def queue(
+        self,
+        name: str,
+        *,
+        limit: int | None = None,
+        limit_per_group: int | None = None,
+        rate: float | str | None = None,
+    ) -> None:
+        """Declare a queue, and bound it across all workers."""
+        self.registry.bound_queue(Queue.of(name, limit, limit_per_group, rate))
+
+    def around(self, manager: _Around) -> _Around:
+        """Enter a context manager around every run, on the run's own thread."""
+        if inspect.isasyncgenfunction(inspect.unwrap(manager)):
+            raise InvalidError("@app.around also wraps plain functions; write it with def")
+        plain: Any = manager
+        self.registry.arounds.append(
+            contextmanager(plain) if inspect.isgeneratorfunction(plain) else plain
+        )
+        return manager
+
+    def on_stop(self, hook: _OnStop) -> _OnStop:
+        """Hear, in the worker, of each entry that finished, died or was paused by an error."""
+        self.registry.on_stop.append(hook)
+        return hook
+
+    def load(self, path: str | os.PathLike[str]) -> None:
+        """Read declarations from a TOML file: all of it, or after an error none."""
+        from nextcall.targets.file import load
+
+        self.import_included()
+        load(self.registry, path)
+
+    def declared(self) -> builtins.list[Declared]:
+        """Every declaration, with its `kind`, `name`, `aliases`, `options` and `fn`."""
+        self.import_included()
+        return self.registry.all()
+
+    def import_included(self) -> None:
+        for module in self.include:
+            import_module(module)
+
+    def add(self, call: Call, **options: Unpack[AddOptions]) -> str:
+        """Store an agent, a cron job or a queued job, and return its id."""
+        return self._put(self.aio.plan(call, options))
+
+    def _put(self, record: Record) -> str:
+        if self.outbox and self.outbox.takes(record):
+            return record.id
+        return hub().wait(self.aio.put(record, pack=True))
+
+    def add_many(self, calls: Iterable[Call], **options: Unpack[AddOptions]) -> int:
+        """Store every call with the same options, in constant memory, and return how many."""
+        return self.aio.add_many_blocking(calls, options, self.outbox)
+
+    def after_response(self, call: Call, **options: Unpack[AddOptions]) -> None:
+        """Run a job in this process once the response is sent. Outside a request, add it."""
+        record = self.aio.plan(call, options)
+        if not self.aio.hold(record):
+            self._put(record)
+
+    def get(self, target: Target, /, *, group: str | None = None, key: Key = None) -> Entry | None:
+        """The entry with this id or call, or None if it is unknown or was removed."""
+        return hub().wait(self.aio.get(target, group=group, key=key))
+
+    def list(self, **filters: Unpack[Filters]) -> builtins.list[Entry]:
+        """The live agents and cron jobs; other entries if `kind` or `state` asks for them."""
+        return hub().wait(self.aio.list(**filters))
+
+    def remove(
+        self,
+        target: Target | None = None,
+        /,
+        *,
+        key: Key = None,
+        dry_run: bool = False,
+        **filters: Unpack[Filters],
+    ) -> int:
+        """Remove one entry, or all that the filters hold, of every kind. Returns how many."""
+        return hub().wait(self.aio.remove(target, key=key, dry_run=dry_run, **filters))
+
+    def pause(
+        self, target: Target | None = None, /, *, key: Key = None, **filters: Unpack[Filters]
+    ) -> int:
+        """Pause one agent or cron job, or all that the filters hold. Returns how many."""
+        return hub().wait(self.aio.pause(target, key=key, **filters))
+
+    def resume(
+        self,
+        target: Target | None = None,
+        /,
+        *,
+        key: Key = None,
+        dry_run: bool = False,
+        **filters: Unpack[Filters],
+    ) -> int:
+        """Undo a pause, or revive a dead job. Returns how many."""
+        return hub().wait(self.aio.resume(target, key=key, dry_run=dry_run, **filters))
+
+    def run_now(self, target: Target, /, *, group: str | None = None, key: Key = None) -> None:
+        """Run an agent or a cron job once more, even a paused one."""
+        hub().wait(self.aio.run_now(target, group=group, key=key))
+
+    def update(
+        self,
+        target: Target,
+        /,
+        *,
+        group: str | None = None,
+        key: Key = None,
+        **changes: Unpack[UpdateOptions],
+    ) -> None:
+        """Change an agent's or a cron job's call, time or options. None clears an override."""
+        hub().wait(self.aio.update(target, group=group, key=key, **changes))
+
+    def sync(self, *, prune: bool = False, dry_run: bool = False) -> builtins.list[Change]:
+        """Make the stored schedules match the declared ones. Only `prune` deletes."""
+        self.import_included()
+        return hub().wait(self.aio.sync(prune=prune, dry_run=dry_run))
+
+    def status(self) -> Status:
+        """Each queue's workers and backlog, and everything that is not running as it should."""
+        self.import_included()
+        return hub().wait(self.aio.status())
+
+    def testing(
+        self, *, now: datetime | None = None, raise_errors: bool = True, services: object = None
+    ) -> "Testing":
+        """A context in which entries stay in memory and run on a virtual clock."""
+        from nextcall.testing import Testing
+
+        return Testing(self, now, raise_errors, services)
+
+
+def import_module(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except Exception as error:
+        raise InvalidError(f"cannot import {name}: {type(error).__name__}: {error}") from error
+
+
+def _temporal(
+    app: str, address: str | None, namespace: str | None, codec: "PayloadCodec | None"
+) -> "TemporalStore":
+    from nextcall.client.server import Server
+    from nextcall.client.store import TemporalStore
+
+    return TemporalStore(app, Server(address, namespace, codec))

@@ -1,0 +1,1 @@
+"""The facade's side of Temporal."""

@@ -1,0 +1,164 @@
+"""Agents in Temporal: one workflow each, which is only ever signalled, never terminated."""
+
+import asyncio
+import time
+from datetime import timedelta
+from typing import Any
+
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.enums.v1 import (
+    PendingActivityState,
+    PendingWorkflowTaskState,
+    WorkflowExecutionStatus,
+)
+from temporalio.api.workflowservice.v1 import (
+    DescribeWorkflowExecutionRequest,
+    GetWorkflowExecutionHistoryRequest,
+    ListWorkflowExecutionsRequest,
+)
+from temporalio.exceptions import WorkflowAlreadyStartedError
+
+from nextcall.client.server import GoneError, Server
+from nextcall.model import ids, names
+from nextcall.model.agents import Agent, Signal, receive
+from nextcall.model.entries import Pulse
+from nextcall.model.orders import Order
+from nextcall.model.records import Found
+
+# Signals stay out of the history while a workflow task is open, so this bounds a `get` after a
+# worker died inside one.
+_TASK_TIMEOUT = timedelta(seconds=5)
+
+_Status = WorkflowExecutionStatus
+_RUNNING = _Status.WORKFLOW_EXECUTION_STATUS_RUNNING
+_READABLE = (_RUNNING, _Status.WORKFLOW_EXECUTION_STATUS_COMPLETED)
+
+
+async def add(server: Server, new: Agent) -> None:
+    try:
+        await _start(server, new, None)
+    except WorkflowAlreadyStartedError:
+        known = await state(server, new.id)
+        if known:
+            known[0].check_same(new)
+        if not known or known[0].added_again(new) != known[0]:
+            await _start(server, new, Signal(known[0].turn if known else "", add=new))
+
+
+async def _start(server: Server, agent: Agent, signal: Signal | None) -> None:
+    async with server.asking() as client:
+        await client.start_workflow(
+            names.AGENT_WORKFLOW,
+            agent,
+            id=agent.id,
+            task_queue=ids.own_queue(ids.of(agent.id).app, names.NEW_AGENTS),
+            task_timeout=_TASK_TIMEOUT,
+            memo=names.agent_memo(agent),
+            static_summary=agent.call.name,
+            start_signal=signal.name if signal else None,
+            start_signal_args=[signal] if signal else [],
+        )
+
+
+async def order(server: Server, agent: Agent, order: Order) -> bool:
+    try:
+        async with server.asking() as client:
+            await client.get_workflow_handle(agent.id).signal(order.verb, Signal(agent.turn, order))
+    except GoneError:
+        return False
+    return True
+
+
+async def describe(server: Server, id: str, run_id: str = "") -> Any:
+    request = DescribeWorkflowExecutionRequest(
+        execution=WorkflowExecution(workflow_id=id, run_id=run_id)
+    )
+    return await server.rpc("describe_workflow_execution", request)
+
+
+def is_held(activity: Any) -> bool:
+    return activity.state in (
+        PendingActivityState.PENDING_ACTIVITY_STATE_STARTED,
+        PendingActivityState.PENDING_ACTIVITY_STATE_CANCEL_REQUESTED,
+    )
+
+
+async def read(server: Server, id: str) -> Found | None:
+    known = await state(server, id)
+    return found(*known) if known else None
+
+
+def found(agent: Agent, pulse: Pulse | None = None) -> Found:
+    entry = agent.entry(pulse)
+    return Found(agent, [entry] if entry else [])
+
+
+async def state(server: Server, id: str) -> tuple[Agent, Pulse | None] | None:
+    """The agent as it will be once a worker has caught up with its history."""
+    try:
+        seen = await _describe_between_tasks(server, id)
+        info = seen.workflow_execution_info
+        if info.status not in _READABLE:
+            return None
+        if info.status == _RUNNING and seen.HasField("pending_workflow_task"):
+            agent = await _fold(server, info.execution)
+        else:
+            agent = await server.decode(Agent, info.memo.fields[names.STATE])
+    except GoneError:
+        return None
+    for activity in filter(is_held, seen.pending_activities if info.status == _RUNNING else ()):
+        details = activity.heartbeat_details.payloads
+        return agent, await server.decode(Pulse, details[0]) if details else Pulse()
+    return agent, None
+
+
+async def _describe_between_tasks(server: Server, id: str) -> Any:
+    """Wait out the workflow task that is open now: it hides the signals sent since it began."""
+    began, pause = None, 0.002
+    while True:
+        seen = await describe(server, id)
+        task = seen.pending_workflow_task
+        is_open = task.state == PendingWorkflowTaskState.PENDING_WORKFLOW_TASK_STATE_STARTED
+        running = seen.workflow_execution_info.status == _RUNNING
+        if not (is_open and running) or began not in (None, task.started_time):
+            return seen
+        began, pause = task.started_time, min(2 * pause, 0.2)
+        await asyncio.sleep(pause)
+
+
+async def _fold(server: Server, execution: WorkflowExecution) -> Agent:
+    """The last memo, and then the signals and the report that no workflow task has handled."""
+    memo = report = None
+    signals: list[Any] = []
+    request = GetWorkflowExecutionHistoryRequest(execution=execution)
+    async for page in server.pages("get_workflow_execution_history", request):
+        for event in page.history.events:
+            kind = event.WhichOneof("attributes")
+            body = getattr(event, kind)
+            if kind == "workflow_execution_started_event_attributes":
+                memo = body.memo.fields[names.STATE]
+            elif kind == "workflow_properties_modified_event_attributes":
+                memo = body.upserted_memo.fields.get(names.STATE, memo)
+            elif kind == "workflow_task_completed_event_attributes":
+                signals, report = [], None
+            elif kind == "workflow_execution_signaled_event_attributes":
+                signals.append(body.input.payloads)
+            elif kind == "activity_task_completed_event_attributes":
+                report = body.result.payloads[0]
+    assert memo is not None
+    agent: Agent = await server.decode(Agent, memo)
+    inbox: list[Signal] = [await server.decode(Signal, one[0]) for one in signals if one]
+    last: Agent | None = await server.decode(Agent, report) if report else None
+    return receive(agent, inbox, time.time(), last.turn if last else None, last)
+
+
+async def listed(server: Server, prefix: str, status: str) -> dict[str, Agent]:
+    """The memos of the agents whose ids begin so. They may lag, and lack unhandled signals."""
+    query = f"WorkflowId STARTS_WITH '{prefix}' AND ExecutionStatus = '{status}'"
+    request = ListWorkflowExecutionsRequest(query=query, page_size=1000)
+    return {
+        info.execution.workflow_id: await server.decode(Agent, info.memo.fields[names.STATE])
+        async for page in server.pages("list_workflow_executions", request)
+        for info in page.executions
+        if info.execution.workflow_id.startswith(prefix)  # On SQLite, STARTS_WITH ignores case.
+    }

@@ -1,0 +1,61 @@
+"""Turns the `add` calls that arrive while a send is in flight into one pack."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Hashable
+from dataclasses import replace
+from itertools import accumulate, takewhile
+
+from pydantic_core import to_json
+
+from nextcall.model.errors import UnavailableError
+from nextcall.model.jobs import Jobs
+from nextcall.model.limits import PACK_BYTES, PACK_JOBS
+
+# After a send that carried several jobs, their callers need a moment to come back with more.
+_LINGER = 0.002
+
+_Waiting = list[tuple[Jobs, "asyncio.Future[str]"]]
+
+
+class Packer:
+    def __init__(self, send: Callable[[Jobs], Awaitable[object]]) -> None:
+        self._send = send
+        self._waiting: dict[Hashable, _Waiting] = {}
+        self._senders: set[asyncio.Task[None]] = set()
+
+    def add(self, job: Jobs) -> "asyncio.Future[str]":
+        """The job's id, once it is stored."""
+        alike = (job.root.rpartition("/")[0], job.queue, job.priority, *job.options.items())
+        if alike not in self._waiting:
+            self._waiting[alike] = []
+            sender = asyncio.create_task(self._drain(alike))
+            self._senders.add(sender)
+            sender.add_done_callback(self._senders.discard)
+        stored: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        self._waiting[alike].append((job, stored))
+        return stored
+
+    async def _drain(self, alike: Hashable) -> None:
+        waiting = self._waiting[alike]
+        while waiting:
+            sizes = accumulate(len(to_json(job.items)) for job, _ in waiting[:PACK_JOBS])
+            count = sum(1 for _ in takewhile(lambda size: size <= PACK_BYTES, sizes))
+            batch, waiting[:count] = waiting[:count], []
+            items = [(index, *job.items[0][1:]) for index, (job, _) in enumerate(batch)]
+            pack = replace(batch[0][0], items=items)
+            try:
+                await self._send(pack)
+            except Exception as error:
+                # Those behind it would wait out a second deadline for the same answer.
+                if isinstance(error, UnavailableError):
+                    batch, waiting[:] = batch + waiting, []
+                for _, stored in batch:
+                    if not stored.done():
+                        stored.set_exception(error)
+                continue
+            for item, (_, stored) in zip(items, batch, strict=True):
+                if not stored.done():
+                    stored.set_result(pack.id_of(item))
+            if count > 1:
+                await asyncio.sleep(_LINGER)
+        del self._waiting[alike]

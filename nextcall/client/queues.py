@@ -1,0 +1,136 @@
+"""Queued jobs in Temporal: a standalone activity for each job, pack or dead job."""
+
+import time
+from datetime import timedelta
+from typing import Any
+
+from temporalio.api.enums.v1 import ActivityExecutionStatus, PendingActivityState
+from temporalio.api.workflowservice import v1 as service
+from temporalio.client import ActivityHandle
+from temporalio.common import ActivityIDReusePolicy, Priority, RetryPolicy
+from temporalio.exceptions import ActivityAlreadyStartedError
+from temporalio.service import RPCError, RPCStatusCode
+
+from nextcall.client.server import GoneError, Server
+from nextcall.model import ids, names
+from nextcall.model.errors import InvalidError
+from nextcall.model.jobs import Ended, JobPulse, Jobs, unreadable
+from nextcall.model.limits import FOREVER, LOST_AFTER
+from nextcall.model.records import Found
+
+_Status = ActivityExecutionStatus
+OPEN = _Status.ACTIVITY_EXECUTION_STATUS_RUNNING
+TERMINATED = _Status.ACTIVITY_EXECUTION_STATUS_TERMINATED
+
+
+async def start(server: Server, jobs: Jobs, *, again: bool = False) -> bool:
+    """False if its id is taken.
+
+    The id of an unkeyed job stays taken after its end, so storing a record twice is harmless.
+    """
+    await server.need_queues("queued jobs")
+    root = ids.of(jobs.root)
+    reusable = not jobs.death and (again or not root.key.startswith((ids.UNTRACKED, ids.DELAYED)))
+    delay = 0 if jobs.death else jobs.due - time.time()
+    # Nobody polls the dead jobs' queue, so they stay open and retention never removes them.
+    queue = ids.own_queue(root.app, "dead") if jobs.death else ids.task_queue(root.app, jobs.queue)
+    Reuse = ActivityIDReusePolicy  # noqa: N806
+    try:
+        async with server.asking() as client:
+            await client.start_activity(
+                jobs.name,
+                jobs,
+                id=jobs.id,
+                task_queue=queue,
+                start_to_close_timeout=timedelta(seconds=FOREVER),
+                heartbeat_timeout=timedelta(seconds=LOST_AFTER),
+                retry_policy=RetryPolicy(maximum_interval=timedelta(seconds=1)),
+                id_reuse_policy=Reuse.ALLOW_DUPLICATE if reusable else Reuse.REJECT_DUPLICATE,
+                priority=Priority(jobs.priority, names.fairness_key(root.group)),
+                start_delay=timedelta(seconds=delay) if delay > 0 else None,
+                summary=names.jobs_summary(jobs),
+            )
+    except ActivityAlreadyStartedError:
+        return False
+    return True
+
+
+async def terminate(server: Server, id: str, reason: str, run_id: str = "") -> bool:
+    """False if it has closed already."""
+    try:
+        async with server.asking() as client:
+            handle: ActivityHandle[Any] = client.get_activity_handle(id, run_id=run_id or None)
+            try:
+                await handle.terminate(reason=reason)
+            except RPCError as error:
+                if error.status != RPCStatusCode.FAILED_PRECONDITION:
+                    raise
+                return False
+    except GoneError:
+        return False
+    return True
+
+
+async def describe(server: Server, id: str, run_id: str = "", *, whole: bool = False) -> Any:
+    request = service.DescribeActivityExecutionRequest(
+        activity_id=id,
+        run_id=run_id,
+        include_input=whole,
+        include_outcome=whole,
+        include_heartbeat_details=whole,
+    )
+    try:
+        return await server.rpc("describe_activity_execution", request)
+    except GoneError:
+        return None
+
+
+async def revive(server: Server, dead: Jobs) -> bool:
+    assert dead.death
+    alive = dead.revived(time.time())
+    # The run that died may not have closed yet: it is stored as dead first.
+    await terminate(server, alive.id, "dead", dead.death.run_id)
+    if not await start(server, alive, again=True):
+        return False
+    await terminate(server, dead.id, "resumed")
+    return True
+
+
+async def read(server: Server, id: str) -> Found | None:
+    seen = await describe(server, id, whole=True) if await server.has_queues() else None
+    if seen is None or not seen.input.payloads:
+        return None
+    try:
+        jobs: Jobs = await server.decode(Jobs, seen.input.payloads[0])
+    except InvalidError:
+        if seen.input.payloads[0].metadata.get("encoding") != b"json/plain":
+            raise
+        jobs = unreadable(id, seen.info.task_queue, seen.input.payloads[0].data, time.time())
+    if seen.info.status == OPEN:
+        details = seen.info.heartbeat_details.payloads
+        pulse: JobPulse | None = await server.decode(JobPulse, details[0]) if details else None
+        held = seen.info.run_state == PendingActivityState.PENDING_ACTIVITY_STATE_STARTED
+        left = jobs.remaining(pulse)
+        entries = list(left.entries((pulse or JobPulse()) if held else None))
+        return Found(left, entries, id=id)
+    outcome = seen.outcome
+    details = outcome.result.payloads or outcome.failure.application_failure_info.details.payloads
+    if not details or len(jobs.items) > 1:
+        return None
+    ended: Ended = await server.decode(Ended, details[0])
+    if ended.dead:
+        return await read(server, ended.dead)
+    return Found(jobs, list(jobs.entries(ended=ended)), id=id)
+
+
+async def listed(server: Server, prefix: str, status: str) -> list[str]:
+    if not await server.has_queues():
+        return []
+    query = f"ActivityId STARTS_WITH '{prefix}' AND ExecutionStatus = '{status}'"
+    request = service.ListActivityExecutionsRequest(query=query, page_size=1000)
+    return [
+        info.activity_id
+        async for page in server.pages("list_activity_executions", request)
+        for info in page.executions
+        if info.activity_id.startswith(prefix)
+    ]

@@ -1,0 +1,167 @@
+"""The connection to Temporal: its settings, its deadline and its errors."""
+
+import asyncio
+import dataclasses
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, TypeVar
+
+from temporalio.api.common.v1 import Payload, Payloads
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+from temporalio.client import Client
+from temporalio.contrib.pydantic import pydantic_data_converter
+from temporalio.converter import DefaultFailureConverterWithEncodedAttributes, PayloadCodec
+from temporalio.envconfig import ClientConfig
+from temporalio.runtime import Runtime, TelemetryConfig
+from temporalio.service import (
+    GrpcCompression,
+    PayloadLimitsConfig,
+    RetryConfig,
+    RPCError,
+    RPCStatusCode,
+)
+
+from nextcall.loops import PerProcess
+from nextcall.model import records
+from nextcall.model.errors import InvalidError, UnavailableError
+
+_T = TypeVar("_T")
+
+DEADLINE = 4.0
+
+# Where `nextcall dev` leaves its address for other commands in the same folder.
+DEV_ADDRESS = Path(".nextcall/address")
+
+# After a fork, even a new client fails on the parent's runtime.
+_runtime = PerProcess(lambda: Runtime(telemetry=TelemetryConfig()))
+
+
+class GoneError(Exception):
+    """Temporal has no such workflow, activity or schedule, or it has closed."""
+
+
+class Server:
+    def __init__(
+        self, address: str | None, namespace: str | None, codec: PayloadCodec | None
+    ) -> None:
+        self.address = address
+        self.namespace = namespace
+        self.runtime: Runtime | None = None
+        self._is_embedded = False
+        self.converter = pydantic_data_converter
+        if codec:
+            # Otherwise error texts stay readable, whatever the codec does.
+            self.converter = dataclasses.replace(
+                self.converter,
+                payload_codec=codec,
+                failure_converter_class=DefaultFailureConverterWithEncodedAttributes,
+            )
+        self._target = ""
+        self._client: Client | None = None
+        self._connecting = asyncio.Lock()
+        self._has_queues = False
+
+    def use_embedded(self, port: int) -> None:
+        """Whatever the settings say: a cluster's address and keys do not apply to it."""
+        self.address, self._is_embedded, self._client = f"127.0.0.1:{port}", True, None
+
+    def _settings(self) -> dict[str, Any]:
+        try:
+            settings = {} if self._is_embedded else dict(ClientConfig.load_client_connect_config())
+        except RuntimeError as error:
+            raise InvalidError(f"Temporal's connection settings are wrong: {error}") from None
+        target = self.address or settings.get("target_host")
+        if not target and DEV_ADDRESS.exists():
+            target = DEV_ADDRESS.read_text().strip()
+        self._target = str(target or "localhost:7233")
+        namespace = self.namespace or settings.get("namespace") or "default"
+        return settings | {"target_host": self._target, "namespace": namespace}
+
+    async def _connect(self) -> Client:
+        async with self._connecting:
+            if self._client is None:
+                settings = self._settings()
+                try:
+                    self._client = await Client.connect(
+                        **settings,
+                        runtime=self.runtime or _runtime(),
+                        data_converter=self.converter,
+                        retry_config=RetryConfig(max_interval_millis=1000, max_retries=0),
+                        grpc_compression=GrpcCompression.NONE,
+                        payload_limits=PayloadLimitsConfig(payloads_warn_size=0, memo_warn_size=0),
+                    )
+                except (RuntimeError, ValueError) as error:
+                    raise self._unreachable(_cause(str(error))) from None
+        return self._client
+
+    def _unreachable(self, why: str) -> UnavailableError:
+        return UnavailableError(
+            f"cannot reach Temporal at {self._target} ({why}); "
+            "start it with `nextcall dev`, or set TEMPORAL_ADDRESS"
+        )
+
+    @asynccontextmanager
+    async def asking(self) -> AsyncIterator[Client]:
+        """The client, for one request: with a deadline, and with our errors in place of gRPC's."""
+        try:
+            async with asyncio.timeout(DEADLINE):
+                yield self._client or await self._connect()
+        except TimeoutError:
+            raise self._unreachable(f"no answer in {DEADLINE:g} s") from None
+        except RPCError as error:
+            no_namespace = any("NamespaceNotFound" in d.type_url for d in error.grpc_status.details)
+            if error.status == RPCStatusCode.NOT_FOUND and not no_namespace:
+                raise GoneError(error.message) from None
+            if error.status == RPCStatusCode.INVALID_ARGUMENT:
+                raise InvalidError(f"Temporal refused the request: {error.message}") from None
+            why = f"Temporal at {self._target} answered {error.status.name}: {error.message}"
+            raise UnavailableError(why) from None
+
+    async def rpc(self, method: str, request: Any) -> Any:
+        """A request for which the SDK has no call, or one that hides what we need."""
+        async with self.asking() as client:
+            request.namespace = client.namespace
+            send = getattr(client.workflow_service, method)
+            return await send(request, retry=True, timeout=timedelta(seconds=2 * DEADLINE))
+
+    async def pages(self, method: str, request: Any) -> AsyncIterator[Any]:
+        while True:
+            page = await self.rpc(method, request)
+            yield page
+            if not page.next_page_token:
+                return
+            request.next_page_token = page.next_page_token
+
+    async def has_queues(self) -> bool:
+        """Servers before 1.32 lack standalone activities, or silently ignore their delay."""
+        if not self._has_queues:
+            answer = await self.rpc("describe_namespace", DescribeNamespaceRequest())
+            able = answer.namespace_info.capabilities
+            self._has_queues = able.standalone_activities and able.standalone_activity_start_delay
+        return self._has_queues
+
+    async def need_queues(self, what: str) -> None:
+        if not await self.has_queues():
+            raise UnavailableError(
+                f"{what} need Temporal 1.32 or later with standalone activities and their start "
+                f"delay on, and the server at {self._target} lacks them; upgrade it"
+            )
+
+    async def encode(self, *values: object) -> Payloads:
+        return Payloads(payloads=await self.converter.encode(values))
+
+    async def decode(self, shape: type[_T] | Any, payload: Payload) -> _T:
+        if codec := self.converter.payload_codec:
+            (payload,) = await codec.decode([payload])
+        if payload.metadata.get("encoding") != b"json/plain":
+            raise InvalidError("a payload is encoded; give the App the codec= that wrote it")
+        return records.load(shape, payload.data)
+
+
+def _cause(message: str) -> str:
+    for known in ("Connection refused", "dns error", "InvalidCertificate", "invalid URI"):
+        if known in message:
+            return known.lower()
+    return message[:200]

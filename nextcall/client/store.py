@@ -1,0 +1,182 @@
+"""The `Store` that is Temporal."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.enums.v1 import TaskQueueType
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice import v1 as service
+
+from nextcall.client import agents, queues, schedules
+from nextcall.client.packer import Packer
+from nextcall.client.server import GoneError, Server
+from nextcall.loops import each
+from nextcall.model import ids, names
+from nextcall.model.agents import Agent
+from nextcall.model.crons import Cron
+from nextcall.model.entries import Selection
+from nextcall.model.errors import UnavailableError
+from nextcall.model.jobs import Jobs
+from nextcall.model.orders import Order
+from nextcall.model.records import Found, QueueStatus, Record
+
+WORKFLOWS = TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW
+ACTIVITIES = TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY
+
+# Up to this many agents, `list` reads each one. Past it, it trusts the memos of those that sleep.
+_READ_EACH = 200
+# Temporal's lists lag behind its writes, so we remember our own for this long.
+_LAG = 5.0
+# A live worker polls at least once in this time.
+_POLL = 70.0
+
+
+class TemporalStore:
+    def __init__(self, app: str, server: Server) -> None:
+        self.app = app
+        self.server = server
+        self._packer = Packer(self._start)
+        self._written: dict[str, float] = {}
+
+    def now(self) -> float:
+        return time.time()
+
+    def _wrote(self, id: str) -> None:
+        self._written.pop(id, None)
+        self._written[id] = now = time.monotonic()
+        while self._written[oldest := next(iter(self._written))] < now - _LAG:
+            del self._written[oldest]
+
+    async def _start(self, jobs: Jobs) -> None:
+        await queues.start(self.server, jobs)
+        self._wrote(jobs.id)
+
+    async def put(self, record: Record, *, pack: bool = False) -> str:
+        if isinstance(record, Jobs):
+            if pack and record.packable:
+                return await self._packer.add(record)
+            await queues.start(self.server, record)
+        elif isinstance(record, Agent):
+            await agents.add(self.server, record)
+        else:
+            await schedules.add(self.server, record)
+        self._wrote(record.id)
+        return record.id
+
+    async def read(self, id: str) -> Found | None:
+        kind = ids.of(id).kind
+        read = {"agent": agents.read, "cron": schedules.read}.get(kind, queues.read)
+        return await read(self.server, id)
+
+    async def order(self, record: Agent | Cron, order: Order) -> bool:
+        self._wrote(record.id)
+        if isinstance(record, Agent):
+            return await agents.order(self.server, record, order)
+        return await schedules.order(self.server, record, order)
+
+    async def drop(self, id: str) -> bool:
+        return await queues.terminate(self.server, id, "removed")
+
+    async def revive(self, record: Jobs) -> bool:
+        self._wrote(record.revived(0).id)
+        return await queues.revive(self.server, record)
+
+    async def differs(self, cron: Cron) -> bool:
+        return await schedules.differs(self.server, cron)
+
+    async def scan(
+        self, shelves: Sequence[str], selection: Selection, *, thorough: bool = False
+    ) -> list[Found]:
+        if thorough:
+            await self._let_lists_catch_up()
+        found: list[Found] = []
+        for shelf in shelves:
+            prefix = ids.prefix(self.app, shelf, selection.group)
+            status = "Completed" if selection.state == "finished" else "Running"
+            trusted: dict[str, Agent] = {}
+            if shelf == "agent":
+                memos = await agents.listed(self.server, prefix, status)
+                listed = list(memos)
+                if len(memos) > _READ_EACH and status == "Running" and await self._keeping_up():
+                    now = self.now()
+                    trusted = {id: one for id, one in memos.items() if not one.is_due(now)}
+            elif shelf == "cron":
+                listed = await schedules.listed(self.server, prefix)
+            else:
+                listed = await queues.listed(self.server, prefix, status)
+            fresh = time.monotonic() - _LAG
+            recent = [
+                id for id, at in self._written.items() if at > fresh and id.startswith(prefix)
+            ]
+            trusted = {id: trusted[id] for id in trusted.keys() - recent}
+            wanted = sorted({*listed, *recent} - trusted.keys())
+            if selection.names and shelf != "agent":
+                wanted = [id for id in wanted if ids.of(id).name in selection.names]
+            found += map(agents.found, trusted.values())
+            found += filter(None, await each(filter(ids.parse, wanted), self.read))
+        return list({one.id: one for one in found}.values())
+
+    async def _let_lists_catch_up(self) -> None:
+        """Write something, and wait until a list shows it."""
+        id = ids.own_queue(self.app, f"mark/{ids.token()}")
+        async with self.server.asking() as client:
+            await client.start_workflow(
+                "nextcall.mark",
+                id=id,
+                task_queue=ids.own_queue(self.app, "marks"),
+                execution_timeout=timedelta(minutes=2),
+            )
+        try:
+            for tries in range(100):
+                request = service.CountWorkflowExecutionsRequest(query=f"WorkflowId = '{id}'")
+                if (await self.server.rpc("count_workflow_executions", request)).count:
+                    return
+                await asyncio.sleep(0.02 + 0.01 * tries)
+            raise UnavailableError("Temporal's lists lag by over 50 s; try again later")
+        finally:
+            delete = service.DeleteWorkflowExecutionRequest(
+                workflow_execution=WorkflowExecution(workflow_id=id)
+            )
+            with suppress(GoneError):
+                await self.server.rpc("delete_workflow_execution", delete)
+
+    async def _describe_queue(self, name: str, kind: TaskQueueType.ValueType) -> Any:
+        request = service.DescribeTaskQueueRequest(
+            task_queue=TaskQueue(name=name), task_queue_type=kind, report_stats=True
+        )
+        return await self.server.rpc("describe_task_queue", request)
+
+    async def agents_waiting(self) -> int:
+        """How many agents have a signal, a timer or a report that no worker has picked up."""
+        both = [ids.own_queue(self.app, purpose) for purpose in (names.NEW_AGENTS, names.AGENTS)]
+        seen = await each(both, partial(self._describe_queue, kind=WORKFLOWS))
+        return sum(one.stats.approximate_backlog_count for one in seen)
+
+    async def _keeping_up(self) -> bool:
+        for _ in range(5):
+            if not await self.agents_waiting():
+                return True
+            await asyncio.sleep(0.1)
+        return False
+
+    async def queue(self, name: str) -> QueueStatus:
+        describe = partial(self._describe_queue, ids.task_queue(self.app, name))
+        activities, workflows = await each([ACTIVITIES, WORKFLOWS], describe)
+        # A full worker stops polling for activities, but never for workflow tasks.
+        recent = self.now() - _POLL
+        workers = {p.identity for p in workflows.pollers if p.last_access_time.seconds > recent}
+        stats = [
+            one.stats for one in (activities, workflows) if one.stats.approximate_backlog_count
+        ]
+        return QueueStatus(
+            name,
+            sorted(workers),
+            sum(one.approximate_backlog_count for one in stats),
+            max((one.approximate_backlog_age.ToSeconds() for one in stats), default=0),
+        )

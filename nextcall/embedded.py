@@ -1,0 +1,173 @@
+"""The local Temporal server: the `temporal` program on a SQLite file, on loopback."""
+
+import asyncio
+import fcntl
+import os
+import re
+import shutil
+import socket
+import sqlite3
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from datetime import timedelta
+from pathlib import Path
+
+from temporalio.api.workflowservice.v1 import UpdateNamespaceRequest
+from temporalio.testing import WorkflowEnvironment
+
+from nextcall.client.server import Server
+from nextcall.loops import hub
+from nextcall.model.errors import InvalidError, UnavailableError
+from nextcall.processes import tethered
+
+_CLI = "1.9.1"
+_OLDEST_SERVER = (1, 32)
+_NO_OUTSIDE_CALLS = {"TEMPORAL_VERSION_CHECK_DISABLED": "1"}
+_INSTALL = f"install the Temporal CLI {_CLI} or later, and put it on PATH or pass --temporal"
+
+SETTINGS = (
+    "matching.enableFairness=true",
+    # Priority and fairness are exact only with one partition.
+    "matching.numTaskqueueReadPartitions=1",
+    "matching.numTaskqueueWritePartitions=1",
+    # Otherwise no timer is shorter than about a second.
+    'history.timerProcessorMaxTimeShift="10ms"',
+)
+
+
+def find_program(given: str | None = None) -> str:
+    if given:
+        if not shutil.which(given):
+            raise InvalidError(f"there is no program {given}; {_INSTALL}")
+        return given
+    places = (os.environ.get("PATH"), str(Path(sys.executable).parent))
+    found = [path for place in places if (path := shutil.which("temporal", path=place))]
+    usable = [path for path in found if _server_version(path) >= _OLDEST_SERVER]
+    return next(iter(usable or found), None) or _download()
+
+
+def _download() -> str:
+    """The SDK has no call that only downloads, so start its server in memory and stop it."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser() / "nextcall" / _CLI
+
+    async def start_once() -> None:
+        started = await WorkflowEnvironment.start_local(
+            download_dest_dir=str(cache), dev_server_download_version=f"v{_CLI}"
+        )
+        await started.shutdown()
+
+    if not any(cache.glob(f"temporal*{_CLI}")):
+        cache.mkdir(parents=True, exist_ok=True)
+        os.environ.update(_NO_OUTSIDE_CALLS)
+        try:
+            asyncio.run(start_once())
+        except RuntimeError:
+            why = f"no `temporal` program was found, and downloading it failed; {_INSTALL}"
+            raise UnavailableError(why) from None
+    return str(next(cache.glob(f"temporal*{_CLI}")))
+
+
+def _server_version(program: str) -> tuple[int, int]:
+    said = subprocess.run([program, "--version"], capture_output=True, text=True, check=False)
+    match = re.search(r"Server (\d+)\.(\d+)", said.stdout)
+    return (int(match[1]), int(match[2])) if match else (0, 0)
+
+
+def _check_file(database: Path, version: tuple[int, int], program: str) -> None:
+    """The server never migrates its file: on another version's it starts, and fails later."""
+    try:
+        with closing(sqlite3.connect(f"{database.resolve().as_uri()}?immutable=1", uri=True)) as db:
+            made = divmod(db.execute("PRAGMA user_version").fetchone()[0], 1000)
+    except sqlite3.DatabaseError as error:
+        raise UnavailableError(f"cannot read {database}: {error}; move it away") from None
+    if made not in ((0, 0), version):
+        raise UnavailableError(
+            f"{database} was made by Temporal server {made[0]}.{made[1]}, and {program} has "
+            f"{version[0]}.{version[1]}, which cannot use it. Start with the earlier program "
+            "(--temporal), run `nextcall export > jobs.jsonl`, move the file away, start with "
+            "this one, and run `nextcall import jobs.jsonl --apply`"
+        )
+
+
+def _stamp(database: Path, version: tuple[int, int]) -> None:
+    with closing(sqlite3.connect(database, timeout=10)) as db:
+        if not db.execute("PRAGMA user_version").fetchone()[0]:
+            db.execute(f"PRAGMA user_version = {version[0] * 1000 + version[1]}")
+            db.execute("PRAGMA wal_checkpoint(FULL)")
+
+
+def _check_free(port: int, option: str) -> None:
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind(("127.0.0.1", port))
+        except (OSError, OverflowError):
+            raise InvalidError(
+                f"port {port} is in use or not allowed; stop what has it, or choose one with {option}"
+            ) from None
+
+
+@contextmanager
+def serving(
+    folder: Path,
+    port: int,
+    ui_port: int | None,
+    *,
+    program: str | None = None,
+    namespace: str = "default",
+    settings: Sequence[str] = SETTINGS,
+) -> Iterator["subprocess.Popen[bytes]"]:
+    """Run the server on the file in `folder`, until the block ends or this process dies."""
+    program = find_program(program)
+    version, database = _server_version(program), folder / "temporal.db"
+    if database.exists():
+        _check_file(database, version, program)
+    if version < _OLDEST_SERVER:
+        raise UnavailableError(f"{program} is too old for queued jobs; {_INSTALL}")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    (folder / ".gitignore").write_text("*\n")
+    with ExitStack() as stack:
+        log = stack.enter_context((folder / "temporal.log").open("ab"))
+        try:
+            fcntl.flock(
+                stack.enter_context((folder / "lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB
+            )
+        except BlockingIOError:
+            raise InvalidError(f"another `nextcall dev` is using {folder}; stop it first") from None
+        _check_free(port, "--port")
+        command = [program, "server", "start-dev", "--ip", "127.0.0.1", "--port", str(port)]
+        command += ["--db-filename", str(database), "--sqlite-pragma", "journal_mode=WAL"]
+        command += ["--namespace", namespace, "--log-level", "error"]
+        command += [word for one in settings for word in ("--dynamic-config-value", one)]
+        if ui_port is None:
+            command.append("--headless")
+        else:
+            _check_free(ui_port, "--ui-port")
+            command += ["--ui-port", str(ui_port), "--ui-disable-news-fetch"]
+        log.truncate(0)
+        streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+        environment = os.environ | _NO_OUTSIDE_CALLS
+        process = stack.enter_context(tethered(command, patience=5, env=environment, **streams))
+        _set_up(process, port, namespace, Path(log.name))
+        _stamp(database, version)
+        yield process
+
+
+def _set_up(process: "subprocess.Popen[bytes]", port: int, namespace: str, log: Path) -> None:
+    server = Server(None, namespace, None)
+    server.use_embedded(port)
+    request = UpdateNamespaceRequest()
+    request.config.workflow_execution_retention_ttl.FromTimedelta(timedelta(days=30))
+    deadline = time.monotonic() + 60
+    while process.poll() is None and time.monotonic() < deadline:
+        try:
+            hub().wait(server.rpc("update_namespace", request))
+        except UnavailableError:
+            time.sleep(0.1)
+        else:
+            return
+    said = log.read_text(errors="replace").strip()[-300:]
+    raise UnavailableError(f"the embedded Temporal did not start: {said or f'see {log}'}")

@@ -1,0 +1,76 @@
+"""Event loops on threads of their own, and state that a forked child must make anew."""
+
+import asyncio
+import contextlib
+import os
+import threading
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from typing import Any, Generic, TypeVar
+
+_T = TypeVar("_T")
+_R = TypeVar("_R")
+
+
+class PerProcess(Generic[_T]):
+    """A value that is made on first use in each process."""
+
+    def __init__(self, make: Callable[[], _T]) -> None:
+        self._make = make
+        # The parent's value is kept: its destructor would wait for threads that the child lacks.
+        self._values: dict[int, _T] = {}
+        self._locks: dict[int, threading.Lock] = {}
+
+    def __call__(self) -> _T:
+        pid = os.getpid()
+        if pid not in self._values:
+            with self._locks.setdefault(pid, threading.Lock()):
+                if pid not in self._values:
+                    self._values[pid] = self._make()
+        return self._values[pid]
+
+
+class LoopThread:
+    def __init__(self, name: str) -> None:
+        self.loop = asyncio.new_event_loop()
+        threading.Thread(target=self._serve, name=name, daemon=True).start()
+
+    def _serve(self) -> None:
+        while True:
+            # asyncio lets these two out of any task, also of one that a job left behind.
+            with contextlib.suppress(SystemExit, KeyboardInterrupt):
+                self.loop.run_forever()
+
+    def wait(self, work: Coroutine[Any, Any, _T]) -> _T:
+        return asyncio.run_coroutine_threadsafe(work, self.loop).result()
+
+    async def run(self, work: Coroutine[Any, Any, _T]) -> _T:
+        """Await `work` on this loop, from any loop."""
+        if asyncio.get_running_loop() is self.loop:
+            return await work
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self.loop))
+
+
+# Everything that talks to Temporal runs here, and no user's code ever does.
+hub = PerProcess(lambda: LoopThread("nextcall"))
+
+# Users' `async def` functions run here, so one that blocks it holds up nothing of ours.
+jobs_loop = PerProcess(lambda: LoopThread("nextcall-async"))
+
+
+async def each(
+    items: Iterable[_T], work: Callable[[_T], Awaitable[_R]], at_once: int = 16
+) -> list[_R]:
+    """`work` for every item, a few at a time. The first error ends it."""
+    waiting = list(enumerate(items))[::-1]
+    done: dict[int, _R] = {}
+
+    async def drain() -> None:
+        try:
+            while waiting:
+                index, item = waiting.pop()
+                done[index] = await work(item)
+        finally:
+            waiting.clear()
+
+    await asyncio.gather(*(drain() for _ in range(min(at_once, len(waiting)))))
+    return [done[index] for index in sorted(done)]

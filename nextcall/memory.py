@@ -1,0 +1,174 @@
+"""The `Store` of a test: entries in memory, and an agenda on a virtual clock."""
+
+import heapq
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+
+from pydantic_core import to_json
+
+from nextcall.model import ids, records
+from nextcall.model.agents import Agent
+from nextcall.model.calls import Call
+from nextcall.model.crons import Cron
+from nextcall.model.crontimes import next_times
+from nextcall.model.entries import Selection
+from nextcall.model.jobs import Ended, JobPulse, Jobs
+from nextcall.model.orders import Order
+from nextcall.model.records import Found, QueueStatus, Record
+
+
+@dataclass
+class Schedule:
+    cron: Cron
+    times: Iterator[datetime] = field(default_factory=lambda: iter(()))
+    next: float | None = None
+    # Firings that have begun or queued up, oldest first.
+    open: list[Jobs] = field(default_factory=list)
+    last: Ended | None = None
+    runs: int = 0
+
+    def arm(self, now: float) -> None:
+        settings = self.cron.options.settings
+        self.times = next_times(settings.cron, settings.tz, datetime.fromtimestamp(now, UTC))
+        self.step()
+
+    def step(self) -> None:
+        self.next = upcoming.timestamp() if (upcoming := next(self.times, None)) else None
+
+    def fire(self, at: float) -> None:
+        if not self.open or self.cron.options.settings.overlap != "skip":
+            self.open.append(self.cron.job(at, ids.token()))
+
+    def runnable(self) -> list[Jobs]:
+        jobs = self.open if self.cron.options.settings.overlap == "allow" else self.open[:1]
+        return [job for job in jobs if not self.cron.holds(job.at, job.at)]
+
+    @property
+    def due(self) -> float | None:
+        firing = [] if self.next is None or self.cron.paused_at is not None else [self.next]
+        return min([*firing, *(job.due for job in self.runnable())], default=None)
+
+
+class Memory:
+    """The `Store` of a test."""
+
+    def __init__(self, now: float) -> None:
+        self.clock = now
+        self.added: list[Call] = []
+        self.kept: dict[str, Agent | Jobs | Schedule] = {}
+        self.ended: dict[str, tuple[Jobs, Ended]] = {}
+        self._agenda: list[tuple[float, int, int, str]] = []
+        self._count = itertools.count()
+
+    def now(self) -> float:
+        return self.clock
+
+    def keep(self, id: str, item: Agent | Jobs | Schedule) -> None:
+        self.kept[id] = item
+        if (due := _due(item)) is not None:
+            priority = (item.cron if isinstance(item, Schedule) else item).priority
+            heapq.heappush(self._agenda, (max(due, self.clock), priority, next(self._count), id))
+
+    def pop_due(self, until: float) -> Agent | Jobs | Schedule | None:
+        """Move the clock to what is due next. The agenda may hold times that no longer apply."""
+        while self._agenda and self._agenda[0][0] <= until:
+            at, _, _, id = heapq.heappop(self._agenda)
+            item = self.kept.get(id)
+            if item and (due := _due(item)) is not None and due <= at:
+                self.clock = max(self.clock, at)
+                return item
+        return None
+
+    async def put(self, record: Record, *, pack: bool = False) -> str:
+        new: Record = records.load(Record, to_json(record))
+        known = self.kept.get(new.id)
+        if isinstance(new, Jobs):
+            self.added += [Call.shown(new.call(item)) for item in new.items]
+            for job in (new.part([item], new.tally) for item in new.items):
+                if job.id not in self.kept:
+                    self.keep(job.id, job)
+            return new.id
+        self.added.append(Call.shown(new.call))
+        if isinstance(new, Agent):
+            if isinstance(known, Agent):
+                known.check_same(new)
+            self.keep(new.id, known.added_again(new) if isinstance(known, Agent) else new)
+        elif isinstance(known, Schedule):
+            known.cron.check_same(new)
+            self._rewrite(known, known.cron.added_again(new))
+        else:
+            self._rewrite(Schedule(new), new)
+        return new.id
+
+    def _rewrite(self, schedule: Schedule, cron: Cron) -> None:
+        schedule.cron = cron
+        schedule.open = [
+            j for j in schedule.open if j.tally.first_run or not cron.holds(j.at, j.at)
+        ]
+        schedule.arm(self.clock)
+        self.keep(cron.id, schedule)
+
+    async def read(self, id: str) -> Found | None:
+        item = self.kept.get(id)
+        if isinstance(item, Agent):
+            return Found(item, list(filter(None, [item.entry()])))
+        if isinstance(item, Jobs):
+            return Found(item, list(item.entries()))
+        if isinstance(item, Schedule):
+            begun = [JobPulse(tally=job.tally) for job in item.open if job.tally.last_run]
+            last = begun[-1] if begun else item.last.pulse if item.last else None
+            entry = item.cron.entry(self.clock, item.runs, last, None, open=bool(begun))
+            return Found(item.cron, [replace(entry, result=item.last and item.last.result)])
+        if id not in self.ended:
+            return None
+        job, ended = self.ended[id]
+        return (
+            await self.read(ended.dead)
+            if ended.dead
+            else Found(job, list(job.entries(ended=ended)))
+        )
+
+    async def scan(
+        self, shelves: Sequence[str], selection: Selection, *, thorough: bool = False
+    ) -> list[Found]:
+        known = [id for id in {*self.kept, *self.ended} if ids.of(id).kind in shelves]
+        found = [await self.read(id) for id in known]
+        return list({one.id: one for one in found if one}.values())
+
+    async def order(self, record: Agent | Cron, order: Order) -> bool:
+        item = self.kept.get(record.id)
+        if isinstance(item, Agent):
+            self.keep(item.id, item.obeying(order, self.clock))
+        elif isinstance(item, Schedule) and order.verb == "remove":
+            del self.kept[record.id]
+        elif isinstance(item, Schedule):
+            if order.verb == "run_now":
+                self.clock += 0.001  # It comes after any pause, and is no firing of the schedule's.
+                item.fire(self.clock)
+            elif order.verb == "pause":
+                self.clock += 0.001
+            self._rewrite(item, item.cron.obeying(replace(order, time=self.clock)))
+        return item is not None
+
+    async def drop(self, id: str) -> bool:
+        self.ended.pop(id, None)
+        return self.kept.pop(id, None) is not None
+
+    async def revive(self, record: Jobs) -> bool:
+        alive = record.revived(self.clock)
+        if alive.id in self.kept:
+            return False
+        self.keep(alive.id, alive)
+        return await self.drop(record.id)
+
+    async def queue(self, name: str) -> QueueStatus:
+        return QueueStatus(name, ["testing"])
+
+    async def differs(self, cron: Cron) -> bool:
+        return False
+
+
+def _due(item: Agent | Jobs | Schedule) -> float | None:
+    return None if isinstance(item, Jobs) and item.death else item.due

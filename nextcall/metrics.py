@@ -1,0 +1,49 @@
+"""Prometheus figures for runs, by job name, beside the SDK's own."""
+
+import time
+
+from temporalio.common import MetricMeter
+from temporalio.runtime import PrometheusConfig, Runtime, TelemetryConfig
+
+from nextcall.activities.run import Run
+from nextcall.model.errors import InvalidError
+
+
+class Metrics:
+    def __init__(self, meter: MetricMeter) -> None:
+        self._runs = meter.create_counter("nextcall_runs_total", "Runs, by how they ended")
+        self._took = meter.create_histogram_float("nextcall_run_seconds", "How long runs take")
+        self._late = meter.create_histogram_float(
+            "nextcall_lateness_seconds", "From when a first attempt was due until it began"
+        )
+        self._success = meter.create_gauge_float(
+            "nextcall_last_success_timestamp_seconds", "When a run last succeeded in this worker"
+        )
+
+    def observe(self, run: Run) -> None:
+        # A name that nobody declared could be anything, and each label value costs memory.
+        known = run.host.registry.find(run.call.name)
+        labels = {"app": run.host.registry.app, "name": known.name if known else "(unknown)"}
+        self._runs.add(1, labels | {"outcome": run.outcome.ending})
+        self._took.record(run.took, labels)
+        if run.current.attempt == 1:
+            self._late.record(max(0, run.started - run.current.scheduled_at.timestamp()), labels)
+        if run.outcome.ending == "ok":
+            self._success.set(time.time(), labels)
+
+
+def runtime_serving(address: str) -> Runtime:
+    buckets = (0.01, 0.05, 0.25, 1.0, 5.0, 15.0, 60.0, 300.0, 1800.0)
+    config = PrometheusConfig(
+        f"127.0.0.1{address}"
+        if address.startswith(":")
+        else address.replace("localhost", "127.0.0.1"),
+        durations_as_seconds=True,
+        histogram_bucket_overrides=dict.fromkeys(("run_seconds", "lateness_seconds"), buckets),
+    )
+    try:
+        return Runtime(telemetry=TelemetryConfig(metrics=config))
+    except (ValueError, RuntimeError) as error:
+        raise InvalidError(
+            f"cannot serve metrics on {address!r}: {error}; write a free one like 127.0.0.1:9464"
+        ) from None

@@ -1,0 +1,46 @@
+"""Child processes that do not outlive us."""
+
+import os
+import signal
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+# Waits for its input to close, which happens however we die, and then ends the process group.
+_WATCHER = 'read _; kill -s TERM -- "-$0"; sleep 2; kill -s KILL -- "-$0"'
+
+
+@contextmanager
+def tethered(
+    command: Sequence[str], *, patience: float = 1, **options: Any
+) -> Iterator["subprocess.Popen[bytes]"]:
+    """Run a command in a process group of its own, which ends with this block or with us.
+
+    If it has exited by itself, what it put in the background is left alone.
+    """
+    with subprocess.Popen(command, start_new_session=True, **options) as process:
+        watcher = None
+        try:
+            watcher = subprocess.Popen(
+                ["/bin/sh", "-c", _WATCHER, str(process.pid)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+            yield process
+        finally:
+            if process.poll() is None:
+                _end(process, patience)
+            if watcher:
+                watcher.kill()
+                watcher.communicate()
+
+
+def _end(process: "subprocess.Popen[bytes]", patience: float) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGTERM)
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(patience)
+        os.killpg(process.pid, signal.SIGKILL)

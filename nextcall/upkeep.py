@@ -1,0 +1,94 @@
+"""The verbs that look at a whole app: `sync` and `status`."""
+
+from dataclasses import replace
+
+from nextcall.loops import each
+from nextcall.model import ids, plans
+from nextcall.model.crons import Cron
+from nextcall.model.declarations import Registry
+from nextcall.model.entries import Selection
+from nextcall.model.orders import Order
+from nextcall.model.records import Found, Store
+from nextcall.model.status import Change, Status, judge
+
+
+def _declared(registry: Registry, now: float) -> list[Cron]:
+    return [plans.declared_cron(registry, one, now) for one in registry.schedules.values()]
+
+
+def comes_back(registry: Registry, cron: Cron) -> bool:
+    """A service without the code goes by what the last worker stored."""
+    if not registry.functions:
+        return cron.declared == "always"
+    always = [one for one in _declared(registry, 0) if one.declared == "always"]
+    return any(cron.id in plans.candidates(registry, one.id) for one in always)
+
+
+async def sync(
+    registry: Registry,
+    store: Store,
+    *,
+    prune: bool = False,
+    dry_run: bool = False,
+    stored: list[Found] | None = None,
+) -> list[Change]:
+    """Go through `stored`, or every schedule of the app, and through the declarations."""
+    if stored is None:
+        stored = await store.scan(["cron"], Selection())
+    others = {one.id: one.record for one in stored if isinstance(one.record, Cron)}
+    work: list[tuple[Cron | None, Cron | None]] = []
+    for new in _declared(registry, store.now()):
+        known = await _stored_as(registry, store, new, others)
+        if known or new.declared == "always":
+            work.append((known, replace(new, id=known.id) if known else new))
+    work += [(known, _restated(registry, known)) for known in others.values()]
+
+    async def apply(pair: tuple[Cron | None, Cron | None]) -> Change | None:
+        known, new = pair
+        if new is None:
+            assert known
+            if prune and not dry_run:
+                await store.order(known, Order(verb="remove", time=store.now(), token=ids.token()))
+            return Change("prune" if prune else "stale", known.id, known.options.settings.cron)
+        after = known.added_again(new) if known else new
+        if after == known and not await store.differs(after):
+            return None
+        if not dry_run:
+            await store.put(new)
+        return Change("change" if known else "add", new.id, after.options.settings.cron)
+
+    return sorted(filter(None, await each(work, apply)), key=lambda change: change.id)
+
+
+async def _stored_as(
+    registry: Registry, store: Store, new: Cron, others: dict[str, Cron]
+) -> Cron | None:
+    """Lists lag, so a declared schedule is also looked for by its id, and its former ones."""
+    for id in plans.candidates(registry, new.id):
+        if id in others:
+            return others.pop(id)
+        if (found := await store.read(id)) and isinstance(found.record, Cron):
+            return found.record
+    return None
+
+
+def _restated(registry: Registry, known: Cron) -> Cron | None:
+    """A schedule that is no declaration's own, as it should be now; None if it is stale."""
+    found = registry.find(known.call.name)
+    follows = bool(found and found.kind == "cron")
+    if known.declared and registry.functions and (known.declared == "always" or not follows):
+        return None
+    new = replace(known, options=replace(known.options, added={}))
+    if found:
+        declared = {"tz": registry.tz} | registry.options(found.name, scheduled=follows)
+        new.options = new.options.declaring(declared)
+    return new
+
+
+async def status(registry: Registry, store: Store) -> Status:
+    found = await store.scan(["agent", "cron", "job", "dead"], Selection())
+    found = [one for one in found if one.entries and one.entries[0].state != "finished"]
+    names = {*registry.queue_names(), *(one.record.queue for one in found)}
+    queues = await each(sorted(names), store.queue)
+    drift = await sync(registry, store, dry_run=True, stored=found)
+    return judge(found, queues, drift, store.now())

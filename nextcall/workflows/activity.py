@@ -1,0 +1,31 @@
+"""How both workflows ask a worker for a run."""
+
+from datetime import timedelta
+from typing import Any
+
+from temporalio import workflow
+from temporalio.common import Priority, RetryPolicy
+
+from nextcall.model import ids, names
+from nextcall.model.agents import Agent
+from nextcall.model.crons import Cron
+from nextcall.model.limits import FOREVER, LOST_AFTER
+
+
+def start_run(
+    entry: Agent | Cron, payload: object, result: type, retry: RetryPolicy
+) -> workflow.ActivityHandle[Any]:
+    id = ids.of(entry.id)
+    return workflow.start_activity(
+        entry.call.name,
+        payload,
+        result_type=result,
+        task_queue=ids.task_queue(id.app, entry.queue),
+        start_to_close_timeout=timedelta(seconds=FOREVER),
+        heartbeat_timeout=timedelta(seconds=LOST_AFTER),
+        retry_policy=retry,
+        # A run that has begun is waited for, or the next one could overlap it.
+        cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
+        priority=Priority(entry.priority, names.fairness_key(id.group)),
+        summary=entry.call.summary,
+    )

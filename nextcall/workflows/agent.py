@@ -1,0 +1,99 @@
+"""An agent: wait, run, take the next call, and again."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from temporalio import workflow
+from temporalio.common import RawValue, RetryPolicy
+from temporalio.exceptions import ActivityError, CancelledError
+from temporalio.exceptions import TimeoutError as TimedOut
+
+from nextcall.model import ids, names
+from nextcall.model.agents import Agent, Signal, receive
+from nextcall.model.outcomes import Outcome
+from nextcall.workflows.activity import start_run
+
+# About 25 runs. A workflow that fell out of the worker's cache replays all of its history.
+_EVENTS = 300
+
+
+@workflow.defn(name=names.AGENT_WORKFLOW)
+class AgentWorkflow:
+    @workflow.init
+    def __init__(self, agent: Agent) -> None:
+        self.agent = agent
+        self.inbox: list[Signal] = []
+        self.memo = names.agent_memo(agent)
+
+    @workflow.signal(dynamic=True)
+    def signal(self, name: str, args: Sequence[RawValue]) -> None:
+        # Decoded here because the SDK would drop a signal that it cannot read. This way the task
+        # fails, and waits for a worker of the release that wrote it.
+        if name in names.SIGNALS and args:
+            self.inbox.append(workflow.payload_converter().from_payload(args[0].payload, Signal))
+
+    @workflow.run
+    async def run(self, agent: Agent) -> None:
+        while True:
+            self._receive()
+            if self.agent.ended:
+                return self._publish()
+            info = workflow.info()
+            if info.get_current_history_length() > _EVENTS or info.is_continue_as_new_suggested():
+                queue = ids.own_queue(ids.of(agent.id).app, names.AGENTS)
+                memo = names.agent_memo(self.agent)
+                workflow.continue_as_new(self.agent, memo=memo, task_queue=queue)
+            self._publish()
+            await (self._run() if self.agent.is_due(workflow.time()) else self._sleep())
+
+    async def _sleep(self) -> None:
+        due = self.agent.due
+        with contextlib.suppress(TimeoutError):
+            await workflow.wait_condition(
+                lambda: bool(self.inbox),
+                timeout=None if due is None else due - workflow.time() + 0.001,
+                timeout_summary=self.agent.call.summary,
+            )
+
+    async def _run(self) -> None:
+        sent = replace(self.agent, turn=workflow.uuid4().hex[:16])
+        started, cancelled = workflow.time(), False
+        run = start_run(sent, sent, Agent, RetryPolicy(maximum_attempts=1))
+        while True:
+            await workflow.wait_condition(
+                lambda: run.done() or bool(self.inbox and self.inbox[0].turn != sent.turn)
+            )
+            if run.done():
+                break
+            self._receive(sent.turn)
+            self._publish()
+            if self.agent.overtook(sent) and not cancelled:
+                cancelled = run.cancel()
+        try:
+            report = run.result()
+        except ActivityError as error:
+            report = sent
+            if not isinstance(error.cause, CancelledError):
+                lost = isinstance(error.cause, TimedOut)
+                why = (
+                    "its worker died or went silent"
+                    if lost
+                    else f"the worker failed: {error.cause}"
+                )
+                report = sent.after(Outcome("failed", error=why[:500]), started, workflow.time())
+        self._receive(sent.turn, report)
+
+    def _receive(self, ticket: str | None = None, report: Agent | None = None) -> None:
+        self.agent = receive(self.agent, self.inbox, workflow.time(), ticket, report)
+
+    def _publish(self) -> None:
+        """`get` trusts the memo whenever no workflow task is pending, so write before each wait."""
+        memo = names.agent_memo(self.agent)
+        changed: dict[str, Any] = {key: memo[key] for key in memo if memo[key] != self.memo[key]}
+        if changed:
+            workflow.upsert_memo(changed)
+        self.memo = memo
+        shown = [f"{key}: {memo[key]}" for key in memo if key != names.STATE]
+        workflow.set_current_details(names.as_code("\n".join(shown)))

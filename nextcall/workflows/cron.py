@@ -1,0 +1,42 @@
+"""One firing of a cron job."""
+
+from datetime import timedelta
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy, SearchAttributeKey
+from temporalio.exceptions import ApplicationError
+
+from nextcall.model import names
+from nextcall.model.crons import Cron, Firing
+from nextcall.model.jobs import Ended
+from nextcall.workflows.activity import start_run
+
+_NOMINAL = SearchAttributeKey.for_datetime("TemporalScheduledStartTime")
+
+
+@workflow.defn(name=names.CRON_WORKFLOW)
+class CronWorkflow:
+    @workflow.run
+    async def run(self, cron: Cron) -> Ended:
+        info = workflow.info()
+        started = info.workflow_start_time
+        at = info.typed_search_attributes.get(_NOMINAL, started)
+        firing = Firing(cron=cron, at=at.timestamp(), started=started.timestamp(), busy=_busy())
+        retry = RetryPolicy(maximum_interval=timedelta(seconds=1))
+        ended: Ended = await start_run(cron, firing, Ended, retry)
+        tally = ended.pulse.tally
+        memo = {"call": cron.call.summary, "last error": tally.error or "none"}
+        workflow.upsert_memo({names.STATE: ended, **memo})
+        if ended.ran and tally.trouble:
+            raise ApplicationError(tally.error or "dead", ended, type="Dead", non_retryable=True)
+        return ended
+
+
+def _busy() -> tuple[float, float]:
+    """A Schedule hands each workflow the result of the last one, or its failure."""
+    failure = workflow.get_last_failure()
+    if isinstance(failure, ApplicationError) and failure.type == "Dead":
+        start, end = failure.details[0]["busy"]
+        return start, end
+    last = workflow.get_last_completion_result(Ended)
+    return last.busy if last else (0, 0)
