@@ -1,0 +1,176 @@
+"""Bitrix's table of agents."""
+
+import re
+from datetime import UTC, datetime
+from itertools import islice
+
+import dateutil.parser
+
+from nextcall.importers import tables
+from nextcall.importers.preview import AgentRow, Hints, Preview
+from nextcall.model import crontimes, ids, times
+from nextcall.model.calls import Call, check_name
+from nextcall.model.errors import InvalidError
+from nextcall.targets import php
+from nextcall.targets.bitrix import fold
+
+_QUERY = "run: mysql --batch -e 'SELECT * FROM b_agent' DATABASE > agents.tsv"
+
+# Each column's titles on the admin page.
+_TITLES = {
+    "ID": (),
+    "MODULE_ID": ("module", "модуль"),
+    "NAME": ("agent function", "функция агента"),
+    "ACTIVE": ("активность",),
+    "NEXT_EXEC": ("next run", "следующий запуск"),
+    "AGENT_INTERVAL": ("interval", "интервал"),
+    "IS_PERIOD": ("run mode", "recurring", "periodic", "периодичность", "периодический"),
+    "SORT": ("sorting", "сортировка"),
+    "USER_ID": ("login", "[id] login", "логин", "[id] логин"),
+}
+_COLUMNS = {
+    title: column
+    for column, titles in _TITLES.items()
+    for title in (column.lower().replace("_", " "), *titles)
+}
+_NEEDED = ("NAME", "MODULE_ID", "ACTIVE", "NEXT_EXEC", "AGENT_INTERVAL", "IS_PERIOD")
+_FLAGS = dict.fromkeys(("y", "yes", "true", "1", "да", "exact time", "точно"), True)
+_FLAGS |= dict.fromkeys(("n", "no", "false", "0", "нет", "regular intervals", "интервал"), False)
+_NULLS = ("", "null", "\\n")
+
+Cells = dict[str, str]
+
+
+def _column(title: str) -> str | None:
+    return _COLUMNS.get(" ".join(re.sub(r"[_`-]", " ", title).lower().split()))
+
+
+def _is_header(cells: list[str]) -> bool:
+    return len(set(map(_column, cells)) - {None}) >= 3
+
+
+def has_header(text: str) -> bool:
+    return any(islice(tables.read(text[:100_000], _is_header), 1))
+
+
+def read(text: str, hints: Hints) -> Preview:
+    rows = tables.read(text, _is_header)
+    header = next(rows, None)
+    if header is None:
+        if re.search(r"^\s*(INSERT INTO|CREATE TABLE)\b", text[:1_000_000], re.M | re.I):
+            raise InvalidError(f"is an SQL dump, which is not read; {_QUERY}")
+        raise InvalidError(f"is no crontab or cron.php, and has no b_agent header row; {_QUERY}")
+    columns = [_column(title) for title in header[1]]
+    if missing := [column for column in _NEEDED if column not in columns]:
+        raise InvalidError(f"lacks the column {', '.join(missing)}; {_QUERY}")
+    for column in {column for column in columns if column and columns.count(column) > 1}:
+        raise InvalidError(f"has the column {column} twice; {_QUERY}")
+    tz = hints.zone("the database, or of the admin page's viewer")
+    preview, table = Preview(), []
+    for where, cells in rows:
+        named = {c: cell.strip() for c, cell in zip(columns, cells, strict=False) if c}
+        where += f" (ID {named['ID']})" if named.get("ID") else ""
+        if not "".join(cells).strip() or _is_header(cells):
+            continue
+        if "".join(cells[len(columns) :]).strip() or any(c not in named for c in _NEEDED):
+            preview.skip(where, f"it has {len(cells)} cells, and the header has {len(columns)}")
+        else:
+            table.append((where, {c: "" if v.lower() in _NULLS else v for c, v in named.items()}))
+    _convert(table, preview, tz, _day_first([row["NEXT_EXEC"] for _, row in table], hints))
+    return preview
+
+
+def _convert(table: list[tuple[str, Cells]], preview: Preview, tz: str, day_first: bool) -> None:
+    now = datetime.now(UTC).replace(microsecond=0)
+    seen: dict[str, str] = {}
+    taken: list[int | None] = []
+    for where, cells in table:
+        try:
+            row = _row(cells, tz, day_first, now)
+        except InvalidError as error:
+            preview.skip(where, error)
+            continue
+        identity = ids.digest([fold(row.name), row.args, row.group, row.user])
+        if identity in seen:
+            preview.skip(where, f"it is the same agent as {seen[identity]}")
+        else:
+            preview.entries.append(row)
+        seen.setdefault(identity, where)
+        taken.append(row.source_id)
+    if None in taken:
+        preview.notes.append("Some rows have no ID: set ACTIVE='N' on them yourself, or both run.")
+    if numbers := sorted({number for number in taken if number is not None}):
+        preview.sql = f"UPDATE b_agent SET ACTIVE='N' WHERE ID IN ({', '.join(map(str, numbers))});"
+
+
+def _row(cells: Cells, tz: str, day_first: bool, now: datetime) -> AgentRow:
+    call = php.parse_call(cells["NAME"])
+    Call(call.name, *call.args).take()
+    group = check_name(cells["MODULE_ID"], "MODULE_ID") if cells["MODULE_ID"] else None
+    ids.make("app", "agent", group, call.name, "k" * 40)
+    sort = _number(cells, "SORT", 100)
+    user = re.match(r"\[?(\d{1,18})\b", cells.get("USER_ID", ""))
+    return AgentRow(
+        name=call.name,
+        args=call.args,
+        group=group,
+        paused=not _flag(cells, "ACTIVE"),
+        every=int(times.seconds(max(1, _number(cells, "AGENT_INTERVAL", 0)), "AGENT_INTERVAL")),
+        catch_up=_flag(cells, "IS_PERIOD"),
+        next_run=max(now, _time(cells["NEXT_EXEC"], tz, day_first) or now),
+        priority=1 if sort >= 500 else 2 if sort > 100 else 3 if sort == 100 else 4,
+        user=int(user[1]) or None if user else None,
+        source_id=_number(cells, "ID", 0) or None,
+    )
+
+
+def _flag(cells: Cells, column: str) -> bool:
+    flag = _FLAGS.get(cells[column].lower())
+    if flag is None:
+        raise InvalidError(f"{column} is {cells[column]!r}, which is neither Y nor N")
+    return flag
+
+
+def _number(cells: Cells, column: str, default: int) -> int:
+    """These are whole, so a mark before three digits parts thousands, and `.0` is padding."""
+    text = cells.get(column, "")
+    match = re.fullmatch(r"([+-]?(?:\d{1,3}(?:[\s,.']\d{3}){1,5}|\d{1,18}))(?:[.,]00?)?", text)
+    if text and not match:
+        raise InvalidError(f"{column} is {text!r}, which is not a whole number")
+    return int(re.sub(r"[^\d-]", "", match[1])) if match else default
+
+
+def _day_first(values: list[str], hints: Hints) -> bool:
+    """For dates with slashes or dashes. Those with dots always have the day first."""
+    found = [m for value in values if (m := re.match(r"(\d\d?)[/-](\d\d?)[/-]\d", value))]
+    day_first, month_first = (any(int(m[part]) > 12 for m in found) for part in (1, 2))
+    if hints.dates or day_first != month_first:
+        return hints.dates == "dmy" if hints.dates else day_first
+    for match in found:
+        if int(match[1]) != int(match[2]):
+            raise InvalidError(
+                f"NEXT_EXEC {match.string!r} could have the day or the month first; "
+                "pass --dates dmy or --dates mdy"
+            )
+    return True
+
+
+def _time(text: str, tz: str, day_first: bool) -> datetime | None:
+    if not text or text.startswith("0000-00-00"):
+        return None
+    year_first = bool(re.match(r"\d{4}", text))
+    day_first = not year_first and (day_first or bool(re.match(r"\d\d?\.", text)))
+    try:
+        # Two defaults that differ show whether the text has a whole date of its own.
+        one, other = (
+            dateutil.parser.parse(
+                text[:60], default=default, dayfirst=day_first, yearfirst=year_first
+            )
+            for default in (datetime(2000, 1, 1), datetime(2004, 3, 3))  # noqa: DTZ001
+        )
+        if one == other:
+            at = one.replace(tzinfo=one.tzinfo or crontimes.zone(tz)).astimezone(UTC)
+            return at if at.year < 2169 else at.replace(year=2168)
+    except (ValueError, OverflowError):
+        pass
+    raise InvalidError(f"NEXT_EXEC is {text!r}, which is not a date")

@@ -1,0 +1,72 @@
+"""What an import would do."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal
+
+from nextcall.model import crontimes
+from nextcall.model.errors import InvalidError
+from nextcall.model.text import one_line
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What the user says about the file, where the file does not."""
+
+    tz: str | None = None
+    root: str | None = None
+    group: str | None = None
+    php: str = "php"
+    users: tuple[str, ...] = ()
+    crontab: Literal["user", "system"] | None = None
+    dates: Literal["dmy", "mdy"] | None = None
+
+    def zone(self, whose: str) -> str:
+        if self.tz is None:
+            raise InvalidError(f"the file has no time zone; pass --tz with the zone of {whose}")
+        return crontimes.zone(self.tz).key
+
+
+@dataclass(kw_only=True)
+class AgentRow:
+    kind: Literal["agent"] = "agent"
+    name: str
+    args: list[Any]
+    group: str | None
+    paused: bool
+    every: int
+    catch_up: bool
+    next_run: datetime
+    priority: int
+    user: int | None
+    source_id: int | None
+
+
+@dataclass(kw_only=True)
+class CronRow:
+    kind: Literal["cron"] = "cron"
+    name: str
+    args: list[Any] = field(default_factory=list)
+    group: str | None
+    paused: bool = False
+    cron: str
+    tz: str
+    # The rest of its `[cron.ALIAS]` table.
+    table: dict[str, Any]
+
+
+@dataclass
+class Skipped:
+    where: str
+    why: str
+
+
+@dataclass
+class Preview:
+    entries: list[AgentRow | CronRow] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    sql: str | None = None
+
+    def skip(self, where: str, why: object) -> None:
+        self.skipped.append(Skipped(one_line(where, 100), one_line(str(why), 300)))

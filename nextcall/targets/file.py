@@ -1,0 +1,204 @@
+"""Declarations in a TOML file."""
+
+import os
+import re
+import tomllib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pydantic
+
+from nextcall.model import crontimes, options
+from nextcall.model.calls import Call, CallData, check_name
+from nextcall.model.declarations import Declaration, Queue, Registry, Schedule
+from nextcall.model.errors import InvalidError
+from nextcall.model.records import adapter
+from nextcall.model.signatures import reasons
+from nextcall.model.text import hint
+from nextcall.targets import bitrix
+from nextcall.targets.commands import Command
+
+Table = dict[str, Any]
+
+_TOP = ("name", "app", "tz", "cron", "queue", "bitrix")
+_USUAL = options.CronOptions.__optional_keys__ - {"name", "key_by"} | {"group"}
+_TARGETS = {
+    "action": ("params",),
+    "url": ("method", "headers", "body"),
+    "command": ("directory", "environment", "input", "shell"),
+}
+_LARGEST = 10 * 1024 * 1024
+
+
+def read(path: str | os.PathLike[str]) -> Table:
+    with _at(str(path)):
+        try:
+            if os.path.getsize(path) > _LARGEST:
+                raise InvalidError("is over 10 MiB")
+            document = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+        except OSError as error:
+            raise InvalidError(error.strerror) from None
+        except UnicodeError:
+            raise InvalidError("is not UTF-8, as TOML must be; save it as UTF-8") from None
+        except (tomllib.TOMLDecodeError, RecursionError) as error:
+            raise InvalidError(f"is not valid TOML: {error}") from None
+        _only(document, _TOP)
+        for key in ("name", "app", "tz"):
+            _field(document, key, str)
+    return document
+
+
+def load(registry: Registry, path: str | os.PathLike[str]) -> None:
+    where = Path(path).resolve()
+    if str(where) not in registry.files:
+        document = read(path)
+        with _at(str(path)):
+            declare(registry, document, where.parent)
+        registry.files.append(str(where))
+
+
+def declare(registry: Registry, document: Table, folder: Path) -> None:
+    """Try it on a copy first, so that a mistake anywhere leaves the app as it was."""
+    draft = replace(
+        registry,
+        functions=dict(registry.functions),
+        schedules=dict(registry.schedules),
+        queues=dict(registry.queues),
+        finders=list(registry.finders),
+    )
+    for one in (draft, registry):
+        _declare(one, document, folder)
+
+
+def _declare(registry: Registry, document: Table, folder: Path) -> None:
+    zone = {"tz": crontimes.zone(document["tz"]).key} if "tz" in document else {}
+    for name, table in (_field(document, "queue", dict[str, Table]) or {}).items():
+        with _at(f"[queue.{name}]"):
+            _only(table, ("limit", "limit_per_group", "rate"))
+            limits = map(table.get, ("limit", "limit_per_group", "rate"))
+            registry.bound_queue(Queue.of(name, *limits))
+    for alias, table in (_field(document, "cron", dict[str, Table]) or {}).items():
+        with _at(f"[cron.{alias}]"):
+            _cron(registry, check_name(alias, "an alias"), zone | table, folder)
+    if (table := _field(document, "bitrix", Table)) is not None:
+        with _at("[bitrix]"):
+            _bitrix(registry, table, folder)
+
+
+def _cron(registry: Registry, alias: str, table: Table, folder: Path) -> None:
+    belong = {key: target for target, keys in _TARGETS.items() for key in keys}
+    _only(table, ("expression", *_USUAL, *_TARGETS, *belong))
+    targets = [target for target in _TARGETS if target in table]
+    if len(targets) > 1 or not (targets or registry.find(alias)):
+        raise InvalidError(f"needs exactly one of {', '.join(_TARGETS)}")
+    target = targets[0] if targets else "action"
+    for key in table.keys() & belong.keys() - set(_TARGETS[target]):
+        raise InvalidError(f"{key} goes with {belong[key]}, and this table has {target}")
+    if "expression" not in table:
+        raise InvalidError('needs an expression, such as expression = "30 2 * * *"')
+    with _at("expression"):
+        crontimes.parse(_field(table, "expression", str) or "")
+    # With no key, editing `params` changes the schedule and does not make a second one.
+    given = {key: table[key] for key in _USUAL & table.keys()}
+    given |= {"cron": table["expression"], "key_by": []}
+    if target == "action":
+        _action(registry, alias, table, given)
+        return
+    run = _request(table) if target == "url" else _command(alias, table, folder)
+    registry.declare(Declaration("cron", run, {"name": alias, **given}))
+
+
+def _action(registry: Registry, alias: str, table: Table, given: Table) -> None:
+    name = _field(table, "action", str) or alias
+    job = registry.find(name)
+    if job is None or job.kind == "agent":
+        jobs = [one.name for one in registry.all() if one.kind != "agent"]
+        advice = hint(name, jobs) or '; name the app that declares it, with app = "module:app"'
+        raise InvalidError(f"action: no job is declared with the name {name!r}{advice}")
+    inherited = {k: v for k, v in job.options.items() if k not in ("enabled", "group")}
+    twin = Declaration("cron", job.fn, {**inherited, **given, "name": alias})
+    params = _field(table, "params", Table) or {}
+    with _at("params"):
+        call = job.signature.check(Call(name, **params).take())
+    call = CallData(alias, call.args, call.kwargs)
+    if alias != job.name:
+        registry.declare(twin, call)
+    elif alias in registry.schedules or not twin.options.get("enabled", True):
+        raise InvalidError("has its action's name, which `add` uses already; give it another")
+    else:
+        registry.schedules[alias] = Schedule(call, twin.options)
+
+
+def _request(table: Table) -> Callable[[], Any]:
+    from nextcall.targets.http import Request
+
+    url, body = _field(table, "url", str) or "", _field(table, "body", str | Table | list[Any])
+    if not re.match(r"https?://[^/\s]|\$\{", url, re.IGNORECASE):
+        raise InvalidError("url: must begin with http:// or https://")
+    headers = _field(table, "headers", dict[str, str]) or {}
+    if not isinstance(body, str | None) and "content-type" not in map(str.lower, headers):
+        headers = headers | {"Content-Type": "application/json"}
+    method = (_field(table, "method", str) or ("GET" if body is None else "POST")).strip().upper()
+    if method not in (methods := ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS")):
+        raise InvalidError(f"method: must be one of {', '.join(methods)}")
+    return Request(url, method, headers, body).run
+
+
+def _command(alias: str, table: Table, folder: Path) -> Callable[[], Any]:
+    command = _field(table, "command", str | list[str])
+    if not command or not "".join(command).strip() or "\0" in "".join(command):
+        raise InvalidError("command: is empty, or holds a NUL character")
+    directory = _field(table, "directory", str) or "."
+    environment = _field(table, "environment", dict[str, str | int]) or {}
+    return Command(
+        alias,
+        command,
+        directory if directory.startswith(("~", "${")) else str(folder / directory),
+        _field(table, "shell", str) or "/bin/sh",
+        {name: str(value) for name, value in environment.items()},
+        _field(table, "input", str) or "",
+    ).run
+
+
+def _bitrix(registry: Registry, table: Table, folder: Path) -> None:
+    _only(table, ("root", "php", "agents", "site_id", "queue", "priority", "timeout"))
+    root, php = _field(table, "root", str), _field(table, "php", str | list[str]) or "php"
+    if not root:
+        raise InvalidError("needs root, the site's document root")
+    agents = _field(table, "agents", list[str]) or []
+    for name in agents:
+        if not re.fullmatch(r"\\?\w[\w\\]*(::\w+|(::\w*)?\*)?", name):
+            raise InvalidError(f"agents: {name!r} is no PHP name, nor the start of one with a *")
+    given: Table = {key: table[key] for key in ("queue", "priority", "timeout") if key in table}
+    checked = options.check("agent", given, frozenset(given))
+    program = [php] if isinstance(php, str) else php
+    site_id = _field(table, "site_id", str)
+    site = bitrix.Site(registry, str(folder / root), program, agents, site_id, checked)
+    registry.finders.append(site.find)
+    if "queue" in checked:
+        registry.queues.setdefault(checked["queue"], Queue(checked["queue"]))
+
+
+def _only(table: Table, known: Iterable[str]) -> None:
+    for key in sorted(table.keys() - set(known)):
+        raise InvalidError(f"there is no key {key!r}{hint(key, known)}")
+
+
+def _field(table: Table, key: str, shape: Any) -> Any:
+    if key not in table:
+        return None
+    try:
+        return adapter(shape).validate_python(table[key], strict=True)
+    except pydantic.ValidationError as error:
+        raise InvalidError(f"{key}: {reasons(error)}") from None
+
+
+@contextmanager
+def _at(place: str) -> Iterator[None]:
+    try:
+        yield
+    except InvalidError as error:
+        raise InvalidError(f"{place}: {error}") from None

@@ -1,0 +1,85 @@
+"""An HTTP request as a job."""
+
+import logging
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import cache
+from ssl import SSLContext
+from typing import Any
+
+import httpx2
+from pydantic_core import to_json
+
+from nextcall.model.current import current
+from nextcall.model.errors import InvalidError
+from nextcall.model.outcomes import Fatal, Retry
+from nextcall.targets import webasyst
+from nextcall.targets.secrets import Secrets, TargetError
+
+# The library logs each request with its URL, which may hold a secret.
+_ours: ContextVar[bool] = ContextVar("nextcall.http", default=False)
+logging.getLogger("httpx2").addFilter(lambda record: not _ours.get())
+
+
+@cache
+def _tls() -> SSLContext:
+    return httpx2.create_ssl_context()
+
+
+@dataclass(frozen=True)
+class Request:
+    url: str
+    method: str
+    headers: dict[str, str] = field(default_factory=dict)
+    # Text, or a table or an array to send as JSON.
+    body: Any = None
+
+    async def run(self) -> None:
+        """Async, so that the job's timeout can end it at any point."""
+        _ours.set(True)
+        secrets = Secrets()
+        url = secrets.expand(self.url)
+        headers = {name: secrets.expand(value) for name, value in self.headers.items()}
+        body = _filled(self.body, secrets)
+        body = body if isinstance(body, str | None) else to_json(body)
+        headers["Idempotency-Key"] = current().run_key
+        ends = b""
+        try:
+            async with (
+                httpx2.AsyncClient(timeout=None, verify=_tls()) as client,
+                client.stream(self.method, url, headers=headers, content=body) as response,
+            ):
+                async for chunk in response.aiter_bytes():
+                    ends += chunk
+                    ends = ends if len(ends) < 16384 else ends[:256] + ends[-8192:]
+        except (httpx2.HTTPError, httpx2.InvalidURL, UnicodeError) as error:
+            # Its text may quote the URL or a header.
+            raise TargetError(f"the request failed: {type(error).__name__}") from None
+        _judge(response)
+        if webasyst.is_url(url) and (
+            why := webasyst.failure(ends.decode(errors="replace"), expect_end=False)
+        ):
+            raise TargetError(secrets.tail(why))
+
+
+def _filled(body: Any, secrets: Secrets) -> Any:
+    """Secrets go into the values before they are JSON, so a quote in one stays text."""
+    if isinstance(body, dict):
+        return {key: _filled(value, secrets) for key, value in body.items()}
+    if isinstance(body, list):
+        return [_filled(value, secrets) for value in body]
+    return secrets.expand(body) if isinstance(body, str) else body
+
+
+def _judge(response: httpx2.Response) -> None:
+    code = response.status_code
+    if response.is_success:
+        return
+    if code in (429, 503) and "Retry-After" in response.headers:
+        with suppress(InvalidError):
+            raise Retry(after=response.headers["Retry-After"])
+    why = f"HTTP {code} {httpx2.codes.get_reason_phrase(code)}".strip()
+    if response.is_client_error and code != 429:
+        raise Fatal(why)
+    raise TargetError(f"{why}; redirects are not followed" if 300 <= code < 400 else why)

@@ -1,0 +1,43 @@
+"""`${NAME}` in a target comes from the worker's environment, and is kept out of errors and logs."""
+
+import os
+import re
+from collections.abc import Iterable
+
+from nextcall.model.text import one_line
+
+_REFERENCE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)\}")
+
+
+class TargetError(Exception):
+    """An HTTP request, a command or a PHP agent failed."""
+
+
+def literal(text: str) -> str:
+    """Write text so that `expand` gives it back unchanged."""
+    return re.sub(r"\$\{[A-Za-z_]\w*\}", r"$\g<0>", text)
+
+
+class Secrets:
+    def __init__(self) -> None:
+        self._values: set[str] = set()
+
+    def expand(self, text: str) -> str:
+        def value(found: re.Match[str]) -> str:
+            if found[1]:
+                return found[0][1:]
+            if found[2] not in os.environ:
+                raise TargetError(f"the variable {found[2]} is not set in the worker's environment")
+            self._values.add(os.environ[found[2]])
+            return os.environ[found[2]]
+
+        return _REFERENCE.sub(value, text)
+
+    def hide(self, values: Iterable[str]) -> None:
+        self._values.update(values)
+
+    def tail(self, output: str, limit: int = 500) -> str:
+        """Values under four characters are left: they would blot out everything."""
+        for value in sorted(self._values, key=len, reverse=True):
+            output = output.replace(value, "***") if len(value) >= 4 else output
+        return one_line(output.strip()[-limit:].replace("\n", " | "), 2 * limit)
