@@ -1,0 +1,58 @@
+"""For FastAPI, Starlette and any other ASGI site."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, MutableMapping
+from typing import Any
+
+from nextcall.app import App
+from nextcall.web.pool import close_on_signals, pool_of
+from nextcall.web.requests import Held
+
+Message = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
+
+
+class ASGIMiddleware:
+    def __init__(self, site: Callable[..., Awaitable[None]], app: App, /) -> None:
+        self.site = site
+        self.app = app
+        self._hears_of_shutdown = False
+
+    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            await self._request(scope, receive, send)
+        elif scope["type"] == "lifespan":
+            await self._lifespan(scope, receive, send)
+        else:
+            await self.site(scope, receive, send)
+
+    async def _request(self, scope: Message, receive: Receive, send: Send) -> None:
+        if not self._hears_of_shutdown:
+            self._hears_of_shutdown = True
+            close_on_signals(self.app)
+        held, status = Held(self.app), 500
+
+        async def watch(message: Message) -> None:
+            nonlocal status
+            status = message["status"] if message["type"] == "http.response.start" else status
+            await send(message)
+
+        try:
+            with held.collecting():
+                await self.site(scope, receive, watch)
+        finally:
+            held.failed |= status >= 500
+            held.finish()
+
+    async def _lifespan(self, scope: Message, receive: Receive, send: Send) -> None:
+        async def watch() -> Message:
+            message = await receive()
+            if message["type"] == "lifespan.startup":
+                self._hears_of_shutdown = True
+                pool_of(self.app).reopen()
+            else:  # Before the site closes what the jobs use.
+                await asyncio.to_thread(pool_of(self.app).close)
+            return message
+
+        await self.site(scope, watch, send)

@@ -1,0 +1,33 @@
+"""A job never meets a stale database connection."""
+
+from asgiref.sync import ThreadSensitiveContext, sync_to_async
+from django.db import connections
+
+
+def refresh(*, ping: bool) -> None:
+    """Django does this around a request, but pings only if CONN_HEALTH_CHECKS is on."""
+    for connection in connections.all(initialized_only=True):
+        # A test's transaction spans its jobs.
+        if connection.connection is not None and not connection.in_atomic_block:
+            connection.close_if_unusable_or_obsolete()
+            if ping and connection.connection is not None and not connection.is_usable():
+                connection.close()
+
+
+class FreshConnections:
+    def __enter__(self) -> None:
+        refresh(ping=True)
+
+    def __exit__(self, *error: object) -> None:
+        refresh(ping=False)
+
+    async def __aenter__(self) -> None:
+        """Like an async view, the job's queries get a thread, and so a connection, of their own."""
+        self._thread = ThreadSensitiveContext()
+        await self._thread.__aenter__()  # type: ignore[no-untyped-call]
+
+    async def __aexit__(self, *error: object) -> None:
+        try:
+            await sync_to_async(connections.close_all)()
+        finally:
+            await self._thread.__aexit__(None, None, None)  # type: ignore[no-untyped-call]

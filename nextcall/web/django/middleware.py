@@ -1,0 +1,79 @@
+"""Gives `app.after_response` its request in Django."""
+
+import weakref
+from collections.abc import AsyncIterator, Callable
+from typing import Any
+
+from asgiref.sync import iscoroutinefunction, markcoroutinefunction
+from django.db import transaction
+from django.http import HttpRequest
+
+from nextcall.loops import hub
+from nextcall.model.declarations import Registry
+from nextcall.model.jobs import Jobs
+from nextcall.web.django import get_app
+from nextcall.web.django.outbox import open_transaction
+from nextcall.web.pool import close_on_signals
+from nextcall.web.requests import Held
+from nextcall.web.wsgi import streamed
+
+
+class _Held(Held):
+    def collect(self, registry: Registry, job: Jobs) -> bool:
+        """A job that was held in a transaction goes with its rollback."""
+        alias, collect = open_transaction(), super().collect
+        if alias is None or registry is not self.app.registry:
+            return collect(registry, job)
+        if self.app.memory:  # TestCase never commits, so there the outbox takes it.
+            return False
+
+        def committed() -> None:
+            if not collect(registry, job):
+                hub().wait(self.app.aio.put(job))
+
+        transaction.on_commit(committed, using=alias)
+        return True
+
+
+class AfterResponseMiddleware:
+    sync_capable = async_capable = True
+
+    def __init__(self, get_response: Callable[[HttpRequest], Any]) -> None:
+        self._get_response = get_response
+        self._hears_of_shutdown = False
+        if iscoroutinefunction(get_response):
+            markcoroutinefunction(self)
+
+    def __call__(self, request: HttpRequest) -> Any:
+        held = _Held(get_app())
+        if iscoroutinefunction(self):
+            return self._call_async(request, held)
+        with held.collecting():
+            return _finish_with(self._get_response(request), held)
+
+    async def _call_async(self, request: HttpRequest, held: Held) -> Any:
+        if not self._hears_of_shutdown:
+            self._hears_of_shutdown = True
+            close_on_signals(held.app)
+        with held.collecting():
+            return _finish_with(await self._get_response(request), held)
+
+
+def _finish_with(response: Any, held: Held) -> Any:
+    held.failed |= response.status_code >= 500
+    if response.streaming and getattr(response, "file_to_stream", None) is None:
+        stream = _streamed if response.is_async else streamed
+        response.streaming_content = stream(response.streaming_content, held)
+    # Django runs these when the server closes the response. It never closes one that an outer
+    # middleware replaced, or that was cut off under ASGI; those finish when they are freed.
+    response._resource_closers.append(weakref.finalize(response, held.finish))
+    return response
+
+
+async def _streamed(chunks: AsyncIterator[bytes], held: Held) -> AsyncIterator[bytes]:
+    while True:
+        with held.collecting():
+            chunk = await anext(chunks, None)
+        if chunk is None:
+            return
+        yield chunk

@@ -1,0 +1,46 @@
+"""The jobs that one request holds back until its response is sent."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from nextcall.app import App
+from nextcall.facade import collecting
+from nextcall.model.declarations import Registry
+from nextcall.model.jobs import Jobs
+from nextcall.web.pool import pool_of
+
+
+class Held:
+    def __init__(self, app: App) -> None:
+        self.app = app
+        self.jobs: list[Jobs] = []
+        self.failed = False
+        self._open = True
+        self._outer = collecting.get()
+
+    def collect(self, registry: Registry, job: Jobs) -> bool:
+        if registry is not self.app.registry:
+            return bool(self._outer and self._outer(registry, job))
+        # A task that the request left behind comes too late, and simply adds its job.
+        if self._open:
+            self.jobs.append(job)
+        return self._open
+
+    @contextmanager
+    def collecting(self) -> Iterator[None]:
+        """An error that passes through here fails the request."""
+        token = collecting.set(self.collect)
+        try:
+            yield
+        except BaseException as error:
+            # A client that hangs up does not undo what the request has done.
+            self.failed |= isinstance(error, Exception) and not isinstance(error, ConnectionError)
+            raise
+        finally:
+            collecting.reset(token)
+
+    def finish(self) -> None:
+        """Hand the jobs to the pool, unless the request failed. A second call does nothing."""
+        jobs, self.jobs, self._open = self.jobs, [], False
+        if jobs and not self.failed:
+            pool_of(self.app).submit(jobs)
