@@ -1,0 +1,3 @@
+from nextcall.cli import main
+
+main()

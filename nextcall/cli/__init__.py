@@ -1,0 +1,52 @@
+"""The command line. Commands import what they need when they run, so that `--help` is quick."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from nextcall.model.errors import InvalidError, NextcallError, NotFoundError
+from nextcall.model.text import one_line
+
+
+def run(words: Sequence[str]) -> int:
+    """Run one command, and return its exit status."""
+    import cyclopts
+
+    from nextcall.cli import entries, moving, serving
+
+    cli = cyclopts.App(
+        "nextcall",
+        help="Background jobs for Python services, on Temporal.",
+        default_parameter=cyclopts.Parameter(negative=()),
+        result_action="return_value",
+        suppress_keyboard_interrupt=False,
+    )
+    commands: list[Any] = [*serving.COMMANDS, *entries.COMMANDS, *moving.COMMANDS]
+    for place, command in enumerate(commands):
+        cli.command(command, sort_key=place)
+    try:
+        return int(cli(_app_last(list(words)), exit_on_error=False, print_error=False) or 0)
+    except cyclopts.CycloptsError as error:
+        error.verbose = False
+        return _fail(f"{' '.join(str(error).split())} See `nextcall --help`.", 2)
+    except NextcallError as error:
+        return _fail(str(error), 2 if isinstance(error, InvalidError | NotFoundError) else 1)
+    except KeyboardInterrupt:
+        return _fail("interrupted", 1)
+    except BrokenPipeError:
+        return 1
+
+
+def _app_last(words: list[str]) -> list[str]:
+    """`--app` may also come before the command."""
+    count = 0 if not words else 2 if words[0] == "--app" else int(words[0].startswith("--app="))
+    return words[count:] + words[:count]
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"nextcall: {one_line(message, 1000)}", file=sys.stderr)
+    return status
+
+
+def main(words: Sequence[str] | None = None) -> NoReturn:
+    sys.exit(run(sys.argv[1:] if words is None else words))

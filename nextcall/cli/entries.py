@@ -1,0 +1,320 @@
+"""The commands that add, show and change entries."""
+
+from dataclasses import asdict, astuple, dataclass
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from cyclopts import Parameter
+
+from nextcall.cli import output
+from nextcall.cli.loading import AppOption, JsonOption, load_app, parse_call, parse_time
+from nextcall.model.errors import InvalidError, NotFoundError
+
+if TYPE_CHECKING:
+    from nextcall.app import App
+    from nextcall.model.orders import Verb
+
+Target = Annotated[str, Parameter(help="An id, a call, or a name that only one entry has.")]
+MaybeTarget = Annotated[str | None, Parameter(help="An id, a call or a name; or use filters.")]
+DryRun = Annotated[bool, Parameter(help="Only show what would change.")]
+Group = Annotated[str | None, Parameter(help="The module or tenant that it belongs to.")]
+
+
+@Parameter(name="*", group="Filters")
+@dataclass(frozen=True)
+class Filters:
+    kind: Literal["agent", "cron", "job"] | None = None
+    group: str | None = None
+    name: str | None = None
+    queue: str | None = None
+    state: Literal["waiting", "running", "retrying", "paused", "finished", "dead"] | None = None
+
+
+@Parameter(name="*", group="When and how")
+@dataclass(frozen=True)
+class Timing:
+    every: str | None = None
+    """An agent's interval, such as 90s, 15m or 7d."""
+    catch_up: Annotated[bool | None, Parameter(negative="--no-catch-up")] = None
+    """Keep a fixed cadence, and make up every missed run."""
+    cron: str | None = None
+    """A cron expression."""
+    tz: str | None = None
+    """The cron expression's time zone."""
+    missed: Literal["once", "skip", "all"] | None = None
+    """What becomes of the firings that an outage missed."""
+    overlap: Literal["skip", "queue", "allow"] | None = None
+    """What becomes of a firing while the last run goes on."""
+    at: str | None = None
+    """When to run next, such as 2027-03-01T09:00+01:00."""
+    delay: str | None = None
+    """How long to wait before the next run."""
+    jitter: str | None = None
+    """The most that is added to each wait, at random."""
+    timeout: str | None = None
+    """How long a run may take."""
+    attempts: int | None = None
+    """How many failures make a job dead."""
+    backoff: str | None = None
+    """The wait after a job's first failure. It doubles."""
+
+
+def _given(options: Filters | Timing | None) -> Any:
+    given = {k: v for k, v in (asdict(options) if options else {}).items() if v is not None}
+    return given | ({"at": parse_time(given["at"], "--at")} if "at" in given else {})
+
+
+def add(
+    call: str,
+    /,
+    *,
+    timing: Timing | None = None,
+    group: Group = None,
+    key: str | None = None,
+    key_by: list[str] | None = None,
+    queue: str | None = None,
+    priority: int | None = None,
+    paused: bool = False,
+    follow: bool = False,
+    app: AppOption = None,
+    as_json: JsonOption = False,
+) -> int:
+    """Add an agent, a cron job or a queued job, and print its id.
+
+    Parameters
+    ----------
+    call
+        Such as 'reindex(after_id=0)'.
+    key
+        What tells it from others of its name.
+    key_by
+        An argument that makes the key.
+    queue
+        The queue that runs it.
+    priority
+        From 1, first, to 5.
+    paused
+        Add it paused.
+    follow
+        Show its progress until it ends.
+    """
+    from nextcall.model import ids
+
+    loaded = load_app(app)
+    options = _given(timing) | {"group": group, "key": key, "key_by": key_by, "queue": queue}
+    options |= {"priority": priority, "paused": paused or None}
+    parsed = parse_call(loaded, call)
+    if follow and ids.of(loaded.aio.plan(parsed, options).id).untracked:
+        options["key"] = ids.digest(str(parsed))
+    id = loaded.add(parsed, **options)
+    output.print_json({"id": id}) if as_json else print(id, flush=True)
+    if not follow:
+        return 0
+    from nextcall.cli.follow import follow as watch
+
+    return watch(loaded, id)
+
+
+def list_(
+    *, filters: Filters | None = None, app: AppOption = None, as_json: JsonOption = False
+) -> None:
+    """List the live agents and cron jobs, or with --kind or --state other entries."""
+    output.print_entries(load_app(app).list(**_given(filters)), as_json=as_json)
+
+
+def _resolve(app: "App", target: str, filters: Any) -> str:
+    """The id that a user means."""
+    from nextcall.model import ids
+
+    if ids.parse(target):
+        if filters:
+            raise InvalidError("give an id or filters, not both")
+        return target
+    if "(" in target:
+        found = list(filter(None, [app.get(parse_call(app, target), group=filters.get("group"))]))
+    else:
+        wider = (
+            []
+            if filters.keys() & {"kind", "state"}
+            else ["dead", "waiting", "retrying", "running", "finished"]
+        )
+        asked = (filters | {"name": target} | more for more in ({}, *({"state": s} for s in wider)))
+        found = next(filter(None, (app.list(**one) for one in asked)), [])
+    if len(found) > 1:
+        raise InvalidError(
+            f"{len(found)} entries are named {target}, such as {found[0].id} and {found[1].id}; "
+            "give an id or --group, or --name to mean them all"
+        )
+    if not found:
+        raise NotFoundError(f"there is no entry {target}; see `nextcall list`")
+    return found[0].id
+
+
+def _one(app: "App", target: str, group: str | None) -> str:
+    return _resolve(app, target, {} if group is None else {"group": group})
+
+
+def show(
+    target: Target, /, *, group: Group = None, app: AppOption = None, as_json: JsonOption = False
+) -> None:
+    """Show one entry in full."""
+    loaded = load_app(app)
+    entry = loaded.get(_one(loaded, target, group))
+    if entry is None:
+        raise NotFoundError(f"there is no entry {target}; see `nextcall list`")
+    output.print_json(entry.as_json()) if as_json else output.print_entry(entry)
+
+
+def _apply(
+    verb: "Verb",
+    target: str | None,
+    filters: Filters | None,
+    dry_run: bool,
+    app: str | None,
+    as_json: bool,
+) -> None:
+    from nextcall.loops import hub
+
+    loaded, given = load_app(app), _given(filters)
+    if target is not None:
+        target, given = _resolve(loaded, target, given), {}
+        if loaded.get(target) is None:
+            raise NotFoundError(f"there is no entry {target}; see `nextcall list`")
+    entries = hub().wait(loaded.aio.apply(verb, target, None, given, dry_run=dry_run))
+    if as_json or (dry_run and entries):
+        output.print_entries(entries, as_json=as_json)
+    if not as_json:
+        done = f"Would {verb}" if dry_run else f"{verb.capitalize()}d"
+        print(f"{done} {output.count(len(entries), 'entry', 'entries')}.")
+
+
+def _verb(verb: "Verb", doc: str) -> Any:
+    def command(
+        target: MaybeTarget = None,
+        /,
+        *,
+        filters: Filters | None = None,
+        dry_run: DryRun = False,
+        app: AppOption = None,
+        as_json: JsonOption = False,
+    ) -> None:
+        _apply(verb, target, filters, dry_run, app, as_json)
+
+    command.__name__, command.__doc__ = verb, doc
+    return command
+
+
+def run_now(target: Target, /, *, group: Group = None, app: AppOption = None) -> None:
+    """Run an agent or a cron job once more, now."""
+    loaded = load_app(app)
+    loaded.run_now(id := _one(loaded, target, group))
+    print(f"Asked {id} to run.")
+
+
+def update(
+    target: Target,
+    /,
+    *,
+    call: Annotated[str | None, Parameter(help="The call to run next.")] = None,
+    timing: Timing | None = None,
+    clear: Annotated[list[str] | None, Parameter(help="An option whose override to drop.")] = None,
+    group: Group = None,
+    app: AppOption = None,
+) -> None:
+    """Change an agent's or a cron job's call, time or options."""
+    loaded = load_app(app)
+    changes = dict.fromkeys(name.replace("-", "_") for name in clear or ()) | _given(timing)
+    changes |= {"call": parse_call(loaded, call)} if call else {}
+    loaded.update(id := _one(loaded, target, group), **changes)
+    print(f"Updated {id}.")
+
+
+def next_(
+    expression: str,
+    /,
+    *,
+    tz: str = "UTC",
+    after: str | None = None,
+    count: int = 5,
+    app: Annotated[str | None, Parameter(show=False)] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Print the next times of a cron expression.
+
+    Parameters
+    ----------
+    expression
+        Such as '30 2 * * *'.
+    tz
+        Its time zone.
+    after
+        The time to start from, if not now.
+    count
+        How many.
+    """
+    from datetime import UTC, datetime
+    from itertools import islice
+
+    from nextcall.model import crontimes, times
+
+    if not 0 < count <= 100_000:
+        raise InvalidError("--count must be from 1 to 100,000")
+    start = parse_time(after, "--after", tz) or datetime.now(UTC)
+    times.instant(start, "--after")
+    found = islice(crontimes.next_times(expression, tz, start), count)
+    local = [at.astimezone(crontimes.zone(tz)).isoformat() for at in found]
+    output.print_json(local) if as_json else print(*local, sep="\n")
+
+
+def sync(
+    *,
+    prune: Annotated[bool, Parameter(help="Delete those that are no longer declared.")] = False,
+    dry_run: DryRun = False,
+    app: AppOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Make the stored schedules match the declared ones."""
+    changes = load_app(app).sync(prune=prune, dry_run=dry_run)
+    done = {} if dry_run else {"add": "added", "change": "changed", "prune": "pruned"}
+    words = {"add": "would add", "change": "would change", "prune": "would prune"} | done
+    if as_json:
+        output.print_json(changes)
+    elif changes:
+        rows = (
+            (words.get(c.action, "would prune, with --prune"), c.id, c.schedule) for c in changes
+        )
+        output.print_table(("", "", ""), rows)
+    else:
+        print("The schedules match their declarations.")
+
+
+def status(*, app: AppOption = None, as_json: JsonOption = False) -> int:
+    """Show each queue, and all that is not running as it should. Exits 1 if there is any."""
+    from nextcall.model.times import spell
+
+    found = load_app(app).status()
+    if as_json:
+        output.print_json({"healthy": found.healthy, **asdict(found)})
+        return int(not found.healthy)
+    rows = ((q.name, len(q.workers), q.backlog, spell(q.oldest_wait)) for q in found.queues)
+    output.print_table(("queue", "workers", "backlog", "oldest wait"), rows)
+    print()
+    if found.problems:
+        output.print_table(("problem", "id", "why"), map(astuple, found.problems))
+    else:
+        print("Healthy.")
+    return int(not found.healthy)
+
+
+COMMANDS = (
+    add,
+    list_,
+    show,
+    _verb("remove", "Remove one entry, or all that the filters hold."),
+    _verb("pause", "Pause one agent or cron job, or all that the filters hold."),
+    _verb("resume", "Undo a pause, or revive dead jobs."),
+    run_now,
+    update,
+    next_,
+    sync,
+    status,
+)

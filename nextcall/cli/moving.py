@@ -1,0 +1,142 @@
+"""The commands that move entries in and out."""
+
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from nextcall.cli import output
+from nextcall.cli.loading import DEFAULT_FILE, AppOption, JsonOption, find_spec, is_toml, load_app
+from nextcall.model.errors import InvalidError
+
+if TYPE_CHECKING:
+    from nextcall.importers.preview import CronRow, Hints, Preview
+
+
+def export(*, app: AppOption = None, as_json: JsonOption = True) -> None:
+    """Write the live agents, cron jobs, and queued and dead jobs as JSON Lines."""
+    from nextcall import backup
+
+    for line in backup.export(load_app(app)):
+        sys.stdout.buffer.write(f"{line}\n".encode())
+
+
+def import_(
+    file: Path,
+    /,
+    *,
+    apply: bool = False,
+    tz: str | None = None,
+    root: str | None = None,
+    group: str | None = None,
+    php: str = "php",
+    user: list[str] | None = None,
+    crontab: Literal["user", "system"] | None = None,
+    dates: Literal["dmy", "mdy"] | None = None,
+    app: AppOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Read an export, a crontab, Bitrix's b_agent table or Webasyst's cron.php.
+
+    Parameters
+    ----------
+    file
+        Its format is recognised.
+    apply
+        Do it. Without this, only show what would be done.
+    tz
+        The time zone of the source.
+    root
+        The folder of the Bitrix or Webasyst site.
+    group
+        The Webasyst app's id, or a group for a crontab's jobs.
+    php
+        The PHP program.
+    user
+        In a system crontab, also take this user's lines.
+    crontab
+        Whether a crontab has the user column, if that is unclear.
+    dates
+        The order of a date like 04/06/2027, if that is unclear.
+    """
+    from nextcall import backup
+    from nextcall.importers import formats
+    from nextcall.importers.preview import Hints
+
+    hints = Hints(
+        tz, root and str(Path(root).absolute()), group, php, tuple(user or ()), crontab, dates
+    )
+    try:
+        if file.is_file() and backup.is_export(file):
+            _restore(file, app, apply=apply, as_json=as_json)
+            return
+        try:
+            preview = formats.read(file, hints)
+        except InvalidError as error:
+            raise InvalidError(f"{file}: {error}") from None
+        done = _apply(app, preview, hints) if apply else "Nothing was changed; --apply does it."
+    except OSError as error:
+        if error.filename is None:
+            raise
+        raise InvalidError(f"{error.filename}: {error.strerror}") from None
+    output.print_json(asdict(preview)) if as_json else _show(preview, done)
+
+
+def _restore(file: Path, app: str | None, *, apply: bool, as_json: bool) -> None:
+    from nextcall import backup
+
+    loaded = load_app(app) if apply else None
+    entries = [backup.summary(one) for one in backup.read(file, loaded.name if loaded else None)]
+    done = "Nothing was changed; --apply does it."
+    if loaded:
+        done = (
+            f"Stored {backup.restore(loaded, file):,} of {len(entries):,}; any others were there."
+        )
+    if as_json:
+        output.print_json({"entries": entries, "skipped": []})
+    else:
+        output.print_table(
+            ("kind", "id", "calls"), ((e["kind"], e["id"], e["calls"]) for e in entries)
+        )
+        print(done)
+
+
+def _apply(given: str | None, preview: "Preview", hints: "Hints") -> str:
+    from nextcall.app import App
+    from nextcall.importers.apply import apply
+
+    spec = find_spec(given) or str(DEFAULT_FILE)
+    path, head = Path(spec), {"name": Path(spec).stem}
+    app = App(path.stem) if is_toml(spec) and not path.exists() else load_app(spec)
+    if not is_toml(spec):
+        path, head = Path(next(iter(app.registry.files), DEFAULT_FILE)), {"app": spec}
+        if not app.registry.files and path.exists():
+            raise InvalidError(f'{path} is not this app\'s; begin it with app = "{spec}"')
+    changed = output.count(apply(app, path, head, preview, hints), "entry", "entries")
+    return f"Stored {changed}. The declarations are in {path}; restart the workers to read them."
+
+
+def _show(preview: "Preview", done: str) -> None:
+    from nextcall.importers.preview import AgentRow
+    from nextcall.model.calls import CallData
+    from nextcall.model.times import spell
+
+    def cells(row: "AgentRow | CronRow") -> tuple[object, ...]:
+        if not isinstance(row, AgentRow):
+            command = row.table["command"]
+            shown = command if isinstance(command, str) else " ".join(command)
+            return row.name, row.group, f"{row.cron} ({row.tz})", shown
+        cadence = f"every {spell(row.every)}{', catching up' if row.catch_up else ''}"
+        call = CallData(row.name, row.args).summary
+        return call, row.group, cadence, "paused" if row.paused else row.next_run
+
+    output.print_table(("entry", "group", "schedule", "runs"), map(cells, preview.entries))
+    if preview.skipped:
+        print()
+        output.print_table(("skipped", "why"), ((one.where, one.why) for one in preview.skipped))
+    print("", *preview.notes, done, sep="\n")
+    if preview.sql:
+        print(f"Switch these rows off in Bitrix, or both schedulers will run them:\n{preview.sql}")
+
+
+COMMANDS = (import_, export)

@@ -1,0 +1,85 @@
+"""Tables for people, and JSON for programs. Users' text is shown as text, never as markup."""
+
+import json
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+from nextcall.model.text import lines, one_line
+
+if TYPE_CHECKING:
+    from nextcall.model.entries import Entry
+
+
+def print_json(value: object) -> None:
+    from pydantic_core import to_jsonable_python
+
+    print(json.dumps(to_jsonable_python(value), indent=2))
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    console = Console()
+    if not console.is_terminal:  # One line for each row, for grep.
+        console.width = 2000
+    table = Table(*(Column(title, overflow="fold") for title in columns), box=None, pad_edge=False)
+    table.show_header = any(columns)
+    for row in rows:
+        table.add_row(*(Text(_cell(cell)) for cell in row))
+    with console.capture() as captured:
+        console.print(table)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, datetime):
+        return f"{value.astimezone():%Y-%m-%d %H:%M:%S %Z}"
+    return "" if value is None else one_line(str(value), 700)
+
+
+def progress(entry: "Entry") -> str | None:
+    if entry.progress is None:
+        return None
+    done, total = entry.progress.done, entry.progress.total
+    return f"{done:,.0f} of {total:,.0f}" if total else f"{done:,.0f}"
+
+
+def _schedule(entry: "Entry") -> str | None:
+    if entry.kind == "agent":
+        return f"every {entry.schedule}"
+    return f"{entry.schedule} ({entry.tz})" if entry.schedule else None
+
+
+def _last(entry: "Entry") -> str | None:
+    if entry.last_error:
+        return one_line(entry.last_error, 100)
+    return progress(entry) or ("ok" if entry.runs else None)
+
+
+def print_entries(entries: Sequence["Entry"], *, as_json: bool) -> None:
+    if as_json:
+        print_json([entry.as_json() for entry in entries])
+    elif not entries:
+        print("Nothing.")
+    else:
+        print_table(
+            ("call", "state", "schedule", "next run", "runs", "last run", "id"),
+            (
+                (e.call.data.summary, e.state, _schedule(e), e.next_run, e.runs, _last(e), e.id)
+                for e in entries
+            ),
+        )
+
+
+def print_entry(entry: "Entry") -> None:
+    shown = vars(entry) | {"progress": progress(entry), "traceback": None}
+    print_table(("", ""), (row for row in shown.items() if row[1] is not None))
+    if entry.traceback:
+        print(f"\n{lines(entry.traceback)}")
+
+
+def count(number: int, one: str, many: str) -> str:
+    return f"{number:,} {one if number == 1 else many}"
