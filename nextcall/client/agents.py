@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
@@ -15,6 +16,7 @@ from temporalio.api.workflowservice.v1 import (
     DescribeWorkflowExecutionRequest,
     GetWorkflowExecutionHistoryRequest,
     ListWorkflowExecutionsRequest,
+    ResetStickyTaskQueueRequest,
 )
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
@@ -42,6 +44,7 @@ async def add(server: Server, new: Agent) -> None:
         if known:
             known[0].check_same(new)
         if not known or known[0].added_again(new) != known[0]:
+            await _unstick(server, new.id)
             await _start(server, new, Signal(known[0].turn if known else "", add=new))
 
 
@@ -60,8 +63,16 @@ async def _start(server: Server, agent: Agent, signal: Signal | None) -> None:
         )
 
 
+async def _unstick(server: Server, id: str) -> None:
+    """Or a signal could wait on a dead worker's own queue, where `list` would see no backlog."""
+    request = ResetStickyTaskQueueRequest(execution=WorkflowExecution(workflow_id=id))
+    with suppress(GoneError):
+        await server.rpc("reset_sticky_task_queue", request)
+
+
 async def order(server: Server, agent: Agent, order: Order) -> bool:
     try:
+        await _unstick(server, agent.id)
         async with server.asking() as client:
             await client.get_workflow_handle(agent.id).signal(order.verb, Signal(agent.turn, order))
     except GoneError:

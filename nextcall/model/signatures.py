@@ -48,8 +48,8 @@ class _Parameter:
             (stored,) = self.adapter.dump_python(
                 (valid,), mode="json", by_alias=True, round_trip=True, warnings=False
             )
-        except (ValueError, TypeError):
-            raise InvalidError(f"{self.what} is not JSON: got {type(value).__name__}") from None
+        except (ValueError, TypeError) as error:
+            raise InvalidError(f"{self.what} is not JSON: {error}") from None
         if not values.same(valid, self.load(stored)):
             raise InvalidError(
                 f"{self.what} would not arrive as it was sent; "

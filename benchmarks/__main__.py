@@ -1,0 +1,33 @@
+import argparse
+import shutil
+import sys
+from collections import defaultdict
+from pathlib import Path
+from statistics import median
+
+from benchmarks import measures, report
+
+
+def main() -> None:
+    known = {measure.__name__: measure for measure in measures.ALL}
+    parser = argparse.ArgumentParser(prog="make bench ARGS=")
+    parser.add_argument("only", nargs="*", help=f"any of {', '.join(known)}")
+    parser.add_argument("--repeat", type=int, default=3)
+    parser.add_argument("--chart", type=Path, help="write an SVG chart here")
+    given = parser.parse_args()
+    chosen = [known[name] for name in given.only or known]
+    if measures.peers in chosen and not shutil.which("redis-server"):
+        sys.exit("the peers need redis-server; on Debian, apt-get install redis-server")
+    samples = defaultdict(list)
+    for _ in range(given.repeat):
+        for measure in chosen:
+            for name, value in measure().items():
+                samples[name].append(value)
+                print(f"{name}: {value:,.2f}", file=sys.stderr, flush=True)
+    figures = {name: median(values) for name, values in samples.items()}
+    print(*report.table(figures), sep="\n")
+    if given.chart:
+        given.chart.write_text(report.chart(figures))
+
+
+main()

@@ -1,0 +1,122 @@
+"""Each function measures once, and gives its figures by name."""
+
+import time
+from collections.abc import Callable
+from itertools import pairwise
+from statistics import median
+
+import psutil
+
+from benchmarks.rig import rig
+from benchmarks.systems.job import LINE
+
+Figures = dict[str, float]
+PEERS = ("celery", "dramatiq", "huey")
+
+
+def _rate(system: str, how: str, count: int, *flags: str, **variables: str) -> float:
+    with rig(system, *flags, **variables) as one:
+        return one.rate(how, count)
+
+
+def _megabytes(processes: list[psutil.Process]) -> float:
+    return max(process.memory_info().rss for process in processes) / 1e6
+
+
+def bulk() -> Figures:
+    limited = _rate("nextcall", "bulk", 50_000, BENCH_LIMIT="1")
+    return {"bulk": _rate("nextcall", "bulk", 50_000), "limited": limited}
+
+
+def peers() -> Figures:
+    threads = _rate("celery", "threads", 5000)
+    return {peer: _rate(peer, "one", 50_000) for peer in PEERS} | {"celery threads": threads}
+
+
+def producers() -> Figures:
+    return {
+        "async": _rate("nextcall", "async", 30_000),
+        "threads": _rate("nextcall", "threads", 5000),
+        "one": _rate("nextcall", "one", 1000),
+        "bare one": _rate("bare", "one", 1000),
+    }
+
+
+def waiting() -> Figures:
+    return {"waiting": _rate("nextcall", "waiting", 2000, "--concurrency", "32")}
+
+
+def latency() -> Figures:
+    def measure(system: str) -> float:
+        with rig(system) as one:
+            sent = one.produce("ping", 40)[:40]
+            return 1000 * median(ran - at for at, ran in zip(sent, one.runs(40), strict=True))
+
+    return {"latency": measure("nextcall"), "bare latency": measure("bare")}
+
+
+def agents() -> Figures:
+    def measure(system: str) -> float:
+        with rig(system) as one:
+            one.produce("agents", 200)
+            start = time.time() + 5
+            time.sleep(25)
+            return sum(start <= at < start + 20 for at in one.runs()) / 20
+
+    return {"agents": measure("nextcall"), "bare agents": measure("bare")}
+
+
+def steps() -> Figures:
+    return {"steps": _rate("nextcall", "steps", 50_000), "bare steps": _rate("bare", "steps", 200)}
+
+
+def sleepers() -> Figures:
+    """Each sleeper runs once when it is added, beside one agent at `every="1s"`."""
+    figures = {}
+    with rig("nextcall") as one:
+        one.produce("agents", 1)
+        for first, count in ((0, 1000), (1000, 9000)):
+            began, ended = one.produce("sleepers", count, first)
+            figures[f"add {first + count}"] = figures.get("add 1000", 0) + ended - began
+            one.produce("settle", first + count)
+            began, ended = one.produce("list", first + count)
+            figures[f"list {first + count}"] = ended - began
+        figures["late"] = max(after - before for before, after in pairwise(one.runs())) - 1
+        one.produce("hush", 0)
+        time.sleep(10)
+        before = [sum(worker.cpu_times()[:2]) for worker in one.workers]
+        time.sleep(20)
+        used = [sum(w.cpu_times()[:2]) - was for w, was in zip(one.workers, before, strict=True)]
+        return figures | {"idle cpu": 100 * max(used) / 20, "idle memory": _megabytes(one.workers)}
+
+
+def million() -> Figures:
+    """The most memory in the first fifth of the work, and in all of it."""
+    with rig("nextcall") as one:
+        producer = one.start("bulk", 1_000_000)
+        sending, serving = [], []
+        while (done := one.file.stat().st_size / LINE) < 1_000_000:
+            serving.append((done, _megabytes(one.workers)))
+            if producer.poll() is None:
+                sending.append(_megabytes([psutil.Process(producer.pid)]))
+            time.sleep(0.25)
+        producer.communicate()
+    return {
+        "producer early": max(sending[: len(sending) // 5]),
+        "producer peak": max(sending),
+        "worker early": max(used for done, used in serving if done < 200_000),
+        "worker peak": max(used for _, used in serving),
+    }
+
+
+ALL: list[Callable[[], Figures]] = [
+    bulk,
+    peers,
+    producers,
+    waiting,
+    latency,
+    agents,
+    steps,
+    sleepers,
+    million,
+]

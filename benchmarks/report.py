@@ -1,0 +1,130 @@
+"""The table of targets, and the chart."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+from benchmarks.measures import PEERS, Figures
+
+
+def _celery(f: Figures) -> float:
+    return max(f["celery"], f["celery threads"])
+
+
+def _ratio(ours: float, theirs: float, unit: str = "/s") -> tuple[float, str]:
+    digits = 0 if min(ours, theirs) >= 50 else 1
+    return ours / theirs, f"{ours:,.{digits}f}{unit} against {theirs:,.{digits}f}{unit}"
+
+
+# The work, what it is compared with, the bound, and the ratio with the figures behind it.
+_ROWS: list[tuple[str, str, str, Callable[[Figures], tuple[float, str]]]] = [
+    (
+        "50,000 jobs by `add_many`",
+        "× the fastest peer",
+        ">= 3",
+        lambda f: _ratio(f["bulk"], max(f[peer] for peer in PEERS)),
+    ),
+    ("200 async producers", "× Celery", ">= 3", lambda f: _ratio(f["async"], _celery(f))),
+    ("16 threads", "× Celery", ">= 0.7", lambda f: _ratio(f["threads"], _celery(f))),
+    (
+        "One sequential producer",
+        "× a bare activity",
+        ">= 0.9",
+        lambda f: _ratio(f["one"], f["bare one"]),
+    ),
+    (
+        "2,000 jobs of 50 ms, `--concurrency 32`",
+        "× the ideal rate",
+        ">= 0.85",
+        lambda f: _ratio(f["waiting"], 2 * 32 / 0.05),
+    ),
+    (
+        "From `add` to start, when idle",
+        "× a bare activity",
+        "<= 1.5",
+        lambda f: _ratio(f["latency"], f["bare latency"], " ms"),
+    ),
+    (
+        "200 agents at `every=1s`",
+        "× a hand-written workflow",
+        ">= 1.5",
+        lambda f: _ratio(f["agents"], f["bare agents"]),
+    ),
+    (
+        "Steps of one `every=0` agent",
+        "× an activity for each",
+        ">= 100",
+        lambda f: _ratio(f["steps"], f["bare steps"]),
+    ),
+    (
+        "A `limit` that does not bind",
+        "× no limit",
+        ">= 0.8",
+        lambda f: _ratio(f["limited"], f["bulk"]),
+    ),
+    (
+        "Adding 10,000 agents",
+        "× adding 1,000",
+        "<= 12",
+        lambda f: _ratio(f["add 10000"], f["add 1000"], " s"),
+    ),
+    (
+        "Listing 10,000 agents",
+        "× listing 1,000",
+        "<= 12",
+        lambda f: _ratio(f["list 10000"], f["list 1000"], " s"),
+    ),
+    ("A worker with 10,000 asleep", " MB", "<= 300", lambda f: (f["idle memory"], "")),
+    ("The same, idle", "% of a core", "<= 1", lambda f: (f["idle cpu"], "")),
+    ("A 1 s agent while they are added", " s late at most", "<= 5", lambda f: (f["late"], "")),
+    (
+        "A million jobs: the producer's memory",
+        "× that of the first fifth",
+        "<= 1.1",
+        lambda f: _ratio(f["producer peak"], f["producer early"], " MB"),
+    ),
+    (
+        "A million jobs: a worker's memory",
+        "× that of the first fifth",
+        "<= 1.1",
+        lambda f: _ratio(f["worker peak"], f["worker early"], " MB"),
+    ),
+]
+
+
+def table(figures: Figures) -> Iterator[str]:
+    yield "| Work | Measured | Figures | Target | Met |"
+    yield "|---|---|---|---|---|"
+    for work, unit, target, measure in _ROWS:
+        with suppress(KeyError):  # Only some were measured.
+            value, detail = measure(figures)
+            sign, bound = target.split()
+            met = value >= float(bound) if sign == ">=" else value <= float(bound)
+            words = f"{'at least' if sign == '>=' else 'at most'} {bound}"
+            yield f"| {work} | {value:.3g}{unit} | {detail} | {words} | {'yes' if met else 'NO'} |"
+
+
+def chart(figures: Figures) -> str:
+    bars = {
+        "nextcall, add_many": figures["bulk"],
+        "nextcall, 200 async producers": figures["async"],
+        "nextcall, 16 threads": figures["threads"],
+        "nextcall, one producer": figures["one"],
+        "Huey": figures["huey"],
+        "Dramatiq": figures["dramatiq"],
+        "Celery": _celery(figures),
+        "A bare activity for each job": figures["bare one"],
+    }
+    parts = [
+        '<svg xmlns="http://www.w3.org/2000/svg" width="720" height="280" font-family="sans-serif" '
+        'font-size="13"><rect width="720" height="280" fill="white"/>',
+        '<text x="12" y="24" font-weight="bold">Jobs a second, first send to last run</text>',
+    ]
+    for place, (name, rate) in enumerate(sorted(bars.items(), key=lambda bar: -bar[1])):
+        y, width = 42 + 29 * place, max(1, round(420 * rate / max(bars.values())))
+        colour = "#2563eb" if name.startswith("nextcall") else "#9ca3af"
+        parts.append(
+            f'<text x="220" y="{y + 15}" text-anchor="end">{name}</text>'
+            f'<rect x="228" y="{y}" width="{width}" height="21" fill="{colour}"/>'
+            f'<text x="{234 + width}" y="{y + 15}">{rate:,.0f}</text>'
+        )
+    return "\n".join([*parts, "</svg>\n"])

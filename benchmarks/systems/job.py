@@ -1,0 +1,38 @@
+"""The job that every system runs, and the ways to send it."""
+
+import os
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+FILE = os.environ.get("BENCH_FILE", "")
+REDIS = os.environ.get("BENCH_REDIS", "")
+NAME = os.environ.get("BENCH_NAME", "bench")
+LINE = 18
+
+
+def append(wait: float = 0) -> None:
+    """Append the time, as a line of LINE bytes."""
+    if wait:
+        time.sleep(wait)
+    with open(FILE, "ab") as file:
+        file.write(b"%.6f\n" % time.time())
+
+
+def begin() -> None:
+    print(time.time(), flush=True)
+
+
+def send(one: Callable[[int], object], count: int, threads: int = 1) -> None:
+    begin()
+    with ThreadPoolExecutor(threads) as pool:
+        shares = [range(first, count, threads) for first in range(threads)]
+        list(pool.map(lambda share: sum(one(n) is None for n in share), shares))
+
+
+def ping(one: Callable[[int], object], count: int) -> None:
+    """Print the time of each send, and let the system go idle between them."""
+    for n in range(count):
+        time.sleep(0.15)
+        begin()
+        one(n)

@@ -1,0 +1,238 @@
+"""A service under test: its module, its workers and the ledger that its jobs write."""
+
+import asyncio
+import importlib.util
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import textwrap
+import time
+import uuid
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from nextcall import embedded
+from nextcall.loops import hub
+
+ROOT = Path(__file__).parent.parent
+
+PRELUDE = '''\
+import asyncio, contextlib, json, os, signal, sys, threading, time
+from pathlib import Path
+from nextcall import App, Call, Fatal, Retry, current
+
+HERE = Path({folder!r})
+
+def note(*values):
+    with open(HERE / "ledger", "a") as ledger:
+        ledger.write(json.dumps(values, default=str) + "\\n")
+
+def is_open(gate):
+    return (HERE / f"gate-{{gate}}").exists()
+
+def hold(gate="go"):
+    while not is_open(gate):
+        time.sleep(0.02)
+
+def first_time(what):
+    try:
+        (HERE / f"seen-{{what}}").touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    return True
+
+def make_app(**options):
+    return App({name!r}, address={address!r}, **options)
+
+app = make_app()
+'''
+
+_ports = iter(range(10_000))
+
+
+def free_port():
+    """Below the ephemeral range, and apart for each test process, so nobody takes it first."""
+    lane = int(os.environ.get("PYTEST_XDIST_WORKER", "gw15")[2:]) % 16
+    while True:
+        port = 12_000 + 1000 * lane + (os.getpid() * 37 + next(_ports)) % 1000
+        with socket.socket() as probe:
+            try:
+                probe.bind(("127.0.0.1", port))
+            except OSError:
+                continue
+        return port
+
+
+def until(condition, timeout=60):
+    deadline, pause = time.monotonic() + timeout, 0.02
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still false after {timeout} s"
+        time.sleep(pause := min(pause * 1.3, 0.25))
+    return value
+
+
+def is_alive(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True)
+    return state.stdout.strip()[:1] not in ("", "Z")
+
+
+class Temporal:
+    def __init__(self, folder, settings=embedded.SETTINGS, ui=False):
+        self.folder, self.settings, self.port = folder, settings, free_port()
+        self.ui_port = free_port() if ui else None
+        self.address = f"127.0.0.1:{self.port}"
+        self._stack = ExitStack()
+
+    def start(self):
+        serving = embedded.serving(self.folder, self.port, self.ui_port, settings=self.settings)
+        self.process = self._stack.enter_context(serving)
+        return self
+
+    def kill(self, *_):
+        self.process.kill()
+        self.process.wait()
+        self._stack.close()
+
+    __enter__, __exit__ = start, kill
+
+
+class Service:
+    def __init__(self, folder, address):
+        self.folder, self.address = folder, address
+        self.name = f"app{uuid.uuid4().hex[:8]}"
+        self.spec = "service:app"
+        self.processes = []
+        self.env = {}
+
+    def write(self, source=""):
+        """Make this the service's code, as a deploy does, and import it."""
+        path = self.folder / "service.py"
+        prelude = PRELUDE.format(folder=str(self.folder), name=self.name, address=self.address)
+        path.write_text(prelude + textwrap.dedent(source))
+        spec = importlib.util.spec_from_file_location(f"service_{uuid.uuid4().hex}", path)
+        self.module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        exec(compile(path.read_text(), path, "exec"), vars(self.module))
+        self.app = self.module.app
+        return self.module
+
+    def environment(self):
+        own = {"TEMPORAL_ADDRESS": self.address, "PYTHONDONTWRITEBYTECODE": "1"}
+        own |= {"NEXTCALL_APP": self.spec} if self.spec else {}
+        return os.environ | own | self.env
+
+    def spawn(self, *command):
+        log = self.folder / f"process-{len(self.processes)}.log"
+        with log.open("wb") as output:
+            process = subprocess.Popen(
+                [sys.executable, *map(str, command)],
+                cwd=self.folder,
+                env=self.environment(),
+                stdout=output,
+                stderr=output,
+            )
+        process.log = lambda: log.read_text(errors="replace")
+        self.processes.append(process)
+        return process
+
+    def worker(self, *words, wait=True):
+        process = self.spawn("-m", "nextcall", "worker", *words)
+        if wait:
+            until(lambda: " serves " in process.log() or process.poll() is not None)
+            assert " serves " in process.log(), process.log()
+        return process
+
+    def drain(self, *words):
+        """Run all that is due, so that a test can say what did not run."""
+        process = self.worker("--drain", *words)
+        assert process.wait(120) == 0, process.log()
+        return process
+
+    def stop(self, process):
+        process.terminate()
+        assert process.wait(60) == 0, process.log()
+
+    def python(self, *words, status=0):
+        done = subprocess.run(
+            [sys.executable, *map(str, words)],
+            cwd=self.folder,
+            env=self.environment(),
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
+        assert status in (None, done.returncode), done.stdout + done.stderr
+        return done
+
+    def cli(self, *words, status=0):
+        return self.python("-m", "nextcall", *words, status=status)
+
+    def json(self, *words, status=0):
+        return json.loads(self.cli(*words, "--json", status=status).stdout)
+
+    def refused(self, *words, status=2):
+        """The one line that a user's mistake gets."""
+        (line,) = self.cli(*words, status=status).stderr.splitlines()
+        return line
+
+    def notes(self, first=None):
+        ledger = self.folder / "ledger"
+        whole = ledger.read_text().split("\n")[:-1] if ledger.exists() else []
+        rows = [json.loads(line) for line in whole]
+        rows = rows if first is None else [row[1:] for row in rows if row[0] == first]
+        return [row[0] if len(row) == 1 else row for row in rows]
+
+    def noted(self, count, first=None, timeout=60):
+        return until(lambda: len(rows := self.notes(first)) >= count and rows, timeout)
+
+    def open(self, gate="go"):
+        (self.folder / f"gate-{gate}").touch()
+
+    def entry(self, target, timeout=60, **expected):
+        """Wait for an entry to have these fields."""
+
+        def matching():
+            entry = self.app.get(target)
+            return entry and all(getattr(entry, k) == v for k, v in expected.items()) and entry
+
+        return until(matching, timeout)
+
+    def ask(self, question):
+        """Ask Temporal itself, through the SDK's client."""
+
+        async def asking():
+            async with self.app.temporal().server.asking() as client:
+                pass
+            return await asyncio.wait_for(question(client), 60)
+
+        return hub().wait(asking())
+
+    def close(self):
+        for process in self.processes:
+            if process.poll() is None:
+                process.send_signal(signal.SIGKILL)
+            process.wait()
+            print(f"--- {' '.join(process.args[1:])}\n{process.log()[-3000:]}")
+        # A schedule that went on firing would slow the later tests.
+        if app := getattr(self, "app", None):
+            self._delete_schedules(app)
+
+    def _delete_schedules(self, app):
+        async def delete(client):
+            async for schedule in await client.list_schedules():
+                if schedule.id.startswith(self.name):
+                    await client.get_schedule_handle(schedule.id).delete()
+
+        with suppress(Exception):
+            self.ask(delete)
+
+
+def most_at_once(events):
+    """From a ledger of "in" and "out"."""
+    inside = most = 0
+    for event in events:
+        inside += 1 if event == "in" else -1
+        most = max(most, inside)
+    return most
