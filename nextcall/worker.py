@@ -22,7 +22,7 @@ from nextcall.activities.hosting import hosting
 from nextcall.activities.lanes import Lanes
 from nextcall.activities.leases import Gate
 from nextcall.activities.run import log
-from nextcall.activities.slots import Slots
+from nextcall.activities.slots import POLLS, Slots
 from nextcall.app import App
 from nextcall.loops import each, hub
 from nextcall.metrics import Metrics, runtime_serving
@@ -188,7 +188,7 @@ class _Worker:
                 nexus_supplier=few,
             ),
             workflow_task_poller_behavior=sdk.PollerBehaviorSimpleMaximum(2),
-            activity_task_poller_behavior=sdk.PollerBehaviorSimpleMaximum(4),
+            activity_task_poller_behavior=sdk.PollerBehaviorSimpleMaximum(POLLS),
             max_task_queue_activities_per_second=post.queue.rate,
             max_heartbeat_throttle_interval=timedelta(seconds=1),
             # Runs are interrupted by our own clock, which a second signal can move.
@@ -203,6 +203,7 @@ class _Worker:
             # The workflows are ours and import only `model`; the sandbox would halve their speed.
             workflow_runner=sdk.UnsandboxedWorkflowRunner(),
             max_concurrent_workflow_tasks=20,
+            max_cached_workflows=400 if purpose == names.NEW_AGENTS else 1000,
             sticky_queue_schedule_to_start_timeout=timedelta(seconds=3),
             nonsticky_to_sticky_poll_ratio=0.4,
         )

@@ -15,6 +15,7 @@ from temporalio.api.workflowservice.v1 import RecordActivityTaskHeartbeatRequest
 from nextcall.activities.hosting import tell_stopped
 from nextcall.activities.lanes import Lanes, Work
 from nextcall.activities.leases import Gate, Lease
+from nextcall.activities.pace import Pace
 from nextcall.activities.run import Host, Run, log
 from nextcall.activities.slots import Slots
 from nextcall.client.server import GoneError, Server
@@ -62,8 +63,7 @@ class Post:
     lanes: Lanes
     slots: Slots
     gate: Gate | None
-    # How long a job of each name took in the last pack.
-    pace: dict[str, float] = field(default_factory=dict)
+    pace: dict[str, Pace] = field(default_factory=dict)
 
 
 class Delivery(Generic[_Pulse]):
@@ -199,6 +199,7 @@ class Delivery(Generic[_Pulse]):
 
     async def run_one(self, run: Run) -> Run:
         """Run it, and the steps that follow it. The last outcome is "returned" if none could begin."""
+        self.post.slots.expect_more()
         self.work.waiting.append(run)
         await self.widen(1)
         offered = self.age

@@ -2,12 +2,12 @@
 
 import asyncio
 import random
-from statistics import median
 
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from nextcall.activities.delivery import PATIENCE, Delivery, abandon
 from nextcall.activities.jobs import bury, count_losses, hand_back
+from nextcall.activities.pace import QUICK, Pace
 from nextcall.activities.run import Run
 from nextcall.client import queues
 from nextcall.loops import each
@@ -17,9 +17,10 @@ from nextcall.model.jobs import Ended, Item, JobPulse, Jobs, Tally, succeeded
 from nextcall.model.options import Settings
 
 # A pack keeps the jobs that it can start in about this time, and hands on the rest to be shared.
-_SLICE = 0.3
-# Jobs quicker than this are bound by the interpreter, and more threads would only slow them.
-_QUICK = 0.0005
+_SLICE = 0.25
+# It starts none after this, so that `remove` takes effect within the second.
+_LONGEST = 0.6
+_TICK = 0.02
 
 
 class PackActivity:
@@ -31,7 +32,7 @@ class PackActivity:
         self.owed = {item[0]: item for item in pack.remaining(delivery.pulse).items}
         self.items: dict[Run, Item] = {}
         self.done: list[Run] = []
-        self.pace = self.post.pace.get(pack.name)
+        self.pace = self.post.pace.setdefault(pack.name, Pace())
 
     async def handle(self) -> Ended:
         delivery = self.delivery
@@ -68,15 +69,15 @@ class PackActivity:
         work.waiting.extend(self.items)
         began = settled = delivery.age
         await self._adjust(stalled=False)
-        while await delivery.rest(0.02 if work.waiting or delivery.age < began + 1 else 0.2):
+        while await delivery.rest(self._tick(delivery.age - began)):
             finished = self._collect()
             elapsed = delivery.age - began
-            if work.waiting and len(work.waiting) == len(self.items):
+            await self._adjust(stalled=not finished)
+            if len(work.waiting) == len(self.items):
                 if (delivery.ending or elapsed > PATIENCE) and self._withdraw_all():
                     hand_back(delivery)
             elif surplus := self._surplus(elapsed):
-                await self._settle(pack.split(surplus, self._share(len(surplus))))
-            await self._adjust(stalled=not finished)
+                await self._settle(self._children(surplus))
             if self.done and delivery.age > settled + 1:  # A slow job must not hold up retries.
                 await self._settle([])
                 settled = delivery.age
@@ -97,49 +98,59 @@ class PackActivity:
             work.waiting.extend(taken)
         return len(taken) == len(self.items)
 
+    def _tick(self, elapsed: float) -> float:
+        """How soon to look again: at once to learn the pace, and seldom at a slow last job."""
+        if self.pace.seconds is None and elapsed < _TICK:
+            return _TICK / 4
+        return _TICK if elapsed < 1 else 10 * _TICK
+
     def _collect(self) -> int:
         finished = self.post.lanes.collect(self.delivery.work)
         self.done += finished
         if finished:
-            self.pace = self.post.pace[self.pack.name] = median(run.took for run in finished[:50])
+            self.pace.record(run.took for run in finished)
         return len(finished)
 
     async def _adjust(self, *, stalled: bool) -> None:
         """Give the pack as many threads as help it, and tell the poller what it takes."""
-        delivery, size = self.delivery, self.post.lanes.size
+        delivery, size, pace = self.delivery, self.post.lanes.size, self.pace
         running, waiting = self.post.lanes.snapshot(delivery.work)
-        quick = self.pace is None or self.pace < _QUICK
-        width = min(size, 4 * delivery.work.width if stalled else delivery.work.width or 1)
+        width = 1 if pace.seconds is None and not stalled else size
+        if pace.quick:  # More threads only for those that slow jobs are holding.
+            width = 1 + 2 * sum(run.age > 2 * _TICK for run in running)
         if waiting:
-            await delivery.widen(min(width if quick else size, waiting + len(running)))
+            await delivery.widen(min(width, size, waiting + len(running)))
         else:
             delivery.keep_permits(len(running))
-        if self.pace is not None and self.pace < _QUICK and not stalled:
-            demand = min(waiting, size // 2)
-        else:  # The next pack should be here by the time that short jobs end.
-            short = self.pace is not None and self.pace < _SLICE / 2 and delivery.age < 1
-            demand = waiting + (0 if short else len(running))
-        delivery.weigh(max(1, min(demand, self.post.queue.limit_per_group or size, size)))
+        # The next pack should be here by the time that short jobs end.
+        short = (pace.seconds or _SLICE) < _SLICE / 2 and delivery.age < 1
+        demand = waiting + (0 if short else len(running))
+        demand = min(demand, size // 2 if pace.quick and short else size)
+        delivery.weigh(max(1, min(demand, self.post.queue.limit_per_group or size)))
 
     def _per_slice(self) -> int:
         """How many jobs one worker gets through in a slice."""
-        return int(self.delivery.work.width * _SLICE / max(self.pace or _SLICE, 1e-6))
+        return int(self.delivery.work.width * _SLICE / max(self.pace.seconds or _SLICE, QUICK))
 
     def _surplus(self, elapsed: float) -> list[Item]:
-        waiting = len(self.delivery.work.waiting)
-        if self.delivery.ending or elapsed > (2 * _SLICE if self.pace else _SLICE):
+        waiting, pace = len(self.delivery.work.waiting), self.pace
+        if self.delivery.ending or elapsed > (_LONGEST if pace.seconds else _SLICE):
             keep = 0
-        elif self.pace and self.pace > _QUICK and waiting > 1.5 * self._per_slice():
+        elif pace.seconds and not pace.quick and waiting > 1.5 * self._per_slice():
             keep = int(self._per_slice() * max(0, 1 - elapsed / _SLICE))
         else:
             return []
         return [self.items[run] for run in self.post.lanes.withdraw(self.delivery.work, keep)]
 
-    def _share(self, count: int) -> int:
-        """How many jobs a child gets."""
-        if self.post.gate and len(self.delivery.permits) < min(self.post.lanes.size, count):
-            return count  # A limit binds, so more children would only wait.
-        return self._per_slice() if self.pace and self.pace < _SLICE else 1
+    def _children(self, items: list[Item]) -> list[Jobs]:
+        delivery, size = self.delivery, self.post.lanes.size
+        binds = self.post.gate and len(delivery.permits) < min(size, len(items))
+        if self.pace.quick or binds:  # More children would only cost, or only wait.
+            return [self.pack.part(items)]
+        if (self.pace.seconds or _SLICE) >= _SLICE:
+            return self.pack.split(items)
+        least = max(delivery.work.width, self._per_slice() // 3)
+        return self.pack.taper(items, self._per_slice(), least)
 
     async def _settle(self, children: list[Jobs]) -> None:
         """Store what became of the runs that have ended, and these children."""
@@ -176,7 +187,7 @@ class PackActivity:
             try:
                 if await self._was_removed():
                     break
-                await each(children, lambda child: queues.start(server, child))
+                await each(children, lambda child: queues.start(server, child), at_once=4)
                 dead = await each(dying or [], lambda one: bury(self.delivery, *one))
                 # `remove` may have looked for them a moment before they were stored.
                 if await self._was_removed():

@@ -189,10 +189,14 @@ class Run:
                 if end := self._end:
                     end()
 
+    @property
+    def age(self) -> float:
+        return time.monotonic() - self._clock if self._clock else 0
+
     def watch(self) -> str | None:
         """Enforce the timeout. Gives a complaint if the run has outlived it and goes on."""
-        over = time.monotonic() - self._clock - self.timeout
-        if not self._clock or over < 0:
+        over = self.age - self.timeout
+        if over < 0:
             return None
         error = f"timed out after {spell(self.timeout)}"
         self.interrupt(Outcome("failed", error=error))
@@ -251,21 +255,18 @@ class Run:
         level = logging.INFO if calm else logging.WARNING if not self.exception else logging.ERROR
         if log.isEnabledFor(level):
             finished = self.agent and outcome.ending == "ok" and not outcome.next
-            log.log(
-                level,
-                "%s %s in %.3fs (attempt %d, %s)%s",
-                self.call.name,
-                "finished and unregistered" if finished else _WORDS[outcome.ending],
-                self.took,
-                self.current.attempt,
-                self.current.id,
-                f": {outcome.error}" if outcome.error else "",
-                exc_info=None if isinstance(self.exception, Fatal) else self.exception,
-            )
+            word = "finished and unregistered" if finished else _WORDS[outcome.ending]
+            why = f": {outcome.error}" if outcome.error else ""
+            facts = (self.call.name, word, self.took, self.current.attempt, self.current.id, why)
+            error = None if isinstance(self.exception, Fatal) else self.exception
+            trace = (type(error), error, error.__traceback__) if error else None
+            # `log.log` would walk the stack for each line, which costs as much as a small job.
+            log.handle(log.makeRecord(log.name, level, __file__, 0, _LINE, facts, trace, "run"))
         if self.host.observe:
             self.host.observe(self)
 
 
+_LINE = "%s %s in %.3fs (attempt %d, %s)%s"
 _WORDS = {
     "ok": "ran",
     "retry": "asked for a retry",

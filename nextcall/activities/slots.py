@@ -14,31 +14,53 @@ from temporalio.worker import (
     SlotReserveContext,
 )
 
+# An idle worker keeps one poll open, so that two packs go to two workers. A stream of lone
+# activities needs several, for this long after each.
+POLLS = 4
+_STREAM = 0.1
+
+
+class _Permit(SlotPermit):
+    used = False
+
 
 class Slots(CustomSlotSupplier):
     def __init__(self, size: int) -> None:
         self._free = size
+        self._polls = 0
+        self._stream_until = 0.0
         self._loop = asyncio.get_running_loop()
         self._changed = asyncio.Event()
 
-    def take(self, count: int) -> None:
+    def take(self, count: int, polls: int = 0) -> None:
         """Weigh an activity as more or less than the one slot that it came with."""
         self._free -= count
-        if self._free > 0:
+        self._polls += polls
+        if self._may_poll():
             self._changed.set()
 
+    def expect_more(self) -> None:
+        self._stream_until = self._loop.time() + _STREAM
+        self.take(0)
+
+    def _may_poll(self) -> bool:
+        return self._free > 0 and (not self._polls or self._loop.time() < self._stream_until)
+
     async def reserve_slot(self, ctx: SlotReserveContext) -> SlotPermit:
-        while self._free <= 0:
+        while not self._may_poll():
             self._changed.clear()
             await self._changed.wait()
-        self._free -= 1
-        return SlotPermit()
+        self.take(1, polls=1)
+        return _Permit()
 
     def try_reserve_slot(self, ctx: SlotReserveContext) -> None:
         """Refuses eager activities, which would jump the queue's priority, fairness and rate."""
 
     def mark_slot_used(self, ctx: SlotMarkUsedContext) -> None:
-        pass
+        assert isinstance(ctx.permit, _Permit)
+        ctx.permit.used = True
+        self._loop.call_soon_threadsafe(self.take, 0, -1)
 
     def release_slot(self, ctx: SlotReleaseContext) -> None:
-        self._loop.call_soon_threadsafe(self.take, -1)
+        assert isinstance(ctx.permit, _Permit)
+        self._loop.call_soon_threadsafe(self.take, -1, 0 if ctx.permit.used else -1)

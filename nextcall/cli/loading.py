@@ -3,14 +3,17 @@
 import logging
 import os
 import sys
+import textwrap
+import time
 from datetime import datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
 from nextcall.model.errors import InvalidError
-from nextcall.model.text import hint
+from nextcall.model.text import hint, lines
 
 if TYPE_CHECKING:
     from nextcall.app import App
@@ -113,11 +116,28 @@ def parse_time(text: str | None, option: str, tz: str | None = None) -> datetime
     return at.replace(tzinfo=at.tzinfo or crontimes.zone(tz or "UTC"))
 
 
+@lru_cache(maxsize=1)
+def _stamp(second: int) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(second))
+
+
+class _Lines(logging.Formatter):
+    """A traceback quotes users' text, so it is escaped and set in, and cannot pass for a line."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        line = f"{_stamp(int(record.created))} {record.levelname:<7} {record.getMessage()}"
+        if record.exc_info:
+            line += "\n" + textwrap.indent(lines(self.formatException(record.exc_info)), "    ")
+        return line
+
+
 def start_logging() -> None:
     """Unless the app has set logging up itself."""
     ours = logging.getLogger("nextcall")
     if not ours.hasHandlers():
-        logging.basicConfig(format="%(asctime)s %(levelname)-7s %(message)s")
+        handler = logging.StreamHandler()
+        handler.setFormatter(_Lines())
+        logging.basicConfig(handlers=[handler])
     level = os.environ.get("NEXTCALL_LOG", "").upper()
     if level and level not in logging.getLevelNamesMapping():
         raise InvalidError(f"NEXTCALL_LOG={level} is no level; write INFO, WARNING or ERROR")

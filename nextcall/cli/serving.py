@@ -2,8 +2,8 @@
 
 import signal
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
@@ -56,6 +56,7 @@ def dev(
     port: int = 7233,
     ui_port: int | None = None,
     temporal: str | None = None,
+    no_worker: bool = False,
     serving: Serving | None = None,
     app: AppOption = None,
 ) -> None:
@@ -69,6 +70,8 @@ def dev(
         The UI's port, if not 1000 above Temporal's.
     temporal
         The `temporal` program, if not the one on PATH.
+    no_worker
+        Run only the server, as for an export or an import.
     """
     from nextcall import embedded, worker
     from nextcall.client.server import DEV_ADDRESS
@@ -80,12 +83,14 @@ def dev(
     server.use_embedded(port)
     namespace = server.namespace or "default"
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    with embedded.serving(Path(".nextcall"), port, ui_port, program=temporal, namespace=namespace):
+    folder = DEV_ADDRESS.parent
+    with embedded.serving(folder, port, ui_port, program=temporal, namespace=namespace) as process:
         DEV_APP.write_text(find_spec(app) or "")
         DEV_ADDRESS.write_text(f"127.0.0.1:{port}")
         try:
             print(f"Temporal is on 127.0.0.1:{port}, and its UI at http://127.0.0.1:{ui_port}")
-            worker.run(loaded, options)
+            with suppress(KeyboardInterrupt):
+                process.wait() if no_worker else worker.run(loaded, options)
         finally:
             DEV_ADDRESS.unlink(missing_ok=True)
 

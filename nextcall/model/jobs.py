@@ -154,10 +154,18 @@ class Jobs:
     def part(self, items: Sequence[Item], tally: Tally | None = None) -> "Jobs":
         return replace(self, items=list(items), tally=tally or Tally())
 
-    def split(self, items: Sequence[Item], size: int = 1) -> list["Jobs"]:
-        """Parts of about `size` jobs, but no more than WAYS parts."""
-        size = max(size, -(-len(items) // WAYS))
-        return [self.part(items[start : start + size]) for start in range(0, len(items), size)]
+    def split(self, items: Sequence[Item]) -> list["Jobs"]:
+        """Into as many parts as WAYS allows."""
+        return self.taper(items, 1, 1)
+
+    def taper(self, items: Sequence[Item], most: int, least: int) -> list["Jobs"]:
+        """Parts that shrink from `most` jobs to `least`, so that workers end together."""
+        parts, least = [], max(least, -(-len(items) // WAYS))
+        while items:
+            size = max(least, min(most, len(items) // 3))
+            parts.append(self.part(items[:size]))
+            items = items[size:]
+        return parts
 
     def remaining(self, pulse: JobPulse | None) -> "Jobs":
         if pulse is None:
