@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 
-from nextcall.facade import Facade, Key, Target
+from nextcall.facade.finding import Key, Target
+from nextcall.facade.verbs import Facade
 from nextcall.loops import PerProcess, hub
 from nextcall.model import crontimes
 from nextcall.model.calls import Call, check_name
@@ -158,7 +159,7 @@ class App:
 
     def add_many(self, calls: Iterable[Call], **options: Unpack[AddOptions]) -> int:
         """Store every call with the same options, in constant memory, and return how many."""
-        return self.aio.add_many_blocking(calls, options, self.outbox)
+        return self.aio.bulk(options).add(calls, self.outbox)
 
     def after_response(self, call: Call, **options: Unpack[AddOptions]) -> None:
         """Run a job in this process once the response is sent. Outside a request, add it."""

@@ -26,7 +26,7 @@ def export(app: App) -> Iterator[str]:
     count = 0
     for shelf in ("agent", "cron", "job", "dead"):
         for found in hub().wait(app.temporal().scan([shelf], Selection(), thorough=True)):
-            if found.entries and found.entries[0].state != "finished":
+            if found.is_live:
                 count += 1
                 yield to_json(found.record).decode()
     yield json.dumps({"end": count})
@@ -55,7 +55,7 @@ def read(path: Path, app: str | None) -> Iterator[Record]:
             raise InvalidError(f"{path}, line {number}: {error}") from None
     if end != count:
         raise InvalidError(
-            f"{path} has {count} records, and its last line should be {json.dumps({'end': count})}; "
+            f"{path} has {count} records, and its last line should say so; "
             "it was cut short or edited"
         )
 

@@ -106,7 +106,7 @@ def _check_free(port: int, option: str) -> None:
             probe.bind(("127.0.0.1", port))
         except (OSError, OverflowError):
             raise InvalidError(
-                f"port {port} is in use or not allowed; stop what has it, or choose one with {option}"
+                f"port {port} is in use or not allowed; free it, or choose another with {option}"
             ) from None
 
 

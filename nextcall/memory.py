@@ -16,7 +16,7 @@ from nextcall.model.crontimes import next_times
 from nextcall.model.entries import Selection
 from nextcall.model.jobs import Ended, JobPulse, Jobs
 from nextcall.model.orders import Order
-from nextcall.model.records import Found, QueueStatus, Record
+from nextcall.model.records import Found, QueueStatus, Record, check_same
 
 
 @dataclass
@@ -93,10 +93,10 @@ class Memory:
         self.added.append(Call.shown(new.call))
         if isinstance(new, Agent):
             if isinstance(known, Agent):
-                known.check_same(new)
+                check_same(known, new)
             self.keep(new.id, known.added_again(new) if isinstance(known, Agent) else new)
         elif isinstance(known, Schedule):
-            known.cron.check_same(new)
+            check_same(known.cron, new)
             self._rewrite(known, known.cron.added_again(new))
         else:
             self._rewrite(Schedule(new), new)

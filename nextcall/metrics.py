@@ -6,6 +6,7 @@ from temporalio.common import MetricMeter
 from temporalio.runtime import PrometheusConfig, Runtime, TelemetryConfig
 
 from nextcall.activities.run import Run
+from nextcall.client.server import WORKER_BEAT
 from nextcall.model.errors import InvalidError
 
 
@@ -42,7 +43,9 @@ def runtime_serving(address: str) -> Runtime:
         histogram_bucket_overrides=dict.fromkeys(("run_seconds", "lateness_seconds"), buckets),
     )
     try:
-        return Runtime(telemetry=TelemetryConfig(metrics=config))
+        return Runtime(
+            telemetry=TelemetryConfig(metrics=config), worker_heartbeat_interval=WORKER_BEAT
+        )
     except (ValueError, RuntimeError) as error:
         raise InvalidError(
             f"cannot serve metrics on {address!r}: {error}; write a free one like 127.0.0.1:9464"

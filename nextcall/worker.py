@@ -15,7 +15,6 @@ from datetime import timedelta
 from temporalio import worker as sdk
 from temporalio.client import Client
 
-from nextcall import upkeep
 from nextcall.activities.delivery import Post, Site
 from nextcall.activities.dispatch import Dispatcher
 from nextcall.activities.hosting import hosting
@@ -24,6 +23,7 @@ from nextcall.activities.leases import Gate
 from nextcall.activities.run import log
 from nextcall.activities.slots import POLLS, Slots
 from nextcall.app import App
+from nextcall.facade import upkeep
 from nextcall.loops import each, hub
 from nextcall.metrics import Metrics, runtime_serving
 from nextcall.model import ids, names
@@ -73,9 +73,12 @@ def run(app: App, options: Options) -> None:
 
 
 def _relay(outbox: Outbox, site: Site) -> None:
+    """Newer rows are left to their own commit, but for the first round: `--drain` has no second."""
+    older_than = 0.0
     while site.stop_by is None:
         try:
-            outbox.relay(older_than=_RELAY)
+            outbox.relay(older_than)
+            older_than = _RELAY
         except Exception as error:
             log.warning("cannot relay the outbox: %s", error)
         time.sleep(_RELAY)

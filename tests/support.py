@@ -14,12 +14,14 @@ import uuid
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+import httpx2
+
 from nextcall import embedded
 from nextcall.loops import hub
 
 ROOT = Path(__file__).parent.parent
 
-PRELUDE = '''\
+PRELUDE = """\
 import asyncio, contextlib, json, os, signal, sys, threading, time
 from pathlib import Path
 from nextcall import App, Call, Fatal, Retry, current
@@ -48,7 +50,7 @@ def make_app(**options):
     return App({name!r}, address={address!r}, **options)
 
 app = make_app()
-'''
+"""
 
 _ports = iter(range(10_000))
 
@@ -132,6 +134,7 @@ class Service:
                 env=self.environment(),
                 stdout=output,
                 stderr=output,
+                start_new_session=True,
             )
         process.log = lambda: log.read_text(errors="replace")
         self.processes.append(process)
@@ -212,7 +215,7 @@ class Service:
     def close(self):
         for process in self.processes:
             if process.poll() is None:
-                process.send_signal(signal.SIGKILL)
+                os.killpg(process.pid, signal.SIGKILL)
             process.wait()
             print(f"--- {' '.join(process.args[1:])}\n{process.log()[-3000:]}")
         # A schedule that went on firing would slow the later tests.
@@ -236,3 +239,20 @@ def most_at_once(events):
         inside += 1 if event == "in" else -1
         most = max(most, inside)
     return most
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def serve(service, command):
+    """A web server in the service's folder, and a client for it."""
+    port = free_port()
+    process = service.spawn("-u", "-m", *command.format(port=port).split())
+    until(lambda: process.poll() is not None or is_listening(port))
+    assert process.poll() is None, process.log()
+    fresh = {"Connection": "close"}
+    return process, httpx2.Client(
+        base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False, headers=fresh
+    )

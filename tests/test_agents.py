@@ -96,13 +96,18 @@ def test_run_now_during_a_run_gives_exactly_one_more(service):
     assert most_at_once(service.notes("edge")) == 1
 
 
-def test_remove_then_add_during_a_run_never_gives_two_at_once(service):
+@pytest.mark.parametrize("by", ["remove", "the UI's cancel"])
+def test_remove_then_add_during_a_run_never_gives_two_at_once(service, by):
     s = service.write(HELD)
     service.worker()
     service.worker()
     id = s.app.add(s.held())
     service.noted(1, "call")
-    s.app.remove(id)
+    if by == "remove":
+        s.app.remove(id)
+    else:
+        service.ask(lambda client: client.get_workflow_handle(id).cancel())
+        until(lambda: s.app.get(id) is None)
     s.app.add(s.held(50))
     until(lambda: _cancel_was_heard(service, id))
     assert service.notes("call") == [0]

@@ -177,14 +177,17 @@ def test_higher_priority_runs_first(service):
 
 
 def test_a_limit_holds_across_workers_for_jobs_agents_and_cron_runs(service):
-    s = service.write(COUNTED + """
+    s = service.write(
+        COUNTED
+        + """
 app.queue("q", limit=2)
 
 @app.agent(every=0, queue="q")
 def steps(n: int = 0) -> Call | None:
     work.fn(1000 + n)
     return steps(n + 1) if n < 9 else None
-""")
+"""
+    )
     for _ in range(3):
         service.worker()
     cron = s.app.add(s.work(2000), cron="0 0 1 1 *")

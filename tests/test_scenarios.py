@@ -215,7 +215,11 @@ def test_a_job_ends_in_one_of_four_ways(world):
     assert world.entry(app.add(world.mail("fatal"), key="fatal"), state="dead").runs == 1
     id = app.add(world.mail("bad"), key="bad")
     dead = world.entry(id, state="dead")
-    assert (dead.runs, dead.last_error, dead.call) == (2, "OSError: no such inbox", world.mail("bad"))
+    assert (dead.runs, dead.last_error, dead.call) == (
+        2,
+        "OSError: no such inbox",
+        world.mail("bad"),
+    )
     assert "in mail" in dead.traceback
     assert world.notes("stop").count(["mail", "dead"]) == 2
     world.open_gate("fixed")
@@ -251,7 +255,9 @@ def test_only_a_keyed_or_delayed_job_can_be_followed(world):
 
 def test_a_run_has_no_caller_and_is_wrapped_on_its_own_thread(world):
     world.user.set("the caller")
-    world.app.add_many(job(str(n)) for n in range(5) for job in (world.context, world.async_context))
+    world.app.add_many(
+        job(str(n)) for n in range(5) for job in (world.context, world.async_context)
+    )
     runs = world.reach(lambda: len(world.notes("context")) == 10 and world.notes("context"))
     assert {tuple(run[:2]) for run in runs} == {(None, "the services")}
     assert sorted(run[2:] for run in runs) == sorted(world.notes("around"))

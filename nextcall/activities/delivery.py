@@ -7,6 +7,7 @@ from collections.abc import Coroutine, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
 from typing import Any, Generic, TypeVar
 
 from temporalio import activity
@@ -21,6 +22,7 @@ from nextcall.activities.slots import Slots
 from nextcall.client.server import GoneError, Server
 from nextcall.model.declarations import Queue
 from nextcall.model.entries import Entry, Pulse
+from nextcall.model.errors import UnavailableError
 from nextcall.model.limits import LOST_AFTER
 from nextcall.model.outcomes import Outcome
 
@@ -33,6 +35,8 @@ PATIENCE = 0.5
 _UNWIND = 2.0
 _TICK = 0.2
 _HOOKS = 30.0
+# An activity that waited this long in its queue probably has others behind it.
+_BACKLOG = timedelta(seconds=0.03)
 
 _hooks = ThreadPoolExecutor(32, "nextcall-hooks")
 
@@ -138,12 +142,22 @@ class Delivery(Generic[_Pulse]):
                 run.interrupt(Outcome("returned", wait=0))
 
     def weigh(self, threads: int) -> None:
-        """Say how many threads this activity wants, so that the worker polls only if it has more."""
+        """Say how many threads this activity wants, so the worker polls only with more."""
         self.post.slots.take(threads - self._weight)
         self._weight = threads
 
     async def admit(self) -> bool:
-        """Wait for the queue's leases. False if the activity should go back instead."""
+        """Wait until a run may begin. False if the activity should go back instead."""
+        if not await self._lease():
+            return False
+        # It may have been removed meanwhile, or given up for lost while this process was frozen.
+        late = self.age > PATIENCE or time.time() - self.now() > LOST_AFTER / 3
+        try:
+            return not late or await self.confirm()
+        except UnavailableError:
+            return False
+
+    async def _lease(self) -> bool:
         gate = self.post.gate
         if gate is None:
             return not self.ending
@@ -198,8 +212,9 @@ class Delivery(Generic[_Pulse]):
         return bool(running or waiting)
 
     async def run_one(self, run: Run) -> Run:
-        """Run it, and the steps that follow it. The last outcome is "returned" if none could begin."""
-        self.post.slots.expect_more()
+        """Run it and the steps after it, and give the last. One that never began is "returned"."""
+        if self.info.started_time - self.info.current_attempt_scheduled_time > _BACKLOG:
+            self.post.slots.expect_more()
         self.work.waiting.append(run)
         await self.widen(1)
         offered = self.age

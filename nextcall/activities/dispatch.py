@@ -10,8 +10,9 @@ from temporalio import activity
 from temporalio.common import RawValue
 
 from nextcall.activities.agents import AgentActivity
+from nextcall.activities.crons import CronActivity
 from nextcall.activities.delivery import Delivery, Post
-from nextcall.activities.jobs import CronActivity, JobActivity, UnreadableActivity, hand_back
+from nextcall.activities.jobs import JobActivity, UnreadableActivity, hand_back
 from nextcall.activities.packs import PackActivity
 from nextcall.model import ids, records
 from nextcall.model.agents import Agent

@@ -1,4 +1,4 @@
-"""A pack's activity. It runs once; what it does not finish goes to children, stored before it ends."""
+"""A pack's activity. It runs once, and stores as children what it does not finish."""
 
 import asyncio
 import random
@@ -47,8 +47,6 @@ class PackActivity:
             hand_back(delivery, unknown=f"waits for a worker that can run it: {why}")
         if not await delivery.admit():
             hand_back(delivery)
-        if delivery.age > PATIENCE and not await delivery.confirm():
-            return self._end()
         await self._run()
         return self._end()
 

@@ -1,5 +1,6 @@
 """The command line. Commands import what they need when they run, so that `--help` is quick."""
 
+import io
 import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -10,9 +11,11 @@ from nextcall.model.text import one_line
 
 def run(words: Sequence[str]) -> int:
     """Run one command, and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # So that a job's `print` reaches a log at once.
+        sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
     import cyclopts
 
-    from nextcall.cli import entries, moving, serving
+    from nextcall.cli import checks, entries, moving, serving
 
     cli = cyclopts.App(
         "nextcall",
@@ -21,7 +24,7 @@ def run(words: Sequence[str]) -> int:
         result_action="return_value",
         suppress_keyboard_interrupt=False,
     )
-    commands: list[Any] = [*serving.COMMANDS, *entries.COMMANDS, *moving.COMMANDS]
+    commands: list[Any] = [*serving.COMMANDS, *entries.COMMANDS, *checks.COMMANDS, *moving.COMMANDS]
     for place, command in enumerate(commands):
         cli.command(command, sort_key=place)
     try:

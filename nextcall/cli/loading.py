@@ -24,6 +24,7 @@ AppOption = Annotated[
     Parameter(name="--app", env_var="NEXTCALL_APP", help="`module:attribute`, or a TOML file."),
 ]
 JsonOption = Annotated[bool, Parameter(name="--json", help="Print JSON, for programs.")]
+DryRun = Annotated[bool, Parameter(help="Only show what would change.")]
 
 DEFAULT_FILE = Path("nextcall.toml")
 # Where `nextcall dev` leaves its app for other commands in the same folder.
@@ -142,5 +143,3 @@ def start_logging() -> None:
     if level and level not in logging.getLevelNamesMapping():
         raise InvalidError(f"NEXTCALL_LOG={level} is no level; write INFO, WARNING or ERROR")
     ours.setLevel(level or ours.level or logging.INFO)
-    if hasattr(sys.stdout, "reconfigure"):
-        sys.stdout.reconfigure(line_buffering=True)

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
@@ -16,16 +15,17 @@ from temporalio.api.workflowservice.v1 import (
     DescribeWorkflowExecutionRequest,
     GetWorkflowExecutionHistoryRequest,
     ListWorkflowExecutionsRequest,
-    ResetStickyTaskQueueRequest,
 )
+from temporalio.client import WorkflowQueryFailedError
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from nextcall.client.server import GoneError, Server
 from nextcall.model import ids, names
 from nextcall.model.agents import Agent, Signal, receive
 from nextcall.model.entries import Pulse
+from nextcall.model.errors import UnavailableError
 from nextcall.model.orders import Order
-from nextcall.model.records import Found
+from nextcall.model.records import Found, check_same
 
 # Signals stay out of the history while a workflow task is open, so this bounds a `get` after a
 # worker died inside one.
@@ -42,9 +42,8 @@ async def add(server: Server, new: Agent) -> None:
     except WorkflowAlreadyStartedError:
         known = await state(server, new.id)
         if known:
-            known[0].check_same(new)
+            check_same(known[0], new)
         if not known or known[0].added_again(new) != known[0]:
-            await _unstick(server, new.id)
             await _start(server, new, Signal(known[0].turn if known else "", add=new))
 
 
@@ -57,22 +56,24 @@ async def _start(server: Server, agent: Agent, signal: Signal | None) -> None:
             task_queue=ids.own_queue(ids.of(agent.id).app, names.NEW_AGENTS),
             task_timeout=_TASK_TIMEOUT,
             memo=names.agent_memo(agent),
-            static_summary=agent.call.name,
+            static_summary=server.summary(agent.call.name),
             start_signal=signal.name if signal else None,
             start_signal_args=[signal] if signal else [],
         )
 
 
-async def _unstick(server: Server, id: str) -> None:
-    """Or a signal could wait on a dead worker's own queue, where `list` would see no backlog."""
-    request = ResetStickyTaskQueueRequest(execution=WorkflowExecution(workflow_id=id))
-    with suppress(GoneError):
-        await server.rpc("reset_sticky_task_queue", request)
+async def has_worker(server: Server, id: str) -> bool:
+    """Only a worker can answer a query. Temporal's list of pollers is a minute behind."""
+    try:
+        async with asyncio.timeout(1), server.asking() as client:
+            await client.get_workflow_handle(id).query("__temporal_workflow_metadata")
+    except (TimeoutError, GoneError, UnavailableError, WorkflowQueryFailedError):
+        return False
+    return True
 
 
 async def order(server: Server, agent: Agent, order: Order) -> bool:
     try:
-        await _unstick(server, agent.id)
         async with server.asking() as client:
             await client.get_workflow_handle(agent.id).signal(order.verb, Signal(agent.turn, order))
     except GoneError:

@@ -6,10 +6,9 @@ from typing import Any
 
 from temporalio.api.enums.v1 import ActivityExecutionStatus, PendingActivityState
 from temporalio.api.workflowservice import v1 as service
-from temporalio.client import ActivityHandle
 from temporalio.common import ActivityIDReusePolicy, Priority, RetryPolicy
 from temporalio.exceptions import ActivityAlreadyStartedError
-from temporalio.service import RPCError, RPCStatusCode
+from temporalio.service import RPCStatusCode
 
 from nextcall.client.server import GoneError, Server
 from nextcall.model import ids, names
@@ -48,7 +47,7 @@ async def start(server: Server, jobs: Jobs, *, again: bool = False) -> bool:
                 id_reuse_policy=Reuse.ALLOW_DUPLICATE if reusable else Reuse.REJECT_DUPLICATE,
                 priority=Priority(jobs.priority, names.fairness_key(root.group)),
                 start_delay=timedelta(seconds=delay) if delay > 0 else None,
-                summary=names.jobs_summary(jobs),
+                summary=server.summary(names.jobs_summary(jobs)),
             )
     except ActivityAlreadyStartedError:
         return False
@@ -57,18 +56,14 @@ async def start(server: Server, jobs: Jobs, *, again: bool = False) -> bool:
 
 async def terminate(server: Server, id: str, reason: str, run_id: str = "") -> bool:
     """False if it has closed already."""
+    request = service.TerminateActivityExecutionRequest(
+        activity_id=id, run_id=run_id, reason=reason, request_id=ids.token()
+    )
     try:
-        async with server.asking() as client:
-            handle: ActivityHandle[Any] = client.get_activity_handle(id, run_id=run_id or None)
-            try:
-                await handle.terminate(reason=reason)
-            except RPCError as error:
-                if error.status != RPCStatusCode.FAILED_PRECONDITION:
-                    raise
-                return False
+        closed = RPCStatusCode.FAILED_PRECONDITION
+        return await server.rpc("terminate_activity_execution", request, closed) is not None
     except GoneError:
         return False
-    return True
 
 
 async def describe(server: Server, id: str, run_id: str = "", *, whole: bool = False) -> Any:
@@ -98,8 +93,13 @@ async def revive(server: Server, dead: Jobs) -> bool:
 
 async def read(server: Server, id: str) -> Found | None:
     seen = await describe(server, id, whole=True) if await server.has_queues() else None
-    if seen is None or not seen.input.payloads:
-        return None
+    found = await decode(server, seen) if seen and seen.input.payloads else None
+    return await read(server, found) if isinstance(found, str) else found
+
+
+async def decode(server: Server, seen: Any) -> Found | str | None:
+    """What a described activity holds; or, if its job has died, the dead job's id."""
+    id = seen.info.activity_id
     try:
         jobs: Jobs = await server.decode(Jobs, seen.input.payloads[0])
     except InvalidError:
@@ -119,7 +119,7 @@ async def read(server: Server, id: str) -> Found | None:
         return None
     ended: Ended = await server.decode(Ended, details[0])
     if ended.dead:
-        return await read(server, ended.dead)
+        return ended.dead
     return Found(jobs, list(jobs.entries(ended=ended)), id=id)
 
 

@@ -15,7 +15,7 @@ from temporalio.api.enums.v1 import ScheduleOverlapPolicy, WorkflowExecutionStat
 from temporalio.api.schedule import v1 as pb
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice import v1 as service
-from temporalio.service import RPCError, RPCStatusCode
+from temporalio.service import RPCStatusCode
 
 from nextcall.client import agents
 from nextcall.client.server import GoneError, Server
@@ -27,7 +27,7 @@ from nextcall.model.entries import Entry
 from nextcall.model.errors import UnavailableError
 from nextcall.model.jobs import Ended, JobPulse
 from nextcall.model.orders import Order
-from nextcall.model.records import Found
+from nextcall.model.records import Found, check_same
 
 _OVERLAP = {
     "skip": ScheduleOverlapPolicy.SCHEDULE_OVERLAP_POLICY_SKIP,
@@ -79,7 +79,8 @@ async def _build(server: Server, cron: Cron, state: pb.ScheduleState) -> pb.Sche
     action.workflow_type.CopyFrom(WorkflowType(name=names.CRON_WORKFLOW))
     action.task_queue.CopyFrom(TaskQueue(name=ids.task_queue(ids.of(cron.id).app, cron.queue)))
     action.input.CopyFrom(await server.encode(replace(cron, paused_at=None)))
-    action.user_metadata.summary.CopyFrom((await server.encode(cron.call.summary)).payloads[0])
+    if summary := server.summary(cron.call.summary):
+        action.user_metadata.summary.CopyFrom((await server.encode(summary)).payloads[0])
     return schedule
 
 
@@ -107,7 +108,7 @@ async def differs(server: Server, cron: Cron, seen: Any = None) -> bool:
 
 async def add(server: Server, new: Cron) -> None:
     def again(known: Cron) -> Cron:
-        known.check_same(new)
+        check_same(known, new)
         return known.added_again(new)
 
     while not await _edit(server, new.id, again):
@@ -118,15 +119,8 @@ async def add(server: Server, new: Cron) -> None:
             schedule=await _build(server, new, state),
             request_id=str(uuid.uuid4()),
         )
-        async with server.asking() as client:
-            request.namespace = client.namespace
-            try:
-                await client.workflow_service.create_schedule(request, retry=True)
-            except RPCError as error:
-                if error.status != RPCStatusCode.ALREADY_EXISTS:
-                    raise
-            else:
-                return
+        if await server.rpc("create_schedule", request, allow=RPCStatusCode.ALREADY_EXISTS):
+            return
 
 
 async def _edit(server: Server, id: str, change: Callable[[Cron], Cron]) -> bool:
@@ -152,24 +146,14 @@ async def _edit(server: Server, id: str, change: Callable[[Cron], Cron]) -> bool
                     conflict_token=seen.conflict_token,
                     request_id=str(uuid.uuid4()),
                 )
-                await _update(server, request)
+                # The newer scheduler does report a stale token.
+                await server.rpc("update_schedule", request, RPCStatusCode.FAILED_PRECONDITION)
             else:
                 return True
         except GoneError:
             return False
         await asyncio.sleep(0.01 * tries)
     raise UnavailableError(f"the schedule {id} keeps changing under us; try again")
-
-
-async def _update(server: Server, request: service.UpdateScheduleRequest) -> None:
-    async with server.asking() as client:
-        request.namespace = client.namespace
-        try:
-            await client.workflow_service.update_schedule(request, retry=True)
-        except RPCError as error:
-            # The newer scheduler does report a stale conflict token.
-            if error.status != RPCStatusCode.FAILED_PRECONDITION:
-                raise
 
 
 async def _patch(server: Server, id: str, patch: pb.SchedulePatch) -> None:
@@ -195,6 +179,9 @@ async def order(server: Server, cron: Cron, order: Order) -> bool:
             await server.rpc("delete_schedule", service.DeleteScheduleRequest(schedule_id=cron.id))
         else:
             overlap = _OVERLAP[cron.options.settings.overlap]
+            if overlap == _OVERLAP["allow"]:
+                # A run's workflow id ends in its second, and a second run of that id is dropped.
+                await asyncio.sleep(1 - time.time() % 1)
             trigger = pb.TriggerImmediatelyRequest(overlap_policy=overlap)
             await _patch(server, cron.id, pb.SchedulePatch(trigger_immediately=trigger))
             await describe(server, cron.id)  # Lets the scheduler take this patch before the next.
@@ -215,7 +202,7 @@ async def read(server: Server, id: str) -> Found | None:
 
 async def _entry(server: Server, cron: Cron, info: pb.ScheduleInfo, found: Found) -> Entry:
     """Look back through the recent firings for the latest one that ran."""
-    runs, now = info.action_count, time.time()
+    runs, skipped, now = info.action_count, 0, time.time()
     for action in reversed(info.recent_actions):
         started = action.start_workflow_result
         try:
@@ -235,13 +222,13 @@ async def _entry(server: Server, cron: Cron, info: pb.ScheduleInfo, found: Found
             found.waiting_since = action.actual_time.ToMicroseconds() / 1e6
         elif names.STATE in workflow.memo.fields:
             ended: Ended = await server.decode(Ended, workflow.memo.fields[names.STATE])
+            skipped = max(skipped, ended.skipped)
             if ended.ran:
-                entry = cron.entry(now, runs, ended.pulse, None, open=False)
+                entry = cron.entry(now, runs - skipped, ended.pulse, None, open=False)
                 # With no dead job to speak for it, the entry reports an exhausted run itself.
                 unheard = ended.pulse.tally.trouble and not ended.dead
                 return replace(entry, result=ended.result, trouble="failing" if unheard else None)
-            runs -= 1
-    return cron.entry(now, runs, None, None, open=False)
+    return cron.entry(now, 0 if skipped else runs, None, None, open=False)
 
 
 async def listed(server: Server, prefix: str) -> list[str]:

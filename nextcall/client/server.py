@@ -24,7 +24,7 @@ from temporalio.service import (
 )
 
 from nextcall.loops import PerProcess
-from nextcall.model import records
+from nextcall.model import names, records
 from nextcall.model.errors import InvalidError, UnavailableError
 
 _T = TypeVar("_T")
@@ -34,8 +34,13 @@ DEADLINE = 4.0
 # Where `nextcall dev` leaves its address for other commands in the same folder.
 DEV_ADDRESS = Path(".nextcall/address")
 
+# How often a worker tells the server that it is there, for `status`.
+WORKER_BEAT = timedelta(seconds=5)
+
 # After a fork, even a new client fails on the parent's runtime.
-_runtime = PerProcess(lambda: Runtime(telemetry=TelemetryConfig()))
+_runtime = PerProcess(
+    lambda: Runtime(telemetry=TelemetryConfig(), worker_heartbeat_interval=WORKER_BEAT)
+)
 
 
 class GoneError(Exception):
@@ -70,7 +75,7 @@ class Server:
     def _settings(self) -> dict[str, Any]:
         try:
             settings = {} if self._is_embedded else dict(ClientConfig.load_client_connect_config())
-        except RuntimeError as error:
+        except (RuntimeError, OSError) as error:
             raise InvalidError(f"Temporal's connection settings are wrong: {error}") from None
         target = self.address or settings.get("target_host")
         if not target and DEV_ADDRESS.exists():
@@ -119,12 +124,17 @@ class Server:
             why = f"Temporal at {self._target} answered {error.status.name}: {error.message}"
             raise UnavailableError(why) from None
 
-    async def rpc(self, method: str, request: Any) -> Any:
-        """A request for which the SDK has no call, or one that hides what we need."""
+    async def rpc(self, method: str, request: Any, allow: RPCStatusCode | None = None) -> Any:
+        """A request whose SDK call hides what we need. None if it ends with the status `allow`."""
         async with self.asking() as client:
             request.namespace = client.namespace
             send = getattr(client.workflow_service, method)
-            return await send(request, retry=True, timeout=timedelta(seconds=2 * DEADLINE))
+            try:
+                return await send(request, retry=True, timeout=timedelta(seconds=2 * DEADLINE))
+            except RPCError as error:
+                if error.status != allow:
+                    raise
+                return None
 
     async def pages(self, method: str, request: Any) -> AsyncIterator[Any]:
         while True:
@@ -134,11 +144,14 @@ class Server:
                 return
             request.next_page_token = page.next_page_token
 
+    async def capabilities(self) -> Any:
+        answer = await self.rpc("describe_namespace", DescribeNamespaceRequest())
+        return answer.namespace_info.capabilities
+
     async def has_queues(self) -> bool:
         """Servers before 1.32 lack standalone activities, or silently ignore their delay."""
         if not self._has_queues:
-            answer = await self.rpc("describe_namespace", DescribeNamespaceRequest())
-            able = answer.namespace_info.capabilities
+            able = await self.capabilities()
             self._has_queues = able.standalone_activities and able.standalone_activity_start_delay
         return self._has_queues
 
@@ -148,6 +161,10 @@ class Server:
                 f"{what} need Temporal 1.32 or later with standalone activities and their start "
                 f"delay on, and the server at {self._target} lacks them; upgrade it"
             )
+
+    def summary(self, text: str) -> str | None:
+        """What the UI shows of an entry. A codec could take it past Temporal's 400 bytes."""
+        return None if self.converter.payload_codec else names.as_code(text)
 
     async def encode(self, *values: object) -> Payloads:
         return Payloads(payloads=await self.converter.encode(values))

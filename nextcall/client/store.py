@@ -9,13 +9,13 @@ from functools import partial
 from typing import Any
 
 from temporalio.api.common.v1 import WorkflowExecution
-from temporalio.api.enums.v1 import TaskQueueType
+from temporalio.api.enums.v1 import TaskQueueType, WorkerStatus
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice import v1 as service
 
 from nextcall.client import agents, queues, schedules
 from nextcall.client.packer import Packer
-from nextcall.client.server import GoneError, Server
+from nextcall.client.server import WORKER_BEAT, GoneError, Server
 from nextcall.loops import each
 from nextcall.model import ids, names
 from nextcall.model.agents import Agent
@@ -103,7 +103,11 @@ class TemporalStore:
             if shelf == "agent":
                 memos = await agents.listed(self.server, prefix, status)
                 listed = list(memos)
-                if len(memos) > _READ_EACH and status == "Running" and await self._keeping_up():
+                if (
+                    len(memos) > _READ_EACH
+                    and status == "Running"
+                    and await self._keeping_up(listed[0])
+                ):
                     now = self.now()
                     trusted = {id: one for id, one in memos.items() if not one.is_due(now)}
             elif shelf == "cron":
@@ -133,11 +137,11 @@ class TemporalStore:
                 execution_timeout=timedelta(minutes=2),
             )
         try:
-            for tries in range(100):
+            for tries in range(45):
                 request = service.CountWorkflowExecutionsRequest(query=f"WorkflowId = '{id}'")
                 if (await self.server.rpc("count_workflow_executions", request)).count:
                     return
-                await asyncio.sleep(0.02 + 0.01 * tries)
+                await asyncio.sleep(0.03 + 0.05 * tries)
             raise UnavailableError("Temporal's lists lag by over 50 s; try again later")
         finally:
             delete = service.DeleteWorkflowExecutionRequest(
@@ -158,12 +162,22 @@ class TemporalStore:
         seen = await each(both, partial(self._describe_queue, kind=WORKFLOWS))
         return sum(one.stats.approximate_backlog_count for one in seen)
 
-    async def _keeping_up(self) -> bool:
-        for _ in range(5):
-            if not await self.agents_waiting():
-                return True
-            await asyncio.sleep(0.1)
-        return False
+    async def _keeping_up(self, some_agent: str) -> bool:
+        return not await self.agents_waiting() and await agents.has_worker(self.server, some_agent)
+
+    async def _gone(self, queue: str) -> set[str]:
+        """Workers that have said goodbye or gone silent. Their polls stay listed for minutes."""
+        if not (await self.server.capabilities()).worker_heartbeats:
+            return set()
+        request = service.ListWorkersRequest(
+            query=f"TaskQueue = '{ids.task_queue(self.app, queue)}'"
+        )
+        pages = self.server.pages("list_workers", request)
+        beats = [one.worker_heartbeat async for page in pages for one in page.workers_info]
+        recent = self.now() - 4 * WORKER_BEAT.total_seconds()
+        running = [one for one in beats if one.status == WorkerStatus.WORKER_STATUS_RUNNING]
+        alive = {one.worker_identity for one in running if one.heartbeat_time.seconds > recent}
+        return {one.worker_identity for one in beats} - alive
 
     async def queue(self, name: str) -> QueueStatus:
         describe = partial(self._describe_queue, ids.task_queue(self.app, name))
@@ -171,6 +185,7 @@ class TemporalStore:
         # A full worker stops polling for activities, but never for workflow tasks.
         recent = self.now() - _POLL
         workers = {p.identity for p in workflows.pollers if p.last_access_time.seconds > recent}
+        workers -= await self._gone(name) if workers else set()
         stats = [
             one.stats for one in (activities, workflows) if one.stats.approximate_backlog_count
         ]

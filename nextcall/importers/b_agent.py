@@ -1,7 +1,7 @@
 """Bitrix's table of agents."""
 
 import re
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from itertools import islice
 
 import dateutil.parser
@@ -110,6 +110,7 @@ def _row(cells: Cells, tz: str, day_first: bool, now: datetime) -> AgentRow:
     ids.make("app", "agent", group, call.name, "k" * 40)
     sort = _number(cells, "SORT", 100)
     user = re.match(r"\[?(\d{1,18})\b", cells.get("USER_ID", ""))
+    was_due = _time(cells["NEXT_EXEC"], tz, day_first)
     return AgentRow(
         name=call.name,
         args=call.args,
@@ -117,7 +118,8 @@ def _row(cells: Cells, tz: str, day_first: bool, now: datetime) -> AgentRow:
         paused=not _flag(cells, "ACTIVE"),
         every=int(times.seconds(max(1, _number(cells, "AGENT_INTERVAL", 0)), "AGENT_INTERVAL")),
         catch_up=_flag(cells, "IS_PERIOD"),
-        next_run=max(now, _time(cells["NEXT_EXEC"], tz, day_first) or now),
+        next_run=max(now, was_due or now),
+        was_due=was_due,
         priority=1 if sort >= 500 else 2 if sort > 100 else 3 if sort == 100 else 4,
         user=int(user[1]) or None if user else None,
         source_id=_number(cells, "ID", 0) or None,
@@ -134,6 +136,8 @@ def _flag(cells: Cells, column: str) -> bool:
 def _number(cells: Cells, column: str, default: int) -> int:
     """These are whole, so a mark before three digits parts thousands, and `.0` is padding."""
     text = cells.get(column, "")
+    if re.fullmatch(r"\d(\.\d{1,15})?E\+?0?\d", text, re.I):
+        text = f"{float(text):.2f}"
     match = re.fullmatch(r"([+-]?(?:\d{1,3}(?:[\s,.']\d{3}){1,5}|\d{1,18}))(?:[.,]00?)?", text)
     if text and not match:
         raise InvalidError(f"{column} is {text!r}, which is not a whole number")
@@ -158,6 +162,9 @@ def _day_first(values: list[str], hints: Hints) -> bool:
 def _time(text: str, tz: str, day_first: bool) -> datetime | None:
     if not text or text.startswith("0000-00-00"):
         return None
+    if re.fullmatch(r"\d{5}([.,]\d+)?", text):  # A spreadsheet's count of days.
+        count = timedelta(seconds=round(float(text.replace(",", ".")) * 86400))
+        text = f"{datetime(1899, 12, 30, tzinfo=UTC) + count:%Y-%m-%d %H:%M:%S}"
     year_first = bool(re.match(r"\d{4}", text))
     day_first = not year_first and (day_first or bool(re.match(r"\d\d?\.", text)))
     try:

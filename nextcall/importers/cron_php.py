@@ -74,7 +74,7 @@ def _job(alias: str, item: "Node", root: str, hints: Hints) -> tuple[str, dict[s
     table: dict[str, Any] = {"command": [literal(word) for word in words]}
     if isinstance(timeout, int) and timeout > 600:
         table["timeout"] = timeout
-    return expression.strip(), table
+    return " ".join(expression.split()), table
 
 
 def _value(node: "Node", root: str) -> Any:

@@ -16,7 +16,7 @@ from nextcall.targets.secrets import literal
 
 _VARIABLE = re.compile(r"([A-Za-z_]\w*)\s*=\s*(.*)")
 _JOB = re.compile(r"(@\w+|[\d*]\S*(?:[ \t]+\S+){4})[ \t]+(\S.*)")
-_TIMES = re.compile(r"^[ \t]*(?:@[a-zA-Z]+|(?:[\d*][\d*,/-]*[ \t]+){2}[\d*lL]\S*)[ \t]+\S", re.M)
+_TIMES = re.compile(r"(?:@[a-zA-Z]+|(?:[\d*][\d*,/-]*[ \t]+){2}[\d*lL]\S*)[ \t]+\S")
 _ACCOUNTS = {"root", "www-data", "bitrix", "apache", "nginx", "nobody", "postgres"}
 # Programs and shell words that this machine may lack, and that are nobody's account name.
 _PROGRAMS = re.compile(
@@ -26,9 +26,8 @@ _PROGRAMS = re.compile(
 
 
 def looks_like(text: str) -> bool:
-    return bool(_TIMES.search(text)) or not any(
-        not _VARIABLE.fullmatch(line) for _, line in _lines(text)
-    )
+    lines = [line for _, line in _lines(text[:100_000])]
+    return any(map(_TIMES.match, lines)) or all(map(_VARIABLE.fullmatch, lines))
 
 
 def _lines(text: str) -> Iterator[tuple[int, str]]:
@@ -120,6 +119,6 @@ def _is_system(text: str, path: Path) -> bool:
     unsure = [w for w in jobs if w[0] in strangers and (os.path.isabs(w[1]) or shutil.which(w[1]))]
     if unsure and strangers == firsts:
         raise InvalidError(
-            f"{unsure[0][0]!r} could be a user or a program; pass --crontab system or --crontab user"
+            f"{unsure[0][0]!r} could be a user or a program; pass --crontab system or user"
         )
     return False

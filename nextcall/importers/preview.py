@@ -37,6 +37,8 @@ class AgentRow:
     every: int
     catch_up: bool
     next_run: datetime
+    # As in the file, where it may be long past.
+    was_due: datetime | None
     priority: int
     user: int | None
     source_id: int | None

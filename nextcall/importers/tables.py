@@ -12,7 +12,7 @@ from nextcall.model.errors import InvalidError
 # Its place in the file, and its cells.
 Row = tuple[str, list[str]]
 
-_MYSQL = {"n": "\n", "t": "\t", "0": "\0", "\\": "\\", "r": "\r"}
+_MYSQL = {"n": "\n", "t": "\t", "0": "\0", "\\": "\\"}
 _TITLE_LINES = 30
 
 
@@ -60,23 +60,31 @@ def read(text: str, is_header: Callable[[list[str]], bool]) -> Iterator[Row]:
 
 def _below(line: str, rest: str, number: int, separator: str, header: list[str]) -> Iterator[Row]:
     yield f"line {number}", header
-    if separator == "\t" and '"' not in line and _is_from_mysql(rest):
-        for at, one in enumerate(re.split(r"\r\n|\n" if "\n" in rest else "\r", rest), number + 1):
-            cells = one.split("\t")
-            yield f"line {at}", [re.sub(r"\\([nt0r\\])", lambda m: _MYSQL[m[1]], c) for c in cells]
-        return
-    csv.field_size_limit(max(csv.field_size_limit(), len(rest)))
-    reader = csv.reader(io.StringIO(rest, newline=""), delimiter=separator, skipinitialspace=True)
-    before = 0
+    # mysql doubles every backslash, and quotes nothing. A spreadsheet that saves its output again
+    # quotes cells and keeps the doubling, which then shows in the namespaces.
+    doubled = not re.search(r"(?<!\\)(?:\\\\)*\\(?![nt0\\])", rest)
+    quoted = separator != "\t" or '"' in line or re.search(r'(?:^|\t)"', rest, re.M)
+    if doubled and not quoted:
+        lines = re.split(r"\r\n|\n" if "\n" in rest else "\r", rest)
+        rows: Iterator[tuple[int, list[str]]] = enumerate((one.split("\t") for one in lines), 1)
+    else:
+        rows = _csv(rest, separator, number)
+    escaped = doubled and (not quoted or re.search(r"\\\\\w+(?:::\w+)?\(", rest))
+    for at, cells in rows:
+        yield f"line {number + at}", list(map(_unescape, cells)) if escaped else cells
+
+
+def _unescape(cell: str) -> str:
+    return re.sub(r"\\([nt0\\])", lambda found: _MYSQL[found[1]], cell)
+
+
+def _csv(text: str, separator: str, above: int) -> Iterator[tuple[int, list[str]]]:
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    line = 1
     try:
         for cells in reader:
-            yield f"line {number + before + 1}", cells
-            before = reader.line_num
+            yield line, cells
+            line = reader.line_num + 1
     except csv.Error as error:
-        raise InvalidError(f"line {number + before + 1} is not valid CSV: {error}") from None
-
-
-def _is_from_mysql(rows: str) -> bool:
-    """It doubles every backslash. A spreadsheet does not, and may put quotes round a cell."""
-    unescaped = re.search(r"(?<!\\)(?:\\\\)*\\(?![nt0r\\])", rows)
-    return not unescaped and not (re.search(r'(?:^|\t)"', rows, re.M) and "\\\\" not in rows)
+        raise InvalidError(f"line {above + line} is not valid CSV: {error}") from None

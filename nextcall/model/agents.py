@@ -10,7 +10,6 @@ from typing import Literal
 from nextcall.model.calls import CallData
 from nextcall.model.current import Current
 from nextcall.model.entries import Entry, Pulse, State, Trouble
-from nextcall.model.errors import InvalidError
 from nextcall.model.options import Layers, Options
 from nextcall.model.orders import Order
 from nextcall.model.outcomes import Outcome, Progress, backoff, wait_unspent
@@ -105,13 +104,6 @@ class Agent:
         """An agent that went on to another function keeps that one's declaration."""
         return new.options if new.call.name == self.call.name else new.options.declaring({})
 
-    def check_same(self, new: "Agent") -> None:
-        if not self.ended and None not in (self.first, new.first) and self.first != new.first:
-            raise InvalidError(
-                f"{self.id} was first added with other arguments; pass key= or key_by= "
-                "to say whether this is the same agent, or change it with update(call=)"
-            )
-
     def obeying(self, order: Order, now: float) -> "Agent":
         if self.ended:
             return self
@@ -147,6 +139,13 @@ class Agent:
             return after._without_a_burst(now)
         return after
 
+    def in_step_with(self, earlier: float) -> "Agent":
+        """Run when planned, and from then on keep the cadence that began at `earlier`."""
+        cadence = replace(self, clock=replace(self.clock, at=earlier))._without_a_burst(
+            self.planned
+        )
+        return replace(self, clock=replace(cadence.clock, retry_at=self.planned))
+
     def _without_a_burst(self, now: float) -> "Agent":
         """Runs that a pause or a new interval left behind were not missed: skip to the latest."""
         settings = self.options.settings
@@ -158,7 +157,7 @@ class Agent:
     def after(
         self, outcome: Outcome, started: float, now: float, declared: Options | None = None
     ) -> "Agent":
-        """The state after a run. `declared` is the next call's declaration, if the worker has it."""
+        """The state after a run. `declared` is the next call's declaration, if it is known."""
         new = replace(self, progress=outcome.progress or self.progress)
         if declared is not None:
             new.options = self.options.declaring(declared)
@@ -238,7 +237,7 @@ class Agent:
             state = "paused"
         elif running:
             state = "running"
-        elif self.failures or (self.clock.retry_at and not self.waits):
+        elif self.failures or (self.clock.retry_at and self.last_run and not self.waits):
             state = "retrying"
         pulse = pulse or Pulse()
         return Entry.of(

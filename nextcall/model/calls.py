@@ -8,7 +8,7 @@ from typing import Any
 
 from nextcall.model import values
 from nextcall.model.errors import InvalidError
-from nextcall.model.text import one_line
+from nextcall.model.text import cut, one_line
 from nextcall.model.times import Duration, seconds
 
 
@@ -26,8 +26,8 @@ class CallData:
 
     @property
     def summary(self) -> str:
-        """Short enough for Temporal's 400 bytes, also after a codec."""
-        return one_line(str(self), 120).encode()[:160].decode(errors="ignore")
+        """Short enough for Temporal's 400 bytes, also as escaped JSON."""
+        return cut(one_line(str(self), 100), 120)
 
 
 class Call:

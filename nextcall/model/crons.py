@@ -8,7 +8,6 @@ from typing import Literal
 from nextcall.model.calls import CallData
 from nextcall.model.crontimes import next_times
 from nextcall.model.entries import Entry, Pulse, State
-from nextcall.model.errors import InvalidError
 from nextcall.model.jobs import JobPulse, Jobs, Tally
 from nextcall.model.options import Layers
 from nextcall.model.orders import Order
@@ -41,18 +40,12 @@ class Cron:
         found = next_times(settings.cron, settings.tz, datetime.fromtimestamp(after, UTC))
         return [at.timestamp() for at in islice(found, count)]
 
-    def check_same(self, new: "Cron") -> None:
-        if None not in (self.first, new.first) and self.first != new.first:
-            raise InvalidError(
-                f"{self.id} was first added with other arguments; pass key= or key_by= "
-                "to say whether this is the same cron job, or change it with update(call=)"
-            )
-
     def added_again(self, new: "Cron") -> "Cron":
         """Only one who has the declaration may restate it, and with it a table's `params`."""
         knows = new.declared or not self.declared
         options = self.options.adding(new.options if knows else new.options.declaring({}))
-        call = new.call if new.declared and not (self.call_updated or new.first) else self.call
+        restates = new.declared and not self.call_updated and new.first in (None, self.first)
+        call = new.call if restates else self.call
         return replace(self, call=call, options=options, declared=new.declared or self.declared)
 
     def obeying(self, order: Order) -> "Cron":
@@ -126,7 +119,7 @@ class Cron:
     def entry(
         self, now: float, runs: int, last: JobPulse | None, live: Pulse | None, open: bool
     ) -> Entry:
-        """`last` is from the latest run, `open` if it has not ended, `live` if a worker holds it."""
+        """`last` is of the latest run: `open` until it ends, and `live` while a worker holds it."""
         settings, last = self.options.settings, last or JobPulse()
         state: State = "waiting"
         upcoming = self.times(now, 1)

@@ -102,6 +102,8 @@ class Ended:
     pulse: JobPulse = field(default_factory=JobPulse)
     # From when until when the schedule's runs kept it busy.
     busy: tuple[float, float] = (0, 0)
+    # How many of the schedule's firings so far did not run.
+    skipped: int = 0
 
 
 @dataclass(slots=True, kw_only=True)

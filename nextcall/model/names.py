@@ -1,13 +1,12 @@
 """The names by which clients, workflows and workers find each other in Temporal."""
 
-import re
 from typing import Any, get_args
 
 from nextcall.model import ids
 from nextcall.model.agents import Agent
 from nextcall.model.jobs import Jobs
 from nextcall.model.orders import Verb
-from nextcall.model.text import one_line
+from nextcall.model.text import cut
 from nextcall.model.times import utc
 
 AGENT_WORKFLOW = "nextcall.agent"
@@ -37,17 +36,14 @@ def agent_memo(agent: Agent) -> dict[str, Any]:
 
 def jobs_summary(jobs: Jobs) -> str:
     if len(jobs.items) > 1:
-        return one_line(f"{len(jobs.items)} jobs: {jobs.name}", 80)
-    summary = jobs.call(jobs.items[0]).summary
-    if jobs.death:
-        summary = f"dead: {summary[:70]}: {jobs.tally.error}"
-    return summary.encode()[:200].decode(errors="ignore")
+        return cut(f"{len(jobs.items)} jobs: {jobs.name}", 120)
+    call = jobs.call(jobs.items[0]).summary
+    return cut(f"dead: {cut(call, 60)}: {jobs.tally.error}", 150) if jobs.death else call
 
 
 def as_code(text: str) -> str:
     """Temporal's UI reads summaries and details as Markdown, and users' text must stay text."""
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"``{fence}\n{text}\n``{fence}" if "\n" in text else f"{fence} {text} {fence}"
+    return "  \n".join(f"`{line}`" for line in text.replace("`", "'").split("\n"))
 
 
 def fairness_key(group: str | None) -> str | None:

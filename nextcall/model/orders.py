@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from nextcall.model import ids
 from nextcall.model.calls import CallData
 from nextcall.model.options import Options
 
@@ -19,3 +20,7 @@ class Order:
     declared: Options | None = None
     at: float | None = None
     changes: Options = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, verb: Verb, now: float) -> "Order":
+        return cls(verb=verb, time=now, token=ids.token())

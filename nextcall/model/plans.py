@@ -135,7 +135,7 @@ def update(registry: Registry, kind: Kind, given: Mapping[str, Any], now: float)
         raise InvalidError("update needs something to change, such as every= or call=")
     rest = {option: value for option, value in given.items() if option != "call"}
     checked = opts.check(kind, rest, _TO_UPDATE)
-    order = Order(verb="update", time=now, token=ids.token())
+    order = Order.of("update", now)
     order.changes = for_runs(dict.fromkeys(rest) | checked)
     delay = checked.get("delay")
     if "call" in given:

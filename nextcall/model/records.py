@@ -32,6 +32,16 @@ def load(shape: type[_T] | Any, data: bytes | str) -> _T:
     return loaded
 
 
+def check_same(known: Agent | Cron, new: Agent | Cron) -> None:
+    """Other arguments with no key option could mean either the same entry or a second one."""
+    ended = isinstance(known, Agent) and known.ended
+    if not ended and None not in (known.first, new.first) and known.first != new.first:
+        raise InvalidError(
+            f"{known.id} was first added with other arguments; pass key= or key_by= "
+            "to say whether this is the same entry, or change it with update(call=)"
+        )
+
+
 @dataclass
 class Found:
     """A record and its entries: several for a pack, and none for an agent that was removed."""
@@ -45,6 +55,11 @@ class Found:
 
     def __post_init__(self) -> None:
         self.id = self.id or self.record.id
+
+    @property
+    def is_live(self) -> bool:
+        """Neither finished nor removed. A dead job is, since it waits for a person."""
+        return bool(self.entries) and self.entries[0].state != "finished"
 
 
 @dataclass

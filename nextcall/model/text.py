@@ -13,6 +13,11 @@ def one_line(text: str, limit: int) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
+def cut(text: str, size: int) -> str:
+    """To at most `size` bytes."""
+    return text.encode()[:size].decode(errors="ignore")
+
+
 def lines(text: str) -> str:
     return "\n".join(one_line(line, 1000) for line in text.split("\n"))
 

@@ -102,7 +102,7 @@ def _cron(registry: Registry, alias: str, table: Table, folder: Path) -> None:
     with _at("expression"):
         crontimes.parse(_field(table, "expression", str) or "")
     # With no key, editing `params` changes the schedule and does not make a second one.
-    given = {key: table[key] for key in _USUAL & table.keys()}
+    given = {key: value for key, value in table.items() if key in _USUAL}
     given |= {"cron": table["expression"], "key_by": []}
     if target == "action":
         _action(registry, alias, table, given)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from nextcall.model.calls import CallData
+from nextcall.model.calls import CallData, check_name
 from nextcall.model.errors import InvalidError
 from nextcall.model.limits import ARGUMENT_BYTES
 from nextcall.model.text import one_line
@@ -21,6 +21,8 @@ _CONSTRUCTS = {"eval", "exit", "die", "isset", "empty", "unset", "list", "array"
 _WORDS = {"true": True, "false": False, "null": None}
 _ESCAPES = dict(zip(b'nrtvef\\$"', b'\n\r\t\v\x1b\f\\$"', strict=True))
 _INT_MAX = 2**63 - 1
+# tree-sitter stops at a NUL, which serialized objects hold, so this stands in for it.
+_NUL = "\ufdd0"
 
 # Gives the value of an expression that is no literal, or raises.
 Other = Callable[["Node", int], Any]
@@ -40,7 +42,10 @@ def statements(source: str) -> list["Node"]:
     language = _language()
     import tree_sitter
 
-    root = tree_sitter.Parser(language).parse(source.encode(errors="surrogatepass")).root_node
+    if _NUL in source:
+        raise InvalidError("it holds U+FDD0, which is no character")
+    code = source.replace("\0", _NUL).encode(errors="surrogatepass")
+    root = tree_sitter.Parser(language).parse(code).root_node
     if root.has_error:
         node = root
         while wrong := next((child for child in node.children if child.has_error), None):
@@ -83,7 +88,7 @@ def parse_call(source: str) -> CallData:
     ):
         shown = one_line(source.strip(), 60)
         raise InvalidError(f"{shown!r} is not one call of a function or a static method")
-    return CallData(name, [value(argument) for argument in arguments(call)])
+    return CallData(check_name(name, "its name"), [value(argument) for argument in arguments(call)])
 
 
 def arguments(call: "Node") -> Iterator["Node"]:
@@ -130,7 +135,7 @@ def _number(node: "Node") -> int | float:
 def _string(node: "Node") -> str:
     if any(part.type not in ("string_content", "escape_sequence") for part in parts(node)):
         refuse(node)
-    body = (node.text or b"").lstrip(b"bB")[1:-1]
+    body = (node.text or b"").lstrip(b"bB")[1:-1].replace(_NUL.encode(), b"\0")
     try:
         if node.type == "string":
             return re.sub(rb"\\(['\\])", rb"\1", body).decode()

@@ -17,7 +17,7 @@ from typing import Any
 from nextcall.activities.hosting import hosting, tell_stopped
 from nextcall.activities.run import Host, Run, log
 from nextcall.app import App
-from nextcall.facade import collecting
+from nextcall.facade.verbs import collecting
 from nextcall.loops import PerProcess, hub
 from nextcall.model.declarations import Queue, Registry
 from nextcall.model.errors import UnavailableError

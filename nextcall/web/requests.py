@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from nextcall.app import App
-from nextcall.facade import collecting
+from nextcall.facade.verbs import collecting
 from nextcall.model.declarations import Registry
 from nextcall.model.jobs import Jobs
 from nextcall.web.pool import pool_of

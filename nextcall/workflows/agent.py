@@ -1,7 +1,7 @@
 """An agent: wait, run, take the next call, and again."""
 
-import contextlib
-from collections.abc import Sequence
+import asyncio
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from temporalio.exceptions import TimeoutError as TimedOut
 
 from nextcall.model import ids, names
 from nextcall.model.agents import Agent, Signal, receive
+from nextcall.model.orders import Order
 from nextcall.model.outcomes import Outcome
 from nextcall.workflows.activity import start_run
 
@@ -50,19 +51,26 @@ class AgentWorkflow:
 
     async def _sleep(self) -> None:
         due = self.agent.due
-        with contextlib.suppress(TimeoutError):
-            await workflow.wait_condition(
-                lambda: bool(self.inbox),
-                timeout=None if due is None else due - workflow.time() + 0.001,
-                timeout_summary=self.agent.call.summary,
-            )
+        wait = None if due is None else due - workflow.time() + 0.001
+        await self._until(lambda: bool(self.inbox), wait)
+
+    async def _until(self, condition: Callable[[], bool], timeout: float | None = None) -> None:
+        summary = names.as_code(self.agent.call.summary)
+        try:
+            await workflow.wait_condition(condition, timeout=timeout, timeout_summary=summary)
+        except TimeoutError:
+            pass
+        except (
+            asyncio.CancelledError
+        ):  # The UI's Cancel button. Closing now could leave a run going.
+            self.inbox.append(Signal("", Order(verb="remove", time=workflow.time(), token="")))
 
     async def _run(self) -> None:
         sent = replace(self.agent, turn=workflow.uuid4().hex[:16])
         started, cancelled = workflow.time(), False
         run = start_run(sent, sent, Agent, RetryPolicy(maximum_attempts=1))
         while True:
-            await workflow.wait_condition(
+            await self._until(
                 lambda: run.done() or bool(self.inbox and self.inbox[0].turn != sent.turn)
             )
             if run.done():

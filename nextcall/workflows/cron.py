@@ -6,7 +6,7 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy, SearchAttributeKey
 from temporalio.exceptions import ApplicationError
 
-from nextcall.model import names
+from nextcall.model import names, records
 from nextcall.model.crons import Cron, Firing
 from nextcall.model.jobs import Ended
 from nextcall.workflows.activity import start_run
@@ -19,11 +19,12 @@ class CronWorkflow:
     @workflow.run
     async def run(self, cron: Cron) -> Ended:
         info = workflow.info()
-        started = info.workflow_start_time
+        started, before = info.workflow_start_time, _before()
         at = info.typed_search_attributes.get(_NOMINAL, started)
-        firing = Firing(cron=cron, at=at.timestamp(), started=started.timestamp(), busy=_busy())
+        firing = Firing(cron=cron, at=at.timestamp(), started=started.timestamp(), busy=before.busy)
         retry = RetryPolicy(maximum_interval=timedelta(seconds=1))
         ended: Ended = await start_run(cron, firing, Ended, retry)
+        ended.skipped = before.skipped + (not ended.ran)
         tally = ended.pulse.tally
         memo = {"call": cron.call.summary, "last error": tally.error or "none"}
         workflow.upsert_memo({names.STATE: ended, **memo})
@@ -32,11 +33,10 @@ class CronWorkflow:
         return ended
 
 
-def _busy() -> tuple[float, float]:
+def _before() -> Ended:
     """A Schedule hands each workflow the result of the last one, or its failure."""
     failure = workflow.get_last_failure()
     if isinstance(failure, ApplicationError) and failure.type == "Dead":
-        start, end = failure.details[0]["busy"]
-        return start, end
-    last = workflow.get_last_completion_result(Ended)
-    return last.busy if last else (0, 0)
+        dead: Ended = records.adapter(Ended).validate_python(failure.details[0])
+        return dead
+    return workflow.get_last_completion_result(Ended) or Ended()

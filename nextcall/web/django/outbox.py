@@ -23,7 +23,7 @@ _BATCH = 50
 
 
 def open_transaction() -> str | None:
-    """The alias of a database that this thread is in a transaction on. TestCase's does not count."""
+    """A database on which this thread is in a transaction, other than a TestCase's."""
     aliases = [
         connection.alias
         for connection in connections.all(initialized_only=True)

@@ -50,7 +50,8 @@ class Backend(BaseTaskBackend):
         app = get_app()
         for name in {*self.queues, task.queue_name}:
             app.registry.queues.setdefault(name, Queue(name))
-        if _tasks.setdefault(ids.digest(task.module_path)[:16], task) is task:
+        if (digest := ids.digest(task.module_path)[:16]) not in _tasks:
+            _tasks[digest] = task
             app.job(**{"attempts": 1, **self.options, "name": task.module_path})(_job(task))
 
     def enqueue(self, task: Any, args: Any, kwargs: Any) -> Any:

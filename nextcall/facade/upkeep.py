@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 from nextcall.loops import each
-from nextcall.model import ids, plans
+from nextcall.model import plans
 from nextcall.model.crons import Cron
 from nextcall.model.declarations import Registry
 from nextcall.model.entries import Selection
+from nextcall.model.errors import InvalidError
 from nextcall.model.orders import Order
 from nextcall.model.records import Found, Store
 from nextcall.model.status import Change, Status, judge
@@ -16,12 +17,15 @@ def _declared(registry: Registry, now: float) -> list[Cron]:
     return [plans.declared_cron(registry, one, now) for one in registry.schedules.values()]
 
 
-def comes_back(registry: Registry, cron: Cron) -> bool:
+def refuse_if_declared(registry: Registry, cron: Cron) -> None:
     """A service without the code goes by what the last worker stored."""
-    if not registry.functions:
-        return cron.declared == "always"
     always = [one for one in _declared(registry, 0) if one.declared == "always"]
-    return any(cron.id in plans.candidates(registry, one.id) for one in always)
+    comes_back = any(cron.id in plans.candidates(registry, one.id) for one in always)
+    if comes_back if registry.functions else cron.declared == "always":
+        raise InvalidError(
+            f"{cron.id} is declared, so the next worker would bring it back; "
+            "pause it, or delete its declaration and run `nextcall sync --prune`"
+        )
 
 
 async def sync(
@@ -48,7 +52,7 @@ async def sync(
         if new is None:
             assert known
             if prune and not dry_run:
-                await store.order(known, Order(verb="remove", time=store.now(), token=ids.token()))
+                await store.order(known, Order.of("remove", store.now()))
             return Change("prune" if prune else "stale", known.id, known.options.settings.cron)
         after = known.added_again(new) if known else new
         if after == known and not await store.differs(after):
@@ -87,7 +91,7 @@ def _restated(registry: Registry, known: Cron) -> Cron | None:
 
 async def status(registry: Registry, store: Store) -> Status:
     found = await store.scan(["agent", "cron", "job", "dead"], Selection())
-    found = [one for one in found if one.entries and one.entries[0].state != "finished"]
+    found = [one for one in found if one.is_live]
     names = {*registry.queue_names(), *(one.record.queue for one in found)}
     queues = await each(sorted(names), store.queue)
     drift = await sync(registry, store, dry_run=True, stored=found)

@@ -1,0 +1,94 @@
+# POSTGRES_PASSWORD=... docker compose -f deploy/compose.yaml up --scale worker=3
+name: nextcall
+
+x-password: &password ${POSTGRES_PASSWORD:?choose a password for PostgreSQL}
+
+services:
+  postgres:
+    image: postgres:16
+    restart: unless-stopped
+    environment:
+      POSTGRES_USER: temporal
+      POSTGRES_PASSWORD: *password
+    volumes:
+      - data:/var/lib/postgresql/data
+    healthcheck:
+      test: [CMD, pg_isready, --host, 127.0.0.1, --username, temporal]
+      interval: 2s
+      retries: 60
+
+  # Safe to run at every start, and it migrates the schema when the version below is raised.
+  schema:
+    image: &tools temporalio/admin-tools:1.32.0
+    depends_on:
+      postgres: { condition: service_healthy }
+    environment:
+      SQL_PASSWORD: *password
+    entrypoint: [sh, -ec]
+    command:
+      - |
+        for pair in temporal:temporal temporal_visibility:visibility; do
+          tool="temporal-sql-tool --plugin postgres12 --ep postgres -p 5432 -u temporal --db $${pair%:*}"
+          $$tool create
+          $$tool setup-schema -v 0.0
+          $$tool update-schema -d "/etc/temporal/schema/postgresql/v12/$${pair#*:}/versioned"
+        done
+
+  temporal:
+    image: temporalio/server:1.32.0
+    restart: unless-stopped
+    depends_on:
+      schema: { condition: service_completed_successfully }
+    environment:
+      DB: postgres12
+      DB_PORT: "5432"
+      POSTGRES_SEEDS: postgres
+      POSTGRES_USER: temporal
+      POSTGRES_PWD: *password
+      BIND_ON_IP: 0.0.0.0
+      NUM_HISTORY_SHARDS: "128" # Fixed for the life of the database.
+      DYNAMIC_CONFIG_FILE_PATH: /etc/temporal/settings.yaml
+      TEMPORAL_VERSION_CHECK_DISABLED: "1"
+    volumes:
+      - ./temporal-settings.yaml:/etc/temporal/settings.yaml:ro
+    ports:
+      - 127.0.0.1:7233:7233
+    healthcheck:
+      test: [CMD, nc, -z, 127.0.0.1, "7233"]
+      interval: 2s
+      retries: 60
+
+  namespace:
+    image: *tools
+    restart: on-failure
+    depends_on:
+      temporal: { condition: service_healthy }
+    environment: &client
+      TEMPORAL_ADDRESS: temporal:7233
+    entrypoint: [sh, -c]
+    command:
+      - >-
+        temporal operator namespace describe --namespace default ||
+        temporal operator namespace create --namespace default --retention 720h
+
+  ui:
+    image: temporalio/ui:2.54.1
+    restart: unless-stopped
+    depends_on:
+      temporal: { condition: service_healthy }
+    environment: *client
+    ports:
+      - 127.0.0.1:8233:8080
+
+  worker:
+    build: { context: .., dockerfile: deploy/Dockerfile }
+    restart: unless-stopped
+    init: true
+    depends_on:
+      namespace: { condition: service_completed_successfully }
+    environment: *client
+    command: [worker, --grace, 20s, --metrics, "0.0.0.0:9464"]
+    stop_grace_period: 40s
+
+volumes:
+  data:

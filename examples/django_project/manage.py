@@ -1,0 +1,10 @@
+"""An order service. Run `manage.py migrate`, `manage.py nextcall dev` and `manage.py runserver`."""
+
+import os
+import sys
+
+from django.core.management import execute_from_command_line
+
+if __name__ == "__main__":
+    os.environ.setdefault("DJANGO_SETTINGS_MODULE", "mysite.settings")
+    execute_from_command_line(sys.argv)

@@ -1,0 +1,3 @@
+from nextcall import App
+
+app = App("orders")

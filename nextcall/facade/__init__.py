@@ -1,0 +1,1 @@
+"""The verbs, written once and async, on any `Store`."""

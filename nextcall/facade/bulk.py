@@ -1,0 +1,78 @@
+"""`add_many`. Calls are read where the caller is, as a database cursor needs, a batch at a time."""
+
+import asyncio
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any
+
+from nextcall.loops import each, hub
+from nextcall.model import plans
+from nextcall.model.calls import Call
+from nextcall.model.declarations import Registry
+from nextcall.model.errors import InvalidError, PartlyAddedError
+from nextcall.model.limits import PACK_JOBS
+from nextcall.model.records import Outbox, Record
+
+
+@dataclass(frozen=True)
+class Bulk:
+    registry: Registry
+    options: Mapping[str, Any]
+    now: Callable[[], float]
+    put: Callable[[Record], Awaitable[str]]
+
+    def __post_init__(self) -> None:
+        if self.options.get("key") is not None:
+            raise InvalidError("key= would make all the calls one; use key_by=")
+
+    def add(self, calls: Iterable[Call], outbox: Outbox | None) -> int:
+        """Reads the next batch while the last is being sent."""
+        stored = 0
+        sending: Future[int] = Future()
+        sending.set_result(0)
+        try:
+            try:
+                for count, records in self._batches(calls):
+                    kept = [one for one in records if not (outbox and outbox.takes(one))]
+                    stored += sending.result()
+                    sending = asyncio.run_coroutine_threadsafe(self._send(kept, count), hub().loop)
+            finally:
+                stored += sending.result()
+        except Exception as error:
+            raise PartlyAddedError(stored, error) from error
+        return stored
+
+    async def add_async(self, calls: Iterable[Call] | AsyncIterable[Call]) -> int:
+        stored = 0
+        try:
+            async for chunk in _chunks(calls):
+                for count, records in self._batches(chunk):
+                    stored += await hub().run(self._send(records, count))
+        except Exception as error:
+            raise PartlyAddedError(stored, error) from error
+        return stored
+
+    def _batches(self, calls: Iterable[Call]) -> Iterator[tuple[int, list[Record]]]:
+        return plans.plan_many(self.registry, calls, self.options, self.now)
+
+    async def _send(self, records: list[Record], count: int) -> int:
+        await each(records, self.put, at_once=8)
+        return count
+
+
+async def _chunks(calls: Iterable[Call] | AsyncIterable[Call]) -> AsyncIterable[Iterable[Call]]:
+    if not isinstance(calls, AsyncIterable):
+        yield calls
+        return
+    chunk: list[Call] = []
+    try:
+        async for call in calls:
+            chunk.append(call)
+            if len(chunk) == PACK_JOBS:
+                yield chunk
+                chunk = []
+    except Exception:
+        yield chunk
+        raise
+    yield chunk

@@ -1,0 +1,86 @@
+"""`remove`, `pause` and `resume`: on one entry, or on all that filters hold."""
+
+from dataclasses import dataclass, replace
+
+from nextcall.facade import upkeep
+from nextcall.facade.finding import Finder, Key, Target, refuse_job
+from nextcall.loops import each
+from nextcall.model.crons import Cron
+from nextcall.model.entries import Entry, Filters, Selection
+from nextcall.model.errors import InvalidError
+from nextcall.model.jobs import Jobs
+from nextcall.model.orders import Order, Verb
+from nextcall.model.records import Found
+
+_ROUNDS = 20
+
+
+@dataclass(frozen=True)
+class Changer:
+    finder: Finder
+    verb: Verb
+    dry_run: bool
+
+    async def apply(self, target: Target | None, key: Key, filters: Filters) -> list[Entry]:
+        """The entries that it changed, or would change."""
+        verb, selection = self.verb, self.finder.select(filters)
+        if target is None:
+            # None is how a missing tenant arrives, and must not widen the selection.
+            if selection == Selection() or None in filters.values() or key is not None:
+                raise InvalidError(f"{verb} needs an id, a call, or filters that are not empty")
+            return await self._to_all(selection)
+        if replace(selection, group=None) != Selection():
+            raise InvalidError(f"{verb} takes one entry or filters, not both")
+        found = await self.finder.one(target, selection.group, key)
+        if verb == "pause":
+            refuse_job(verb, found)
+        if not found or not self._affects(found):
+            return []
+        if await self._act(found):
+            return found.entries
+        if verb == "resume" and isinstance(found.record, Jobs):
+            raise InvalidError(f"a job with the same key is open; resume {found.id} once it ends")
+        return []
+
+    async def _to_all(self, selection: Selection) -> list[Entry]:
+        shelves = self._shelves(selection)
+        done: dict[str, Entry] = {}
+        tried: set[str] = set()
+        for _ in range(_ROUNDS):
+            found = await self.finder.all(selection, shelves, thorough=True)
+            found = [one for one in found if one.id not in tried and self._affects(one)]
+            tried.update(one.id for one in found)
+            for one, did in zip(found, await each(found, self._act), strict=True):
+                done.update((entry.id, entry) for entry in one.entries if did)
+            # A pack may hand its jobs on while we list, so look until there is nothing new.
+            if self.dry_run or not any(one.record.kind == "job" for one in found):
+                break
+            if "job" not in (shelves := [one for one in shelves if one in ("job", "dead")]):
+                break
+        return list(done.values())
+
+    def _shelves(self, selection: Selection) -> list[str]:
+        if self.verb == "remove":
+            return selection.shelves("agent", "cron", "job", "dead")
+        about_jobs = selection.kind == "job" or selection.state == "dead"
+        if self.verb == "pause" and about_jobs:
+            raise InvalidError("queued jobs cannot be paused; remove them, or stop their workers")
+        # Resuming a group undoes its pause. It does not also send its dead mail.
+        dead = ["dead"] if self.verb == "resume" and (about_jobs or selection.names) else []
+        return [shelf for shelf in selection.shelves("agent", "cron", *dead) if shelf != "job"]
+
+    def _affects(self, found: Found) -> bool:
+        if self.verb == "resume":
+            return found.entries[0].state in ("paused", "dead")
+        record = found.record
+        if self.verb == "remove" and isinstance(record, Cron):
+            upkeep.refuse_if_declared(self.finder.registry, record)
+        return found.is_live
+
+    async def _act(self, found: Found) -> bool:
+        store, record = self.finder.store, found.record
+        if self.dry_run:
+            return True
+        if not isinstance(record, Jobs):
+            return await store.order(record, Order.of(self.verb, store.now()))
+        return await (store.drop(found.id) if self.verb == "remove" else store.revive(record))

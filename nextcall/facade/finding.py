@@ -1,0 +1,77 @@
+"""From an id, a call or filters to what is stored."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from nextcall.model import ids, plans
+from nextcall.model.calls import Call
+from nextcall.model.declarations import Registry
+from nextcall.model.entries import Filters, Selection
+from nextcall.model.errors import InvalidError, NotFoundError
+from nextcall.model.jobs import Jobs
+from nextcall.model.orders import Verb
+from nextcall.model.records import Found, Store
+from nextcall.model.text import one_line
+
+Target = str | Call
+Key = str | int | None
+
+
+@dataclass(frozen=True)
+class Finder:
+    registry: Registry
+    store: Store
+
+    def select(self, filters: Filters) -> Selection:
+        selection = Selection.of(filters)
+        names = self.registry.names(*selection.names) if selection.names else ()
+        return replace(selection, names=names)
+
+    async def all(
+        self, selection: Selection, shelves: list[str], *, thorough: bool = False
+    ) -> list[Found]:
+        def is_shown(found: Found) -> bool:
+            shown = selection.state or found.is_live
+            return bool(shown and found.entries and selection.holds(found.entries[0]))
+
+        found = await self.store.scan(shelves, selection, thorough=thorough)
+        return sorted(filter(is_shown, found), key=lambda one: one.id)
+
+    async def one(self, target: Target, group: str | None, key: Key) -> Found | None:
+        if not isinstance(target, str):
+            return await self.first(plans.ids_of(self.registry, target, group, key))
+        if group is not None or key is not None:
+            raise InvalidError("an id holds its group and key already; pass them with a call only")
+        id = ids.parse(target)
+        if id is None or id.app != self.registry.app:
+            return None
+        if id.untracked:
+            raise InvalidError(
+                f"{target} is a queued job that cannot be reached alone; "
+                "to follow or remove one job, add it with a key or a delay"
+            )
+        return await self.first([target])
+
+    async def scheduled(self, verb: Verb, target: Target, group: str | None, key: Key) -> Found:
+        """A live agent or cron job, or an error."""
+        found = await self.one(target, group, key)
+        refuse_job(verb, found)
+        if not found or not found.is_live:
+            shown = one_line(target if isinstance(target, str) else target.name, 250)
+            raise NotFoundError(f"there is no live agent or cron job {shown}; add it first")
+        return found
+
+    async def first(self, candidates: Iterable[str]) -> Found | None:
+        """The first that is live, or else the first that has finished."""
+        finished = None
+        for id in candidates:
+            found = await self.store.read(id)
+            if found and found.is_live:
+                return found
+            finished = finished or (found if found and found.entries else None)
+        return finished
+
+
+def refuse_job(verb: Verb, found: Found | None) -> None:
+    if found and isinstance(found.record, Jobs):
+        raise InvalidError(f"{found.id} is a queued job, which has no {verb}; remove it and add it")

@@ -1,0 +1,191 @@
+"""`app.aio`. The sync verbs of `App` wait for these."""
+
+import builtins
+from collections.abc import AsyncIterable, Callable, Coroutine, Iterable, Mapping
+from contextvars import ContextVar
+from dataclasses import replace
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar, Unpack
+
+from nextcall.facade import upkeep
+from nextcall.facade.bulk import Bulk
+from nextcall.facade.changing import Changer
+from nextcall.facade.finding import Finder, Key, Target
+from nextcall.loops import hub
+from nextcall.model import plans
+from nextcall.model.calls import Call
+from nextcall.model.declarations import Registry
+from nextcall.model.entries import Entry, Filters
+from nextcall.model.errors import InvalidError, NotFoundError
+from nextcall.model.jobs import Jobs
+from nextcall.model.options import AddOptions, UpdateOptions
+from nextcall.model.orders import Order, Verb
+from nextcall.model.records import Found, Record, Store
+from nextcall.model.status import Change, Status
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+
+# Set by the web middleware for the length of a request. It returns whether it took the job.
+collecting: ContextVar[Callable[[Registry, Jobs], bool] | None] = ContextVar(
+    "nextcall.collecting", default=None
+)
+
+
+def _on_hub(verb: Callable[_P, Coroutine[Any, Any, _T]]) -> Callable[_P, Coroutine[Any, Any, _T]]:
+    @wraps(verb)
+    async def moved(*args: _P.args, **kwargs: _P.kwargs) -> _T:
+        return await hub().run(verb(*args, **kwargs))
+
+    return moved
+
+
+class Facade:
+    def __init__(
+        self, registry: Registry, store: Callable[[], Store], import_included: Callable[[], None]
+    ) -> None:
+        self._import_included = import_included
+        self._registry = registry
+        self._store = store
+
+    @property
+    def _finder(self) -> Finder:
+        return Finder(self._registry, self._store())
+
+    def plan(self, call: Call, options: Mapping[str, Any]) -> Record:
+        """Check a call and its options, and give the record that `put` would store."""
+        return plans.plan(self._registry, call, options, self._store().now())
+
+    @_on_hub
+    async def put(self, record: Record, *, pack: bool = False) -> str:
+        """Store a record. Storing an unkeyed job's record twice stores one job."""
+        store = self._store()
+        # After a rename, the entry lives on under its old name.
+        if not isinstance(record, Jobs) and len(self._registry.names(record.call.name)) > 1:
+            known = await self._finder.first(plans.candidates(self._registry, record.id))
+            record = replace(record, id=known.id) if known and known.is_live else record
+        return await store.put(record, pack=pack)
+
+    async def add(self, call: Call, **options: Unpack[AddOptions]) -> str:
+        """Store an agent, a cron job or a queued job, and return its id."""
+        return await self.put(self.plan(call, options), pack=True)
+
+    def hold(self, record: Record) -> bool:
+        """Keep a job for after the response, if there is a request and the job can run here."""
+        if not isinstance(record, Jobs):
+            raise InvalidError(f"after_response takes a job; add {record.call.name} with add()")
+        collect = collecting.get()
+        return collect is not None and collect(self._registry, record)
+
+    async def after_response(self, call: Call, **options: Unpack[AddOptions]) -> None:
+        """Run a job in this process once the response is sent. Outside a request, add it."""
+        record = self.plan(call, options)
+        if not self.hold(record):
+            await self.put(record, pack=True)
+
+    async def add_many(
+        self, calls: Iterable[Call] | AsyncIterable[Call], **options: Unpack[AddOptions]
+    ) -> int:
+        """Store every call with the same options, in constant memory, and return how many."""
+        return await self.bulk(options).add_async(calls)
+
+    def bulk(self, options: Mapping[str, Any]) -> Bulk:
+        return Bulk(self._registry, options, self._store().now, self.put)
+
+    @_on_hub
+    async def get(
+        self, target: Target, /, *, group: str | None = None, key: Key = None
+    ) -> Entry | None:
+        """The entry with this id or call, or None if it is unknown or was removed."""
+        found = await self._finder.one(target, group, key)
+        return found.entries[0] if found else None
+
+    @_on_hub
+    async def list(self, **filters: Unpack[Filters]) -> builtins.list[Entry]:
+        """The live agents and cron jobs; other entries if `kind` or `state` asks for them."""
+        selection = self._finder.select(filters)
+        found = await self._finder.all(selection, selection.shelves("agent", "cron"))
+        return [entry for one in found for entry in one.entries]
+
+    async def remove(
+        self,
+        target: Target | None = None,
+        /,
+        *,
+        key: Key = None,
+        dry_run: bool = False,
+        **filters: Unpack[Filters],
+    ) -> int:
+        """Remove one entry, or all that the filters hold, of every kind. Returns how many."""
+        return len(await self.apply("remove", target, key, filters, dry_run=dry_run))
+
+    async def pause(
+        self, target: Target | None = None, /, *, key: Key = None, **filters: Unpack[Filters]
+    ) -> int:
+        """Pause one agent or cron job, or all that the filters hold. Returns how many."""
+        return len(await self.apply("pause", target, key, filters))
+
+    async def resume(
+        self,
+        target: Target | None = None,
+        /,
+        *,
+        key: Key = None,
+        dry_run: bool = False,
+        **filters: Unpack[Filters],
+    ) -> int:
+        """Undo a pause, or revive a dead job. Returns how many."""
+        return len(await self.apply("resume", target, key, filters, dry_run=dry_run))
+
+    @_on_hub
+    async def run_now(
+        self, target: Target, /, *, group: str | None = None, key: Key = None
+    ) -> None:
+        """Run an agent or a cron job once more, even a paused one."""
+        found = await self._finder.scheduled("run_now", target, group, key)
+        await self._order(found, Order.of("run_now", self._store().now()))
+
+    @_on_hub
+    async def update(
+        self,
+        target: Target,
+        /,
+        *,
+        group: str | None = None,
+        key: Key = None,
+        **changes: Unpack[UpdateOptions],
+    ) -> None:
+        """Change an agent's or a cron job's call, time or options. None clears an override."""
+        found = await self._finder.scheduled("update", target, group, key)
+        order = plans.update(self._registry, found.record.kind, changes, self._store().now())
+        await self._order(found, order)
+
+    async def sync(self, *, prune: bool = False, dry_run: bool = False) -> builtins.list[Change]:
+        """Make the stored schedules match the declared ones. Only `prune` deletes."""
+        self._import_included()  # Or `prune` would take their schedules for stale ones.
+        work = upkeep.sync(self._registry, self._store(), prune=prune, dry_run=dry_run)
+        return await hub().run(work)
+
+    async def status(self) -> Status:
+        """Each queue's workers and backlog, and everything that is not running as it should."""
+        self._import_included()
+        return await hub().run(upkeep.status(self._registry, self._store()))
+
+    @_on_hub
+    async def apply(
+        self,
+        verb: Verb,
+        target: Target | None,
+        key: Key,
+        filters: Filters,
+        *,
+        dry_run: bool = False,
+    ) -> builtins.list[Entry]:
+        """`remove`, `pause` or `resume`, giving the entries that it changed or would change."""
+        return await Changer(self._finder, verb, dry_run).apply(target, key, filters)
+
+    async def _order(self, found: Found, order: Order) -> None:
+        assert not isinstance(found.record, Jobs)
+        if not await self._store().order(found.record, order):
+            raise NotFoundError(f"{found.id} has just ended")

@@ -1,0 +1,82 @@
+"""Properties of the agent's state machine, under any order of verbs and runs."""
+
+from dataclasses import replace
+
+from hypothesis import given
+from hypothesis import strategies as st
+from pydantic_core import to_json
+
+from nextcall import Call
+from nextcall.model import plans, records
+from nextcall.model.agents import Agent, Signal, receive
+from nextcall.model.calls import CallData
+from nextcall.model.declarations import Registry
+from nextcall.model.orders import Order
+from nextcall.model.outcomes import Outcome
+
+RETURNED, UPDATED = CallData("a", ["returned"]), CallData("a", ["updated"])
+VERBS = st.lists(st.sampled_from(["pause", "resume", "run_now", "update", "remove", "add"]))
+OUTCOMES = st.sampled_from(
+    [
+        Outcome("ok", next=RETURNED),
+        Outcome("ok", next=RETURNED, wait=5),
+        Outcome("ok"),
+        *(Outcome(ending, error="why") for ending in ("retry", "failed", "fatal", "unknown")),
+    ]
+)
+
+
+def new(now=0, **options):
+    agent = plans.plan(Registry("app"), Call("a"), {"every": 60, **options}, now)
+    return replace(agent, life=f"life {now}")
+
+
+def signal(verb, turn=""):
+    order = Order(verb=verb, time=1, token="t", call=UPDATED if verb == "update" else None)
+    return Signal(turn, add=new(1)) if verb == "add" else Signal(turn, order)
+
+
+def during_a_run(verbs, outcome, turn="", **options):
+    agent = new(**options)
+    report = replace(agent, turn="ticket").after(outcome, 0, 2)
+    return receive(agent, [signal(verb, turn) for verb in verbs], 3, "ticket", report)
+
+
+@given(VERBS, OUTCOMES, st.booleans())
+def test_the_operator_wins(verbs, outcome, catch_up):
+    after = during_a_run(verbs, outcome, catch_up=catch_up)
+    assert records.load(Agent, to_json(after)) == after
+    if "remove" in verbs:
+        assert after.call != RETURNED
+        assert (after.ended == "removed") == (
+            "add" not in verbs[::-1][: verbs[::-1].index("remove")]
+        )
+    elif "update" in verbs:
+        assert (after.call, after.ended) == (UPDATED, None)
+    elif outcome.next:
+        assert after.call == RETURNED
+    if verbs[-1:] == ["pause"]:
+        assert after.due is None
+
+
+@given(VERBS, OUTCOMES)
+def test_a_signal_that_saw_a_report_is_applied_after_it(verbs, outcome):
+    in_order = receive(during_a_run([], outcome), list(map(signal, verbs)), 3, None, None)
+    together = during_a_run(verbs, outcome, turn="ticket")
+    assert together.entry() == in_order.entry()
+
+
+@given(st.lists(OUTCOMES.filter(lambda outcome: outcome.ending != "ok"), max_size=30))
+def test_a_failure_keeps_the_call_and_its_run_key_and_backs_off_to_ten_minutes(outcomes):
+    agent = first = new()
+    for outcome in outcomes:
+        agent = replace(agent, paused=False).after(outcome, 1000, 1000)
+        assert (agent.call, agent.current().run_key) == (first.call, first.current().run_key)
+        assert agent.paused or 1000 < agent.due <= 1600
+
+
+@given(st.integers(0, 50))
+def test_jitter_stays_within_its_bound_and_spares_the_first_run(runs):
+    agent = new(jitter=10)
+    assert agent.due == 0
+    assert 60 <= replace(agent, runs=runs).after(Outcome("ok", next=RETURNED), 0, 0).due <= 70

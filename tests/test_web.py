@@ -1,0 +1,127 @@
+"""Work after the response, under real web servers."""
+
+import shutil
+
+import pytest
+
+from tests.support import ROOT, serve, until
+
+CODE = """
+import contextvars
+from nextcall.web import ASGIMiddleware, WSGIMiddleware, pool
+
+pool.THREADS, pool.WAITING = 1, 5
+user = contextvars.ContextVar("user", default=None)
+
+@app.job(backoff=0.1)
+def job(name: str):
+    if name == "waits":
+        note("waiting")
+        hold()
+    if name == "fails" and first_time(name):
+        raise OSError("once")
+    if name == "adds":
+        app.after_response(job("added"), priority=1)
+    note("ran", name, "worker" if "worker" in sys.argv else "web", current().attempt, user.get())
+
+def handle(names):
+    user.set("ada")
+    for place, name in enumerate(names.split(",")):
+        app.after_response(job(name), priority=max(1, 5 - place))
+    if "raise" in names:
+        raise RuntimeError
+    return 503 if "503" in names else 200
+
+def chunks():
+    yield b"first "
+    hold("stream")
+    app.after_response(job("streamed"))
+    note("sent")
+    yield b"last"
+
+import fastapi, fastapi.responses
+api = fastapi.FastAPI()
+api.get("/jobs/{names}")(lambda names: fastapi.Response(status_code=handle(names)))
+api.get("/stream")(lambda: handle("early") and fastapi.responses.StreamingResponse(chunks()))
+asgi = ASGIMiddleware(api, app)
+
+import flask
+web = flask.Flask(__name__)
+web.add_url_rule("/jobs/<names>", "jobs", lambda names: ("", handle(names)))
+web.add_url_rule("/stream", "stream", lambda: handle("early") and chunks())
+wsgi = WSGIMiddleware(web, app)
+
+if "gunicorn" in sys.argv[0] and is_open("preload"):
+    app.list()  # The parent has used the facade before it forks.
+"""
+
+SERVERS = {
+    "fastapi": "uvicorn service:asgi --port {port}",
+    "fastapi without lifespan": "uvicorn service:asgi --port {port} --lifespan off",
+    "flask": "gunicorn service:wsgi --preload --no-control-socket --bind 127.0.0.1:{port}",
+}
+both = pytest.mark.parametrize("server", ["fastapi", "flask"])
+
+
+def ran(service, count):
+    return [run[:3] for run in service.noted(count, "ran")]
+
+
+@both
+def test_jobs_run_after_the_whole_response_by_priority_and_need_no_temporal(alone, server):
+    alone.write(CODE)
+    _, client = serve(alone, SERVERS[server])
+    with client.stream("GET", "/stream") as response:
+        body = response.iter_bytes()
+        assert (next(body), alone.notes()) == (b"first ", [])
+        alone.open("stream")
+        assert b"".join(body) == b"last"
+    alone.noted(2, "ran")
+    assert alone.notes()[0] == "sent"
+
+    assert client.get("/jobs/raise").status_code == 500
+    assert client.get("/jobs/503").status_code == 503
+    assert client.get("/jobs/last,adds,waits").status_code == 200
+    alone.noted(1, "waiting")
+    assert client.get("/jobs/next").status_code == 200  # A job that goes on delays no response.
+    alone.open()
+    runs = alone.noted(7, "ran")[2:]
+    assert [run[0] for run in runs] == ["waits", "adds", "added", "last", "next"]
+    assert {tuple(run[1:]) for run in runs} == {("web", 1, None)}
+
+
+@pytest.mark.parametrize("server", SERVERS)
+def test_a_job_that_fails_finds_the_pool_full_or_waits_at_shutdown_is_queued(service, server):
+    service.write(CODE)
+    service.open("preload")
+    process, client = serve(service, SERVERS[server])
+    client.get("/jobs/next,fails")
+    assert ran(service, 1) == [["next", "web", 1]]
+    client.get("/jobs/waits")
+    service.noted(1, "waiting")
+    client.get(f"/jobs/{','.join('abcdefg')}")
+    until(lambda: len(service.app.list(kind="job")) == 3)
+    process.terminate()
+    process.wait(60)
+    service.open()
+    service.worker()
+    queued = [[name, "worker", 1] for name in [*"abcdefg", "waits"]] + [["fails", "worker", 2]]
+    assert sorted(ran(service, 10)[1:]) == sorted(queued)
+
+
+def test_outside_a_request_the_call_is_simply_added(service):
+    s = service.write(CODE)
+    s.app.after_response(s.job("a"))
+    service.drain()
+    assert ran(service, 1) == [["a", "worker", 1]]
+
+
+def test_the_fastapi_example_over_http_and_by_its_own_tests(service):
+    shutil.copytree(ROOT / "examples" / "fastapi_service", service.folder, dirs_exist_ok=True)
+    assert "2 passed" in service.python("-m", "pytest", "-q", "test_service.py").stdout
+    web, client = serve(service, "uvicorn service:site --port {port}")
+    worker = service.worker()
+    assert "send_tips" in client.put("/users/ada").json()["tips"]
+    until(lambda: "send_welcome ran" in worker.log() and "Counted a visit by ada" in web.log())
+    until(lambda: not service.json("list", "--kind", "job"))
+    assert client.delete("/users/ada").json() == {"removed": 1}
