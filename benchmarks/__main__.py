@@ -26,6 +26,7 @@ def main() -> None:
                 print(f"{name}: {value:,.2f}", file=sys.stderr, flush=True)
     figures = {name: median(values) for name, values in samples.items()}
     print(*report.table(figures), sep="\n")
+    print("", *(f"{name}: {value:,.2f}" for name, value in figures.items()), sep="\n")
     if given.chart:
         given.chart.write_text(report.chart(figures))
 

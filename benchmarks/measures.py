@@ -1,11 +1,15 @@
 """Each function measures once, and gives its figures by name."""
 
+import asyncio
 import time
+from collections import Counter
 from collections.abc import Callable
 from itertools import pairwise
 from statistics import median
 
 import psutil
+from temporalio.api.enums.v1 import EventType
+from temporalio.client import Client
 
 from benchmarks.rig import rig
 from benchmarks.systems.job import LINE
@@ -71,7 +75,7 @@ def steps() -> Figures:
 
 
 def sleepers() -> Figures:
-    """Each sleeper runs once when it is added, beside one agent at `every="1s"`."""
+    """Agents that sleep for a day, added beside one at `every="1s"`."""
     figures = {}
     with rig("nextcall") as one:
         one.produce("agents", 1)
@@ -83,7 +87,7 @@ def sleepers() -> Figures:
             figures[f"list {first + count}"] = ended - began
         figures["late"] = max(after - before for before, after in pairwise(one.runs())) - 1
         one.produce("hush", 0)
-        time.sleep(10)
+        time.sleep(5)
         before = [sum(worker.cpu_times()[:2]) for worker in one.workers]
         time.sleep(20)
         used = [sum(w.cpu_times()[:2]) - was for w, was in zip(one.workers, before, strict=True)]
@@ -109,6 +113,44 @@ def million() -> Figures:
     }
 
 
+def actions() -> Figures:
+    """What Temporal Cloud would bill, counted in the histories of a local server."""
+    with rig("nextcall") as one:
+        one.produce("bulk", 20_000)
+        one.produce("cron", 0)
+        one.runs(20_001)
+        one.produce("agents", 1)
+        one.runs(20_001 + 30)
+        return asyncio.run(_count_actions(one.port))
+
+
+async def _count_actions(port: int) -> Figures:
+    client = await Client.connect(f"127.0.0.1:{port}")
+
+    async def events(kind: str, status: str) -> Counter[str]:
+        query = f"WorkflowType = 'nextcall.{kind}' AND ExecutionStatus = '{status}'"
+        histories = [one async for one in client.list_workflows(query).map_histories()]
+        return Counter(EventType.Name(e.event_type) for one in histories for e in one.events)
+
+    def billed(counts: Counter[str]) -> int:
+        kinds = ("WORKFLOW_EXECUTION_STARTED", "TIMER_STARTED", "ACTIVITY_TASK_SCHEDULED")
+        return sum(counts[f"EVENT_TYPE_{kind}"] for kind in kinds)
+
+    agent, cron = await events("agent", "ContinuedAsNew"), await events("cron", "Completed")
+    packs = [
+        await client.get_activity_handle(a.activity_id).describe()
+        async for a in client.list_activities("")
+    ]
+    runs = agent["EVENT_TYPE_ACTIVITY_TASK_SCHEDULED"]
+    return {
+        "actions for an agent's run": billed(agent) / runs,
+        "events for an agent's run": agent.total() / runs,
+        "actions for a cron firing": billed(cron) + 2,  # The Schedule itself costs two.
+        "actions for 1,000 packed jobs": sum(p.attempt + p.total_heartbeat_count for p in packs)
+        / 20,
+    }
+
+
 ALL: list[Callable[[], Figures]] = [
     bulk,
     peers,
@@ -119,4 +161,5 @@ ALL: list[Callable[[], Figures]] = [
     steps,
     sleepers,
     million,
+    actions,
 ]

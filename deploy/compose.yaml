@@ -1,6 +1,4 @@
-# POSTGRES_PASSWORD=... docker compose -f deploy/compose.yaml up --scale worker=3
-name: nextcall
-
+# POSTGRES_PASSWORD=... docker compose -p nextcall -f deploy/compose.yaml up --scale worker=3
 x-password: &password ${POSTGRES_PASSWORD:?choose a password for PostgreSQL}
 
 services:

@@ -6,6 +6,7 @@ os.environ.setdefault("NEXTCALL_LOST_AFTER", "6")
 import pytest
 from hypothesis import settings
 
+from nextcall.embedded import SETTINGS
 from tests.support import Service, Temporal
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -22,7 +23,9 @@ def only_our_servers():
 
 @pytest.fixture(scope="session")
 def temporal(tmp_path_factory):
-    with Temporal(tmp_path_factory.mktemp("temporal")) as server:
+    """With the limits of a production server, where the development one is more generous."""
+    limits = ("frontend.namespaceRPS.visibility=10", "limit.maxIDLength=255")
+    with Temporal(tmp_path_factory.mktemp("temporal"), (*SETTINGS, *limits)) as server:
         yield server
 
 

@@ -7,6 +7,7 @@ import time
 
 from benchmarks.systems.job import NAME, append, begin, ping, send
 from nextcall import App, Call
+from nextcall.loops import hub
 
 app = App(NAME)
 if os.environ.get("BENCH_LIMIT"):
@@ -53,8 +54,11 @@ def main(how: str, count: int, first: int = 0) -> None:
     elif how == "ping":
         ping(lambda n: app.add(work(n)), count)
     elif how == "settle":
-        while sum(entry.runs > 0 for entry in app.list(name="sleeper")) < count:
-            time.sleep(3)
+        time.sleep(6)  # Temporal caches the size of a backlog.
+        while hub().wait(app.temporal().agents_waiting()):
+            time.sleep(1)
+    elif how == "cron":
+        app.run_now(app.add(work(0), cron="0 0 1 1 *"))
     elif how == "hush":
         app.remove(tick(0))
     elif how == "list":
@@ -69,7 +73,7 @@ def main(how: str, count: int, first: int = 0) -> None:
             "sleepers": map(sleeper, range(first, first + count)),
         }[how]
         begin()
-        app.add_many(calls)
+        app.add_many(calls, delay="1d" if how == "sleepers" else None)
     print(time.time())
 
 
