@@ -8,13 +8,13 @@ from pathlib import Path
 from pydantic_core import to_json
 
 from nextcall.app import App
+from nextcall.client import queues
 from nextcall.loops import each, hub
 from nextcall.model import ids, records
-from nextcall.model.agents import Agent
-from nextcall.model.crons import Cron
 from nextcall.model.entries import Selection
 from nextcall.model.errors import InvalidError
 from nextcall.model.jobs import Jobs
+from nextcall.model.names import jobs_summary
 from nextcall.model.records import Record
 
 _FORMAT = "nextcall-export"
@@ -78,8 +78,8 @@ def _checked(record: Record, app: str | None) -> Record:
 
 def summary(record: Record) -> dict[str, object]:
     id = ids.of(record.id)
-    calls = len(record.items) if isinstance(record, Jobs) else 1
-    return {"kind": id.kind, "id": record.id, "name": id.name, "group": id.group, "calls": calls}
+    call = jobs_summary(record) if isinstance(record, Jobs) else record.call.summary
+    return {"kind": id.kind, "id": record.id, "name": id.name, "group": id.group, "call": call}
 
 
 def restore(app: App, path: Path) -> int:
@@ -87,12 +87,12 @@ def restore(app: App, path: Path) -> int:
     store, stored = app.temporal(), 0
 
     async def put(record: Record) -> bool:
+        if isinstance(record, Jobs):
+            return await queues.restore(store.server, record)
         known = await store.read(record.id)
         if known and known.entries:
             return False
-        if isinstance(record, Agent | Cron):
-            record = replace(record, life=ids.token())
-        await store.put(record)
+        await store.put(replace(record, life=ids.token()))
         return True
 
     pending = read(path, app.name)

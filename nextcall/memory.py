@@ -166,7 +166,7 @@ class Memory:
     async def queue(self, name: str) -> QueueStatus:
         return QueueStatus(name, ["testing"])
 
-    async def differs(self, cron: Cron) -> bool:
+    async def differs(self, found: Found) -> bool:
         return False
 
 

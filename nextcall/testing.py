@@ -62,6 +62,7 @@ class Testing:
             self._host = Host(app.registry, self._services)
             if self._services is None:
                 self._host = stack.enter_context(hosting(app.registry, app.lifespan))
+            self._host.now = self._memory.now
             self._memory.added.clear()
             self._stack = stack.pop_all()
         return self

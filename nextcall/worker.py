@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import os
 import signal
 import sys
@@ -64,11 +65,11 @@ def run(app: App, options: Options) -> None:
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGTERM, signal.SIGINT):
                 signal.signal(number, lambda *_: worker.stop())
-        serving = asyncio.run_coroutine_threadsafe(worker.serve(), hub().loop)
         if app.outbox:
+            worker.site.busy_until = math.inf  # `--drain` waits for the first round.
             threading.Thread(target=_relay, args=(app.outbox, worker.site), daemon=True).start()
-        serving.result()
-        if worker.site.abandoned:
+        hub().wait(worker.serve())
+        if worker.site.exit_by:
             _die()
 
 
@@ -81,6 +82,8 @@ def _relay(outbox: Outbox, site: Site) -> None:
             older_than = _RELAY
         except Exception as error:
             log.warning("cannot relay the outbox: %s", error)
+        if site.busy_until == math.inf:
+            site.busy_until = time.monotonic() + 1
         time.sleep(_RELAY)
 
 
@@ -125,7 +128,7 @@ class _Worker:
         workers += [self._for_agents(client, name) for name in (names.NEW_AGENTS, names.AGENTS)]
         running = [asyncio.create_task(worker.run()) for worker in workers]
         log.info("worker of %s serves %s", self._app.name, ", ".join(self._queues))
-        self.site.busy_until = time.monotonic() + 1
+        self.site.busy_until = max(self.site.busy_until, time.monotonic() + 1)
         while self._goes_on():
             failed, _ = await asyncio.wait(
                 running, timeout=0.2, return_when=asyncio.FIRST_COMPLETED
@@ -134,6 +137,9 @@ class _Worker:
                 self.stop()
         log.info("worker stops; its runs have %g s to end", self._options.grace)
         await self._shut_down(workers[: len(posts)], workers[len(posts) :])
+        if self.site.exit_by:
+            return
+        await asyncio.gather(*self.site.telling)
         await each([post.gate for post in posts if post.gate], Gate.close)
         for task in running:
             if task.done() and (error := task.exception()):
@@ -229,8 +235,8 @@ class _Worker:
             quiet_since = time.monotonic()
             while not closing.done() and time.monotonic() < quiet_since + 3:
                 await asyncio.wait([closing], timeout=0.1)
+                if self.site.exit_by and time.monotonic() > self.site.exit_by:
+                    return
                 assert self.site.stop_by is not None
                 if self.site.active and time.monotonic() < self.site.stop_by + 10:
                     quiet_since = time.monotonic()
-            if self.site.abandoned:
-                return

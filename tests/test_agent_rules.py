@@ -80,3 +80,12 @@ def test_jitter_stays_within_its_bound_and_spares_the_first_run(runs):
     agent = new(jitter=10)
     assert agent.due == 0
     assert 60 <= replace(agent, runs=runs).after(Outcome("ok", next=RETURNED), 0, 0).due <= 70
+
+
+@given(OUTCOMES.filter(lambda outcome: outcome.ending != "fatal"))
+def test_a_resume_is_not_undone_by_the_error_that_it_answered(outcome):
+    halted = new().after(Outcome("fatal", error="why"), 0, 0)
+    asked = receive(halted, [signal("run_now")], 1, None, None)
+    report = replace(asked, turn="ticket").after(outcome, 1, 2)
+    after = receive(asked, [signal("resume")], 3, "ticket", report)
+    assert not after.paused and after.trouble != "paused by an error"

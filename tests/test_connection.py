@@ -45,6 +45,7 @@ def guarded(service, temporal):
     tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=folder / "ca.pem")
     tls.load_cert_chain(folder / "server.pem", folder / "server.key")
     tls.verify_mode = ssl.CERT_REQUIRED
+    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # These certificates have no key identifiers.
     tls.set_alpn_protocols(["h2"])
 
     async def pipe(reader, writer):

@@ -170,3 +170,16 @@ def test_a_run_that_keeps_asking_for_a_retry_gives_way_and_a_pause_leaves_no_bur
         s.app.resume(s.tidy())
         t.advance("10m")
         assert len(t.runs) == before + 1
+
+
+def test_a_declaration_may_change_its_queue_and_keeps_the_arguments_it_was_switched_on_with(
+    service,
+):
+    optional = "\n        @app.cron({!r}, enabled=False)\n        def purge(days: int = 30): ..."
+    s = service.write(declare() + optional.format("0 3 1 1 *"))
+    s.app.sync()
+    id = s.app.add(s.purge(days=7))
+    s = service.write(declare(options="queue='slow'") + optional.format("0 4 1 1 *"))
+    assert [change.action for change in s.app.sync()] == ["change", "change"]
+    assert (s.app.get(id).call, s.app.get(id).schedule) == (s.purge(days=7), "0 4 1 1 *")
+    assert (s.app.get(s.tidy()).queue, s.app.sync()) == ("slow", [])

@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import socket
 import textwrap
 
 import psycopg
@@ -157,3 +158,40 @@ def test_a_job_never_meets_a_stale_connection(service):
             assert (entry.state, entry.result) == ("finished", 0)
         assert admin.execute(drop, [service.name]).fetchone()[0] >= 1
     admin.close()
+
+
+@pytest.mark.parametrize("inner", ["", "MIDDLEWARE.append('orders.views.sync_only')"])
+def test_under_asgi_neither_a_hang_up_nor_a_shutdown_loses_a_job(service, inner):
+    project = Project(service, inner)
+    project.append(
+        "orders/views.py",
+        """
+        from service import hold, note
+
+        @app.job
+        def slow(name: str):
+            note(name)
+            hold("job")
+
+        def sync_only(get_response):
+            return lambda request: get_response(request)
+
+        def view(request, name):
+            app.after_response(slow(name))
+            note("in the view")
+            hold(name)
+            return JsonResponse({})
+
+        urlpatterns.append(path("view/<name>", view))
+        """,
+    )
+    web, client = serve(service, SERVERS["asgi"])
+    with socket.create_connection(("127.0.0.1", client.base_url.port)) as impatient:
+        impatient.sendall(b"GET /view/gone HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n")
+        service.noted(1, "in the view")
+    client.get("/orders/")
+    service.open("gone")
+    service.noted(1, "gone")
+    web.terminate()
+    web.wait(60)
+    until(lambda: [entry.name for entry in service.app.list(kind="job")] == ["slow"])

@@ -131,6 +131,7 @@ def test_nothing_is_lost_skipped_or_run_twice_at_once(alone):
         stop.set()
         producer.join()
     minutes = set(range(int(began // 60 + 1) * 60, int(time.time()), 60))
+    until(lambda: all(s.app.get(id).runs > 5 for id in agents), 180)
     alone.open("end")
 
     until(lambda: acknowledged <= set(alone.notes("job")), 180)
@@ -138,7 +139,7 @@ def test_nothing_is_lost_skipped_or_run_twice_at_once(alone):
     finished = [alone.entry(id, 120, state="finished") for id in agents]
     for agent, entry in enumerate(finished):
         steps = {step for who, step, *_ in alone.notes("out") if who == agent}
-        assert steps >= set(range(entry.runs)) and entry.runs > 5
+        assert steps >= set(range(entry.runs))
     excused = list(overlaps(alone, faults))
     assert all(excused)
     assert s.app.list(state="dead") == []

@@ -158,6 +158,9 @@ def test_an_overdue_row_starts_now_and_a_bad_one_is_listed(read):
         (mysql([row(NEXT_EXEC="04/06/2099 10:00")]), {}, "--dates"),
         ("0 3 * * * /bin/true", {"tz": None}, "--tz"),
         ("0 3 * * * deployer /bin/true", {}, "--crontab"),
+        ("0 3 * * * deployer cd /app && ./run", {}, "--crontab"),
+        ("0 3 * * * mysql /usr/local/bin/backup", {}, "--crontab"),
+        ("x\n" + "\n" * 500_000 + "y", {}, "no b_agent header"),
         ("<?php return [];", {}, "--root"),
         ("<?php return [", {"root": "/site", "group": "shop"}, "not valid PHP"),
         ("", {}, "empty"),
@@ -167,6 +170,17 @@ def test_an_overdue_row_starts_now_and_a_bad_one_is_listed(read):
 def test_a_file_that_cannot_be_read_says_what_to_do(read, text, hints, said):
     with pytest.raises(InvalidError, match=said):
         read(text, **hints)
+
+
+def test_a_damaged_utf_8_file_is_not_taken_for_windows_1251(tmp_path):
+    (tmp_path / "file").write_bytes(mysql().encode() + b"\xd0")
+    with pytest.raises(InvalidError, match="damaged"):
+        formats.read(tmp_path / "file", Hints(tz="UTC"))
+
+
+def test_a_password_stays_out_of_a_crontab_jobs_name(read):
+    (entry,) = read("0 3 * * * PGPASSWORD='correct horse' pg_dump db").entries
+    assert entry.name.startswith("pg-dump-")
 
 
 def test_a_file_over_50_mb_is_refused(tmp_path):

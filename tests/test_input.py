@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import pydantic
 import pytest
@@ -21,6 +22,16 @@ NAIVE = datetime(2027, 1, 1)  # noqa: DTZ001
 class Order(pydantic.BaseModel):
     id: int = pydantic.Field(alias="orderId")
     placed: datetime | None = None
+
+
+class Aliased(pydantic.BaseModel):
+    user_id: int = pydantic.Field(serialization_alias="userId")
+    tags: set[str] = set()
+    note: str | None = None
+
+
+class Stamped(pydantic.BaseModel):
+    day: date = pydantic.Field(default_factory=lambda: date(2027, 1, 1))
 
 
 @dataclasses.dataclass
@@ -111,6 +122,7 @@ def test_an_error_does_not_repeat_the_value_which_may_be_secret():
         (bytes, b"\xff\x00"),
         (Sequence[int], [1, 2]),
         (int, 2**70),
+        (Aliased, Aliased(user_id=1, tags={"b", "a"})),
         (Any, {"z": 1, "a": [None, 1.5]}),
     ],
 )
@@ -125,6 +137,17 @@ def test_arguments_arrive_as_they_were_sent(annotation, value):
         app.add(take(value))
         t.advance()
     assert arrived == [value]
+
+
+def test_what_is_stored_of_a_model_is_the_same_in_every_process_and_on_every_day():
+    @App("shop").job
+    def take(model: Aliased | Stamped | datetime): ...
+
+    stored = take(Aliased(user_id=1, tags=set("fedcba"))).kwargs["model"]
+    assert stored == {"user_id": 1, "tags": list("abcdef")}
+    assert take(Stamped()).kwargs["model"] == {"day": "2027-01-01"}
+    repeated = datetime(2027, 10, 31, 2, 30, tzinfo=ZoneInfo("Europe/Berlin"), fold=1)
+    assert take(repeated).kwargs["model"] == "2027-10-31T02:30:00+01:00"
 
 
 def test_every_kind_of_parameter_works_and_defaults_are_not_stored():
@@ -156,7 +179,8 @@ def test_durations_and_retry_after():
     spellings = ["1h30m", "90m", "1.5h", "1h 30m", 5400, timedelta(minutes=90)]
     assert {times.seconds(one) for one in spellings} == {5400}
     assert [Retry(after=one).after for one in ("120", "2m", 120)] == [120] * 3
-    assert Retry(after="Wed, 21 Oct 2015 07:28:00 GMT").after == 0
+    assert Retry(after="Wed, 21 Oct 2015 07:28:00 GMT").after == 1
+    assert [Retry(after=one).after for one in (None, "", "-1", "soon")] == [None] * 4
 
 
 @given(st.integers(0, 10**9))

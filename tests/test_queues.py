@@ -380,3 +380,28 @@ def test_an_old_server_refuses_queued_jobs_and_runs_the_rest(alone):
     assert alone.entry(s.broken(), trouble="failing", runs=1).last_error == "OSError: down"
     until(lambda: alone.ask(lambda c: c.count_workflows("ExecutionStatus = 'Failed'")).count == 1)
     assert s.app.remove(group="g") == 0
+
+
+def test_list_follows_a_pack_that_keeps_handing_its_jobs_on(service):
+    s = service.write(WORK + "app.queue('default', limit=1)")
+    s.app.add_many((s.work(n, 0.05) for n in range(1000)), group="g")
+    service.worker()
+    service.noted(1)
+    while len(service.notes()) < 80:
+        waiting = {entry.call.kwargs["n"] for entry in s.app.list(kind="job")}
+        assert waiting | set(service.notes()) == set(range(1000))
+    assert s.app.remove(group="g") > 0
+    until(lambda: s.app.list(kind="job") == [])
+
+
+def test_an_import_brings_back_removed_jobs_and_not_those_that_ran(service):
+    s = service.write(WORK)
+    s.app.add(s.work(0))
+    s.app.add(s.work(1), delay=0.01, group="g")
+    s.app.add_many([s.work(2), s.work(3)], group="g")
+    (service.folder / "jobs.jsonl").write_text(service.cli("export").stdout)
+    s.app.remove(group="g")
+    service.drain()
+    assert "Stored 2 of 3" in service.cli("import", "jobs.jsonl", "--apply").stdout
+    service.drain()
+    assert sorted(service.notes()) == [0, 1, 2, 3]

@@ -25,6 +25,8 @@ class Order(pydantic.BaseModel):
 @app.on_stop
 def stopped(entry):
     note("stop", entry.name, entry.state)
+    if is_open("again") and first_time(entry.name):
+        app.resume(entry.id) if entry.state == "paused" else app.add(entry.call, key="k")
 
 @app.around
 def around():
@@ -73,7 +75,8 @@ def mail(to: str, order: Order | None = None):
         raise Fatal("never")
     if to == "busy" and any(first_time(f"busy{n}") for n in range(3)):
         raise Retry(after=0.1)
-    return {"large": "x" * 300_000, "odd": object(), "call": to == "call" and mail("x")}.get(to, to)
+    return {"large": "x" * 300_000, "odd": {frozenset(): 1},
+            "call": to == "call" and mail("x")}.get(to, to)
 
 @app.job
 def context(label: str):
@@ -123,7 +126,7 @@ def test_an_agent_runs_its_calls_in_turn_finishes_and_can_start_anew(world):
     id = world.app.add(world.count())
     assert world.entry(id, state="finished").runs == 7
     assert world.notes("count") == [1, 2, 3, 4, 5, 6, 7]
-    assert world.notes("stop") == [["count", "finished"]]
+    assert world.reach(lambda: world.notes("stop")) == [["count", "finished"]]
     assert world.app.list(kind="agent") == []
     world.reach(lambda: [entry.id for entry in world.app.list(state="finished")] == [id])
     with pytest.raises(NotFoundError):
@@ -185,7 +188,7 @@ def test_a_failure_deletes_nothing_and_retries_the_same_run(world):
         assert ([one[0], other[0]], one[1:]) == (attempts, other[1:])
     id = world.app.add(world.flaky("fatal"))
     assert world.entry(id, state="paused").last_error == "Fatal: no way"
-    assert world.notes("stop") == [["flaky", "paused"]]
+    assert world.reach(lambda: world.notes("stop")) == [["flaky", "paused"]]
     assert [problem.kind for problem in world.app.status().problems] == ["paused by an error"]
     world.app.resume(id)
     world.entry(id, runs=1)
@@ -221,7 +224,7 @@ def test_a_job_ends_in_one_of_four_ways(world):
         world.mail("bad"),
     )
     assert "in mail" in dead.traceback
-    assert world.notes("stop").count(["mail", "dead"]) == 2
+    world.reach(lambda: world.notes("stop").count(["mail", "dead"]) == 2)
     world.open_gate("fixed")
     assert app.resume(dead.id, dry_run=True) == app.resume(dead.id) == 1
     world.entry(id, state="finished")
@@ -235,6 +238,13 @@ def test_a_bad_result_is_reported_and_the_job_does_not_run_again(world):
         assert (said in entry.last_error, entry.result, entry.runs) == (True, None, 1)
     entry = world.entry(world.app.add(world.mail("call"), key="call"), state="dead")
     assert "only an agent" in entry.last_error
+
+
+def test_a_hook_may_add_or_resume_what_has_stopped(world):
+    world.open_gate("again")
+    for call in (world.count(7), world.mail("ok"), world.flaky("fatal")):
+        world.app.add(call, key="k")
+    world.reach(lambda: [len(world.notes(name)) for name in ("count", "mail", "flaky")] == [2] * 3)
 
 
 def test_only_a_keyed_or_delayed_job_can_be_followed(world):

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from nextcall import App, Call, NextcallError, current
+from nextcall import App, Call, NextcallError, Retry, current
 
 START = datetime(2027, 3, 27, 12, tzinfo=UTC)
 
@@ -80,3 +80,16 @@ def test_an_agent_that_never_waits_is_an_error_and_not_a_hang(monkeypatch):
     with app.testing() as t, pytest.raises(NextcallError, match="no wait"):
         app.add(spin())
         t.advance("1s")
+
+
+def test_a_retry_after_date_goes_by_the_virtual_clock():
+    app = App("shop")
+
+    @app.job
+    def limited():
+        raise Retry(after="Sat, 27 Mar 2027 12:05:00 GMT")
+
+    with app.testing(now=START) as t:
+        id = app.add(limited(), key="k")
+        t.advance()
+        assert app.get(id).next_run == START + timedelta(minutes=5)

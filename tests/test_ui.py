@@ -72,7 +72,7 @@ def test_the_ui_shows_each_kind_with_its_call_next_run_and_last_error(alone):
         visit("workflows", marked_up)
         page.get_by_role("tab", name="User Metadata").click()
         shows("markup", "sync_orders")
-        until(lambda: any("evil" in frame.content() for frame in page.frames[1:]), 20)
+        until(lambda: page.title() and any("evil" in f.content() for f in page.frames[1:]), 20)
         assert not any(frame.locator("a[href*=evil]").count() for frame in page.frames)
         visit("schedules", cron)
         shows("schedule", "Upcoming Runs", "30 2 * * *")

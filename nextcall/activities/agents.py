@@ -4,7 +4,7 @@ from nextcall.activities.delivery import PATIENCE, Delivery
 from nextcall.activities.run import Run
 from nextcall.client import agents
 from nextcall.model.agents import Agent
-from nextcall.model.entries import Pulse
+from nextcall.model.entries import Entry, Pulse
 from nextcall.model.errors import UnavailableError
 from nextcall.model.outcomes import Outcome
 
@@ -42,12 +42,14 @@ class AgentActivity:
         finally:
             delivery.site.agents.discard(sent.id)
         if self.registry.on_stop and self.agent.stop_entries(sent):
-            await self._tell(sent)
+            delivery.tell_once_stored(lambda: self._stopped(sent))
         return self.agent
 
     def _put_back(self) -> Agent:
         wait = 0 if self.delivery.ending else None
-        return self.agent.after(Outcome("returned", wait=wait), 0, self.delivery.now())
+        report = self.agent.after(Outcome("returned", wait=wait), 0, self.delivery.now())
+        self.delivery.expect_back(report.due)
+        return report
 
     async def _latest(self, sent: Agent) -> Agent | None:
         """The agent as it is now, unless an operator has called this run off."""
@@ -78,10 +80,9 @@ class AgentActivity:
         again = in_time and run.outcome.ending == "ok" and not delivery.post.queue.rate
         return self._run() if again and self.agent.is_due(delivery.now()) else None
 
-    async def _tell(self, sent: Agent) -> None:
-        try:
-            known = await agents.state(self.delivery.site.server, sent.id)
-        except UnavailableError:
-            known = None
-        after = known[0].settling(self.agent) if known else self.agent
-        await self.delivery.tell(after.stop_entries(sent))
+    async def _stopped(self, sent: Agent) -> list[Entry] | None:
+        """An operator may have overtaken the report, and then there is nothing to tell."""
+        known = await agents.state(self.delivery.site.server, sent.id)
+        if known is None or known[0].life != sent.life:  # It has been added anew since.
+            return self.agent.stop_entries(sent) if known else []
+        return None if known[0].last_run == sent.last_run else known[0].stop_entries(sent)

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -33,6 +33,7 @@ _Pulse = TypeVar("_Pulse", bound=Pulse)
 PATIENCE = 0.5
 # How long an interrupted run gets to unwind when the worker is stopping.
 _UNWIND = 2.0
+_ABANDONED = 5.0
 _TICK = 0.2
 _HOOKS = 30.0
 # An activity that waited this long in its queue probably has others behind it.
@@ -49,8 +50,9 @@ class Site:
     server: Server
     # When the grace period ends, once the worker is stopping.
     stop_by: float | None = None
-    # A run would not end. Its work went back, so the process must go before that starts elsewhere.
-    abandoned: bool = False
+    # When to exit, once a run that would not end was handed back: before it starts elsewhere.
+    exit_by: float | None = None
+    telling: set["asyncio.Task[None]"] = field(default_factory=set)
     active: int = 0
     busy_until: float = 0
     # The agents that have a run here, and the one job that is suspected of killing workers.
@@ -141,6 +143,11 @@ class Delivery(Generic[_Pulse]):
             if self.lost or out_of_time:
                 run.interrupt(Outcome("returned", wait=0))
 
+    def expect_back(self, at: float | None) -> None:
+        """It is due, and goes back only to wait its turn, so `--drain` must not leave yet."""
+        until = time.monotonic() + (at or 0) - self.now() + 1
+        self.site.busy_until = max(self.site.busy_until, until)
+
     def weigh(self, threads: int) -> None:
         """Say how many threads this activity wants, so the worker polls only with more."""
         self.post.slots.take(threads - self._weight)
@@ -207,7 +214,7 @@ class Delivery(Generic[_Pulse]):
         running, waiting = self.post.lanes.snapshot(self.work)
         stop_by = self.site.stop_by
         if running and stop_by is not None and time.monotonic() > stop_by + _UNWIND:
-            self.site.abandoned = True
+            self.site.exit_by = self.site.exit_by or time.monotonic() + _ABANDONED / 2
             return False
         return bool(running or waiting)
 
@@ -238,6 +245,21 @@ class Delivery(Generic[_Pulse]):
             self.called_off = self.lost = True
         return not self.lost
 
+    def tell_once_stored(self, stopped: Callable[[], Awaitable[list[Entry] | None]]) -> None:
+        """Ask `stopped` until the ending is stored, so that a hook may add the entry again."""
+
+        async def wait_and_tell() -> None:
+            for tries in range(25):
+                await asyncio.sleep(0.02 + 0.05 * tries)
+                with suppress(UnavailableError):
+                    if (entries := await stopped()) is not None:
+                        return await self.tell(entries)
+            return None
+
+        telling = asyncio.create_task(wait_and_tell())
+        self.site.telling.add(telling)
+        telling.add_done_callback(self.site.telling.discard)
+
     async def tell(self, entries: Iterable[Entry]) -> None:
         if self.host.registry.on_stop:
             try:
@@ -250,6 +272,6 @@ class Delivery(Generic[_Pulse]):
 def abandon(run: Run) -> Run:
     """A stand-in for a run that will not end: it may start elsewhere once this process is gone."""
     stand_in = Run(run.host, run.call, run.current, run.timeout)
-    stand_in.outcome = Outcome("returned", wait=5.0)
+    stand_in.outcome = Outcome("returned", wait=_ABANDONED)
     stand_in.started = run.started
     return stand_in

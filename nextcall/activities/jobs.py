@@ -1,7 +1,7 @@
 """The activity of one job. It retries in place, and keeps its count in its heartbeats."""
 
 import random
-import time
+from collections.abc import Iterable
 from dataclasses import replace
 from datetime import timedelta
 from typing import NoReturn
@@ -12,6 +12,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from nextcall.activities.delivery import Delivery
 from nextcall.activities.run import Run, log
 from nextcall.client import queues
+from nextcall.model.entries import Entry
 from nextcall.model.errors import UnavailableError
 from nextcall.model.jobs import Ended, JobPulse, Jobs, Tally, succeeded
 from nextcall.model.options import Settings
@@ -25,8 +26,6 @@ def put_back(delivery: Delivery[JobPulse], tally: Tally) -> NoReturn:
     """Answer this delivery, and have Temporal make another at the tally's `retry_at`."""
     assert tally.retry_at is not None
     wait = max(tally.retry_at - delivery.now(), 0.001)
-    if tally.waits and tally.trouble != "unknown":  # It is due, so `--drain` must wait for it.
-        delivery.site.busy_until = max(delivery.site.busy_until, time.monotonic() + wait + 1)
     pulse = replace(delivery.pulse, tally=tally, answered=delivery.info.attempt, stuck=None)
     activity.heartbeat(replace(pulse, waiting=False))
     raise ApplicationError(
@@ -46,7 +45,10 @@ def hand_back(
         log.warning("%s was put back: %s", delivery.info.activity_id, unknown)
         outcome = Outcome("unknown", error=unknown)
     now = delivery.now()
-    put_back(delivery, delivery.pulse.tally.after(outcome, Settings(), now, now, random.random()))
+    tally = delivery.pulse.tally.after(outcome, Settings(), now, now, random.random())
+    if not unknown and wait is None:
+        delivery.expect_back(tally.retry_at)
+    put_back(delivery, tally)
 
 
 def count_losses(delivery: Delivery[JobPulse]) -> int:
@@ -78,7 +80,7 @@ class JobActivity:
             if crashed and pulse.tally.spent >= self._settings().attempts:
                 return await self._die(pulse.tally, None)
             if pulse.tally.suspect and site.suspect:
-                hand_back(delivery, 1 + random.random())
+                hand_back(delivery)
             if pulse.tally.suspect:
                 site.suspect = delivery.info.task_token
             return await self._run()
@@ -110,6 +112,8 @@ class JobActivity:
             return await self._finish(succeeded(job.tally, outcome, now - run.took))
         tally = job.tally.after(outcome, settings, now - run.took, now, random.random())
         tally = self._bounded(tally, outcome)
+        if outcome.ending == "returned":
+            delivery.expect_back(tally.retry_at)
         if tally.retry_at is not None:
             put_back(delivery, tally)
         return await self._die(tally, outcome.traceback)
@@ -124,8 +128,22 @@ class JobActivity:
         return tally
 
     async def _finish(self, ended: Ended) -> Ended:
-        await self.delivery.tell(self.job.entries(ended=ended))
+        await self._tell(self.job.entries(ended=ended))
         return ended
+
+    async def _tell(self, entries: Iterable[Entry]) -> None:
+        """While a keyed job is open, a hook's `add` of it would do nothing."""
+        delivery, info = self.delivery, self.delivery.info
+
+        async def once_closed() -> list[Entry] | None:
+            server = delivery.site.server
+            seen = await queues.describe(server, info.activity_id, info.activity_run_id or "")
+            return None if seen and seen.info.status == queues.OPEN else list(entries)
+
+        if self.job.packable or info.workflow_id:
+            await delivery.tell(entries)
+        elif delivery.host.registry.on_stop:
+            delivery.tell_once_stored(once_closed)
 
     async def _die(self, tally: Tally, trace: str | None) -> Ended:
         ended = await self._store_dead(tally, trace)
@@ -140,7 +158,7 @@ class JobActivity:
         if not await delivery.confirm():
             hand_back(delivery)
         dead = await bury(delivery, self.job, tally, trace)
-        await delivery.tell(dead.entries())
+        await self._tell(dead.entries())
         stored = await delivery.site.server.has_queues()
         return Ended(dead=dead.id if stored else None, pulse=JobPulse(tally=tally))
 

@@ -151,7 +151,7 @@ class Gate:
                 ):
                     break
                 if now > renewed + LOST_AFTER / 4:
-                    with suppress(UnavailableError):
+                    with suppress(UnavailableError, TimeoutError):
                         if await self._renew(lease):
                             renewed, lease.good_until = now, now + LOST_AFTER * 2 / 3
         lease.good_until = 0
@@ -166,7 +166,8 @@ class Gate:
         """Most leases are freed before they need this, which saves them a poll."""
         if lease.run_id not in self._tokens:
             poll = service.PollActivityTaskQueueRequest(task_queue=TaskQueue(name=self._own))
-            task = await self._server.rpc("poll_activity_task_queue", poll)
+            polling = self._server.rpc("poll_activity_task_queue", poll)
+            task = await asyncio.wait_for(polling, LOST_AFTER / 4)
             self._tokens[task.activity_run_id] = task.task_token
         if lease.run_id not in self._tokens:
             return False

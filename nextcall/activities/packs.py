@@ -56,7 +56,7 @@ class PackActivity:
             raise ApplicationError(
                 "the pack was cut short", category=ApplicationErrorCategory.BENIGN
             )
-        return Ended()
+        return Ended(pulse=JobPulse(children=self.delivery.pulse.children))
 
     async def _run(self) -> None:
         delivery, lanes, work, pack = self.delivery, self.post.lanes, self.delivery.work, self.pack
@@ -196,6 +196,8 @@ class PackActivity:
                     raise
                 await asyncio.sleep(0.5)
             else:
+                handed = [child.id for child in children if not child.tally.last_run]
+                self.delivery.pulse.children = [*self.delivery.pulse.children, *handed]
                 for part in children + dead:
                     for item in part.items:
                         del self.owed[item[0]]

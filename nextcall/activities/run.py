@@ -24,9 +24,9 @@ from nextcall.model.errors import BadCallError, InvalidError
 from nextcall.model.jobs import Item, Jobs
 from nextcall.model.limits import ERROR_CHARS, TRACEBACK_CHARS
 from nextcall.model.options import Settings
-from nextcall.model.outcomes import Fatal, Outcome, Retry
+from nextcall.model.outcomes import Fatal, Outcome, PlainError, Retry
 from nextcall.model.text import lines, one_line
-from nextcall.model.times import spell
+from nextcall.model.times import retry_after, spell
 
 log = logging.getLogger("nextcall")
 
@@ -41,6 +41,7 @@ class Host:
 
     registry: Registry
     services: Any = None
+    now: Callable[[], float] = time.time
     # Hears of every run that has ended, on that run's thread.
     observe: Callable[["Run"], None] | None = None
 
@@ -94,11 +95,11 @@ class Run:
         try:
             call = self._await if declared.is_async else self._call
             value = call(declared.fn, args, kwargs)
+            if self.verdict and self.verdict.ending == "failed":
+                return self.verdict
+            return self._next_call(declared, value) if self.agent else self._result(value)
         except BaseException as error:
             return self._failure(error)
-        if self.verdict and self.verdict.ending == "failed":
-            return self.verdict
-        return self._next_call(declared, value) if self.agent else self._result(value)
 
     def _find(self) -> Declared:
         declared = self.host.registry.find(self.call.name)
@@ -208,7 +209,7 @@ class Run:
             return self.verdict
         if isinstance(error, Retry):
             self.exception = None
-            return Outcome("retry", wait=error.after)
+            return Outcome("retry", wait=retry_after(error.given, self.host.now()))
         self.exception = error
         trace = lines("".join(traceback.format_exception(error))[-TRACEBACK_CHARS:])
         # Trying again would only build the same bad call.
@@ -258,7 +259,7 @@ class Run:
             word = "finished and unregistered" if finished else _WORDS[outcome.ending]
             why = f": {outcome.error}" if outcome.error else ""
             facts = (self.call.name, word, self.took, self.current.attempt, self.current.id, why)
-            error = None if isinstance(self.exception, Fatal) else self.exception
+            error = None if isinstance(self.exception, Fatal | PlainError) else self.exception
             trace = (type(error), error, error.__traceback__) if error else None
             # `log.log` would walk the stack for each line, which costs as much as a small job.
             log.handle(log.makeRecord(log.name, level, __file__, 0, _LINE, facts, trace, "run"))
@@ -284,7 +285,9 @@ def _raise_in(thread: int, exception: object) -> None:
 def describe(error: BaseException) -> str:
     """Unlike `str`, this cannot raise."""
     summary = traceback.TracebackException(type(error), error, None, compact=True)
-    return one_line(f"{type(error).__name__}: {summary}".removesuffix(": "), ERROR_CHARS)
+    return one_line(
+        " ".join(f"{type(error).__name__}: {summary}".split()).removesuffix(":"), ERROR_CHARS
+    )
 
 
 async def enter(stack: AsyncExitStack, manager: Any) -> Any:

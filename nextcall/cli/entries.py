@@ -141,10 +141,11 @@ def _resolve(app: "App", target: str, filters: Any) -> str:
     if len(found) > 1:
         raise InvalidError(
             f"{len(found)} entries are named {target}, such as {found[0].id} and {found[1].id}; "
-            "give an id or --group, or --name to mean them all"
+            "give an id, a call or --group"
         )
     if not found:
-        raise NotFoundError(f"there is no entry {target}; see `nextcall list`")
+        where = " outside any group; pass --group, or" if "(" in target and not filters else ";"
+        raise NotFoundError(f"there is no entry {target}{where} see `nextcall list`")
     return found[0].id
 
 

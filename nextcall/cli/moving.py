@@ -94,11 +94,10 @@ def _restore(file: Path, app: str | None, *, apply: bool, as_json: bool) -> None
         )
     if as_json:
         output.print_json({"entries": entries, "skipped": []})
-    else:
-        output.print_table(
-            ("kind", "id", "calls"), ((e["kind"], e["id"], e["calls"]) for e in entries)
-        )
-        print(done)
+        return
+    if not apply:
+        output.print_table(("call", "id"), ((entry["call"], entry["id"]) for entry in entries))
+    print(done)
 
 
 def _apply(given: str | None, preview: "Preview", hints: "Hints") -> str:

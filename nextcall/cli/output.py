@@ -17,21 +17,31 @@ def print_json(value: object) -> None:
     print(json.dumps(to_jsonable_python(value), indent=2))
 
 
-def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def print_table(
+    columns: Sequence[str], rows: Iterable[Sequence[object]], *, last_below: bool = False
+) -> None:
+    """With `last_below`, a terminal shows the last cell whole, on a line of its own."""
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text
 
-    console = Console()
+    console, cells = Console(), [[_cell(cell) for cell in row] for row in rows]
     if not console.is_terminal:  # One line for each row, for grep.
-        console.width = 2000
+        console.width, last_below = 2000, False
+    if last_below:
+        below, columns = [row.pop() for row in cells], columns[:-1]
     table = Table(*(Column(title, overflow="fold") for title in columns), box=None, pad_edge=False)
     table.show_header = any(columns)
-    for row in rows:
-        table.add_row(*(Text(_cell(cell)) for cell in row))
+    for row in cells:
+        table.add_row(
+            *(Text(c, no_wrap=last_below, overflow="ellipsis" if last_below else None) for c in row)
+        )
     with console.capture() as captured:
         console.print(table)
-    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+    for place, line in enumerate(captured.get().splitlines()):
+        print(line.rstrip())
+        if last_below and place:
+            console.print(Text(f"  {below[place - 1]}", style="dim"), soft_wrap=True)
 
 
 def _cell(value: object) -> str:
@@ -71,6 +81,7 @@ def print_entries(entries: Sequence["Entry"], *, as_json: bool) -> None:
                 (e.call.data.summary, e.state, _schedule(e), e.next_run, e.runs, _last(e), e.id)
                 for e in entries
             ),
+            last_below=True,
         )
 
 

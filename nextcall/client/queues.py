@@ -29,7 +29,7 @@ async def start(server: Server, jobs: Jobs, *, again: bool = False) -> bool:
     """
     await server.need_queues("queued jobs")
     root = ids.of(jobs.root)
-    reusable = not jobs.death and (again or not root.key.startswith((ids.UNTRACKED, ids.DELAYED)))
+    reusable = again or not (jobs.death or root.key.startswith((ids.UNTRACKED, ids.DELAYED)))
     delay = 0 if jobs.death else jobs.due - time.time()
     # Nobody polls the dead jobs' queue, so they stay open and retention never removes them.
     queue = ids.own_queue(root.app, "dead") if jobs.death else ids.task_queue(root.app, jobs.queue)
@@ -80,6 +80,13 @@ async def describe(server: Server, id: str, run_id: str = "", *, whole: bool = F
         return None
 
 
+async def restore(server: Server, jobs: Jobs) -> bool:
+    """Bring back what is missing or was removed, but not what has run since."""
+    await server.need_queues("queued jobs")
+    seen = await describe(server, jobs.id)
+    return (not seen or seen.info.status == TERMINATED) and await start(server, jobs, again=True)
+
+
 async def revive(server: Server, dead: Jobs) -> bool:
     assert dead.death
     alive = dead.revived(time.time())
@@ -112,12 +119,14 @@ async def decode(server: Server, seen: Any) -> Found | str | None:
         held = seen.info.run_state == PendingActivityState.PENDING_ACTIVITY_STATE_STARTED
         left = jobs.remaining(pulse)
         entries = list(left.entries((pulse or JobPulse()) if held else None))
-        return Found(left, entries, id=id)
+        return Found(left, entries, id=id, children=pulse.children if pulse else [])
     outcome = seen.outcome
     details = outcome.result.payloads or outcome.failure.application_failure_info.details.payloads
-    if not details or len(jobs.items) > 1:
+    if not details:
         return None
     ended: Ended = await server.decode(Ended, details[0])
+    if len(jobs.items) > 1:
+        return Found(jobs, [], children=ended.pulse.children)
     if ended.dead:
         return ended.dead
     return Found(jobs, list(jobs.entries(ended=ended)), id=id)

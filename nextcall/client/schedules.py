@@ -99,9 +99,8 @@ async def describe(server: Server, id: str) -> tuple[Cron, Any]:
     return cron, seen
 
 
-async def differs(server: Server, cron: Cron, seen: Any = None) -> bool:
+async def differs(cron: Cron, stored: pb.Schedule) -> bool:
     """True after the zone data has changed, or someone edited the schedule by hand."""
-    stored = (seen or (await describe(server, cron.id))[1]).schedule
     wanted = await asyncio.to_thread(_timing, cron)
     return bool(stored.spec != wanted.spec or stored.policies != wanted.policies)
 
@@ -139,7 +138,7 @@ async def _edit(server: Server, id: str, change: Callable[[Cron], Cron]) -> bool
                     pb.SchedulePatch(pause=note) if note else pb.SchedulePatch(unpause="resumed")
                 )
                 await _patch(server, id, patch)
-            elif wanted != cron or await differs(server, cron, seen):
+            elif wanted != cron or await differs(cron, seen.schedule):
                 request = service.UpdateScheduleRequest(
                     schedule_id=id,
                     schedule=await _build(server, wanted, seen.schedule.state),
@@ -195,7 +194,7 @@ async def read(server: Server, id: str) -> Found | None:
         cron, seen = await describe(server, id)
     except GoneError:
         return None
-    found = Found(cron, [])
+    found = Found(cron, [], described=seen.schedule)
     found.entries.append(await _entry(server, cron, seen.info, found))
     return found
 

@@ -3,7 +3,7 @@
 import asyncio
 import dataclasses
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeVar
@@ -30,6 +30,7 @@ from nextcall.model.errors import InvalidError, UnavailableError
 _T = TypeVar("_T")
 
 DEADLINE = 4.0
+_BUSY = 26.0
 
 # Where `nextcall dev` leaves its address for other commands in the same folder.
 DEV_ADDRESS = Path(".nextcall/address")
@@ -107,12 +108,25 @@ class Server:
             "start it with `nextcall dev`, or set TEMPORAL_ADDRESS"
         )
 
+    async def _extend(self, client: Client, deadline: asyncio.Timeout) -> None:
+        """A server that is only busy still passes its health check, and is given more time."""
+        for _ in range(int(_BUSY / (DEADLINE / 2))):
+            await asyncio.sleep(DEADLINE / 2)
+            with suppress(RPCError, RuntimeError):
+                if await client.service_client.check_health():
+                    deadline.reschedule(asyncio.get_running_loop().time() + DEADLINE)
+
     @asynccontextmanager
     async def asking(self) -> AsyncIterator[Client]:
         """The client, for one request: with a deadline, and with our errors in place of gRPC's."""
         try:
-            async with asyncio.timeout(DEADLINE):
-                yield self._client or await self._connect()
+            async with asyncio.timeout(DEADLINE) as deadline:
+                client = self._client or await self._connect()
+                watch = asyncio.create_task(self._extend(client, deadline))
+                try:
+                    yield client
+                finally:
+                    watch.cancel()
         except TimeoutError:
             raise self._unreachable(f"no answer in {DEADLINE:g} s") from None
         except RPCError as error:
@@ -130,7 +144,7 @@ class Server:
             request.namespace = client.namespace
             send = getattr(client.workflow_service, method)
             try:
-                return await send(request, retry=True, timeout=timedelta(seconds=2 * DEADLINE))
+                return await send(request, retry=True, timeout=timedelta(minutes=1))
             except RPCError as error:
                 if error.status != allow:
                     raise

@@ -87,44 +87,44 @@ class TemporalStore:
         self._wrote(record.revived(0).id)
         return await queues.revive(self.server, record)
 
-    async def differs(self, cron: Cron) -> bool:
-        return await schedules.differs(self.server, cron)
+    async def differs(self, found: Found) -> bool:
+        assert isinstance(found.record, Cron)
+        return await schedules.differs(found.record, found.described)
 
     async def scan(
         self, shelves: Sequence[str], selection: Selection, *, thorough: bool = False
     ) -> list[Found]:
         if thorough:
             await self._let_lists_catch_up()
-        found: list[Found] = []
-        for shelf in shelves:
-            prefix = ids.prefix(self.app, shelf, selection.group)
-            status = "Completed" if selection.state == "finished" else "Running"
-            trusted: dict[str, Agent] = {}
-            if shelf == "agent":
-                memos = await agents.listed(self.server, prefix, status)
-                listed = list(memos)
-                if (
-                    len(memos) > _READ_EACH
-                    and status == "Running"
-                    and await self._keeping_up(listed[0])
-                ):
-                    now = self.now()
-                    trusted = {id: one for id, one in memos.items() if not one.is_due(now)}
-            elif shelf == "cron":
-                listed = await schedules.listed(self.server, prefix)
-            else:
-                listed = await queues.listed(self.server, prefix, status)
-            fresh = time.monotonic() - _LAG
-            recent = [
-                id for id, at in self._written.items() if at > fresh and id.startswith(prefix)
-            ]
-            trusted = {id: trusted[id] for id in trusted.keys() - recent}
-            wanted = sorted({*listed, *recent} - trusted.keys())
-            if selection.names and shelf != "agent":
-                wanted = [id for id in wanted if ids.of(id).name in selection.names]
-            found += map(agents.found, trusted.values())
-            found += filter(None, await each(filter(ids.parse, wanted), self.read))
+        found = [one for shelf in shelves for one in await self._scan(shelf, selection)]
         return list({one.id: one for one in found}.values())
+
+    async def _scan(self, shelf: str, selection: Selection) -> list[Found]:
+        prefix = ids.prefix(self.app, shelf, selection.group)
+        status = "Completed" if selection.state == "finished" else "Running"
+        fresh = time.monotonic() - _LAG
+        recent = {id for id, at in self._written.items() if at > fresh and id.startswith(prefix)}
+        trusted: dict[str, Agent] = {}
+        if shelf == "agent":
+            memos = await agents.listed(self.server, prefix, status)
+            listed = list(memos)
+            if len(memos) > _READ_EACH and status == "Running" and await self._keeps_up(listed[0]):
+                asleep = (one for one in memos.values() if not one.is_due(self.now()))
+                trusted = {one.id: one for one in asleep if one.id not in recent}
+        elif shelf == "cron":
+            listed = await schedules.listed(self.server, prefix)
+        else:
+            listed = await queues.listed(self.server, prefix, status)
+        wanted = set(filter(ids.parse, {*listed, *recent} - trusted.keys()))
+        if selection.names and shelf != "agent":
+            wanted = {id for id in wanted if ids.of(id).name in selection.names}
+        found, seen = list(map(agents.found, trusted.values())), set(wanted)
+        while wanted:  # A pack may have handed its jobs on since it was listed.
+            read = list(filter(None, await each(wanted, self.read)))
+            found += read
+            wanted = {child for one in read for child in one.children} - seen
+            seen |= wanted
+        return found
 
     async def _let_lists_catch_up(self) -> None:
         """Write something, and wait until a list shows it."""
@@ -136,11 +136,13 @@ class TemporalStore:
                 task_queue=ids.own_queue(self.app, "marks"),
                 execution_timeout=timedelta(minutes=2),
             )
+        began = time.monotonic()
         try:
             for tries in range(45):
                 request = service.CountWorkflowExecutionsRequest(query=f"WorkflowId = '{id}'")
                 if (await self.server.rpc("count_workflow_executions", request)).count:
-                    return
+                    # A cluster indexes each shard apart, so leave the others as long again.
+                    return await asyncio.sleep(time.monotonic() - began)
                 await asyncio.sleep(0.03 + 0.05 * tries)
             raise UnavailableError("Temporal's lists lag by over 50 s; try again later")
         finally:
@@ -162,7 +164,7 @@ class TemporalStore:
         seen = await each(both, partial(self._describe_queue, kind=WORKFLOWS))
         return sum(one.stats.approximate_backlog_count for one in seen)
 
-    async def _keeping_up(self, some_agent: str) -> bool:
+    async def _keeps_up(self, some_agent: str) -> bool:
         return not await self.agents_waiting() and await agents.has_worker(self.server, some_agent)
 
     async def _gone(self, queue: str) -> set[str]:

@@ -39,40 +39,52 @@ async def sync(
     """Go through `stored`, or every schedule of the app, and through the declarations."""
     if stored is None:
         stored = await store.scan(["cron"], Selection())
-    others = {one.id: one.record for one in stored if isinstance(one.record, Cron)}
-    work: list[tuple[Cron | None, Cron | None]] = []
+    others = {one.id: one for one in stored if one.record.kind == "cron"}
+    work: list[tuple[Found | None, Cron | None]] = []
     for new in _declared(registry, store.now()):
-        known = await _stored_as(registry, store, new, others)
-        if known or new.declared == "always":
-            work.append((known, replace(new, id=known.id) if known else new))
-    work += [(known, _restated(registry, known)) for known in others.values()]
+        found = await _stored_as(registry, store, new, others)
+        if found or new.declared == "always":
+            work.append((found, _in_place_of(_cron(found), new) if found else new))
+    work += [(found, _restated(registry, _cron(found))) for found in others.values()]
 
-    async def apply(pair: tuple[Cron | None, Cron | None]) -> Change | None:
-        known, new = pair
+    async def apply(pair: tuple[Found | None, Cron | None]) -> Change | None:
+        found, new = pair
         if new is None:
-            assert known
+            assert found
             if prune and not dry_run:
-                await store.order(known, Order.of("remove", store.now()))
-            return Change("prune" if prune else "stale", known.id, known.options.settings.cron)
-        after = known.added_again(new) if known else new
-        if after == known and not await store.differs(after):
+                await store.order(_cron(found), Order.of("remove", store.now()))
+            return Change(
+                "prune" if prune else "stale", found.id, _cron(found).options.settings.cron
+            )
+        after = _cron(found).added_again(new) if found else new
+        if found and after == found.record and not await store.differs(found):
             return None
         if not dry_run:
             await store.put(new)
-        return Change("change" if known else "add", new.id, after.options.settings.cron)
+        return Change("change" if found else "add", new.id, after.options.settings.cron)
 
     return sorted(filter(None, await each(work, apply)), key=lambda change: change.id)
 
 
+def _cron(found: Found) -> Cron:
+    assert isinstance(found.record, Cron)
+    return found.record
+
+
+def _in_place_of(known: Cron, new: Cron) -> Cron:
+    """It keeps a former name's id, and the arguments that `add` switched it on with."""
+    if new.first not in (None, known.first):
+        new = replace(new, first=known.first, call=replace(known.call, name=new.call.name))
+    return replace(new, id=known.id)
+
+
 async def _stored_as(
-    registry: Registry, store: Store, new: Cron, others: dict[str, Cron]
-) -> Cron | None:
+    registry: Registry, store: Store, new: Cron, others: dict[str, Found]
+) -> Found | None:
     """Lists lag, so a declared schedule is also looked for by its id, and its former ones."""
     for id in plans.candidates(registry, new.id):
-        if id in others:
-            return others.pop(id)
-        if (found := await store.read(id)) and isinstance(found.record, Cron):
-            return found.record
+        if found := others.pop(id, None) or await store.read(id):
+            return found
     return None
 
 

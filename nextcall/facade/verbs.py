@@ -106,7 +106,8 @@ class Facade:
         """The live agents and cron jobs; other entries if `kind` or `state` asks for them."""
         selection = self._finder.select(filters)
         found = await self._finder.all(selection, selection.shelves("agent", "cron"))
-        return [entry for one in found for entry in one.entries]
+        # A job is there twice while its pack has handed it on, and not yet said so.
+        return [*{entry.id: entry for one in found for entry in one.entries}.values()]
 
     async def remove(
         self,

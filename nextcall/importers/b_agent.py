@@ -57,7 +57,7 @@ def read(text: str, hints: Hints) -> Preview:
     rows = tables.read(text, _is_header)
     header = next(rows, None)
     if header is None:
-        if re.search(r"^\s*(INSERT INTO|CREATE TABLE)\b", text[:1_000_000], re.M | re.I):
+        if re.search(r"^[ \t]*(INSERT INTO|CREATE TABLE)\b", text[:1_000_000], re.M | re.I):
             raise InvalidError(f"is an SQL dump, which is not read; {_QUERY}")
         raise InvalidError(f"is no crontab or cron.php, and has no b_agent header row; {_QUERY}")
     columns = [_column(title) for title in header[1]]

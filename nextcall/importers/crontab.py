@@ -1,12 +1,13 @@
 """A crontab, a user's or the system's."""
 
 import getpass
-import os
 import pwd
 import re
-import shutil
+import shlex
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
+from shutil import which
 from typing import Any
 
 from nextcall.importers.preview import CronRow, Hints, Preview
@@ -17,11 +18,11 @@ from nextcall.targets.secrets import literal
 _VARIABLE = re.compile(r"([A-Za-z_]\w*)\s*=\s*(.*)")
 _JOB = re.compile(r"(@\w+|[\d*]\S*(?:[ \t]+\S+){4})[ \t]+(\S.*)")
 _TIMES = re.compile(r"(?:@[a-zA-Z]+|(?:[\d*][\d*,/-]*[ \t]+){2}[\d*lL]\S*)[ \t]+\S")
-_ACCOUNTS = {"root", "www-data", "bitrix", "apache", "nginx", "nobody", "postgres"}
+_ACCOUNTS = {"root", "www-data", "bitrix", "apache", "nginx", "nobody", "postgres", "mysql"}
 # Programs and shell words that this machine may lack, and that are nobody's account name.
 _PROGRAMS = re.compile(
     r"cd|export|source|exec|if|for|while|umask|ulimit|command|time|set|nice|ionice|flock|sudo|"
-    r"(php|python|ruby|perl|node|java)[\d.]*|curl|wget|docker|rsync|certbot|wp|bundle|npm|mysql\w*"
+    r"(php|python|ruby|perl|node|java)[\d.]*|curl|wget|docker|rsync|certbot|wp|bundle|npm|mysql"
 )
 
 
@@ -101,7 +102,10 @@ def like_cron(command: str | list[str]) -> dict[str, Any]:
 
 def _slug(command: str) -> str:
     """From the program's name alone: an alias travels through Temporal, and arguments must not."""
-    words = re.sub(r"^cd \S+ *(&&|;) *", "", command.strip()).split()
+    try:
+        words = shlex.split(re.sub(r"^cd \S+ *(&&|;) *", "", command.strip())[:1000])
+    except ValueError:
+        words = []
     program = next((word for word in words if "=" not in word), "")
     return re.sub(r"[^a-z0-9]+", "-", Path(program).stem.lower()).strip("-")[:30] or "job"
 
@@ -110,15 +114,22 @@ def _is_system(text: str, path: Path) -> bool:
     if str(path.resolve()) == "/etc/crontab" or path.resolve().parent.name == "cron.d":
         return True
     jobs = [match[2].split() for _, line in _lines(text) if (match := _JOB.fullmatch(line))]
-    firsts = {words[0] if len(words) > 1 else "" for words in jobs} - {""}
-    if not all(re.fullmatch(r"[a-z_][\w-]*", word) for word in firsts):
+    jobs = [words for words in jobs if len(words) > 1]
+    firsts = {words[0] for words in jobs}
+    if not all(re.fullmatch(r"[A-Za-z_][\w.-]*", word) for word in firsts):
         return False
-    strangers = {word for word in firsts if not (_PROGRAMS.fullmatch(word) or shutil.which(word))}
-    if strangers & {*_ACCOUNTS, *(user.pw_name for user in pwd.getpwall())}:
+    accounts = firsts & {*_ACCOUNTS, *(user.pw_name for user in pwd.getpwall())}
+    if not all(map(_is_program, accounts)):
         return True
-    unsure = [w for w in jobs if w[0] in strangers and (os.path.isabs(w[1]) or shutil.which(w[1]))]
-    if unsure and strangers == firsts:
+    doubtful = accounts | {word for word in firsts if not _is_program(word)}
+    unsure = [words[0] for words in jobs if words[0] in doubtful and _is_program(words[1])]
+    if unsure and doubtful == firsts:
         raise InvalidError(
-            f"{unsure[0][0]!r} could be a user or a program; pass --crontab system or user"
+            f"{unsure[0]!r} could be a user or a program; pass --crontab system or user"
         )
     return False
+
+
+@lru_cache(maxsize=1024)
+def _is_program(word: str) -> bool:
+    return bool(re.match(r"[/~$(]|\./|\w+=", word) or _PROGRAMS.fullmatch(word) or which(word))

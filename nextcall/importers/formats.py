@@ -21,6 +21,11 @@ def read(path: Path, hints: Hints) -> Preview:
         raise InvalidError("is a workbook or an archive; save or unpack it as CSV or text")
     decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1251"])
     text = decoded.unicode_markup or ""
+    # Such a file would be taken for windows-1251, and all of its Russian garbled.
+    if decoded.original_encoding == "windows-1251" and re.search(
+        rb"(?:[\xd0\xd1][\x80-\xbf]){3}", data
+    ):
+        raise InvalidError("is UTF-8 with some damaged bytes; export it again")
     if not text.strip():
         raise InvalidError("is empty")
     if text.count("\0") > len(text) / 4:

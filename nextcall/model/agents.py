@@ -52,6 +52,8 @@ class Agent:
     asked_at: float = 0
     runs: int = 0
     failures: int = 0
+    # How often a run has paused it, which tells a report's own error from one that it inherited.
+    halts: int = 0
     waits: int = 0
     last_run: float | None = None
     last_error: str | None = None
@@ -177,6 +179,7 @@ class Agent:
             new._postpone(now + backoff(1, new.failures), self)
         else:
             new.paused, new.last_error, new.trouble = True, outcome.error, "paused by an error"
+            new.halts += 1
         return new
 
     def _postpone(self, until: float, before: "Agent") -> None:
@@ -211,8 +214,10 @@ class Agent:
             return new
         new.call, new.ended, new.progress = report.call, report.ended, report.progress
         new.failures, new.waits = report.failures, report.waits
-        new.last_error, new.trouble = report.last_error, report.trouble
-        new.paused = self.paused or report.trouble == "paused by an error"
+        new.last_error, new.halts = report.last_error, report.halts
+        new.paused = self.paused or report.halts > self.halts
+        if report.halts > self.halts or report.trouble != "paused by an error":
+            new.trouble = report.trouble
         new.options = self.options.declaring(report.options.declared)
         if self.asked == report.asked:
             new.asked_at = report.asked_at
@@ -222,7 +227,7 @@ class Agent:
 
     def stop_entries(self, before: "Agent") -> list[Entry]:
         """What `on_stop` hears of the run since `before`."""
-        stopped = self.ended or (self.trouble == "paused by an error" and not before.paused)
+        stopped = self.ended or self.halts > before.halts
         return list(filter(None, [self.entry()])) if stopped else []
 
     def entry(self, pulse: Pulse | None = None) -> Entry | None:

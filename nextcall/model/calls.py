@@ -114,7 +114,9 @@ class Call:
 
 
 def check_name(value: object, what: str) -> str:
-    if not isinstance(value, str) or not value.strip() or not value.isprintable():
+    if not isinstance(value, str):
+        raise InvalidError(f"{what} must be a str, not {type(value).__name__}")
+    if not value.strip() or not value.isprintable():
         raise InvalidError(f"{what} must be printable text that is not empty, not {value!r}")
     return value
 

@@ -46,7 +46,10 @@ class Cron:
         options = self.options.adding(new.options if knows else new.options.declaring({}))
         restates = new.declared and not self.call_updated and new.first in (None, self.first)
         call = new.call if restates else self.call
-        return replace(self, call=call, options=options, declared=new.declared or self.declared)
+        after = replace(self, call=call, options=options, declared=new.declared or self.declared)
+        if new.declared == "always":  # It cannot be removed and added anew, so it follows its code.
+            after.queue, after.priority = new.queue, new.priority
+        return after
 
     def obeying(self, order: Order) -> "Cron":
         match order.verb:

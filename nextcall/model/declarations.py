@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, ParamSpec, TypeVar
 
@@ -133,8 +133,11 @@ class Registry:
         self.functions |= dict.fromkeys((declaration.name, *declaration.aliases), declaration)
 
     def bound_queue(self, queue: Queue) -> None:
-        if self.queues.setdefault(queue.name, queue) != queue:
+        unbounded = Queue(queue.name)
+        known = self.queues.get(queue.name, unbounded)
+        if known != queue and unbounded not in (known, queue):
             raise InvalidError(f"the queue {queue.name!r} is declared twice, with other limits")
+        self.queues[queue.name] = queue if known == unbounded else known
 
     def find(self, name: str) -> Declared | None:
         found = self.functions.get(name)
@@ -169,7 +172,10 @@ class Registry:
         """A call by name is checked like any other, if its function is known here."""
         if not isinstance(call, Call):
             advice = f"{call.name}(...)" if isinstance(call, Declaration) else "my_job(...)"
-            raise InvalidError(f"expected a call such as {advice}, not {type(call).__name__}")
+            several = "; for several, use add_many" if isinstance(call, Iterable) else ""
+            raise InvalidError(
+                f"expected a call such as {advice}, not {type(call).__name__}{several}"
+            )
         data = call.take()
         found = self.find(data.name)
         if call.checked_by is not None and found is None:

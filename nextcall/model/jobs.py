@@ -81,6 +81,8 @@ class JobPulse(Pulse):
     answered: int = 0
     # The places of the jobs that a pack still owes, once it has dealt with some.
     left: list[int] | None = None
+    # The ids of the parts that it has handed on, which a list may not show yet.
+    children: list[str] = field(default_factory=list)
 
 
 @dataclass(slots=True, kw_only=True)

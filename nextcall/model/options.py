@@ -147,7 +147,10 @@ _OPTIONS: dict[str, tuple[str, Callable[[object, str], Any]]] = {
     "every": ("agent", _duration),
     "catch_up": ("agent", _flag),
     "cron": ("cron", _expression),
-    "tz": ("cron", lambda value, option: crontimes.zone(check_name(value, option)).key),
+    "tz": (
+        "cron",
+        lambda value, option: crontimes.zone(check_name(getattr(value, "key", value), option)).key,
+    ),
     "missed": ("cron", one_of("once", "skip", "all")),
     "overlap": ("cron", one_of("skip", "queue", "allow")),
     "enabled": ("cron", _flag),
@@ -164,7 +167,8 @@ def check(kind: Kind, given: Mapping[str, object], offered: frozenset[str]) -> O
             raise InvalidError(f"there is no option {option!r} here{hint(option, offered)}")
         kinds, convert = _OPTIONS[option]
         if value is not None and kind not in kinds.split():
-            raise InvalidError(f"{NOUNS[kind]} takes no {option}= option")
+            advice = "; add cron= to schedule it" if (kind, kinds) == ("job", "cron") else ""
+            raise InvalidError(f"{NOUNS[kind]} takes no {option}= option{advice}")
         if value is not None:
             checked[option] = convert(value, option)
     if "at" in checked and "delay" in checked:

@@ -12,16 +12,22 @@ from nextcall.model.times import Duration, retry_after
 class Retry(Exception):  # noqa: N818
     """Run the same call again later, without spending an attempt.
 
-    `after` is a duration or a Retry-After header's value. Without it, the back-off applies.
+    `after` is a duration or a Retry-After header's value. Without a usable one, the back-off
+    applies.
     """
 
     def __init__(self, after: Duration | None = None) -> None:
-        self.after = None if after is None else retry_after(after, time.time())
-        super().__init__(self.after)
+        super().__init__(after)
+        self.given = after
+        self.after = retry_after(after, time.time())
 
 
 class Fatal(Exception):  # noqa: N818
     """Trying again will not help: an agent is paused, and a job is dead."""
+
+
+class PlainError(Exception):
+    """A failure whose message says it all, so the log shows no traceback."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -52,6 +52,10 @@ class Found:
     waiting_since: float | None = None
     # What it is stored under. A pack keeps its id as its jobs get done.
     id: str = ""
+    # The ids of the parts that a pack has handed on.
+    children: list[str] = field(default_factory=list)
+    # The store's own description of a schedule, for `differs`.
+    described: Any = None
 
     def __post_init__(self) -> None:
         self.id = self.id or self.record.id
@@ -96,7 +100,7 @@ class Store(Protocol):
 
     async def queue(self, name: str) -> QueueStatus: ...
 
-    async def differs(self, cron: Cron) -> bool:
+    async def differs(self, found: Found) -> bool:
         """Whether the stored schedule fires at other times than the record says."""
 
 

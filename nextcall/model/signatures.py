@@ -3,8 +3,10 @@
 import inspect
 import typing
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from inspect import Parameter
+from itertools import product
 from typing import Any
 
 import pydantic
@@ -32,7 +34,9 @@ class _Parameter:
         try:
             # The tuple lets one config reach any annotation; pydantic refuses it on a bare model.
             self.adapter = pydantic.TypeAdapter(tuple[annotation], config=_BYTES)
-        except pydantic.PydanticUserError:
+        except pydantic.PydanticUserError as error:
+            if error.code == "typed-dict-version":
+                raise InvalidError(f"{what}: {error.message}") from None
             raise InvalidError(
                 f"{what} is annotated {annotation!r}, which cannot travel as JSON; "
                 "pass an id or a pydantic model"
@@ -44,19 +48,27 @@ class _Parameter:
         values.refuse_lossy(value, self.what)
         (valid,) = self._valid(self.adapter.validate_python, (value,))
         values.refuse_lossy(valid, self.what)
-        try:
-            (stored,) = self.adapter.dump_python(
-                (valid,), mode="json", by_alias=True, round_trip=True, warnings=False
-            )
-        except (ValueError, TypeError) as error:
-            raise InvalidError(f"{self.what} is not JSON: {error}") from None
-        if not values.same(valid, self.load(stored)):
-            raise InvalidError(
-                f"{self.what} would not arrive as it was sent; "
-                "annotate it with its exact type, or pass plain JSON values"
-            )
-        # A set has another order in every process, and its digest must not.
-        return sorted(stored, key=repr) if isinstance(valid, set | frozenset) else stored
+        # A model's unset fields should stay unset, and its aliases may work only one way.
+        sparse = not values.has_made_default(valid)
+        for by_alias, unset in product((True, False), dict.fromkeys((sparse, False))):
+            try:
+                (stored,) = self.adapter.dump_python(
+                    (valid,),
+                    mode="json",
+                    by_alias=by_alias,
+                    exclude_unset=unset,
+                    round_trip=True,
+                    warnings=False,
+                )
+            except (ValueError, TypeError) as error:
+                raise InvalidError(f"{self.what} is not JSON: {error}") from None
+            with suppress(InvalidError):
+                if values.same(valid, self.load(stored)):
+                    return values.sort_sets(valid, stored)
+        raise InvalidError(
+            f"{self.what} would not arrive as it was sent; pass plain JSON values, "
+            "or annotate it with a type that pydantic reads back from JSON"
+        )
 
     def load(self, stored: object) -> Any:
         if type(stored) is self.plain:

@@ -25,6 +25,6 @@ def lines(text: str) -> str:
 def hint(word: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown word."""
     choices = sorted(known)
-    if close := get_close_matches(word.lower(), choices, n=1):
+    if close := get_close_matches(word.lower(), choices, n=1, cutoff=0.7):
         return f"; did you mean {close[0]!r}?"
-    return f"; choose from {', '.join(choices[:20])}" if choices else ""
+    return f"; choose from {', '.join(choices[:30])}" if choices else ""

@@ -79,14 +79,19 @@ def utc(stamp: float | None) -> datetime | None:
     return None if stamp is None else datetime.fromtimestamp(stamp, UTC)
 
 
-def retry_after(value: Duration, now: float) -> float:
-    """A duration, or a Retry-After header's value: whole seconds or an HTTP date."""
-    if isinstance(value, str) and re.fullmatch(_NUMBER, value.strip()):
-        return seconds(float(value), "after")
-    if isinstance(value, str) and ":" in value:
-        try:
+def retry_after(value: Duration | None, now: float) -> float | None:
+    """A duration, or a Retry-After header's value. None for text that is neither."""
+    if not isinstance(value, str):
+        return None if value is None else seconds(value, "after")
+    try:
+        if re.fullmatch(_NUMBER, value.strip()):
+            wait = float(value)
+        elif ":" in value:
             date = parsedate_to_datetime(value)
-        except ValueError:
-            raise InvalidError(f"after={value!r} is neither a duration nor an HTTP date") from None
-        return seconds(max(0.0, date.replace(tzinfo=date.tzinfo or UTC).timestamp() - now), "after")
-    return seconds(value, "after")
+            wait = date.replace(tzinfo=date.tzinfo or UTC).timestamp() - now
+        else:
+            return seconds(value)
+    except ValueError:
+        return None
+    # A server that says "now" is still refusing, so do not hammer it.
+    return min(max(wait, 1.0), FOREVER)

@@ -10,6 +10,7 @@ from pydantic_core import PydanticSerializationError, to_json, to_jsonable_pytho
 
 from nextcall.model.errors import InvalidError
 from nextcall.model.limits import ARGUMENT_BYTES, ARGUMENT_DEPTH
+from nextcall.model.text import one_line
 
 PLAIN = (str, int, bool, type(None))
 _SECRETS = (pydantic.SecretStr, pydantic.SecretBytes, pydantic.Secret)
@@ -36,19 +37,50 @@ def _parts(value: object) -> Any:
         return value.values()
     if isinstance(value, list | tuple | set | frozenset):
         return value
+    return _fields(value).values()
+
+
+def _fields(value: object) -> dict[str, Any]:
     if isinstance(value, pydantic.BaseModel):
-        return (part for _, part in value)
-    if dataclasses.is_dataclass(value):
-        return (getattr(value, field.name) for field in dataclasses.fields(value))
-    return ()
+        return dict(value)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return {}
+
+
+def has_made_default(value: object) -> bool:
+    """Whether a model in it got a default, such as today's date, that would differ later."""
+    if isinstance(value, pydantic.BaseModel):
+        unset = type(value).model_fields.keys() - value.model_fields_set
+        factories = {type(value).model_fields[name].default_factory for name in unset}
+        if factories - {None, list, dict, set}:
+            return True
+    return type(value) not in PLAIN and any(map(has_made_default, _parts(value)))
+
+
+def sort_sets(value: object, stored: Any) -> Any:
+    """A set has another order in every process, and the digest of its JSON must not."""
+    if isinstance(value, pydantic.RootModel):
+        return sort_sets(value.root, stored)
+    if isinstance(value, set | frozenset | list | tuple) and isinstance(stored, list):
+        parts = list(map(sort_sets, value, stored)) if len(value) == len(stored) else stored
+        return sorted(parts, key=repr) if isinstance(value, set | frozenset) else parts
+    if not isinstance(stored, dict):
+        return stored
+    fields = _fields(value)
+    if isinstance(value, dict):
+        fields = dict(zip(stored, value.values(), strict=False))
+    for name, field in getattr(type(value), "model_fields", {}).items():
+        fields.setdefault(field.serialization_alias, fields[name])
+    return {key: sort_sets(fields.get(key), part) for key, part in stored.items()}
 
 
 def jsonable(value: object, what: str) -> Any:
     refuse_lossy(value, what)
     try:
         return to_jsonable_python(value, by_alias=True, bytes_mode="base64")
-    except PydanticSerializationError:
-        raise InvalidError(f"{what} is not JSON: it is or holds {type(value).__name__}") from None
+    except Exception as error:
+        raise InvalidError(f"{what} is not JSON: {one_line(str(error), 200)}") from None
 
 
 def measure(value: object, what: str) -> int:
@@ -70,7 +102,9 @@ def same(sent: object, arrived: object) -> bool:
         return len(sent) == len(arrived) and all(map(same, sent, arrived))
     if isinstance(sent, dict) and isinstance(arrived, dict):
         return sent.keys() == arrived.keys() and all(same(sent[k], arrived[k]) for k in sent)
-    if isinstance(sent, pydantic.BaseModel) and type(sent) is type(arrived):
-        assert isinstance(arrived, pydantic.BaseModel)
-        return same(dict(sent), dict(arrived))
+    if type(sent) is type(arrived) and _fields(sent):
+        return same(_fields(sent), _fields(arrived))
+    if isinstance(sent, datetime) and isinstance(arrived, datetime):
+        # In the hour that clocks repeat, Python calls the same instant in two zones unequal.
+        return sent.timestamp() == arrived.timestamp()
     return sent == arrived

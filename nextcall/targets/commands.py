@@ -67,6 +67,8 @@ class Command:
         if isinstance(self.command, str):
             # The shell expands its own variables, so that a value can never become code.
             arguments = [self.shell, "-c", self.command]
+            # A shell quotes the line that it cannot read.
+            secrets.hide(line.strip() for line in self.command.splitlines())
             named = re.findall(r"\$\{?([A-Za-z_]\w*)", self.command)
             secrets.hide(environment[name] for name in named if name in environment)
         else:
@@ -84,7 +86,7 @@ class Command:
             log.info("%s printed: %s", self.alias, secrets.tail(output))
 
 
-_SECRET = re.compile(r"SECRET|TOKEN|PASSW|CREDENTIAL|_KEY$", re.IGNORECASE)
+_SECRET = re.compile(r"SECRET|TOKEN|PASS|CREDENTIAL|_KEY$|_PWD$", re.IGNORECASE)
 
 
 def ending(status: int) -> str:

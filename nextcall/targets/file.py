@@ -179,7 +179,7 @@ def _bitrix(registry: Registry, table: Table, folder: Path) -> None:
     site = bitrix.Site(registry, str(folder / root), program, agents, site_id, checked)
     registry.finders.append(site.find)
     if "queue" in checked:
-        registry.queues.setdefault(checked["queue"], Queue(checked["queue"]))
+        registry.bound_queue(Queue(checked["queue"]))
 
 
 def _only(table: Table, known: Iterable[str]) -> None:

@@ -1,7 +1,6 @@
 """An HTTP request as a job."""
 
 import logging
-from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache
@@ -12,7 +11,6 @@ import httpx2
 from pydantic_core import to_json
 
 from nextcall.model.current import current
-from nextcall.model.errors import InvalidError
 from nextcall.model.outcomes import Fatal, Retry
 from nextcall.targets import webasyst
 from nextcall.targets.secrets import Secrets, TargetError
@@ -76,9 +74,9 @@ def _judge(response: httpx2.Response) -> None:
     code = response.status_code
     if response.is_success:
         return
-    if code in (429, 503) and "Retry-After" in response.headers:
-        with suppress(InvalidError):
-            raise Retry(after=response.headers["Retry-After"])
+    retry = Retry(after=response.headers.get("Retry-After"))
+    if code in (429, 503) and retry.after is not None:
+        raise retry
     why = f"HTTP {code} {httpx2.codes.get_reason_phrase(code)}".strip()
     if response.is_client_error and code != 429:
         raise Fatal(why)

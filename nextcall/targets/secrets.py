@@ -4,12 +4,13 @@ import os
 import re
 from collections.abc import Iterable
 
+from nextcall.model.outcomes import PlainError
 from nextcall.model.text import one_line
 
 _REFERENCE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)\}")
 
 
-class TargetError(Exception):
+class TargetError(PlainError):
     """An HTTP request, a command or a PHP agent failed."""
 
 

@@ -1,10 +1,12 @@
 """Gives `app.after_response` its request in Django."""
 
 import weakref
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from asgiref.sync import iscoroutinefunction, markcoroutinefunction
+from asgiref.sync import async_to_sync, iscoroutinefunction, markcoroutinefunction
+from django.core.handlers.asgi import ASGIRequest
 from django.db import transaction
 from django.http import HttpRequest
 
@@ -45,18 +47,33 @@ class AfterResponseMiddleware:
             markcoroutinefunction(self)
 
     def __call__(self, request: HttpRequest) -> Any:
-        held = _Held(get_app())
         if iscoroutinefunction(self):
-            return self._call_async(request, held)
-        with held.collecting():
+            return self._call_async(request)
+        if isinstance(request, ASGIRequest) and not self._hears_of_shutdown:
+            async_to_sync(self._hear_of_shutdown)()  # That runs it on the server's own thread.
+        with _holding() as held:
             return _finish_with(self._get_response(request), held)
 
-    async def _call_async(self, request: HttpRequest, held: Held) -> Any:
+    async def _call_async(self, request: HttpRequest) -> Any:
+        await self._hear_of_shutdown()
+        with _holding() as held:
+            return _finish_with(await self._get_response(request), held)
+
+    async def _hear_of_shutdown(self) -> None:
         if not self._hears_of_shutdown:
             self._hears_of_shutdown = True
-            close_on_signals(held.app)
+            close_on_signals(get_app())
+
+
+@contextmanager
+def _holding() -> Iterator[Held]:
+    held = _Held(get_app())
+    try:
         with held.collecting():
-            return _finish_with(await self._get_response(request), held)
+            yield held
+    except BaseException:  # Django cancels a request whose client has hung up.
+        held.finish()
+        raise
 
 
 def _finish_with(response: Any, held: Held) -> Any:

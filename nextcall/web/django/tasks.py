@@ -14,7 +14,6 @@ from django.utils import timezone
 from nextcall.model import ids, records
 from nextcall.model.calls import Call
 from nextcall.model.current import current
-from nextcall.model.declarations import Queue
 from nextcall.model.entries import Entry
 from nextcall.model.jobs import Jobs
 from nextcall.web.django import get_app
@@ -49,7 +48,7 @@ class Backend(BaseTaskBackend):
         super().validate_task(task)
         app = get_app()
         for name in {*self.queues, task.queue_name}:
-            app.registry.queues.setdefault(name, Queue(name))
+            app.queue(name)
         if (digest := ids.digest(task.module_path)[:16]) not in _tasks:
             _tasks[digest] = task
             app.job(**{"attempts": 1, **self.options, "name": task.module_path})(_job(task))
