@@ -1,11 +1,14 @@
 """Tables for people, and JSON for programs. Users' text is shown as text, never as markup."""
 
 import json
+import sys
+import time
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING
 
 from nextcall.model.text import lines, one_line
+from nextcall.model.times import spell
 
 if TYPE_CHECKING:
     from nextcall.model.entries import Entry
@@ -63,6 +66,16 @@ def _schedule(entry: "Entry") -> str | None:
     return f"{entry.schedule} ({entry.tz})" if entry.schedule else None
 
 
+def _when(entry: "Entry") -> str | datetime | None:
+    """A terminal has little room, so there a time within the hour is relative."""
+    if entry.next_run is None or not sys.stdout.isatty():
+        return entry.next_run
+    wait = round(entry.next_run.timestamp() - time.time())
+    if abs(wait) >= 3600:
+        return f"{entry.next_run.astimezone():%Y-%m-%d %H:%M}"
+    return f"in {spell(wait)}" if wait >= 0 else f"{spell(-wait)} ago"
+
+
 def _last(entry: "Entry") -> str | None:
     if entry.last_error:
         return one_line(entry.last_error, 100)
@@ -78,7 +91,7 @@ def print_entries(entries: Sequence["Entry"], *, as_json: bool) -> None:
         print_table(
             ("call", "state", "schedule", "next run", "runs", "last run", "id"),
             (
-                (e.call.data.summary, e.state, _schedule(e), e.next_run, e.runs, _last(e), e.id)
+                (e.call.data.summary, e.state, _schedule(e), _when(e), e.runs, _last(e), e.id)
                 for e in entries
             ),
             last_below=True,
