@@ -11,9 +11,10 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 from temporalio.api.workflowservice.v1 import UpdateNamespaceRequest
 from temporalio.testing import WorkflowEnvironment
@@ -110,6 +111,15 @@ def _check_free(port: int, option: str) -> None:
             ) from None
 
 
+def _acquire(lock: int, folder: Path) -> None:
+    """The server holds it too, and takes a moment to go after its `nextcall dev` was killed."""
+    for _ in range(30):
+        with suppress(BlockingIOError):
+            return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        time.sleep(0.1)
+    raise InvalidError(f"another `nextcall dev` is using {folder}; stop it first")
+
+
 @contextmanager
 def serving(
     folder: Path,
@@ -131,12 +141,8 @@ def serving(
     (folder / ".gitignore").write_text("*\n")
     with ExitStack() as stack:
         log = stack.enter_context((folder / "temporal.log").open("ab"))
-        try:
-            fcntl.flock(
-                stack.enter_context((folder / "lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB
-            )
-        except BlockingIOError:
-            raise InvalidError(f"another `nextcall dev` is using {folder}; stop it first") from None
+        lock = stack.enter_context((folder / "lock").open("w"))
+        _acquire(lock.fileno(), folder)
         _check_free(port, "--port")
         command = [program, "server", "start-dev", "--ip", "127.0.0.1", "--port", str(port)]
         command += ["--db-filename", str(database), "--sqlite-pragma", "journal_mode=WAL"]
@@ -148,7 +154,8 @@ def serving(
             _check_free(ui_port, "--ui-port")
             command += ["--ui-port", str(ui_port), "--ui-disable-news-fetch"]
         log.truncate(0)
-        streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+        streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+        streams["pass_fds"] = [lock.fileno()]
         environment = os.environ | _NO_OUTSIDE_CALLS
         process = stack.enter_context(tethered(command, patience=5, env=environment, **streams))
         _set_up(process, port, namespace, Path(log.name))
