@@ -103,7 +103,7 @@ def test_djangos_tasks_have_priority_delay_queues_and_results(service):
         """
         @task(takes_context=True)
         async def echo(context, value):
-            print("echo", value, context.attempt)
+            print(f"echo {value} {context.attempt}\\n", end="")  # One write, so one line.
             return value
         """,
     )

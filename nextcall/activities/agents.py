@@ -1,6 +1,6 @@
 """An agent's activity: its run, and the steps after it that are due at once."""
 
-from nextcall.activities.delivery import PATIENCE, Delivery
+from nextcall.activities.delivery import FRESH, Delivery
 from nextcall.activities.run import Run
 from nextcall.client import agents
 from nextcall.model.agents import Agent
@@ -31,7 +31,7 @@ class AgentActivity:
             if not await delivery.admit():
                 return self._put_back()
             # A pause or a remove does not stop an activity that is in its queue already.
-            if delivery.now() - delivery.info.scheduled_time.timestamp() > PATIENCE / 2:
+            if delivery.now() - delivery.info.scheduled_time.timestamp() > FRESH:
                 latest = await self._latest(sent)
                 if latest is None or not latest.is_due(delivery.now()):
                     return sent

@@ -1,6 +1,6 @@
 """The activity of one cron run: a job, once it is clear that this firing should run."""
 
-from nextcall.activities.delivery import PATIENCE, Delivery
+from nextcall.activities.delivery import FRESH, Delivery
 from nextcall.activities.jobs import JobActivity, hand_back
 from nextcall.activities.run import log
 from nextcall.client import schedules
@@ -40,7 +40,7 @@ class CronActivity(JobActivity):
     async def _is_wanted(self) -> bool:
         """A firing that waited may have been paused, removed or updated since."""
         delivery, firing = self.delivery, self.firing
-        if delivery.now() - firing.started < 2 * PATIENCE:
+        if delivery.now() - firing.started < FRESH:
             return True
         try:
             cron, _ = await schedules.describe(delivery.site.server, self.cron.id)

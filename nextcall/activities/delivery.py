@@ -31,6 +31,8 @@ _Pulse = TypeVar("_Pulse", bound=Pulse)
 
 # How long an activity waits for a thread, or behind others of its group, before it goes back.
 PATIENCE = 0.5
+# A run that was scheduled longer ago than this first checks that it is still wanted.
+FRESH = 0.25
 # How long an interrupted run gets to unwind when the worker is stopping.
 _UNWIND = 2.0
 _ABANDONED = 5.0
