@@ -26,7 +26,8 @@ from nextcall.model.options import (
     UpdateOptions,
     names,
 )
-from nextcall.model.records import Outbox, Record, Store
+from nextcall.model.outbox import Outbox
+from nextcall.model.records import Record, Store
 from nextcall.model.status import Change, Status
 from nextcall.model.times import Duration
 

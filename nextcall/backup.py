@@ -5,15 +5,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from pydantic_core import to_json
-
 from nextcall.app import App
 from nextcall.client import queues
 from nextcall.loops import each, hub
 from nextcall.model import ids, records
 from nextcall.model.entries import Selection
 from nextcall.model.errors import InvalidError
-from nextcall.model.jobs import Jobs
+from nextcall.model.jobs import JobRecord
 from nextcall.model.names import jobs_summary
 from nextcall.model.records import Record
 
@@ -24,11 +22,11 @@ def export(app: App) -> Iterator[str]:
     """A header, a line for each record, and a count that shows the file is whole."""
     yield json.dumps({"format": _FORMAT, "version": 1, "app": app.name})
     count = 0
-    for shelf in ("agent", "cron", "job", "dead"):
-        for found in hub().wait(app.temporal().scan([shelf], Selection(), thorough=True)):
+    for kind in ("agent", "cron", "job", "dead"):
+        for found in hub().wait(app.temporal().scan([kind], Selection(), thorough=True)):
             if found.is_live:
                 count += 1
-                yield to_json(found.record).decode()
+                yield records.dump(found.record).decode()
     yield json.dumps({"end": count})
 
 
@@ -68,7 +66,7 @@ def _check_header(header: dict[str, object], app: str | None) -> None:
 
 
 def _checked(record: Record, app: str | None) -> Record:
-    if isinstance(record, Jobs) and not (record.items and ids.parse(record.root)):
+    if isinstance(record, JobRecord) and not (record.items and ids.parse(record.root)):
         raise InvalidError("a job needs an id and a call")
     id = ids.parse(record.id)
     if id is None or app not in (None, id.app):
@@ -78,7 +76,7 @@ def _checked(record: Record, app: str | None) -> Record:
 
 def summary(record: Record) -> dict[str, object]:
     id = ids.of(record.id)
-    call = jobs_summary(record) if isinstance(record, Jobs) else record.call.summary
+    call = jobs_summary(record) if isinstance(record, JobRecord) else record.call.summary
     return {"kind": id.kind, "id": record.id, "name": id.name, "group": id.group, "call": call}
 
 
@@ -87,7 +85,7 @@ def restore(app: App, path: Path) -> int:
     store, stored = app.temporal(), 0
 
     async def put(record: Record) -> bool:
-        if isinstance(record, Jobs):
+        if isinstance(record, JobRecord):
             return await queues.restore(store.server, record)
         known = await store.read(record.id)
         if known and known.entries:

@@ -6,26 +6,24 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
-from pydantic_core import to_json
-
 from nextcall.model import ids, records
-from nextcall.model.agents import Agent
+from nextcall.model.agents import AgentRecord
 from nextcall.model.calls import Call
-from nextcall.model.crons import Cron
+from nextcall.model.commands import Command
+from nextcall.model.crons import CronRecord
 from nextcall.model.crontimes import next_times
 from nextcall.model.entries import Selection
-from nextcall.model.jobs import Ended, JobPulse, Jobs
-from nextcall.model.orders import Order
+from nextcall.model.jobs import Ended, JobHeartbeat, JobRecord
 from nextcall.model.records import Found, QueueStatus, Record, check_same
 
 
 @dataclass
 class Schedule:
-    cron: Cron
+    cron: CronRecord
     times: Iterator[datetime] = field(default_factory=lambda: iter(()))
     next: float | None = None
     # Firings that have begun or queued up, oldest first.
-    open: list[Jobs] = field(default_factory=list)
+    open: list[JobRecord] = field(default_factory=list)
     last: Ended | None = None
     runs: int = 0
 
@@ -41,7 +39,7 @@ class Schedule:
         if not self.open or self.cron.options.settings.overlap != "skip":
             self.open.append(self.cron.job(at, ids.token()))
 
-    def runnable(self) -> list[Jobs]:
+    def runnable(self) -> list[JobRecord]:
         jobs = self.open if self.cron.options.settings.overlap == "allow" else self.open[:1]
         return [job for job in jobs if not self.cron.holds(job.at, job.at)]
 
@@ -57,21 +55,21 @@ class Memory:
     def __init__(self, now: float) -> None:
         self.clock = now
         self.added: list[Call] = []
-        self.kept: dict[str, Agent | Jobs | Schedule] = {}
-        self.ended: dict[str, tuple[Jobs, Ended]] = {}
+        self.kept: dict[str, AgentRecord | JobRecord | Schedule] = {}
+        self.ended: dict[str, tuple[JobRecord, Ended]] = {}
         self._agenda: list[tuple[float, int, int, str]] = []
         self._count = itertools.count()
 
     def now(self) -> float:
         return self.clock
 
-    def keep(self, id: str, item: Agent | Jobs | Schedule) -> None:
+    def keep(self, id: str, item: AgentRecord | JobRecord | Schedule) -> None:
         self.kept[id] = item
         if (due := _due(item)) is not None:
             priority = (item.cron if isinstance(item, Schedule) else item).priority
             heapq.heappush(self._agenda, (max(due, self.clock), priority, next(self._count), id))
 
-    def pop_due(self, until: float) -> Agent | Jobs | Schedule | None:
+    def pop_due(self, until: float) -> AgentRecord | JobRecord | Schedule | None:
         """Move the clock to what is due next. The agenda may hold times that no longer apply."""
         while self._agenda and self._agenda[0][0] <= until:
             at, _, _, id = heapq.heappop(self._agenda)
@@ -82,19 +80,19 @@ class Memory:
         return None
 
     async def put(self, record: Record, *, pack: bool = False) -> str:
-        new: Record = records.load(Record, to_json(record))
+        new: Record = records.load(Record, records.dump(record))
         known = self.kept.get(new.id)
-        if isinstance(new, Jobs):
+        if isinstance(new, JobRecord):
             self.added += [Call.shown(new.call(item)) for item in new.items]
-            for job in (new.part([item], new.tally) for item in new.items):
+            for job in (new.part([item], new.attempts) for item in new.items):
                 if job.id not in self.kept:
                     self.keep(job.id, job)
             return new.id
         self.added.append(Call.shown(new.call))
-        if isinstance(new, Agent):
-            if isinstance(known, Agent):
+        if isinstance(new, AgentRecord):
+            if isinstance(known, AgentRecord):
                 check_same(known, new)
-            self.keep(new.id, known.added_again(new) if isinstance(known, Agent) else new)
+            self.keep(new.id, known.added_again(new) if isinstance(known, AgentRecord) else new)
         elif isinstance(known, Schedule):
             check_same(known.cron, new)
             self._rewrite(known, known.cron.added_again(new))
@@ -102,23 +100,25 @@ class Memory:
             self._rewrite(Schedule(new), new)
         return new.id
 
-    def _rewrite(self, schedule: Schedule, cron: Cron) -> None:
+    def _rewrite(self, schedule: Schedule, cron: CronRecord) -> None:
         schedule.cron = cron
         schedule.open = [
-            j for j in schedule.open if j.tally.first_run or not cron.holds(j.at, j.at)
+            j for j in schedule.open if j.attempts.first_run or not cron.holds(j.at, j.at)
         ]
         schedule.arm(self.clock)
         self.keep(cron.id, schedule)
 
     async def read(self, id: str) -> Found | None:
         item = self.kept.get(id)
-        if isinstance(item, Agent):
+        if isinstance(item, AgentRecord):
             return Found(item, list(filter(None, [item.entry()])))
-        if isinstance(item, Jobs):
+        if isinstance(item, JobRecord):
             return Found(item, list(item.entries()))
         if isinstance(item, Schedule):
-            begun = [JobPulse(tally=job.tally) for job in item.open if job.tally.last_run]
-            last = begun[-1] if begun else item.last.pulse if item.last else None
+            begun = [
+                JobHeartbeat(attempts=job.attempts) for job in item.open if job.attempts.last_run
+            ]
+            last = begun[-1] if begun else item.last.heartbeat if item.last else None
             entry = item.cron.entry(self.clock, item.runs, last, None, open=bool(begun))
             return Found(item.cron, [replace(entry, result=item.last and item.last.result)])
         if id not in self.ended:
@@ -131,32 +131,32 @@ class Memory:
         )
 
     async def scan(
-        self, shelves: Sequence[str], selection: Selection, *, thorough: bool = False
+        self, kinds: Sequence[str], selection: Selection, *, thorough: bool = False
     ) -> list[Found]:
-        known = [id for id in {*self.kept, *self.ended} if ids.of(id).kind in shelves]
+        known = [id for id in {*self.kept, *self.ended} if ids.of(id).kind in kinds]
         found = [await self.read(id) for id in known]
         return list({one.id: one for one in found if one}.values())
 
-    async def order(self, record: Agent | Cron, order: Order) -> bool:
+    async def send(self, record: AgentRecord | CronRecord, command: Command) -> bool:
         item = self.kept.get(record.id)
-        if isinstance(item, Agent):
-            self.keep(item.id, item.obeying(order, self.clock))
-        elif isinstance(item, Schedule) and order.verb == "remove":
+        if isinstance(item, AgentRecord):
+            self.keep(item.id, item.obeying(command, self.clock))
+        elif isinstance(item, Schedule) and command.verb == "remove":
             del self.kept[record.id]
         elif isinstance(item, Schedule):
-            if order.verb == "run_now":
+            if command.verb == "run_now":
                 self.clock += 0.001  # It comes after any pause, and is no firing of the schedule's.
                 item.fire(self.clock)
-            elif order.verb == "pause":
+            elif command.verb == "pause":
                 self.clock += 0.001
-            self._rewrite(item, item.cron.obeying(replace(order, time=self.clock)))
+            self._rewrite(item, item.cron.obeying(replace(command, time=self.clock)))
         return item is not None
 
     async def drop(self, id: str) -> bool:
         self.ended.pop(id, None)
         return self.kept.pop(id, None) is not None
 
-    async def revive(self, record: Jobs) -> bool:
+    async def revive(self, record: JobRecord) -> bool:
         alive = record.revived(self.clock)
         if alive.id in self.kept:
             return False
@@ -170,5 +170,5 @@ class Memory:
         return False
 
 
-def _due(item: Agent | Jobs | Schedule) -> float | None:
-    return None if isinstance(item, Jobs) and item.death else item.due
+def _due(item: AgentRecord | JobRecord | Schedule) -> float | None:
+    return None if isinstance(item, JobRecord) and item.death else item.due

@@ -10,11 +10,11 @@ from nextcall.activities.hosting import hosting, tell_stopped
 from nextcall.activities.run import Host, Run
 from nextcall.memory import Memory, Schedule
 from nextcall.model import ids
-from nextcall.model.agents import Agent
+from nextcall.model.agents import AgentRecord
 from nextcall.model.calls import Call
-from nextcall.model.crons import Cron
+from nextcall.model.crons import CronRecord
 from nextcall.model.errors import NextcallError
-from nextcall.model.jobs import Ended, JobPulse, Jobs, succeeded
+from nextcall.model.jobs import Ended, JobHeartbeat, JobRecord, succeeded
 from nextcall.model.options import Settings
 from nextcall.model.outcomes import Ending
 from nextcall.model.times import Duration, instant, seconds
@@ -91,12 +91,12 @@ class Testing:
         self._relay()
         while item := memory.pop_due(until):
             stamp, count = memory.clock, count + 1 if memory.clock == stamp else 0
-            if isinstance(item, Agent):
+            if isinstance(item, AgentRecord):
                 if count > _RUNS_AT_ONE_INSTANT:
                     raise NextcallError(f"{item.id} has run {count:,} times with no wait between")
                 run = self._run_agent(item)
             else:
-                run = self._run_job(item) if isinstance(item, Jobs) else self._run_cron(item)
+                run = self._run_job(item) if isinstance(item, JobRecord) else self._run_cron(item)
             self._relay()
             if run and self._raise_errors and run.outcome.error:
                 raise run.exception or NextcallError(f"{run.call.name}: {run.outcome.error}")
@@ -109,36 +109,38 @@ class Testing:
         self.runs.append(Ran(current.id, call.name, call, at, *facts))
         return run
 
-    def _run_agent(self, agent: Agent) -> Run:
+    def _run_agent(self, agent: AgentRecord) -> Run:
         memory, registry = self._memory, self._app.registry
         run = self._execute(Run.of_agent(self._host, agent))
         declared = registry.agent_options(run.outcome.next or run.call)
         report = agent.after(run.outcome, memory.clock, memory.clock, declared)
         latest = memory.kept[agent.id]
-        assert isinstance(latest, Agent)
+        assert isinstance(latest, AgentRecord)
         memory.keep(agent.id, after := latest.settling(report))
         tell_stopped(registry, after.stop_entries(agent))
         return run
 
-    def _attempt(self, job: Jobs, cron: Cron | None) -> tuple[Run, Jobs, Ended | None]:
+    def _attempt(
+        self, job: JobRecord, cron: CronRecord | None
+    ) -> tuple[Run, JobRecord, Ended | None]:
         """The run, the job afterwards, and how it ended if it will not be tried again."""
         memory, registry = self._memory, self._app.registry
         declared = registry.options(job.name, scheduled=bool(cron and cron.declared))
         settings = Settings.of(declared | job.options)
         run = self._execute(Run.of_job(self._host, job, job.items[0], settings))
         if run.outcome.ending == "ok":
-            return run, job, succeeded(job.tally, run.outcome, memory.clock)
-        tally = job.tally.after(run.outcome, settings, memory.clock, memory.clock, 0)
-        tally = cron.bounded(tally, run.outcome, memory.clock) if cron else tally
-        if tally.retry_at is not None:
-            return run, replace(job, tally=tally), None
-        dead = job.dead(tally, run.outcome.traceback, ids.token())
+            return run, job, succeeded(job.attempts, run.outcome, memory.clock)
+        attempts = job.attempts.after(run.outcome, settings, memory.clock, memory.clock, 0)
+        attempts = cron.bounded(attempts, run.outcome, memory.clock) if cron else attempts
+        if attempts.retry_at is not None:
+            return run, replace(job, attempts=attempts), None
+        dead = job.dead(attempts, run.outcome.traceback, ids.token())
         if cron or job.id in memory.kept:
             memory.keep(dead.id, dead)
             tell_stopped(registry, dead.entries())
-        return run, job, Ended(dead=dead.id, pulse=JobPulse(tally=tally))
+        return run, job, Ended(dead=dead.id, heartbeat=JobHeartbeat(attempts=attempts))
 
-    def _run_job(self, job: Jobs) -> Run:
+    def _run_job(self, job: JobRecord) -> Run:
         memory = self._memory
         run, after, ended = self._attempt(job, None)
         if memory.kept.get(job.id) is not job:  # It was removed during its run.

@@ -21,17 +21,17 @@ from nextcall.activities.dispatch import Dispatcher
 from nextcall.activities.hosting import hosting
 from nextcall.activities.lanes import Lanes
 from nextcall.activities.leases import Gate
-from nextcall.activities.run import log
 from nextcall.activities.slots import POLLS, Slots
 from nextcall.app import App
-from nextcall.facade import upkeep
+from nextcall.facade.sync import sync
+from nextcall.log import log
 from nextcall.loops import each, hub
 from nextcall.metrics import Metrics, runtime_serving
 from nextcall.model import ids, names
 from nextcall.model.declarations import Queue
 from nextcall.model.entries import Selection
 from nextcall.model.errors import UnavailableError
-from nextcall.model.records import Outbox
+from nextcall.model.outbox import Outbox
 from nextcall.workflows.agent import AgentWorkflow
 from nextcall.workflows.cron import CronWorkflow
 
@@ -168,8 +168,10 @@ class _Worker:
         registry = self._app.registry
         declared = tuple(name for one in registry.schedules for name in registry.names(one))
         stored = await self._store.scan(["cron"], Selection(names=declared)) if declared else []
-        for change in await upkeep.sync(registry, self._store, stored=stored):
+        for change in await sync(registry, self._store, stored=stored):
             log.info("schedule %s: %s (%s)", change.action, change.id, change.schedule)
+        for call in registry.added_at_start:
+            await self._app.aio.add(call)
 
     async def _post(self, name: str) -> Post:
         queue = self._app.registry.queues.get(name, Queue(name))

@@ -3,8 +3,8 @@
 from nextcall.activities.delivery import FRESH, Delivery
 from nextcall.activities.run import Run
 from nextcall.client import agents
-from nextcall.model.agents import Agent
-from nextcall.model.entries import Entry, Pulse
+from nextcall.model.agents import AgentRecord
+from nextcall.model.entries import Entry, Heartbeat
 from nextcall.model.errors import UnavailableError
 from nextcall.model.outcomes import Outcome
 
@@ -13,14 +13,14 @@ _STEPS_FOR = 0.8
 
 
 class AgentActivity:
-    def __init__(self, delivery: Delivery[Pulse], agent: Agent) -> None:
+    def __init__(self, delivery: Delivery[Heartbeat], agent: AgentRecord) -> None:
         self.delivery = delivery
         self.agent = agent
         self.registry = delivery.host.registry
         self._began = 0.0
         self._settled: Run | None = None
 
-    async def handle(self) -> Agent:
+    async def handle(self) -> AgentRecord:
         """The agent's state afterwards, which its workflow takes as far as it still applies."""
         delivery, sent = self.delivery, self.agent
         # A run that Temporal gave up for lost may still be unwinding here.
@@ -45,13 +45,13 @@ class AgentActivity:
             delivery.tell_once_stored(lambda: self._stopped(sent))
         return self.agent
 
-    def _put_back(self) -> Agent:
+    def _put_back(self) -> AgentRecord:
         wait = 0 if self.delivery.ending else None
         report = self.agent.after(Outcome("returned", wait=wait), 0, self.delivery.now())
         self.delivery.expect_back(report.due)
         return report
 
-    async def _latest(self, sent: Agent) -> Agent | None:
+    async def _latest(self, sent: AgentRecord) -> AgentRecord | None:
         """The agent as it is now, unless an operator has called this run off."""
         known = await agents.state(self.delivery.site.server, sent.id)
         return known[0] if known and not known[0].overtook(sent) else None
@@ -80,7 +80,7 @@ class AgentActivity:
         again = in_time and run.outcome.ending == "ok" and not delivery.post.queue.rate
         return self._run() if again and self.agent.is_due(delivery.now()) else None
 
-    async def _stopped(self, sent: Agent) -> list[Entry] | None:
+    async def _stopped(self, sent: AgentRecord) -> list[Entry] | None:
         """An operator may have overtaken the report, and then there is nothing to tell."""
         known = await agents.state(self.delivery.site.server, sent.id)
         if known is None or known[0].life != sent.life:  # It has been added anew since.

@@ -2,21 +2,21 @@
 
 from nextcall.activities.delivery import FRESH, Delivery
 from nextcall.activities.jobs import JobActivity, hand_back
-from nextcall.activities.run import log
 from nextcall.client import schedules
 from nextcall.client.server import GoneError
-from nextcall.model.crons import Cron, Firing
-from nextcall.model.jobs import Ended, JobPulse, Jobs, Tally
+from nextcall.log import log
+from nextcall.model.crons import CronRecord, Firing
+from nextcall.model.jobs import Attempts, Ended, JobHeartbeat, JobRecord
 from nextcall.model.options import Settings
 from nextcall.model.outcomes import Outcome
 
 
 class CronActivity(JobActivity):
-    def __init__(self, delivery: Delivery[JobPulse], firing: Firing) -> None:
+    def __init__(self, delivery: Delivery[JobHeartbeat], firing: Firing) -> None:
         self.firing = firing
         super().__init__(delivery, self._job_of(firing.cron, delivery))
 
-    def _job_of(self, cron: Cron, delivery: Delivery[JobPulse]) -> Jobs:
+    def _job_of(self, cron: CronRecord, delivery: Delivery[JobHeartbeat]) -> JobRecord:
         self.cron = cron
         return cron.job(self.firing.at, delivery.info.workflow_run_id or "")
 
@@ -27,7 +27,7 @@ class CronActivity(JobActivity):
             if why:
                 log.info("%s skipped a firing (%s): %s", self.job.name, self.cron.id, why)
                 return Ended(ran=False, busy=firing.busy)
-        began = delivery.pulse.tally.first_run or delivery.now()
+        began = delivery.heartbeat.attempts.first_run or delivery.now()
         ended = await super().handle()
         ended.busy = self.cron.busy_after(firing.busy, firing.at, began, delivery.now())
         return ended
@@ -51,16 +51,16 @@ class CronActivity(JobActivity):
         self.job = self._job_of(cron, delivery)
         if not cron.holds(firing.at, firing.started):
             return True
-        if delivery.pulse.tally.first_run:  # Its retries go on once it is resumed.
+        if delivery.heartbeat.attempts.first_run:  # Its retries go on once it is resumed.
             hand_back(delivery, 5)
         return False
 
-    def _bounded(self, tally: Tally, outcome: Outcome) -> Tally:
-        return self.cron.bounded(tally, outcome, self.delivery.now())
+    def _bounded(self, attempts: Attempts, outcome: Outcome) -> Attempts:
+        return self.cron.bounded(attempts, outcome, self.delivery.now())
 
     async def _finish(self, ended: Ended) -> Ended:
         return ended
 
-    async def _die(self, tally: Tally, trace: str | None) -> Ended:
+    async def _die(self, attempts: Attempts, trace: str | None) -> Ended:
         """The workflow fails in our place."""
-        return await self._store_dead(tally, trace)
+        return await self._store_dead(attempts, trace)

@@ -17,17 +17,18 @@ from nextcall.activities.hosting import tell_stopped
 from nextcall.activities.lanes import Lanes, Work
 from nextcall.activities.leases import Gate, Lease
 from nextcall.activities.pace import Pace
-from nextcall.activities.run import Host, Run, log
+from nextcall.activities.run import Host, Run
 from nextcall.activities.slots import Slots
 from nextcall.client.server import GoneError, Server
+from nextcall.log import log
 from nextcall.model.declarations import Queue
-from nextcall.model.entries import Entry, Pulse
+from nextcall.model.entries import Entry, Heartbeat
 from nextcall.model.errors import UnavailableError
 from nextcall.model.limits import LOST_AFTER
 from nextcall.model.outcomes import Outcome
 
 _T = TypeVar("_T")
-_Pulse = TypeVar("_Pulse", bound=Pulse)
+_Heartbeat = TypeVar("_Heartbeat", bound=Heartbeat)
 
 # How long an activity waits for a thread, or behind others of its group, before it goes back.
 PATIENCE = 0.5
@@ -74,11 +75,11 @@ class Post:
     pace: dict[str, Pace] = field(default_factory=dict)
 
 
-class Delivery(Generic[_Pulse]):
-    def __init__(self, post: Post, group: str | None, pulse: _Pulse) -> None:
+class Delivery(Generic[_Heartbeat]):
+    def __init__(self, post: Post, group: str | None, heartbeat: _Heartbeat) -> None:
         self.post, self.site, self.host = post, post.site, post.site.host
         self.info = activity.info()
-        self.pulse = pulse
+        self.heartbeat = heartbeat
         self.called_off = False
         self.lost = False
         self.permits: list[list[Lease]] = []
@@ -107,7 +108,7 @@ class Delivery(Generic[_Pulse]):
         task = asyncio.create_task(handling)
         patience = self.info.heartbeat_timeout
         interval = (patience.total_seconds() if patience else LOST_AFTER) / 4
-        sent, sent_at = replace(self.pulse), self.age
+        sent, sent_at = replace(self.heartbeat), self.age
         self.site.active += 1
         try:
             while not task.done():
@@ -119,8 +120,8 @@ class Delivery(Generic[_Pulse]):
                 if task.done():
                     break
                 self._watch()
-                if self.pulse != sent or self.age > sent_at + interval:
-                    sent, sent_at = replace(self.pulse), self.age
+                if self.heartbeat != sent or self.age > sent_at + interval:
+                    sent, sent_at = replace(self.heartbeat), self.age
                     activity.heartbeat(sent)
             return task.result()
         finally:
@@ -133,14 +134,14 @@ class Delivery(Generic[_Pulse]):
 
     def _watch(self) -> None:
         running, waiting = self.post.lanes.snapshot(self.work)
-        self.pulse.waiting = not running and (bool(waiting) or not self.work.width)
+        self.heartbeat.waiting = not running and (bool(waiting) or not self.work.width)
         stuck = next(filter(None, [run.watch() for run in running]), None)
-        if stuck and not self.pulse.stuck:
+        if stuck and not self.heartbeat.stuck:
             log.warning("%s is %s", self.info.workflow_id or self.info.activity_id, stuck)
-        self.pulse.stuck = stuck
+        self.heartbeat.stuck = stuck
         out_of_time = self.site.stop_by is not None and time.monotonic() > self.site.stop_by
         for run in running:
-            self.pulse.progress = run.current.reported or self.pulse.progress
+            self.heartbeat.progress = run.current.reported or self.heartbeat.progress
             run.current.stopping |= self.ending
             if self.lost or out_of_time:
                 run.interrupt(Outcome("returned", wait=0))
@@ -237,9 +238,9 @@ class Delivery(Generic[_Pulse]):
         return self.post.lanes.collect(self.work)[-1]
 
     async def confirm(self) -> bool:
-        """Store the pulse now. False if the activity was removed, or has gone to another worker."""
+        """Heartbeat now. False if the activity was removed, or has gone to another worker."""
         request = RecordActivityTaskHeartbeatRequest(
-            task_token=self.info.task_token, details=await self.site.server.encode(self.pulse)
+            task_token=self.info.task_token, details=await self.site.server.encode(self.heartbeat)
         )
         try:
             await self.site.server.rpc("record_activity_task_heartbeat", request)

@@ -15,13 +15,13 @@ from nextcall.activities.delivery import Delivery, Post
 from nextcall.activities.jobs import JobActivity, UnreadableActivity, hand_back
 from nextcall.activities.packs import PackActivity
 from nextcall.model import ids, records
-from nextcall.model.agents import Agent
+from nextcall.model.agents import AgentRecord
 from nextcall.model.crons import Firing
-from nextcall.model.entries import Pulse
+from nextcall.model.entries import Heartbeat
 from nextcall.model.errors import InvalidError
-from nextcall.model.jobs import JobPulse, Jobs, Tally, unreadable
+from nextcall.model.jobs import Attempts, JobHeartbeat, JobRecord, unreadable
 
-_Task = Annotated[Agent | Firing | Jobs, pydantic.Field(discriminator="kind")]
+_Task = Annotated[AgentRecord | Firing | JobRecord, pydantic.Field(discriminator="kind")]
 
 
 class Dispatcher:
@@ -32,38 +32,40 @@ class Dispatcher:
     async def run(self, args: Sequence[RawValue]) -> Any:
         data = args[0].payload.data if args else b""
         try:
-            task: Agent | Firing | Jobs = records.load(_Task, data)
+            task: AgentRecord | Firing | JobRecord = records.load(_Task, data)
         except InvalidError as error:
             return await self._unreadable(args, data, error)
-        if isinstance(task, Agent):
-            delivery = Delivery(self._post, ids.of(task.id).group, Pulse())
+        if isinstance(task, AgentRecord):
+            delivery = Delivery(self._post, ids.of(task.id).group, Heartbeat())
             return await delivery.attend(AgentActivity(delivery, task).handle())
         if isinstance(task, Firing):
-            held = self._delivery(ids.of(task.cron.id).group, Tally())
+            held = self._delivery(ids.of(task.cron.id).group, Attempts())
             return await held.attend(CronActivity(held, task).handle())
-        held = self._delivery(task.group, task.tally)
+        held = self._delivery(task.group, task.attempts)
         handler = PackActivity if len(task.items) > 1 else JobActivity
         return await held.attend(handler(held, task).handle())
 
-    def _delivery(self, group: str | None, tally: Tally) -> Delivery[JobPulse]:
+    def _delivery(self, group: str | None, attempts: Attempts) -> Delivery[JobHeartbeat]:
         details = activity.info().heartbeat_details
-        pulse: JobPulse = (
-            records.load(JobPulse, to_json(details[0])) if details else JobPulse(tally=tally)
+        heartbeat: JobHeartbeat = (
+            records.load(JobHeartbeat, to_json(details[0]))
+            if details
+            else JobHeartbeat(attempts=attempts)
         )
-        return Delivery(self._post, group, pulse)
+        return Delivery(self._post, group, heartbeat)
 
     async def _unreadable(self, args: Sequence[RawValue], data: bytes, error: InvalidError) -> Any:
         """Garbage becomes a dead job. What another worker could read waits for that one."""
         info = activity.info()
         if info.workflow_id:
             raise error
-        held = self._delivery(None, Tally())
+        held = self._delivery(None, Attempts())
         if args and args[0].payload.metadata.get("encoding") not in _PLAIN:
             hand_back(held, unknown="waits for a worker with the codec that wrote it")
         if _is_newer(data):
             hand_back(held, unknown="waits for a worker of the later release that wrote it")
         job = unreadable(info.activity_id, info.task_queue, data, time.time())
-        job.tally.error = f"its payload cannot be decoded: {error}"
+        job.attempts.error = f"its payload cannot be decoded: {error}"
         return await held.attend(UnreadableActivity(held, job).handle())
 
 

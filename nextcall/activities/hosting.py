@@ -8,7 +8,8 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from typing import Any
 
-from nextcall.activities.run import Host, log
+from nextcall.activities.run import Host
+from nextcall.log import log
 from nextcall.loops import jobs_loop
 from nextcall.model.declarations import Registry
 from nextcall.model.entries import Entry

@@ -4,7 +4,8 @@ import threading
 import time
 
 from nextcall.activities.hosting import hosting
-from nextcall.activities.run import Run, log
+from nextcall.activities.run import Run
+from nextcall.log import log
 from nextcall.model import ids
 from nextcall.model.calls import Call
 from nextcall.model.current import Current

@@ -13,7 +13,7 @@ from nextcall.client import queues
 from nextcall.loops import each
 from nextcall.model.entries import Entry
 from nextcall.model.errors import UnavailableError
-from nextcall.model.jobs import Ended, Item, JobPulse, Jobs, Tally, succeeded
+from nextcall.model.jobs import Attempts, Ended, Item, JobHeartbeat, JobRecord, succeeded
 from nextcall.model.options import Settings
 
 # A pack keeps the jobs that it can start in about this time, and hands on the rest to be shared.
@@ -24,12 +24,12 @@ _TICK = 0.02
 
 
 class PackActivity:
-    def __init__(self, delivery: Delivery[JobPulse], pack: Jobs) -> None:
+    def __init__(self, delivery: Delivery[JobHeartbeat], pack: JobRecord) -> None:
         self.delivery = delivery
         self.pack = pack
         self.post = delivery.post
         self.settings = Settings.of(delivery.host.registry.options(pack.name) | pack.options)
-        self.owed = {item[0]: item for item in pack.remaining(delivery.pulse).items}
+        self.owed = {item[0]: item for item in pack.remaining(delivery.heartbeat).items}
         self.items: dict[Run, Item] = {}
         self.done: list[Run] = []
         self.pace = self.post.pace.setdefault(pack.name, Pace())
@@ -56,7 +56,7 @@ class PackActivity:
             raise ApplicationError(
                 "the pack was cut short", category=ApplicationErrorCategory.BENIGN
             )
-        return Ended(pulse=JobPulse(children=self.delivery.pulse.children))
+        return Ended(heartbeat=JobHeartbeat(children=self.delivery.heartbeat.children))
 
     async def _run(self) -> None:
         delivery, lanes, work, pack = self.delivery, self.post.lanes, self.delivery.work, self.pack
@@ -140,7 +140,7 @@ class PackActivity:
             return []
         return [self.items[run] for run in self.post.lanes.withdraw(self.delivery.work, keep)]
 
-    def _children(self, items: list[Item]) -> list[Jobs]:
+    def _children(self, items: list[Item]) -> list[JobRecord]:
         delivery, size = self.delivery, self.post.lanes.size
         binds = self.post.gate and len(delivery.permits) < min(size, len(items))
         if self.pace.quick or binds:  # More children would only cost, or only wait.
@@ -150,7 +150,7 @@ class PackActivity:
         least = max(delivery.work.width, self._per_slice() // 3)
         return self.pack.taper(items, self._per_slice(), least)
 
-    async def _settle(self, children: list[Jobs]) -> None:
+    async def _settle(self, children: list[JobRecord]) -> None:
         """Store what became of the runs that have ended, and these children."""
         delivery, now = self.delivery, self.delivery.now()
         done, self.done = self.done, []
@@ -160,25 +160,27 @@ class PackActivity:
             item, outcome = self.items[run], run.outcome
             if outcome.ending == "ok":
                 if delivery.host.registry.on_stop:
-                    ended = succeeded(Tally(), outcome, run.started)
+                    ended = succeeded(Attempts(), outcome, run.started)
                     stopped += self.pack.part([item]).entries(ended=ended)
                 del self.owed[item[0]]
                 continue
-            tally = Tally().after(outcome, self.settings, run.started, now, random.random())
-            if tally.retry_at is None:
-                dying.append((self.pack.part([item]), tally, outcome.traceback))
+            attempts = Attempts().after(outcome, self.settings, run.started, now, random.random())
+            if attempts.retry_at is None:
+                dying.append((self.pack.part([item]), attempts, outcome.traceback))
             else:
-                unrun.append(self.pack.part([item], tally))
+                unrun.append(self.pack.part([item], attempts))
         if children or unrun or dying:
             dead = await self._store(children + unrun, dying)
             stopped += [entry for one in dead for entry in one.entries()]
-        delivery.pulse.left = list(self.owed)
+        delivery.heartbeat.left = list(self.owed)
         if stopped:
             await delivery.tell(stopped)
 
     async def _store(
-        self, children: list[Jobs], dying: list[tuple[Jobs, Tally, str | None]] | None = None
-    ) -> list[Jobs]:
+        self,
+        children: list[JobRecord],
+        dying: list[tuple[JobRecord, Attempts, str | None]] | None = None,
+    ) -> list[JobRecord]:
         """Keep trying while runs of ours go on: giving up would start them a second time."""
         server = self.delivery.site.server
         while not self.delivery.lost:
@@ -196,8 +198,8 @@ class PackActivity:
                     raise
                 await asyncio.sleep(0.5)
             else:
-                handed = [child.id for child in children if not child.tally.last_run]
-                self.delivery.pulse.children = [*self.delivery.pulse.children, *handed]
+                handed = [child.id for child in children if not child.attempts.last_run]
+                self.delivery.heartbeat.children = [*self.delivery.heartbeat.children, *handed]
                 for part in children + dead:
                     for item in part.items:
                         del self.owed[item[0]]

@@ -14,21 +14,20 @@ from contextlib import AsyncExitStack, ExitStack
 from dataclasses import dataclass
 from typing import Any
 
+from nextcall.log import log
 from nextcall.loops import jobs_loop
 from nextcall.model import values
-from nextcall.model.agents import Agent
+from nextcall.model.agents import AgentRecord
 from nextcall.model.calls import Call, CallData
 from nextcall.model.current import Current, running
 from nextcall.model.declarations import Declared, Registry
 from nextcall.model.errors import BadCallError, InvalidError
-from nextcall.model.jobs import Item, Jobs
+from nextcall.model.jobs import Item, JobRecord
 from nextcall.model.limits import ERROR_CHARS, TRACEBACK_CHARS
 from nextcall.model.options import Settings
 from nextcall.model.outcomes import Fatal, Outcome, PlainError, Retry
 from nextcall.model.text import lines, one_line
 from nextcall.model.times import retry_after, spell
-
-log = logging.getLogger("nextcall")
 
 
 class Interrupted(BaseException):
@@ -64,14 +63,14 @@ class Run:
         current.services = host.services
 
     @classmethod
-    def of_agent(cls, host: Host, agent: Agent) -> "Run":
+    def of_agent(cls, host: Host, agent: AgentRecord) -> "Run":
         settings = agent.options.declaring(host.registry.options(agent.call.name)).settings
         current = agent.current()
         current.interval = settings.every
         return cls(host, agent.call, current, settings.timeout, agent=True)
 
     @classmethod
-    def of_job(cls, host: Host, jobs: Jobs, item: Item, settings: Settings) -> "Run":
+    def of_job(cls, host: Host, jobs: JobRecord, item: Item, settings: Settings) -> "Run":
         return cls(host, jobs.call(item), jobs.current(item), settings.timeout)
 
     def execute(self, context: contextvars.Context | None = None) -> Outcome:

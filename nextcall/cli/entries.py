@@ -11,7 +11,7 @@ from nextcall.model.errors import InvalidError, NotFoundError
 
 if TYPE_CHECKING:
     from nextcall.app import App
-    from nextcall.model.orders import Verb
+    from nextcall.model.commands import Verb
 
 Target = Annotated[str, Parameter(help="An id, a call, or a name that only one entry has.")]
 MaybeTarget = Annotated[str | None, Parameter(help="An id, a call or a name; or use filters.")]

@@ -21,10 +21,10 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from nextcall.client.server import GoneError, Server
 from nextcall.model import ids, names
-from nextcall.model.agents import Agent, Signal, receive
-from nextcall.model.entries import Pulse
+from nextcall.model.agents import AgentRecord, Signal, receive
+from nextcall.model.commands import Command
+from nextcall.model.entries import Heartbeat
 from nextcall.model.errors import UnavailableError
-from nextcall.model.orders import Order
 from nextcall.model.records import Found, check_same
 
 # Signals stay out of the history while a workflow task is open, so this bounds a `get` after a
@@ -36,7 +36,7 @@ _RUNNING = _Status.WORKFLOW_EXECUTION_STATUS_RUNNING
 _READABLE = (_RUNNING, _Status.WORKFLOW_EXECUTION_STATUS_COMPLETED)
 
 
-async def add(server: Server, new: Agent) -> None:
+async def add(server: Server, new: AgentRecord) -> None:
     try:
         await _start(server, new, None)
     except WorkflowAlreadyStartedError:
@@ -44,10 +44,10 @@ async def add(server: Server, new: Agent) -> None:
         if known:
             check_same(known[0], new)
         if not known or known[0].added_again(new) != known[0]:
-            await _start(server, new, Signal(known[0].turn if known else "", add=new))
+            await _start(server, new, Signal(known[0].run_token if known else "", add=new))
 
 
-async def _start(server: Server, agent: Agent, signal: Signal | None) -> None:
+async def _start(server: Server, agent: AgentRecord, signal: Signal | None) -> None:
     async with server.asking() as client:
         await client.start_workflow(
             names.AGENT_WORKFLOW,
@@ -72,10 +72,12 @@ async def has_worker(server: Server, id: str) -> bool:
     return True
 
 
-async def order(server: Server, agent: Agent, order: Order) -> bool:
+async def send(server: Server, agent: AgentRecord, command: Command) -> bool:
     try:
         async with server.asking() as client:
-            await client.get_workflow_handle(agent.id).signal(order.verb, Signal(agent.turn, order))
+            await client.get_workflow_handle(agent.id).signal(
+                command.verb, Signal(agent.run_token, command)
+            )
     except GoneError:
         return False
     return True
@@ -100,12 +102,12 @@ async def read(server: Server, id: str) -> Found | None:
     return found(*known) if known else None
 
 
-def found(agent: Agent, pulse: Pulse | None = None) -> Found:
-    entry = agent.entry(pulse)
+def found(agent: AgentRecord, heartbeat: Heartbeat | None = None) -> Found:
+    entry = agent.entry(heartbeat)
     return Found(agent, [entry] if entry else [])
 
 
-async def state(server: Server, id: str) -> tuple[Agent, Pulse | None] | None:
+async def state(server: Server, id: str) -> tuple[AgentRecord, Heartbeat | None] | None:
     """The agent as it will be once a worker has caught up with its history."""
     try:
         seen = await _describe_between_tasks(server, id)
@@ -115,12 +117,12 @@ async def state(server: Server, id: str) -> tuple[Agent, Pulse | None] | None:
         if info.status == _RUNNING and seen.HasField("pending_workflow_task"):
             agent = await _fold(server, info.execution)
         else:
-            agent = await server.decode(Agent, info.memo.fields[names.STATE])
+            agent = await server.decode(AgentRecord, info.memo.fields[names.STATE])
     except GoneError:
         return None
     for activity in filter(is_held, seen.pending_activities if info.status == _RUNNING else ()):
         details = activity.heartbeat_details.payloads
-        return agent, await server.decode(Pulse, details[0]) if details else Pulse()
+        return agent, await server.decode(Heartbeat, details[0]) if details else Heartbeat()
     return agent, None
 
 
@@ -138,7 +140,7 @@ async def _describe_between_tasks(server: Server, id: str) -> Any:
         await asyncio.sleep(pause)
 
 
-async def _fold(server: Server, execution: WorkflowExecution) -> Agent:
+async def _fold(server: Server, execution: WorkflowExecution) -> AgentRecord:
     """The last memo, and then the signals and the report that no workflow task has handled."""
     memo = report = None
     signals: list[Any] = []
@@ -158,18 +160,18 @@ async def _fold(server: Server, execution: WorkflowExecution) -> Agent:
             elif kind == "activity_task_completed_event_attributes":
                 report = body.result.payloads[0]
     assert memo is not None
-    agent: Agent = await server.decode(Agent, memo)
+    agent: AgentRecord = await server.decode(AgentRecord, memo)
     inbox: list[Signal] = [await server.decode(Signal, one[0]) for one in signals if one]
-    last: Agent | None = await server.decode(Agent, report) if report else None
-    return receive(agent, inbox, time.time(), last.turn if last else None, last)
+    last: AgentRecord | None = await server.decode(AgentRecord, report) if report else None
+    return receive(agent, inbox, time.time(), last.run_token if last else None, last)
 
 
-async def listed(server: Server, prefix: str, status: str) -> dict[str, Agent]:
+async def listed(server: Server, prefix: str, status: str) -> dict[str, AgentRecord]:
     """The memos of the agents whose ids begin so. They may lag, and lack unhandled signals."""
     query = f"WorkflowId STARTS_WITH '{prefix}' AND ExecutionStatus = '{status}'"
     request = ListWorkflowExecutionsRequest(query=query, page_size=1000)
     return {
-        info.execution.workflow_id: await server.decode(Agent, info.memo.fields[names.STATE])
+        info.execution.workflow_id: await server.decode(AgentRecord, info.memo.fields[names.STATE])
         async for page in server.pages("list_workflow_executions", request)
         for info in page.executions
         if info.execution.workflow_id.startswith(prefix)  # On SQLite, STARTS_WITH ignores case.

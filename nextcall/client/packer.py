@@ -8,22 +8,22 @@ from itertools import accumulate, takewhile
 from pydantic_core import to_json
 
 from nextcall.model.errors import UnavailableError
-from nextcall.model.jobs import Jobs
+from nextcall.model.jobs import JobRecord
 from nextcall.model.limits import PACK_BYTES, PACK_JOBS
 
 # After a send that carried several jobs, their callers need a moment to come back with more.
 _LINGER = 0.002
 
-_Waiting = list[tuple[Jobs, "asyncio.Future[str]"]]
+_Waiting = list[tuple[JobRecord, "asyncio.Future[str]"]]
 
 
 class Packer:
-    def __init__(self, send: Callable[[Jobs], Awaitable[object]]) -> None:
+    def __init__(self, send: Callable[[JobRecord], Awaitable[object]]) -> None:
         self._send = send
         self._waiting: dict[Hashable, _Waiting] = {}
         self._senders: set[asyncio.Task[None]] = set()
 
-    def add(self, job: Jobs) -> "asyncio.Future[str]":
+    def add(self, job: JobRecord) -> "asyncio.Future[str]":
         """The job's id, once it is stored."""
         alike = (job.root.rpartition("/")[0], job.queue, job.priority, *job.options.items())
         if alike not in self._waiting:

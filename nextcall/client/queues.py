@@ -13,7 +13,7 @@ from temporalio.service import RPCStatusCode
 from nextcall.client.server import GoneError, Server
 from nextcall.model import ids, names
 from nextcall.model.errors import InvalidError
-from nextcall.model.jobs import Ended, JobPulse, Jobs, unreadable
+from nextcall.model.jobs import Ended, JobHeartbeat, JobRecord, unreadable
 from nextcall.model.limits import FOREVER, LOST_AFTER
 from nextcall.model.records import Found
 
@@ -22,7 +22,7 @@ OPEN = _Status.ACTIVITY_EXECUTION_STATUS_RUNNING
 TERMINATED = _Status.ACTIVITY_EXECUTION_STATUS_TERMINATED
 
 
-async def start(server: Server, jobs: Jobs, *, again: bool = False) -> bool:
+async def start(server: Server, jobs: JobRecord, *, again: bool = False) -> bool:
     """False if its id is taken.
 
     The id of an unkeyed job stays taken after its end, so storing a record twice is harmless.
@@ -80,14 +80,14 @@ async def describe(server: Server, id: str, run_id: str = "", *, whole: bool = F
         return None
 
 
-async def restore(server: Server, jobs: Jobs) -> bool:
+async def restore(server: Server, jobs: JobRecord) -> bool:
     """Bring back what is missing or was removed, but not what has run since."""
     await server.need_queues("queued jobs")
     seen = await describe(server, jobs.id)
     return (not seen or seen.info.status == TERMINATED) and await start(server, jobs, again=True)
 
 
-async def revive(server: Server, dead: Jobs) -> bool:
+async def revive(server: Server, dead: JobRecord) -> bool:
     assert dead.death
     alive = dead.revived(time.time())
     # The run that died may not have closed yet: it is stored as dead first.
@@ -108,25 +108,27 @@ async def decode(server: Server, seen: Any) -> Found | str | None:
     """What a described activity holds; or, if its job has died, the dead job's id."""
     id = seen.info.activity_id
     try:
-        jobs: Jobs = await server.decode(Jobs, seen.input.payloads[0])
+        jobs: JobRecord = await server.decode(JobRecord, seen.input.payloads[0])
     except InvalidError:
         if seen.input.payloads[0].metadata.get("encoding") != b"json/plain":
             raise
         jobs = unreadable(id, seen.info.task_queue, seen.input.payloads[0].data, time.time())
     if seen.info.status == OPEN:
         details = seen.info.heartbeat_details.payloads
-        pulse: JobPulse | None = await server.decode(JobPulse, details[0]) if details else None
+        heartbeat: JobHeartbeat | None = (
+            await server.decode(JobHeartbeat, details[0]) if details else None
+        )
         held = seen.info.run_state == PendingActivityState.PENDING_ACTIVITY_STATE_STARTED
-        left = jobs.remaining(pulse)
-        entries = list(left.entries((pulse or JobPulse()) if held else None))
-        return Found(left, entries, id=id, children=pulse.children if pulse else [])
+        left = jobs.remaining(heartbeat)
+        entries = list(left.entries((heartbeat or JobHeartbeat()) if held else None))
+        return Found(left, entries, id=id, children=heartbeat.children if heartbeat else [])
     outcome = seen.outcome
     details = outcome.result.payloads or outcome.failure.application_failure_info.details.payloads
     if not details:
         return None
     ended: Ended = await server.decode(Ended, details[0])
     if len(jobs.items) > 1:
-        return Found(jobs, [], children=ended.pulse.children)
+        return Found(jobs, [], children=ended.heartbeat.children)
     if ended.dead:
         return ended.dead
     return Found(jobs, list(jobs.entries(ended=ended)), id=id)

@@ -21,12 +21,12 @@ from nextcall.client import agents
 from nextcall.client.server import GoneError, Server
 from nextcall.model import ids, names
 from nextcall.model.calendars import compile_calendars
-from nextcall.model.crons import PUNCTUAL, Cron
+from nextcall.model.commands import Command
+from nextcall.model.crons import PUNCTUAL, CronRecord
 from nextcall.model.crontimes import YEARS
 from nextcall.model.entries import Entry
 from nextcall.model.errors import UnavailableError
-from nextcall.model.jobs import Ended, JobPulse
-from nextcall.model.orders import Order
+from nextcall.model.jobs import Ended, JobHeartbeat
 from nextcall.model.records import Found, check_same
 
 _OVERLAP = {
@@ -43,7 +43,7 @@ def _ranges(numbers: frozenset[int]) -> list[pb.Range]:
     return [pb.Range(start=span[0], end=span[-1], step=1) for span in spans]
 
 
-def _timing(cron: Cron) -> pb.Schedule:
+def _timing(cron: CronRecord) -> pb.Schedule:
     """When it fires. Compiling calendars can take a while, so call this off the event loop."""
     settings = cron.options.settings
     tz, calendars = compile_calendars(settings.cron, settings.tz)
@@ -71,7 +71,7 @@ def _timing(cron: Cron) -> pb.Schedule:
     return schedule
 
 
-async def _build(server: Server, cron: Cron, state: pb.ScheduleState) -> pb.Schedule:
+async def _build(server: Server, cron: CronRecord, state: pb.ScheduleState) -> pb.Schedule:
     schedule = await asyncio.to_thread(_timing, cron)
     schedule.state.CopyFrom(state)
     action = schedule.action.start_workflow
@@ -88,9 +88,11 @@ def _note(paused_at: float) -> str:
     return _PAUSED + datetime.fromtimestamp(paused_at, UTC).isoformat()
 
 
-async def describe(server: Server, id: str) -> tuple[Cron, Any]:
+async def describe(server: Server, id: str) -> tuple[CronRecord, Any]:
     seen = await server.rpc("describe_schedule", service.DescribeScheduleRequest(schedule_id=id))
-    cron: Cron = await server.decode(Cron, seen.schedule.action.start_workflow.input.payloads[0])
+    cron: CronRecord = await server.decode(
+        CronRecord, seen.schedule.action.start_workflow.input.payloads[0]
+    )
     if seen.schedule.state.paused:
         cron.paused_at = 0  # If it was paused in Temporal's UI, the note has no time.
         with suppress(ValueError):
@@ -99,14 +101,14 @@ async def describe(server: Server, id: str) -> tuple[Cron, Any]:
     return cron, seen
 
 
-async def differs(cron: Cron, stored: pb.Schedule) -> bool:
+async def differs(cron: CronRecord, stored: pb.Schedule) -> bool:
     """True after the zone data has changed, or someone edited the schedule by hand."""
     wanted = await asyncio.to_thread(_timing, cron)
     return bool(stored.spec != wanted.spec or stored.policies != wanted.policies)
 
 
-async def add(server: Server, new: Cron) -> None:
-    def again(known: Cron) -> Cron:
+async def add(server: Server, new: CronRecord) -> None:
+    def again(known: CronRecord) -> CronRecord:
         check_same(known, new)
         return known.added_again(new)
 
@@ -122,7 +124,7 @@ async def add(server: Server, new: Cron) -> None:
             return
 
 
-async def _edit(server: Server, id: str, change: Callable[[Cron], Cron]) -> bool:
+async def _edit(server: Server, id: str, change: Callable[[CronRecord], CronRecord]) -> bool:
     """Write until a read shows the change, and never if nothing would change.
 
     Rewriting an unchanged schedule can lose a run. An update with a stale conflict token, and the
@@ -162,19 +164,21 @@ async def _patch(server: Server, id: str, patch: pb.SchedulePatch) -> None:
     await server.rpc("patch_schedule", request)
 
 
-async def order(server: Server, cron: Cron, order: Order) -> bool:
-    if order.verb in ("pause", "resume", "update"):
+async def send(server: Server, cron: CronRecord, command: Command) -> bool:
+    if command.verb in ("pause", "resume", "update"):
         # The note keeps microseconds, and what we read back must equal what we meant.
-        order = replace(order, time=datetime.fromtimestamp(order.time, UTC).timestamp())
-        wanted = cron.obeying(order).options
+        command = replace(command, time=datetime.fromtimestamp(command.time, UTC).timestamp())
+        wanted = cron.obeying(command).options
 
-        def change(known: Cron) -> Cron:
+        def change(known: CronRecord) -> CronRecord:
             # Clearing an override twice would clear the next one too.
-            return known.obeying(replace(order, changes={}) if known.options == wanted else order)
+            return known.obeying(
+                replace(command, changes={}) if known.options == wanted else command
+            )
 
         return await _edit(server, cron.id, change)
     try:
-        if order.verb == "remove":
+        if command.verb == "remove":
             await server.rpc("delete_schedule", service.DeleteScheduleRequest(schedule_id=cron.id))
         else:
             overlap = _OVERLAP[cron.options.settings.overlap]
@@ -199,7 +203,7 @@ async def read(server: Server, id: str) -> Found | None:
     return found
 
 
-async def _entry(server: Server, cron: Cron, info: pb.ScheduleInfo, found: Found) -> Entry:
+async def _entry(server: Server, cron: CronRecord, info: pb.ScheduleInfo, found: Found) -> Entry:
     """Look back through the recent firings for the latest one that ran."""
     runs, skipped, now = info.action_count, 0, time.time()
     for action in reversed(info.recent_actions):
@@ -213,19 +217,21 @@ async def _entry(server: Server, cron: Cron, info: pb.ScheduleInfo, found: Found
             runs -= 1
             activity = next(iter(seen.pending_activities), None)
             details = activity.heartbeat_details.payloads if activity else ()
-            pulse: JobPulse = await server.decode(JobPulse, details[0]) if details else JobPulse()
+            heartbeat: JobHeartbeat = (
+                await server.decode(JobHeartbeat, details[0]) if details else JobHeartbeat()
+            )
             if activity and agents.is_held(activity):
-                return cron.entry(now, runs, pulse, pulse, open=True)
+                return cron.entry(now, runs, heartbeat, heartbeat, open=True)
             if details:
-                return cron.entry(now, runs, pulse, None, open=True)
+                return cron.entry(now, runs, heartbeat, None, open=True)
             found.waiting_since = action.actual_time.ToMicroseconds() / 1e6
         elif names.STATE in workflow.memo.fields:
             ended: Ended = await server.decode(Ended, workflow.memo.fields[names.STATE])
             skipped = max(skipped, ended.skipped)
             if ended.ran:
-                entry = cron.entry(now, runs - skipped, ended.pulse, None, open=False)
+                entry = cron.entry(now, runs - skipped, ended.heartbeat, None, open=False)
                 # With no dead job to speak for it, the entry reports an exhausted run itself.
-                unheard = ended.pulse.tally.trouble and not ended.dead
+                unheard = ended.heartbeat.attempts.trouble and not ended.dead
                 return replace(entry, result=ended.result, trouble="failing" if unheard else None)
     return cron.entry(now, 0 if skipped else runs, None, None, open=False)
 

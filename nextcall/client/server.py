@@ -1,7 +1,6 @@
 """The connection to Temporal: its settings, its deadline and its errors."""
 
 import asyncio
-import dataclasses
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
@@ -11,8 +10,7 @@ from typing import Any, TypeVar
 from temporalio.api.common.v1 import Payload, Payloads
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
-from temporalio.contrib.pydantic import pydantic_data_converter
-from temporalio.converter import DefaultFailureConverterWithEncodedAttributes, PayloadCodec
+from temporalio.converter import PayloadCodec
 from temporalio.envconfig import ClientConfig
 from temporalio.runtime import Runtime, TelemetryConfig
 from temporalio.service import (
@@ -23,6 +21,7 @@ from temporalio.service import (
     RPCStatusCode,
 )
 
+from nextcall.client.payloads import data_converter
 from nextcall.loops import PerProcess
 from nextcall.model import names, records
 from nextcall.model.errors import InvalidError, UnavailableError
@@ -56,14 +55,7 @@ class Server:
         self.namespace = namespace
         self.runtime: Runtime | None = None
         self._is_embedded = False
-        self.converter = pydantic_data_converter
-        if codec:
-            # Otherwise error texts stay readable, whatever the codec does.
-            self.converter = dataclasses.replace(
-                self.converter,
-                payload_codec=codec,
-                failure_converter_class=DefaultFailureConverterWithEncodedAttributes,
-            )
+        self.converter = data_converter(codec)
         self._target = ""
         self._client: Client | None = None
         self._connecting = asyncio.Lock()

@@ -18,12 +18,12 @@ from nextcall.client.packer import Packer
 from nextcall.client.server import WORKER_BEAT, GoneError, Server
 from nextcall.loops import each
 from nextcall.model import ids, names
-from nextcall.model.agents import Agent
-from nextcall.model.crons import Cron
+from nextcall.model.agents import AgentRecord
+from nextcall.model.commands import Command
+from nextcall.model.crons import CronRecord
 from nextcall.model.entries import Selection
 from nextcall.model.errors import UnavailableError
-from nextcall.model.jobs import Jobs
-from nextcall.model.orders import Order
+from nextcall.model.jobs import JobRecord
 from nextcall.model.records import Found, QueueStatus, Record
 
 WORKFLOWS = TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW
@@ -53,16 +53,16 @@ class TemporalStore:
         while self._written[oldest := next(iter(self._written))] < now - _LAG:
             del self._written[oldest]
 
-    async def _start(self, jobs: Jobs) -> None:
+    async def _start(self, jobs: JobRecord) -> None:
         await queues.start(self.server, jobs)
         self._wrote(jobs.id)
 
     async def put(self, record: Record, *, pack: bool = False) -> str:
-        if isinstance(record, Jobs):
+        if isinstance(record, JobRecord):
             if pack and record.packable:
                 return await self._packer.add(record)
             await queues.start(self.server, record)
-        elif isinstance(record, Agent):
+        elif isinstance(record, AgentRecord):
             await agents.add(self.server, record)
         else:
             await schedules.add(self.server, record)
@@ -74,49 +74,49 @@ class TemporalStore:
         read = {"agent": agents.read, "cron": schedules.read}.get(kind, queues.read)
         return await read(self.server, id)
 
-    async def order(self, record: Agent | Cron, order: Order) -> bool:
+    async def send(self, record: AgentRecord | CronRecord, command: Command) -> bool:
         self._wrote(record.id)
-        if isinstance(record, Agent):
-            return await agents.order(self.server, record, order)
-        return await schedules.order(self.server, record, order)
+        if isinstance(record, AgentRecord):
+            return await agents.send(self.server, record, command)
+        return await schedules.send(self.server, record, command)
 
     async def drop(self, id: str) -> bool:
         return await queues.terminate(self.server, id, "removed")
 
-    async def revive(self, record: Jobs) -> bool:
+    async def revive(self, record: JobRecord) -> bool:
         self._wrote(record.revived(0).id)
         return await queues.revive(self.server, record)
 
     async def differs(self, found: Found) -> bool:
-        assert isinstance(found.record, Cron)
+        assert isinstance(found.record, CronRecord)
         return await schedules.differs(found.record, found.described)
 
     async def scan(
-        self, shelves: Sequence[str], selection: Selection, *, thorough: bool = False
+        self, kinds: Sequence[str], selection: Selection, *, thorough: bool = False
     ) -> list[Found]:
         if thorough:
             await self._let_lists_catch_up()
-        found = [one for shelf in shelves for one in await self._scan(shelf, selection)]
+        found = [one for kind in kinds for one in await self._scan(kind, selection)]
         return list({one.id: one for one in found}.values())
 
-    async def _scan(self, shelf: str, selection: Selection) -> list[Found]:
-        prefix = ids.prefix(self.app, shelf, selection.group)
+    async def _scan(self, kind: str, selection: Selection) -> list[Found]:
+        prefix = ids.prefix(self.app, kind, selection.group)
         status = "Completed" if selection.state == "finished" else "Running"
         fresh = time.monotonic() - _LAG
         recent = {id for id, at in self._written.items() if at > fresh and id.startswith(prefix)}
-        trusted: dict[str, Agent] = {}
-        if shelf == "agent":
+        trusted: dict[str, AgentRecord] = {}
+        if kind == "agent":
             memos = await agents.listed(self.server, prefix, status)
             listed = list(memos)
             if len(memos) > _READ_EACH and status == "Running" and await self._keeps_up(listed[0]):
                 asleep = (one for one in memos.values() if not one.is_due(self.now()))
                 trusted = {one.id: one for one in asleep if one.id not in recent}
-        elif shelf == "cron":
+        elif kind == "cron":
             listed = await schedules.listed(self.server, prefix)
         else:
             listed = await queues.listed(self.server, prefix, status)
         wanted = set(filter(ids.parse, {*listed, *recent} - trusted.keys()))
-        if selection.names and shelf != "agent":
+        if selection.names and kind != "agent":
             wanted = {id for id in wanted if ids.of(id).name in selection.names}
         found, seen = list(map(agents.found, trusted.values())), set(wanted)
         while wanted:  # A pack may have handed its jobs on since it was listed.

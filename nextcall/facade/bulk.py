@@ -12,7 +12,8 @@ from nextcall.model.calls import Call
 from nextcall.model.declarations import Registry
 from nextcall.model.errors import InvalidError, PartlyAddedError
 from nextcall.model.limits import PACK_JOBS
-from nextcall.model.records import Outbox, Record
+from nextcall.model.outbox import Outbox
+from nextcall.model.records import Record
 
 
 @dataclass(frozen=True)

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, replace
 
-from nextcall.facade import upkeep
 from nextcall.facade.finding import Finder, Key, Target, refuse_job
+from nextcall.facade.sync import refuse_if_declared
 from nextcall.loops import each
-from nextcall.model.crons import Cron
+from nextcall.model.commands import Command, Verb
+from nextcall.model.crons import CronRecord
 from nextcall.model.entries import Entry, Filters, Selection
 from nextcall.model.errors import InvalidError
-from nextcall.model.jobs import Jobs
-from nextcall.model.orders import Order, Verb
+from nextcall.model.jobs import JobRecord
 from nextcall.model.records import Found
 
 _ROUNDS = 20
@@ -38,16 +38,16 @@ class Changer:
             return []
         if await self._act(found):
             return found.entries
-        if verb == "resume" and isinstance(found.record, Jobs):
+        if verb == "resume" and isinstance(found.record, JobRecord):
             raise InvalidError(f"a job with the same key is open; resume {found.id} once it ends")
         return []
 
     async def _to_all(self, selection: Selection) -> list[Entry]:
-        shelves = self._shelves(selection)
+        kinds = self._kinds(selection)
         done: dict[str, Entry] = {}
         tried: set[str] = set()
         for _ in range(_ROUNDS):
-            found = await self.finder.all(selection, shelves, thorough=True)
+            found = await self.finder.all(selection, kinds, thorough=True)
             found = [one for one in found if one.id not in tried and self._affects(one)]
             tried.update(one.id for one in found)
             for one, did in zip(found, await each(found, self._act), strict=True):
@@ -55,32 +55,32 @@ class Changer:
             # A pack may hand its jobs on while we list, so look until there is nothing new.
             if self.dry_run or not any(one.record.kind == "job" for one in found):
                 break
-            if "job" not in (shelves := [one for one in shelves if one in ("job", "dead")]):
+            if "job" not in (kinds := [one for one in kinds if one in ("job", "dead")]):
                 break
         return list(done.values())
 
-    def _shelves(self, selection: Selection) -> list[str]:
+    def _kinds(self, selection: Selection) -> list[str]:
         if self.verb == "remove":
-            return selection.shelves("agent", "cron", "job", "dead")
+            return selection.kinds("agent", "cron", "job", "dead")
         about_jobs = selection.kind == "job" or selection.state == "dead"
         if self.verb == "pause" and about_jobs:
             raise InvalidError("queued jobs cannot be paused; remove them, or stop their workers")
         # Resuming a group undoes its pause. It does not also send its dead mail.
         dead = ["dead"] if self.verb == "resume" and (about_jobs or selection.names) else []
-        return [shelf for shelf in selection.shelves("agent", "cron", *dead) if shelf != "job"]
+        return [kind for kind in selection.kinds("agent", "cron", *dead) if kind != "job"]
 
     def _affects(self, found: Found) -> bool:
         if self.verb == "resume":
             return found.entries[0].state in ("paused", "dead")
         record = found.record
-        if self.verb == "remove" and isinstance(record, Cron):
-            upkeep.refuse_if_declared(self.finder.registry, record)
+        if self.verb == "remove" and isinstance(record, CronRecord):
+            refuse_if_declared(self.finder.registry, record)
         return found.is_live
 
     async def _act(self, found: Found) -> bool:
         store, record = self.finder.store, found.record
         if self.dry_run:
             return True
-        if not isinstance(record, Jobs):
-            return await store.order(record, Order.of(self.verb, store.now()))
+        if not isinstance(record, JobRecord):
+            return await store.send(record, Command.of(self.verb, store.now()))
         return await (store.drop(found.id) if self.verb == "remove" else store.revive(record))

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 from nextcall.model import ids, plans
 from nextcall.model.calls import Call
+from nextcall.model.commands import Verb
 from nextcall.model.declarations import Registry
 from nextcall.model.entries import Filters, Selection
 from nextcall.model.errors import InvalidError, NotFoundError
-from nextcall.model.jobs import Jobs
-from nextcall.model.orders import Verb
+from nextcall.model.jobs import JobRecord
 from nextcall.model.records import Found, Store
 from nextcall.model.text import one_line
 
@@ -28,13 +28,13 @@ class Finder:
         return replace(selection, names=names)
 
     async def all(
-        self, selection: Selection, shelves: list[str], *, thorough: bool = False
+        self, selection: Selection, kinds: list[str], *, thorough: bool = False
     ) -> list[Found]:
         def is_shown(found: Found) -> bool:
             shown = selection.state or found.is_live
             return bool(shown and found.entries and selection.holds(found.entries[0]))
 
-        found = await self.store.scan(shelves, selection, thorough=thorough)
+        found = await self.store.scan(kinds, selection, thorough=thorough)
         return sorted(filter(is_shown, found), key=lambda one: one.id)
 
     async def one(self, target: Target, group: str | None, key: Key) -> Found | None:
@@ -73,5 +73,5 @@ class Finder:
 
 
 def refuse_job(verb: Verb, found: Found | None) -> None:
-    if found and isinstance(found.record, Jobs):
+    if found and isinstance(found.record, JobRecord):
         raise InvalidError(f"{found.id} is a queued job, which has no {verb}; remove it and add it")

@@ -7,19 +7,20 @@ from dataclasses import replace
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar, Unpack
 
-from nextcall.facade import upkeep
 from nextcall.facade.bulk import Bulk
 from nextcall.facade.changing import Changer
 from nextcall.facade.finding import Finder, Key, Target
+from nextcall.facade.status import status
+from nextcall.facade.sync import sync
 from nextcall.loops import hub
 from nextcall.model import plans
 from nextcall.model.calls import Call
+from nextcall.model.commands import Command, Verb
 from nextcall.model.declarations import Registry
 from nextcall.model.entries import Entry, Filters
 from nextcall.model.errors import InvalidError, NotFoundError
-from nextcall.model.jobs import Jobs
+from nextcall.model.jobs import JobRecord
 from nextcall.model.options import AddOptions, UpdateOptions
-from nextcall.model.orders import Order, Verb
 from nextcall.model.records import Found, Record, Store
 from nextcall.model.status import Change, Status
 
@@ -28,7 +29,7 @@ _T = TypeVar("_T")
 
 
 # Set by the web middleware for the length of a request. It returns whether it took the job.
-collecting: ContextVar[Callable[[Registry, Jobs], bool] | None] = ContextVar(
+collecting: ContextVar[Callable[[Registry, JobRecord], bool] | None] = ContextVar(
     "nextcall.collecting", default=None
 )
 
@@ -62,7 +63,7 @@ class Facade:
         """Store a record. Storing an unkeyed job's record twice stores one job."""
         store = self._store()
         # After a rename, the entry lives on under its old name.
-        if not isinstance(record, Jobs) and len(self._registry.names(record.call.name)) > 1:
+        if not isinstance(record, JobRecord) and len(self._registry.names(record.call.name)) > 1:
             known = await self._finder.first(plans.candidates(self._registry, record.id))
             record = replace(record, id=known.id) if known and known.is_live else record
         return await store.put(record, pack=pack)
@@ -73,7 +74,7 @@ class Facade:
 
     def hold(self, record: Record) -> bool:
         """Keep a job for after the response, if there is a request and the job can run here."""
-        if not isinstance(record, Jobs):
+        if not isinstance(record, JobRecord):
             raise InvalidError(f"after_response takes a job; add {record.call.name} with add()")
         collect = collecting.get()
         return collect is not None and collect(self._registry, record)
@@ -105,7 +106,7 @@ class Facade:
     async def list(self, **filters: Unpack[Filters]) -> builtins.list[Entry]:
         """The live agents and cron jobs; other entries if `kind` or `state` asks for them."""
         selection = self._finder.select(filters)
-        found = await self._finder.all(selection, selection.shelves("agent", "cron"))
+        found = await self._finder.all(selection, selection.kinds("agent", "cron"))
         # A job is there twice while its pack has handed it on, and not yet said so.
         return [*{entry.id: entry for one in found for entry in one.entries}.values()]
 
@@ -145,7 +146,7 @@ class Facade:
     ) -> None:
         """Run an agent or a cron job once more, even a paused one."""
         found = await self._finder.scheduled("run_now", target, group, key)
-        await self._order(found, Order.of("run_now", self._store().now()))
+        await self._send(found, Command.of("run_now", self._store().now()))
 
     @_on_hub
     async def update(
@@ -159,19 +160,19 @@ class Facade:
     ) -> None:
         """Change an agent's or a cron job's call, time or options. None clears an override."""
         found = await self._finder.scheduled("update", target, group, key)
-        order = plans.update(self._registry, found.record.kind, changes, self._store().now())
-        await self._order(found, order)
+        command = plans.update(self._registry, found.record.kind, changes, self._store().now())
+        await self._send(found, command)
 
     async def sync(self, *, prune: bool = False, dry_run: bool = False) -> builtins.list[Change]:
         """Make the stored schedules match the declared ones. Only `prune` deletes."""
         self._import_included()  # Or `prune` would take their schedules for stale ones.
-        work = upkeep.sync(self._registry, self._store(), prune=prune, dry_run=dry_run)
+        work = sync(self._registry, self._store(), prune=prune, dry_run=dry_run)
         return await hub().run(work)
 
     async def status(self) -> Status:
         """Each queue's workers and backlog, and everything that is not running as it should."""
         self._import_included()
-        return await hub().run(upkeep.status(self._registry, self._store()))
+        return await hub().run(status(self._registry, self._store()))
 
     @_on_hub
     async def apply(
@@ -186,7 +187,7 @@ class Facade:
         """`remove`, `pause` or `resume`, giving the entries that it changed or would change."""
         return await Changer(self._finder, verb, dry_run).apply(target, key, filters)
 
-    async def _order(self, found: Found, order: Order) -> None:
-        assert not isinstance(found.record, Jobs)
-        if not await self._store().order(found.record, order):
+    async def _send(self, found: Found, command: Command) -> None:
+        assert not isinstance(found.record, JobRecord)
+        if not await self._store().send(found.record, command):
             raise NotFoundError(f"{found.id} has just ended")

@@ -9,11 +9,11 @@ from typing import Any
 import tomlkit
 
 from nextcall.app import App
-from nextcall.facade import upkeep
+from nextcall.facade.sync import sync
 from nextcall.importers.preview import AgentRow, CronRow, Hints, Preview
 from nextcall.loops import each, hub
 from nextcall.model import ids, plans
-from nextcall.model.agents import Agent
+from nextcall.model.agents import AgentRecord
 from nextcall.model.calls import Call
 from nextcall.model.declarations import Registry
 from nextcall.model.errors import InvalidError
@@ -88,7 +88,7 @@ async def _store(app: App, registry: Registry, agents: list[AgentRow]) -> int:
         if row.user:
             options["key"] = f"user-{row.user}-{ids.digest(row.args)}"
         record = plans.plan(registry, Call(row.name, *row.args), options, store.now())
-        assert isinstance(record, Agent)
+        assert isinstance(record, AgentRecord)
         if row.catch_up and row.was_due:
             record = record.in_step_with(row.was_due.timestamp())
         # One that is there, or has finished since, is left as it is.
@@ -96,4 +96,4 @@ async def _store(app: App, registry: Registry, agents: list[AgentRow]) -> int:
         return not (known and known.entries) and bool(await store.put(record))
 
     added = sum(await each(agents, add))
-    return added + len(await upkeep.sync(registry, store, stored=[]))
+    return added + len(await sync(registry, store, stored=[]))

@@ -5,13 +5,15 @@ The workflow, the facade's `get` and the test clock all drive this one. Times ar
 
 import random
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from nextcall.model.calls import CallData
+from nextcall.model.commands import Command
 from nextcall.model.current import Current
-from nextcall.model.entries import Entry, Pulse, State, Trouble
+from nextcall.model.entries import Entry, Heartbeat, State, Trouble
 from nextcall.model.options import Layers, Options
-from nextcall.model.orders import Order
 from nextcall.model.outcomes import Outcome, Progress, backoff, wait_unspent
 from nextcall.model.times import utc
 
@@ -27,7 +29,7 @@ class Clock:
 
 
 @dataclass(slots=True, kw_only=True)
-class Agent:
+class AgentRecord:
     v: Literal[1] = 1
     kind: Literal["agent"] = "agent"
     id: str
@@ -42,8 +44,8 @@ class Agent:
     # added anew, `version` when its call is replaced, and the clock's when its time is set.
     life: str
     version: str
-    # The ticket of the last report that was settled.
-    turn: str = ""
+    # Each run gets a token from the workflow. This is the token of the last one that reported.
+    run_token: Annotated[str, Field(alias="turn")] = ""
     paused: bool = False
     ended: Literal["finished", "removed"] | None = None
     # `run_now` is owed while `asked` is ahead of `served`.
@@ -88,13 +90,13 @@ class Agent:
     def _nominal(self) -> float:
         return min(self.planned, self.asked_at) if self.asked > self.served else self.planned
 
-    def overtook(self, sent: "Agent") -> bool:
+    def overtook(self, sent: "AgentRecord") -> bool:
         """Whether an operator has called off the run that `sent` went out for."""
         return self.due is None or (self.life, self.version) != (sent.life, sent.version)
 
-    def added_again(self, new: "Agent") -> "Agent":
+    def added_again(self, new: "AgentRecord") -> "AgentRecord":
         if self.ended:
-            return replace(new, turn=self.turn)
+            return replace(new, run_token=self.run_token)
         after = replace(self, options=self.options.adding(self._own(new)))
         if after.planned > self.planned:
             return replace(after, clock=replace(self.clock, at=self.planned))
@@ -102,15 +104,15 @@ class Agent:
             return after._without_a_burst(new.clock.anchor)
         return after
 
-    def _own(self, new: "Agent") -> Layers:
+    def _own(self, new: "AgentRecord") -> Layers:
         """An agent that went on to another function keeps that one's declaration."""
         return new.options if new.call.name == self.call.name else new.options.declaring({})
 
-    def obeying(self, order: Order, now: float) -> "Agent":
+    def obeying(self, command: Command, now: float) -> "AgentRecord":
         if self.ended:
             return self
-        now = min(now, order.time)
-        match order.verb:
+        now = min(now, command.time)
+        match command.verb:
             case "remove":
                 return replace(self, ended="removed")
             case "pause":
@@ -124,31 +126,31 @@ class Agent:
                     now
                 )
             case "update":
-                return self._updated(order, now)
+                return self._updated(command, now)
         return self
 
-    def _updated(self, order: Order, now: float) -> "Agent":
-        after = replace(self, options=self.options.updating(order.changes))
-        if "every" in order.changes and self.runs and self.clock.retry_at is None:
+    def _updated(self, command: Command, now: float) -> "AgentRecord":
+        after = replace(self, options=self.options.updating(command.changes))
+        if "every" in command.changes and self.runs and self.clock.retry_at is None:
             after.clock = replace(self.clock, at=None)
-        if order.call:
-            after.call, after.version, after.failures = order.call, order.token, 0
+        if command.call:
+            after.call, after.version, after.failures = command.call, command.token, 0
             after.clock = replace(after.clock, retry_at=None)
-            after.options = after.options.declaring(order.declared or self.options.declared)
-        if order.at is not None:
-            after.clock = Clock(order.token, order.at, self.clock.anchor)
-        elif order.changes.keys() & {"every", "catch_up"}:
+            after.options = after.options.declaring(command.declared or self.options.declared)
+        if command.at is not None:
+            after.clock = Clock(command.token, command.at, self.clock.anchor)
+        elif command.changes.keys() & {"every", "catch_up"}:
             return after._without_a_burst(now)
         return after
 
-    def in_step_with(self, earlier: float) -> "Agent":
+    def in_step_with(self, earlier: float) -> "AgentRecord":
         """Run when planned, and from then on keep the cadence that began at `earlier`."""
         cadence = replace(self, clock=replace(self.clock, at=earlier))._without_a_burst(
             self.planned
         )
         return replace(self, clock=replace(cadence.clock, retry_at=self.planned))
 
-    def _without_a_burst(self, now: float) -> "Agent":
+    def _without_a_burst(self, now: float) -> "AgentRecord":
         """Runs that a pause or a new interval left behind were not missed: skip to the latest."""
         settings = self.options.settings
         if not settings.catch_up or not settings.every or self.planned > now:
@@ -158,7 +160,7 @@ class Agent:
 
     def after(
         self, outcome: Outcome, started: float, now: float, declared: Options | None = None
-    ) -> "Agent":
+    ) -> "AgentRecord":
         """The state after a run. `declared` is the next call's declaration, if it is known."""
         new = replace(self, progress=outcome.progress or self.progress)
         if declared is not None:
@@ -182,7 +184,7 @@ class Agent:
             new.halts += 1
         return new
 
-    def _postpone(self, until: float, before: "Agent") -> None:
+    def _postpone(self, until: float, before: "AgentRecord") -> None:
         if self.asked > self.served:
             self.asked_at = until
         elif not before.options.settings.catch_up:
@@ -190,7 +192,7 @@ class Agent:
         else:
             self.clock = replace(self.clock, at=before.planned, retry_at=until)
 
-    def _advance(self, outcome: Outcome, now: float, before: "Agent") -> None:
+    def _advance(self, outcome: Outcome, now: float, before: "AgentRecord") -> None:
         self.runs, self.failures, self.last_error, self.trouble = self.runs + 1, 0, None, None
         self.call, self.ended = outcome.next or self.call, None if outcome.next else "finished"
         at = None if outcome.wait is None else now + outcome.wait
@@ -201,9 +203,9 @@ class Agent:
         else:  # An extra run by `run_now` leaves the cadence as it is.
             self.clock = replace(self.clock, retry_at=None)
 
-    def settling(self, report: "Agent") -> "Agent":
+    def settling(self, report: "AgentRecord") -> "AgentRecord":
         """Take in a run's report, as far as no operator has overtaken it."""
-        new = replace(self, turn=report.turn)
+        new = replace(self, run_token=report.run_token)
         if self.ended or self.life != report.life:
             return new
         new.runs, new.last_run = report.runs, report.last_run
@@ -225,16 +227,16 @@ class Agent:
             new.clock = report.clock
         return new
 
-    def stop_entries(self, before: "Agent") -> list[Entry]:
+    def stop_entries(self, before: "AgentRecord") -> list[Entry]:
         """What `on_stop` hears of the run since `before`."""
         stopped = self.ended or self.halts > before.halts
         return list(filter(None, [self.entry()])) if stopped else []
 
-    def entry(self, pulse: Pulse | None = None) -> Entry | None:
-        """`pulse` is given while a worker holds a run."""
+    def entry(self, heartbeat: Heartbeat | None = None) -> Entry | None:
+        """`heartbeat` is given while a worker holds a run."""
         if self.ended == "removed":
             return None
-        running = pulse is not None and not pulse.waiting
+        running = heartbeat is not None and not heartbeat.waiting
         state: State = "waiting"
         if self.ended:
             state = "finished"
@@ -244,7 +246,7 @@ class Agent:
             state = "running"
         elif self.failures or (self.clock.retry_at and self.last_run and not self.waits):
             state = "retrying"
-        pulse = pulse or Pulse()
+        heartbeat = heartbeat or Heartbeat()
         return Entry.of(
             self.id,
             "agent",
@@ -254,38 +256,42 @@ class Agent:
             schedule=self.options.merged.get("every"),
             next_run=None if running else utc(self.due),
             last_run=utc(self.last_run),
-            last_error=pulse.stuck or self.last_error,
+            last_error=heartbeat.stuck or self.last_error,
             runs=self.runs,
-            progress=pulse.progress or self.progress,
-            trouble="stuck" if pulse.stuck else self.trouble,
+            progress=heartbeat.progress or self.progress,
+            trouble="stuck" if heartbeat.stuck else self.trouble,
         )
 
 
 @dataclass(slots=True)
 class Signal:
-    """An order or an add on its way to an agent, with the last report that its sender saw."""
+    """A command or an add on its way to an agent, with the last report that its sender saw."""
 
-    turn: str
-    order: Order | None = None
-    add: Agent | None = None
+    run_token: Annotated[str, Field(alias="turn")]
+    command: Annotated[Command | None, Field(alias="order")] = None
+    add: AgentRecord | None = None
 
     @property
     def name(self) -> str:
-        return self.order.verb if self.order else "add"
+        return self.command.verb if self.command else "add"
 
 
 def receive(
-    agent: Agent, inbox: list[Signal], now: float, ticket: str | None, report: Agent | None
-) -> Agent:
-    """Take signals out of `inbox`, and the report of the run with this `ticket` if it is in.
+    agent: AgentRecord,
+    inbox: list[Signal],
+    now: float,
+    run_token: str | None,
+    report: AgentRecord | None,
+) -> AgentRecord:
+    """Take signals out of `inbox`, and the report of the run with this `run_token` if it is in.
 
     Temporal hands a workflow its signals ahead of an activity's result, whatever their order was.
     A signal sent by someone who had seen that result must not be undone by it, so it waits.
     """
-    while inbox and inbox[0].turn != ticket:
+    while inbox and inbox[0].run_token != run_token:
         signal = inbox.pop(0)
-        if signal.order:
-            agent = agent.obeying(signal.order, now)
+        if signal.command:
+            agent = agent.obeying(signal.command, now)
         elif signal.add:
             agent = agent.added_again(signal.add)
     return receive(agent.settling(report), inbox, now, None, None) if report else agent

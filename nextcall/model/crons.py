@@ -6,11 +6,11 @@ from itertools import islice
 from typing import Literal
 
 from nextcall.model.calls import CallData
+from nextcall.model.commands import Command
 from nextcall.model.crontimes import next_times
-from nextcall.model.entries import Entry, Pulse, State
-from nextcall.model.jobs import JobPulse, Jobs, Tally
+from nextcall.model.entries import Entry, Heartbeat, State
+from nextcall.model.jobs import Attempts, JobHeartbeat, JobRecord
 from nextcall.model.options import Layers
-from nextcall.model.orders import Order
 from nextcall.model.outcomes import Outcome
 from nextcall.model.times import utc
 
@@ -19,7 +19,7 @@ PUNCTUAL = 60.0
 
 
 @dataclass(slots=True, kw_only=True)
-class Cron:
+class CronRecord:
     v: Literal[1] = 1
     kind: Literal["cron"] = "cron"
     id: str
@@ -40,7 +40,7 @@ class Cron:
         found = next_times(settings.cron, settings.tz, datetime.fromtimestamp(after, UTC))
         return [at.timestamp() for at in islice(found, count)]
 
-    def added_again(self, new: "Cron") -> "Cron":
+    def added_again(self, new: "CronRecord") -> "CronRecord":
         """Only one who has the declaration may restate it, and with it a table's `params`."""
         knows = new.declared or not self.declared
         options = self.options.adding(new.options if knows else new.options.declaring({}))
@@ -51,24 +51,24 @@ class Cron:
             after.queue, after.priority = new.queue, new.priority
         return after
 
-    def obeying(self, order: Order) -> "Cron":
-        match order.verb:
+    def obeying(self, command: Command) -> "CronRecord":
+        match command.verb:
             case "pause":
-                return replace(self, paused_at=order.time)
+                return replace(self, paused_at=command.time)
             case "resume":
                 return replace(self, paused_at=None)
             case "update":
                 return replace(
                     self,
-                    options=self.options.updating(order.changes),
-                    call=order.call or self.call,
-                    call_updated=self.call_updated or order.call is not None,
+                    options=self.options.updating(command.changes),
+                    call=command.call or self.call,
+                    call_updated=self.call_updated or command.call is not None,
                 )
         return self
 
-    def job(self, at: float, life: str) -> Jobs:
+    def job(self, at: float, life: str) -> JobRecord:
         """One run, which from here on is treated like a queued job."""
-        return Jobs(
+        return JobRecord(
             root=self.id,
             name=self.call.name,
             items=[(0, self.call.args, self.call.kwargs)],
@@ -109,28 +109,28 @@ class Cron:
         """Whether a pause stops this firing. Only a `run_now` that came after it gets through."""
         return self.paused_at is not None and (started < self.paused_at or self.is_firing(at))
 
-    def bounded(self, tally: Tally, outcome: Outcome, now: float) -> Tally:
+    def bounded(self, attempts: Attempts, outcome: Outcome, now: float) -> Attempts:
         """`Retry` spends no attempt, so a run that has cost its schedule two firings dies."""
         if outcome.ending != "retry" or self.options.settings.overlap == "allow":
-            return tally
-        if sum(at <= now for at in self.times(tally.first_run or now, 2)) < 2:
-            return tally
+            return attempts
+        if sum(at <= now for at in self.times(attempts.first_run or now, 2)) < 2:
+            return attempts
         return replace(
-            tally, retry_at=None, error="kept asking for a retry, and blocked its schedule"
+            attempts, retry_at=None, error="kept asking for a retry, and blocked its schedule"
         )
 
     def entry(
-        self, now: float, runs: int, last: JobPulse | None, live: Pulse | None, open: bool
+        self, now: float, runs: int, last: JobHeartbeat | None, live: Heartbeat | None, open: bool
     ) -> Entry:
         """`last` is of the latest run: `open` until it ends, and `live` while a worker holds it."""
-        settings, last = self.options.settings, last or JobPulse()
+        settings, last = self.options.settings, last or JobHeartbeat()
         state: State = "waiting"
         upcoming = self.times(now, 1)
         if self.paused_at is not None:
             state, upcoming = "paused", []
         elif live and not live.waiting:
             state = "running"
-        elif open and last.tally.last_run:
+        elif open and last.attempts.last_run:
             state = "retrying"
         stuck = live.stuck if live else None
         return Entry.of(
@@ -142,11 +142,11 @@ class Cron:
             schedule=settings.cron,
             tz=settings.tz,
             next_run=utc(upcoming[0]) if upcoming else None,
-            last_run=utc(last.tally.last_run),
-            last_error=stuck or last.tally.error,
+            last_run=utc(last.attempts.last_run),
+            last_error=stuck or last.attempts.error,
             runs=runs,
             progress=last.progress,
-            trouble="stuck" if stuck else last.tally.trouble if open else None,
+            trouble="stuck" if stuck else last.attempts.trouble if open else None,
         )
 
 
@@ -156,7 +156,7 @@ class Firing:
 
     v: Literal[1] = 1
     kind: Literal["firing"] = "firing"
-    cron: Cron
+    cron: CronRecord
     at: float
     started: float
     busy: tuple[float, float]

@@ -110,6 +110,10 @@ class Registry:
     finders: list[Callable[[str], Declared | None]] = field(default_factory=list)
     # The TOML files that were loaded.
     files: list[str] = field(default_factory=list)
+    # Every worker adds these when it starts.
+    added_at_start: list[Call] = field(default_factory=list)
+    # A web framework's context managers, entered around all of the user's code that we call.
+    guards: list[Callable[[], Any]] = field(default_factory=list)
     arounds: list[Callable[[], Any]] = field(default_factory=list)
     on_stop: list[Callable[..., Any]] = field(default_factory=list)
 

@@ -88,7 +88,7 @@ class Selection:
             and (not self.names or entry.name in self.names or ids.of(entry.id).name in self.names)
         )
 
-    def shelves(self, *usual: str) -> list[str]:
+    def kinds(self, *usual: str) -> list[str]:
         """The kinds of id to look through: the usual ones, unless the filters ask for others."""
         kinds = ["agent", "cron", "job", "dead"] if self.kind or self.state else list(usual)
         if self.state:
@@ -99,7 +99,7 @@ class Selection:
 
 
 @dataclass(slots=True)
-class Pulse:
+class Heartbeat:
     """What a worker says, in its heartbeats, about the run that it holds."""
 
     waiting: bool = False

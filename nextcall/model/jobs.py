@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 from urllib.parse import unquote
+
+from pydantic import Field
 
 from nextcall.model import ids
 from nextcall.model.calls import CallData
 from nextcall.model.current import Current
-from nextcall.model.entries import Entry, Pulse, State, Trouble
+from nextcall.model.entries import Entry, Heartbeat, State, Trouble
 from nextcall.model.limits import PACK_BYTES
 from nextcall.model.options import Options, Settings
 from nextcall.model.outcomes import Outcome, backoff, wait_unspent
@@ -21,7 +23,7 @@ WAYS = 32
 
 
 @dataclass(slots=True)
-class Tally:
+class Attempts:
     """Our own count of a job's attempts. Temporal's also counts deploys and waits."""
 
     spent: int = 0
@@ -42,7 +44,7 @@ class Tally:
 
     def after(
         self, outcome: Outcome, settings: Settings, started: float, now: float, chance: float
-    ) -> "Tally":
+    ) -> "Attempts":
         """The count after a run that did not succeed. With no `retry_at`, the job is dead."""
         new = replace(self, alone=False, retry_at=None, error=outcome.error or self.error)
         if outcome.ending in ("unknown", "returned"):
@@ -61,7 +63,7 @@ class Tally:
             new.retry_at = now + wait
         return new
 
-    def after_losses(self, count: int) -> "Tally":
+    def after_losses(self, count: int) -> "Attempts":
         """A neighbour may have killed the worker, so losses count once the job crashes alone."""
         if not count:
             return self
@@ -73,10 +75,10 @@ class Tally:
 
 
 @dataclass(slots=True)
-class JobPulse(Pulse):
+class JobHeartbeat(Heartbeat):
     """A job's heartbeat details, which Temporal keeps from one delivery to the next."""
 
-    tally: Tally = field(default_factory=Tally)
+    attempts: Annotated[Attempts, Field(alias="tally")] = field(default_factory=Attempts)
     # How many deliveries ended with the worker saying so. Any others were lost.
     answered: int = 0
     # The places of the jobs that a pack still owes, once it has dealt with some.
@@ -101,7 +103,7 @@ class Ended:
     ran: bool = True
     result: Any = None
     dead: str | None = None
-    pulse: JobPulse = field(default_factory=JobPulse)
+    heartbeat: Annotated[JobHeartbeat, Field(alias="pulse")] = field(default_factory=JobHeartbeat)
     # From when until when the schedule's runs kept it busy.
     busy: tuple[float, float] = (0, 0)
     # How many of the schedule's firings so far did not run.
@@ -109,7 +111,7 @@ class Ended:
 
 
 @dataclass(slots=True, kw_only=True)
-class Jobs:
+class JobRecord:
     """Calls of one name, queue, group and priority. More than one make a pack."""
 
     v: Literal[1] = 1
@@ -122,7 +124,7 @@ class Jobs:
     options: Options
     at: float
     life: str
-    tally: Tally = field(default_factory=Tally)
+    attempts: Annotated[Attempts, Field(alias="tally")] = field(default_factory=Attempts)
     death: Death | None = None
 
     @property
@@ -139,7 +141,7 @@ class Jobs:
 
     @property
     def due(self) -> float:
-        return self.tally.retry_at or self.at
+        return self.attempts.retry_at or self.at
 
     @property
     def group(self) -> str | None:
@@ -153,16 +155,16 @@ class Jobs:
         return CallData(self.name, item[1], item[2])
 
     def current(self, item: Item) -> Current:
-        return Current(self.id_of(item), self.tally.spent + 1, self.at, self.life)
+        return Current(self.id_of(item), self.attempts.spent + 1, self.at, self.life)
 
-    def part(self, items: Sequence[Item], tally: Tally | None = None) -> "Jobs":
-        return replace(self, items=list(items), tally=tally or Tally())
+    def part(self, items: Sequence[Item], attempts: Attempts | None = None) -> "JobRecord":
+        return replace(self, items=list(items), attempts=attempts or Attempts())
 
-    def split(self, items: Sequence[Item]) -> list["Jobs"]:
+    def split(self, items: Sequence[Item]) -> list["JobRecord"]:
         """Into as many parts as WAYS allows."""
         return self.taper(items, 1, 1)
 
-    def taper(self, items: Sequence[Item], most: int, least: int) -> list["Jobs"]:
+    def taper(self, items: Sequence[Item], most: int, least: int) -> list["JobRecord"]:
         """Parts that shrink from `most` jobs to `least`, so that workers end together."""
         parts, least = [], max(least, -(-len(items) // WAYS))
         while items:
@@ -171,29 +173,38 @@ class Jobs:
             items = items[size:]
         return parts
 
-    def remaining(self, pulse: JobPulse | None) -> "Jobs":
-        if pulse is None:
+    def remaining(self, heartbeat: JobHeartbeat | None) -> "JobRecord":
+        if heartbeat is None:
             return self
-        left = None if pulse.left is None else set(pulse.left)
-        return self.part([i for i in self.items if left is None or i[0] in left], pulse.tally)
+        left = None if heartbeat.left is None else set(heartbeat.left)
+        return self.part(
+            [i for i in self.items if left is None or i[0] in left], heartbeat.attempts
+        )
 
-    def dead(self, tally: Tally, traceback: str | None, run_id: str) -> "Jobs":
+    def dead(self, attempts: Attempts, traceback: str | None, run_id: str) -> "JobRecord":
         """`run_id` tells this death from earlier ones of a job with the same key."""
         was = ids.of(self.id)
         id = str(was._replace(kind="dead", key=f"{was.key}/{ids.digest(run_id)[:8]}"))
-        return replace(self, tally=tally, death=Death(id=id, run_id=run_id, traceback=traceback))
+        return replace(
+            self, attempts=attempts, death=Death(id=id, run_id=run_id, traceback=traceback)
+        )
 
-    def revived(self, now: float) -> "Jobs":
+    def revived(self, now: float) -> "JobRecord":
         root = ids.of(self.root)
         if root.kind == "cron":
             root = root._replace(kind="job", key=ids.DELAYED + ids.digest(self.id))
-        return replace(self, root=str(root), tally=Tally(retry_at=now), death=None)
+        return replace(self, root=str(root), attempts=Attempts(retry_at=now), death=None)
 
-    def entries(self, pulse: Pulse | None = None, ended: Ended | None = None) -> Iterator[Entry]:
-        """`pulse` is given while a worker holds the jobs, and `ended` once they succeeded."""
-        tally, state = ended.pulse.tally if ended else self.tally, self._state(pulse, ended)
-        pulse = pulse or (ended.pulse if ended else Pulse())
-        trouble: Trouble | None = "dead" if self.death else None if ended else tally.trouble
+    def entries(
+        self, heartbeat: Heartbeat | None = None, ended: Ended | None = None
+    ) -> Iterator[Entry]:
+        """`heartbeat` is given while a worker holds the jobs, and `ended` once they succeeded."""
+        attempts, state = (
+            ended.heartbeat.attempts if ended else self.attempts,
+            self._state(heartbeat, ended),
+        )
+        heartbeat = heartbeat or (ended.heartbeat if ended else Heartbeat())
+        trouble: Trouble | None = "dead" if self.death else None if ended else attempts.trouble
         for item in self.items:
             yield Entry.of(
                 self.death.id if self.death else self.id_of(item),
@@ -202,31 +213,31 @@ class Jobs:
                 queue=self.queue,
                 state=state,
                 next_run=utc(self.due) if state in ("waiting", "retrying") else None,
-                last_run=utc(tally.last_run),
-                last_error=pulse.stuck or tally.error,
-                runs=tally.spent + bool(ended),
-                progress=pulse.progress,
+                last_run=utc(attempts.last_run),
+                last_error=heartbeat.stuck or attempts.error,
+                runs=attempts.spent + bool(ended),
+                progress=heartbeat.progress,
                 result=ended.result if ended else None,
                 traceback=self.death.traceback if self.death else None,
-                trouble="stuck" if pulse.stuck else trouble,
+                trouble="stuck" if heartbeat.stuck else trouble,
             )
 
-    def _state(self, pulse: Pulse | None, ended: Ended | None) -> State:
+    def _state(self, heartbeat: Heartbeat | None, ended: Ended | None) -> State:
         if self.death:
             return "dead"
         if ended:
             return "finished"
-        if pulse and not pulse.waiting:
+        if heartbeat and not heartbeat.waiting:
             return "running"
-        return "retrying" if self.tally.last_run or self.tally.spent else "waiting"
+        return "retrying" if self.attempts.last_run or self.attempts.spent else "waiting"
 
 
-def unreadable(id: str, task_queue: str, payload: bytes, now: float) -> Jobs:
+def unreadable(id: str, task_queue: str, payload: bytes, now: float) -> JobRecord:
     """A stand-in for a payload that is no record of ours. It keeps the payload as its argument."""
     app, _, queue = map(unquote, task_queue.partition("/"))
     known = ids.parse(id) or ids.Id(app, "job", None, "unreadable", ids.user_key(id))
     item: Item = (0, [payload[:PACK_BYTES].decode(errors="backslashreplace")], {})
-    return Jobs(
+    return JobRecord(
         root=str(known),
         name="unreadable",
         items=[item],
@@ -238,6 +249,8 @@ def unreadable(id: str, task_queue: str, payload: bytes, now: float) -> Jobs:
     )
 
 
-def succeeded(tally: Tally, outcome: Outcome, started: float) -> Ended:
-    done = Tally(spent=tally.spent, last_run=started, error=outcome.error)
-    return Ended(result=outcome.result, pulse=JobPulse(progress=outcome.progress, tally=done))
+def succeeded(attempts: Attempts, outcome: Outcome, started: float) -> Ended:
+    done = Attempts(spent=attempts.spent, last_run=started, error=outcome.error)
+    return Ended(
+        result=outcome.result, heartbeat=JobHeartbeat(progress=outcome.progress, attempts=done)
+    )

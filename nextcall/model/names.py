@@ -3,9 +3,9 @@
 from typing import Any, get_args
 
 from nextcall.model import ids
-from nextcall.model.agents import Agent
-from nextcall.model.jobs import Jobs
-from nextcall.model.orders import Verb
+from nextcall.model.agents import AgentRecord
+from nextcall.model.commands import Verb
+from nextcall.model.jobs import JobRecord
 from nextcall.model.text import cut
 from nextcall.model.times import utc
 
@@ -22,7 +22,7 @@ SIGNALS = ("add", *get_args(Verb))
 STATE = "nextcall"
 
 
-def agent_memo(agent: Agent) -> dict[str, Any]:
+def agent_memo(agent: AgentRecord) -> dict[str, Any]:
     """The state, and beside it what a person in Temporal's UI wants to read."""
     due = utc(agent.due)
     resting = agent.ended or "paused"
@@ -34,11 +34,11 @@ def agent_memo(agent: Agent) -> dict[str, Any]:
     }
 
 
-def jobs_summary(jobs: Jobs) -> str:
+def jobs_summary(jobs: JobRecord) -> str:
     if len(jobs.items) > 1:
         return cut(f"{len(jobs.items)} jobs: {jobs.name}", 120)
     call = jobs.call(jobs.items[0]).summary
-    return cut(f"dead: {cut(call, 60)}: {jobs.tally.error}", 150) if jobs.death else call
+    return cut(f"dead: {cut(call, 60)}: {jobs.attempts.error}", 150) if jobs.death else call
 
 
 def as_code(text: str) -> str:

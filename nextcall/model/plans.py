@@ -5,15 +5,15 @@ from typing import Any
 
 from nextcall.model import ids
 from nextcall.model import options as opts
-from nextcall.model.agents import Agent, Clock
+from nextcall.model.agents import AgentRecord, Clock
 from nextcall.model.calls import Call, CallData
-from nextcall.model.crons import Cron
+from nextcall.model.commands import Command
+from nextcall.model.crons import CronRecord
 from nextcall.model.declarations import Declared, Registry, Schedule
 from nextcall.model.errors import InvalidError
-from nextcall.model.jobs import Jobs
+from nextcall.model.jobs import JobRecord
 from nextcall.model.limits import PACK_BYTES, PACK_JOBS
 from nextcall.model.options import NOUNS, Kind, Layers, Options, for_runs
-from nextcall.model.orders import Order
 from nextcall.model.records import Record
 from nextcall.model.text import hint
 
@@ -49,7 +49,9 @@ def plan(
     common: dict[str, Any] = {"queue": queue, "priority": merged.get("priority", 3), "life": life}
     if kind == "job":
         items = [(0, data.args, data.kwargs)]
-        return Jobs(root=id, name=data.name, items=items, options=for_runs(added), at=at, **common)
+        return JobRecord(
+            root=id, name=data.name, items=items, options=for_runs(added), at=at, **common
+        )
     first = None if keyed else _digest(found.signature.chosen(data) if found else data)
     paused = added.get("paused", False)
     common |= {"id": id, "call": data, "first": first}
@@ -58,15 +60,15 @@ def plan(
             raise InvalidError(f"{data.name} is an agent; say how often it runs, with every=")
         layers = Layers(for_runs(declared), for_runs(added), {})
         clock = Clock(life, at, now)
-        return Agent(options=layers, clock=clock, version=life, paused=paused, **common)
+        return AgentRecord(options=layers, clock=clock, version=life, paused=paused, **common)
     layers = Layers(for_runs({"tz": registry.tz} | declared), for_runs(added), {})
-    cron = Cron(options=layers, paused_at=now if paused else None, **common)
+    cron = CronRecord(options=layers, paused_at=now if paused else None, **common)
     if scheduled:
         _mark_declared(registry, cron)
     return cron
 
 
-def _mark_declared(registry: Registry, cron: Cron) -> None:
+def _mark_declared(registry: Registry, cron: CronRecord) -> None:
     schedule = registry.schedules[cron.call.name]
     options = registry.options(cron.call.name, scheduled=True)
     key = _key(schedule.call, registry.find(cron.call.name), options)
@@ -102,10 +104,10 @@ def _digest(call: CallData) -> str:
     return ids.digest([call.args, call.kwargs])
 
 
-def declared_cron(registry: Registry, schedule: Schedule, now: float) -> Cron:
+def declared_cron(registry: Registry, schedule: Schedule, now: float) -> CronRecord:
     """The record of a declared schedule, as a worker's start stores it."""
     cron = plan(registry, Call.of(schedule.call), {}, now, scheduled=True)
-    assert isinstance(cron, Cron)
+    assert isinstance(cron, CronRecord)
     return cron
 
 
@@ -130,13 +132,13 @@ def ids_of(registry: Registry, call: Call, group: str | None, key: object) -> li
     return result
 
 
-def update(registry: Registry, kind: Kind, given: Mapping[str, Any], now: float) -> Order:
+def update(registry: Registry, kind: Kind, given: Mapping[str, Any], now: float) -> Command:
     if not given:
         raise InvalidError("update needs something to change, such as every= or call=")
     rest = {option: value for option, value in given.items() if option != "call"}
     checked = opts.check(kind, rest, _TO_UPDATE)
-    order = Order.of("update", now)
-    order.changes = for_runs(dict.fromkeys(rest) | checked)
+    command = Command.of("update", now)
+    command.changes = for_runs(dict.fromkeys(rest) | checked)
     delay = checked.get("delay")
     if "call" in given:
         call, found = registry.check(given["call"])
@@ -144,17 +146,17 @@ def update(registry: Registry, kind: Kind, given: Mapping[str, Any], now: float)
             raise InvalidError(
                 f"{call.name} is {NOUNS[found.kind]}, so {NOUNS[kind]} cannot run it"
             )
-        order.call, order.declared = call.data, found.options if found else None
+        command.call, command.declared = call.data, found.options if found else None
         delay = call.wait if delay is None else delay
-    order.at = checked.get("at", None if delay is None else now + delay)
-    return order
+    command.at = checked.get("at", None if delay is None else now + delay)
+    return command
 
 
 def plan_many(
     registry: Registry, calls: Iterable[Call], given: Mapping[str, Any], now: Callable[[], float]
 ) -> Iterator[tuple[int, list[Record]]]:
     """Batches of records, each with its number of calls. An error first yields what was read."""
-    packs: dict[str, Jobs] = {}
+    packs: dict[str, JobRecord] = {}
     records: list[Record] = []
     count = size = 0
     try:
@@ -169,7 +171,7 @@ def plan_many(
             else:
                 record = plan(registry, call, given, now())
                 records.append(record)
-                if isinstance(record, Jobs) and record.packable:
+                if isinstance(record, JobRecord) and record.packable:
                     packs[data.name] = record
             count, size = count + 1, size + call.size + 8
     except Exception:

@@ -7,20 +7,25 @@ from typing import Annotated, Any, Protocol, TypeVar
 
 import pydantic
 
-from nextcall.model.agents import Agent
-from nextcall.model.crons import Cron
+from nextcall.model.agents import AgentRecord
+from nextcall.model.commands import Command
+from nextcall.model.crons import CronRecord
 from nextcall.model.entries import Entry, Selection
 from nextcall.model.errors import InvalidError
-from nextcall.model.jobs import Jobs
-from nextcall.model.orders import Order
+from nextcall.model.jobs import JobRecord
 from nextcall.model.signatures import reasons
 
-Record = Annotated[Agent | Cron | Jobs, pydantic.Field(discriminator="kind")]
+Record = Annotated[AgentRecord | CronRecord | JobRecord, pydantic.Field(discriminator="kind")]
 
 _T = TypeVar("_T")
 
 
 adapter: Callable[[Any], pydantic.TypeAdapter[Any]] = cache(pydantic.TypeAdapter)
+
+
+def dump(value: object) -> bytes:
+    """The JSON that is stored. A field with an alias is stored under that, its name in format 1."""
+    return adapter(type(value)).dump_json(value, by_alias=True)
 
 
 def load(shape: type[_T] | Any, data: bytes | str) -> _T:
@@ -32,9 +37,9 @@ def load(shape: type[_T] | Any, data: bytes | str) -> _T:
     return loaded
 
 
-def check_same(known: Agent | Cron, new: Agent | Cron) -> None:
+def check_same(known: AgentRecord | CronRecord, new: AgentRecord | CronRecord) -> None:
     """Other arguments with no key option could mean either the same entry or a second one."""
-    ended = isinstance(known, Agent) and known.ended
+    ended = isinstance(known, AgentRecord) and known.ended
     if not ended and None not in (known.first, new.first) and known.first != new.first:
         raise InvalidError(
             f"{known.id} was first added with other arguments; pass key= or key_by= "
@@ -85,30 +90,20 @@ class Store(Protocol):
     async def read(self, id: str) -> Found | None: ...
 
     async def scan(
-        self, shelves: Sequence[str], selection: Selection, *, thorough: bool = False
+        self, kinds: Sequence[str], selection: Selection, *, thorough: bool = False
     ) -> list[Found]:
         """At least what the selection holds. If `thorough`, also what was only just added."""
 
-    async def order(self, record: Agent | Cron, order: Order) -> bool:
+    async def send(self, record: AgentRecord | CronRecord, command: Command) -> bool:
         """False if it is gone."""
 
     async def drop(self, id: str) -> bool:
         """False if it has ended already."""
 
-    async def revive(self, record: Jobs) -> bool:
+    async def revive(self, record: JobRecord) -> bool:
         """False if a job with its key is open, and it stays dead."""
 
     async def queue(self, name: str) -> QueueStatus: ...
 
     async def differs(self, found: Found) -> bool:
         """Whether the stored schedule fires at other times than the record says."""
-
-
-class Outbox(Protocol):
-    """A table in the service's own database, for what is added inside a transaction."""
-
-    def takes(self, record: Record) -> bool:
-        """Keep the record until the commit, if this thread is in a transaction."""
-
-    def relay(self, older_than: float) -> int:
-        """Send the rows that their commit did not, and return how many."""

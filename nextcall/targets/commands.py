@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from nextcall.activities.run import log
+from nextcall.log import log
 from nextcall.processes import tethered
 from nextcall.targets import webasyst
 from nextcall.targets.secrets import Secrets, TargetError
@@ -52,7 +52,7 @@ def execute(
 
 
 @dataclass(frozen=True)
-class Command:
+class CommandTarget:
     alias: str
     command: str | list[str]
     directory: str

@@ -19,7 +19,7 @@ from nextcall.model.records import adapter
 from nextcall.model.signatures import reasons
 from nextcall.model.text import hint
 from nextcall.targets import bitrix
-from nextcall.targets.commands import Command
+from nextcall.targets.commands import CommandTarget
 
 Table = dict[str, Any]
 
@@ -153,7 +153,7 @@ def _command(alias: str, table: Table, folder: Path) -> Callable[[], Any]:
         raise InvalidError("command: is empty, or holds a NUL character")
     directory = _field(table, "directory", str) or "."
     environment = _field(table, "environment", dict[str, str | int]) or {}
-    return Command(
+    return CommandTarget(
         alias,
         command,
         directory if directory.startswith(("~", "${")) else str(folder / directory),

@@ -15,13 +15,14 @@ from functools import cache
 from typing import Any
 
 from nextcall.activities.hosting import hosting, tell_stopped
-from nextcall.activities.run import Host, Run, log
+from nextcall.activities.run import Host, Run
 from nextcall.app import App
 from nextcall.facade.verbs import collecting
+from nextcall.log import log
 from nextcall.loops import PerProcess, hub
 from nextcall.model.declarations import Queue, Registry
 from nextcall.model.errors import UnavailableError
-from nextcall.model.jobs import Jobs, Tally, succeeded
+from nextcall.model.jobs import Attempts, JobRecord, succeeded
 from nextcall.model.options import Settings
 
 THREADS = 4
@@ -36,9 +37,9 @@ class Pool:
         self._app = app
         self._changed = threading.Condition(threading.RLock())  # A signal handler takes it too.
         # The jobs of each request, which one thread runs in order of priority.
-        self._waiting: deque[list[Jobs]] = deque()
-        self._taken: dict[int, list[Jobs]] = {}
-        self._running: dict[Run, Jobs] = {}
+        self._waiting: deque[list[JobRecord]] = deque()
+        self._taken: dict[int, list[JobRecord]] = {}
+        self._running: dict[Run, JobRecord] = {}
         self._storing: set[Future[None]] = set()
         self._closed = False
         self._threads = 0
@@ -47,7 +48,7 @@ class Pool:
         self._host: Host | None = None
         atexit.register(self.close)
 
-    def submit(self, jobs: list[Jobs]) -> None:
+    def submit(self, jobs: list[JobRecord]) -> None:
         if self._app.memory:
             for job in jobs:
                 hub().wait(self._app.aio.put(job))
@@ -65,7 +66,7 @@ class Pool:
         if self._closed:
             wait(list(self._storing), _STORING)
 
-    def _runs_here(self, job: Jobs) -> bool:
+    def _runs_here(self, job: JobRecord) -> bool:
         """Only a queue can honour a key, a delay or a limit."""
         registry, unlimited = self._app.registry, Queue(job.queue)
         free = registry.queues.get(job.queue, unlimited) == unlimited
@@ -111,7 +112,7 @@ class Pool:
                 self._host = self._lifespan.enter_context(held)
         return self._host
 
-    def _run_next(self, host: Host, jobs: list[Jobs]) -> bool:
+    def _run_next(self, host: Host, jobs: list[JobRecord]) -> bool:
         with self._changed:
             if not jobs:
                 return False
@@ -122,7 +123,7 @@ class Pool:
             self._running[run] = job
             self._changed.notify_all()
 
-        def collect(registry: Registry, more: Jobs) -> bool:
+        def collect(registry: Registry, more: JobRecord) -> bool:
             with self._changed:
                 takes = registry is host.registry and self._runs_here(more)
                 if takes := takes and not self._closed and len(jobs) < WAITING:
@@ -133,26 +134,28 @@ class Pool:
         context.run(collecting.set, collect)
         outcome = run.execute(context)
         if outcome.ending != "ok":
-            tally = Tally().after(outcome, settings, run.started, time.time(), random.random())
-            dead = job.dead(tally, outcome.traceback, "")
-            job = dead if tally.retry_at is None else replace(job, tally=tally)
+            attempts = Attempts().after(
+                outcome, settings, run.started, time.time(), random.random()
+            )
+            dead = job.dead(attempts, outcome.traceback, "")
+            job = dead if attempts.retry_at is None else replace(job, attempts=attempts)
         with self._changed:
             if self._running.pop(run, None) and outcome.ending != "ok":
                 self._store(job)
         if outcome.ending == "ok" or job.death:
-            ended = None if job.death else succeeded(Tally(), outcome, run.started)
+            ended = None if job.death else succeeded(Attempts(), outcome, run.started)
             tell_stopped(host.registry, job.entries(ended=ended))
         return True
 
-    def _store(self, job: Jobs) -> None:
+    def _store(self, job: JobRecord) -> None:
         storing = asyncio.run_coroutine_threadsafe(self._put(job), hub().loop)
         self._storing.add(storing)
         storing.add_done_callback(self._storing.discard)
 
-    async def _put(self, job: Jobs) -> None:
+    async def _put(self, job: JobRecord) -> None:
         while True:
             try:
-                await self._app.aio.put(job, pack=job.tally == Tally())
+                await self._app.aio.put(job, pack=job.attempts == Attempts())
             except UnavailableError as error:
                 log.warning("%s is held in memory until it can be queued: %s", job.id, error)
                 await asyncio.sleep(2)

@@ -6,19 +6,19 @@ from contextlib import contextmanager
 from nextcall.app import App
 from nextcall.facade.verbs import collecting
 from nextcall.model.declarations import Registry
-from nextcall.model.jobs import Jobs
+from nextcall.model.jobs import JobRecord
 from nextcall.web.pool import pool_of
 
 
 class Held:
     def __init__(self, app: App) -> None:
         self.app = app
-        self.jobs: list[Jobs] = []
+        self.jobs: list[JobRecord] = []
         self.failed = False
         self._open = True
         self._outer = collecting.get()
 
-    def collect(self, registry: Registry, job: Jobs) -> bool:
+    def collect(self, registry: Registry, job: JobRecord) -> bool:
         if registry is not self.app.registry:
             return bool(self._outer and self._outer(registry, job))
         # A task that the request left behind comes too late, and simply adds its job.

@@ -7,13 +7,13 @@ from temporalio import workflow
 from temporalio.common import Priority, RetryPolicy
 
 from nextcall.model import ids, names
-from nextcall.model.agents import Agent
-from nextcall.model.crons import Cron
+from nextcall.model.agents import AgentRecord
+from nextcall.model.crons import CronRecord
 from nextcall.model.limits import FOREVER, LOST_AFTER
 
 
 def start_run(
-    entry: Agent | Cron, payload: object, result: type, retry: RetryPolicy
+    entry: AgentRecord | CronRecord, payload: object, result: type, retry: RetryPolicy
 ) -> workflow.ActivityHandle[Any]:
     id = ids.of(entry.id)
     return workflow.start_activity(

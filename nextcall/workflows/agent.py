@@ -11,8 +11,8 @@ from temporalio.exceptions import ActivityError, CancelledError
 from temporalio.exceptions import TimeoutError as TimedOut
 
 from nextcall.model import ids, names
-from nextcall.model.agents import Agent, Signal, receive
-from nextcall.model.orders import Order
+from nextcall.model.agents import AgentRecord, Signal, receive
+from nextcall.model.commands import Command
 from nextcall.model.outcomes import Outcome
 from nextcall.workflows.activity import start_run
 
@@ -23,7 +23,7 @@ _EVENTS = 300
 @workflow.defn(name=names.AGENT_WORKFLOW)
 class AgentWorkflow:
     @workflow.init
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self, agent: AgentRecord) -> None:
         self.agent = agent
         self.inbox: list[Signal] = []
         self.memo = names.agent_memo(agent)
@@ -36,7 +36,7 @@ class AgentWorkflow:
             self.inbox.append(workflow.payload_converter().from_payload(args[0].payload, Signal))
 
     @workflow.run
-    async def run(self, agent: Agent) -> None:
+    async def run(self, agent: AgentRecord) -> None:
         while True:
             self._receive()
             if self.agent.ended:
@@ -63,19 +63,19 @@ class AgentWorkflow:
         except (
             asyncio.CancelledError
         ):  # The UI's Cancel button. Closing now could leave a run going.
-            self.inbox.append(Signal("", Order(verb="remove", time=workflow.time(), token="")))
+            self.inbox.append(Signal("", Command(verb="remove", time=workflow.time(), token="")))
 
     async def _run(self) -> None:
-        sent = replace(self.agent, turn=workflow.uuid4().hex[:16])
+        sent = replace(self.agent, run_token=workflow.uuid4().hex[:16])
         started, cancelled = workflow.time(), False
-        run = start_run(sent, sent, Agent, RetryPolicy(maximum_attempts=1))
+        run = start_run(sent, sent, AgentRecord, RetryPolicy(maximum_attempts=1))
         while True:
             await self._until(
-                lambda: run.done() or bool(self.inbox and self.inbox[0].turn != sent.turn)
+                lambda: run.done() or bool(self.inbox and self.inbox[0].run_token != sent.run_token)
             )
             if run.done():
                 break
-            self._receive(sent.turn)
+            self._receive(sent.run_token)
             self._publish()
             if self.agent.overtook(sent) and not cancelled:
                 cancelled = run.cancel()
@@ -91,10 +91,10 @@ class AgentWorkflow:
                     else f"the worker failed: {error.cause}"
                 )
                 report = sent.after(Outcome("failed", error=why[:500]), started, workflow.time())
-        self._receive(sent.turn, report)
+        self._receive(sent.run_token, report)
 
-    def _receive(self, ticket: str | None = None, report: Agent | None = None) -> None:
-        self.agent = receive(self.agent, self.inbox, workflow.time(), ticket, report)
+    def _receive(self, run_token: str | None = None, report: AgentRecord | None = None) -> None:
+        self.agent = receive(self.agent, self.inbox, workflow.time(), run_token, report)
 
     def _publish(self) -> None:
         """`get` trusts the memo whenever no workflow task is pending, so write before each wait."""

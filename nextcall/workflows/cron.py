@@ -7,7 +7,7 @@ from temporalio.common import RetryPolicy, SearchAttributeKey
 from temporalio.exceptions import ApplicationError
 
 from nextcall.model import names, records
-from nextcall.model.crons import Cron, Firing
+from nextcall.model.crons import CronRecord, Firing
 from nextcall.model.jobs import Ended
 from nextcall.workflows.activity import start_run
 
@@ -17,7 +17,7 @@ _NOMINAL = SearchAttributeKey.for_datetime("TemporalScheduledStartTime")
 @workflow.defn(name=names.CRON_WORKFLOW)
 class CronWorkflow:
     @workflow.run
-    async def run(self, cron: Cron) -> Ended:
+    async def run(self, cron: CronRecord) -> Ended:
         info = workflow.info()
         started, before = info.workflow_start_time, _before()
         at = info.typed_search_attributes.get(_NOMINAL, started)
@@ -25,11 +25,11 @@ class CronWorkflow:
         retry = RetryPolicy(maximum_interval=timedelta(seconds=1))
         ended: Ended = await start_run(cron, firing, Ended, retry)
         ended.skipped = before.skipped + (not ended.ran)
-        tally = ended.pulse.tally
-        memo = {"call": cron.call.summary, "last error": tally.error or "none"}
+        attempts = ended.heartbeat.attempts
+        memo = {"call": cron.call.summary, "last error": attempts.error or "none"}
         workflow.upsert_memo({names.STATE: ended, **memo})
-        if ended.ran and tally.trouble:
-            raise ApplicationError(tally.error or "dead", ended, type="Dead", non_retryable=True)
+        if ended.ran and attempts.trouble:
+            raise ApplicationError(attempts.error or "dead", ended, type="Dead", non_retryable=True)
         return ended
 
 

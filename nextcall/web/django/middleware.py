@@ -12,7 +12,7 @@ from django.http import HttpRequest
 
 from nextcall.loops import hub
 from nextcall.model.declarations import Registry
-from nextcall.model.jobs import Jobs
+from nextcall.model.jobs import JobRecord
 from nextcall.web.django import get_app
 from nextcall.web.django.outbox import open_transaction
 from nextcall.web.pool import close_on_signals
@@ -21,7 +21,7 @@ from nextcall.web.wsgi import streamed
 
 
 class _Held(Held):
-    def collect(self, registry: Registry, job: Jobs) -> bool:
+    def collect(self, registry: Registry, job: JobRecord) -> bool:
         """A job that was held in a transaction goes with its rollback."""
         alias, collect = open_transaction(), super().collect
         if alias is None or registry is not self.app.registry:

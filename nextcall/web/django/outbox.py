@@ -6,10 +6,9 @@ from datetime import timedelta
 
 from django.db import DEFAULT_DB_ALIAS, connections, router, transaction
 from django.utils import timezone
-from pydantic_core import to_json
 
-from nextcall.activities.run import log
 from nextcall.app import App
+from nextcall.log import log
 from nextcall.loops import each, hub
 from nextcall.model import records
 from nextcall.model.errors import InvalidError, UnavailableError
@@ -44,7 +43,7 @@ class DjangoOutbox:
             return False
         self._written.add(alias)
         rows = OutboxRow.objects.using(alias)
-        key = rows.create(entry=record.id, record=to_json(record).decode()).pk
+        key = rows.create(entry=record.id, record=records.dump(record).decode()).pk
 
         def send() -> None:
             if time.monotonic() > self._rest_until:

@@ -15,7 +15,7 @@ from nextcall.model import ids, records
 from nextcall.model.calls import Call
 from nextcall.model.current import current
 from nextcall.model.entries import Entry
-from nextcall.model.jobs import Jobs
+from nextcall.model.jobs import JobRecord
 from nextcall.web.django import get_app
 from nextcall.web.django.models import OutboxRow
 
@@ -77,7 +77,7 @@ class Backend(BaseTaskBackend):
             id = ids.make(app.name, "job", None, task.module_path, ids.user_key(result_id))
             # The outbox first: a row leaves it only once Temporal has the job.
             row = OutboxRow.objects.filter(entry=id).first()
-            job: Jobs | None = records.load(Jobs, row.record) if row else None
+            job: JobRecord | None = records.load(JobRecord, row.record) if row else None
             entry = app.get(id) or (next(job.entries()) if job else None)
         if entry is None:
             raise _errors.TaskResultDoesNotExist(result_id)

@@ -11,7 +11,7 @@ Verb = Literal["pause", "resume", "run_now", "update", "remove"]
 
 
 @dataclass(slots=True, kw_only=True)
-class Order:
+class Command:
     v: Literal[1] = 1
     verb: Verb
     time: float
@@ -22,5 +22,5 @@ class Order:
     changes: Options = field(default_factory=dict)
 
     @classmethod
-    def of(cls, verb: Verb, now: float) -> "Order":
+    def of(cls, verb: Verb, now: float) -> "Command":
         return cls(verb=verb, time=now, token=ids.token())

@@ -18,7 +18,7 @@ from nextcall.workflows.cron import CronWorkflow
 from tests.stored.record import CODE
 from tests.support import until
 
-FORMATS = sorted((Path(__file__).parent / "stored").glob("format-*"))
+FORMATS = sorted((Path(__file__).parent).glob("format-*"))
 formats = pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
 
 

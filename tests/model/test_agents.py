@@ -4,14 +4,13 @@ from dataclasses import replace
 
 from hypothesis import given
 from hypothesis import strategies as st
-from pydantic_core import to_json
 
 from nextcall import Call
 from nextcall.model import plans, records
-from nextcall.model.agents import Agent, Signal, receive
+from nextcall.model.agents import AgentRecord, Signal, receive
 from nextcall.model.calls import CallData
+from nextcall.model.commands import Command
 from nextcall.model.declarations import Registry
-from nextcall.model.orders import Order
 from nextcall.model.outcomes import Outcome
 
 RETURNED, UPDATED = CallData("a", ["returned"]), CallData("a", ["updated"])
@@ -31,21 +30,21 @@ def new(now=0, **options):
     return replace(agent, life=f"life {now}")
 
 
-def signal(verb, turn=""):
-    order = Order(verb=verb, time=1, token="t", call=UPDATED if verb == "update" else None)
-    return Signal(turn, add=new(1)) if verb == "add" else Signal(turn, order)
+def signal(verb, run_token=""):
+    command = Command(verb=verb, time=1, token="t", call=UPDATED if verb == "update" else None)
+    return Signal(run_token, add=new(1)) if verb == "add" else Signal(run_token, command)
 
 
-def during_a_run(verbs, outcome, turn="", **options):
+def during_a_run(verbs, outcome, run_token="", **options):
     agent = new(**options)
-    report = replace(agent, turn="ticket").after(outcome, 0, 2)
-    return receive(agent, [signal(verb, turn) for verb in verbs], 3, "ticket", report)
+    report = replace(agent, run_token="run_token").after(outcome, 0, 2)
+    return receive(agent, [signal(verb, run_token) for verb in verbs], 3, "run_token", report)
 
 
 @given(VERBS, OUTCOMES, st.booleans())
 def test_the_operator_wins(verbs, outcome, catch_up):
     after = during_a_run(verbs, outcome, catch_up=catch_up)
-    assert records.load(Agent, to_json(after)) == after
+    assert records.load(AgentRecord, records.dump(after)) == after
     if "remove" in verbs:
         assert after.call != RETURNED
         assert (after.ended == "removed") == (
@@ -62,7 +61,7 @@ def test_the_operator_wins(verbs, outcome, catch_up):
 @given(VERBS, OUTCOMES)
 def test_a_signal_that_saw_a_report_is_applied_after_it(verbs, outcome):
     in_order = receive(during_a_run([], outcome), list(map(signal, verbs)), 3, None, None)
-    together = during_a_run(verbs, outcome, turn="ticket")
+    together = during_a_run(verbs, outcome, run_token="run_token")
     assert together.entry() == in_order.entry()
 
 
@@ -86,6 +85,6 @@ def test_jitter_stays_within_its_bound_and_spares_the_first_run(runs):
 def test_a_resume_is_not_undone_by_the_error_that_it_answered(outcome):
     halted = new().after(Outcome("fatal", error="why"), 0, 0)
     asked = receive(halted, [signal("run_now")], 1, None, None)
-    report = replace(asked, turn="ticket").after(outcome, 1, 2)
-    after = receive(asked, [signal("resume")], 3, "ticket", report)
+    report = replace(asked, run_token="run_token").after(outcome, 1, 2)
+    after = receive(asked, [signal("resume")], 3, "run_token", report)
     assert not after.paused and after.trouble != "paused by an error"

@@ -1,23 +1,23 @@
-"""The verbs that look at a whole app: `sync` and `status`."""
+"""`sync`: make the stored schedules match the declared ones."""
 
 from dataclasses import replace
 
 from nextcall.loops import each
 from nextcall.model import plans
-from nextcall.model.crons import Cron
+from nextcall.model.commands import Command
+from nextcall.model.crons import CronRecord
 from nextcall.model.declarations import Registry
 from nextcall.model.entries import Selection
 from nextcall.model.errors import InvalidError
-from nextcall.model.orders import Order
 from nextcall.model.records import Found, Store
-from nextcall.model.status import Change, Status, judge
+from nextcall.model.status import Change
 
 
-def _declared(registry: Registry, now: float) -> list[Cron]:
+def _declared(registry: Registry, now: float) -> list[CronRecord]:
     return [plans.declared_cron(registry, one, now) for one in registry.schedules.values()]
 
 
-def refuse_if_declared(registry: Registry, cron: Cron) -> None:
+def refuse_if_declared(registry: Registry, cron: CronRecord) -> None:
     """A service without the code goes by what the last worker stored."""
     always = [one for one in _declared(registry, 0) if one.declared == "always"]
     comes_back = any(cron.id in plans.candidates(registry, one.id) for one in always)
@@ -40,19 +40,19 @@ async def sync(
     if stored is None:
         stored = await store.scan(["cron"], Selection())
     others = {one.id: one for one in stored if one.record.kind == "cron"}
-    work: list[tuple[Found | None, Cron | None]] = []
+    work: list[tuple[Found | None, CronRecord | None]] = []
     for new in _declared(registry, store.now()):
         found = await _stored_as(registry, store, new, others)
         if found or new.declared == "always":
             work.append((found, _in_place_of(_cron(found), new) if found else new))
     work += [(found, _restated(registry, _cron(found))) for found in others.values()]
 
-    async def apply(pair: tuple[Found | None, Cron | None]) -> Change | None:
+    async def apply(pair: tuple[Found | None, CronRecord | None]) -> Change | None:
         found, new = pair
         if new is None:
             assert found
             if prune and not dry_run:
-                await store.order(_cron(found), Order.of("remove", store.now()))
+                await store.send(_cron(found), Command.of("remove", store.now()))
             return Change(
                 "prune" if prune else "stale", found.id, _cron(found).options.settings.cron
             )
@@ -66,12 +66,12 @@ async def sync(
     return sorted(filter(None, await each(work, apply)), key=lambda change: change.id)
 
 
-def _cron(found: Found) -> Cron:
-    assert isinstance(found.record, Cron)
+def _cron(found: Found) -> CronRecord:
+    assert isinstance(found.record, CronRecord)
     return found.record
 
 
-def _in_place_of(known: Cron, new: Cron) -> Cron:
+def _in_place_of(known: CronRecord, new: CronRecord) -> CronRecord:
     """It keeps a former name's id, and the arguments that `add` switched it on with."""
     if new.first not in (None, known.first):
         new = replace(new, first=known.first, call=replace(known.call, name=new.call.name))
@@ -79,7 +79,7 @@ def _in_place_of(known: Cron, new: Cron) -> Cron:
 
 
 async def _stored_as(
-    registry: Registry, store: Store, new: Cron, others: dict[str, Found]
+    registry: Registry, store: Store, new: CronRecord, others: dict[str, Found]
 ) -> Found | None:
     """Lists lag, so a declared schedule is also looked for by its id, and its former ones."""
     for id in plans.candidates(registry, new.id):
@@ -88,7 +88,7 @@ async def _stored_as(
     return None
 
 
-def _restated(registry: Registry, known: Cron) -> Cron | None:
+def _restated(registry: Registry, known: CronRecord) -> CronRecord | None:
     """A schedule that is no declaration's own, as it should be now; None if it is stale."""
     found = registry.find(known.call.name)
     follows = bool(found and found.kind == "cron")
@@ -99,12 +99,3 @@ def _restated(registry: Registry, known: Cron) -> Cron | None:
         declared = {"tz": registry.tz} | registry.options(found.name, scheduled=follows)
         new.options = new.options.declaring(declared)
     return new
-
-
-async def status(registry: Registry, store: Store) -> Status:
-    found = await store.scan(["agent", "cron", "job", "dead"], Selection())
-    found = [one for one in found if one.is_live]
-    names = {*registry.queue_names(), *(one.record.queue for one in found)}
-    queues = await each(sorted(names), store.queue)
-    drift = await sync(registry, store, dry_run=True, stored=found)
-    return judge(found, queues, drift, store.now())

@@ -15,7 +15,7 @@ from nextcall import Call, InvalidError
 from nextcall.loops import hub
 from nextcall.model.crontimes import is_steady, next_times, parse
 
-CASES = json.loads((Path(__file__).parent / "cases" / "cron.json").read_text())
+CASES = json.loads((Path(__file__).parents[1] / "cases" / "cron.json").read_text())
 ZONES = [
     "Europe/Berlin",
     "America/New_York",

@@ -1,4 +1,4 @@
-"""The commands that move entries in and out."""
+"""`nextcall import` and `nextcall export`."""
 
 import sys
 from dataclasses import asdict

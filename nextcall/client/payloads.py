@@ -1,0 +1,43 @@
+"""How our records become Temporal's payloads."""
+
+import dataclasses
+from typing import Any
+
+from temporalio.api.common.v1 import Payload
+from temporalio.contrib.pydantic import PydanticJSONPlainPayloadConverter
+from temporalio.converter import (
+    BinaryNullPayloadConverter,
+    BinaryPlainPayloadConverter,
+    CompositePayloadConverter,
+    DataConverter,
+    DefaultFailureConverterWithEncodedAttributes,
+    PayloadCodec,
+)
+
+from nextcall.model import records
+
+
+class _RecordConverter(PydanticJSONPlainPayloadConverter):
+    """The SDK's own converter would ignore the aliases under which some fields are stored."""
+
+    def to_payload(self, value: Any) -> Payload:
+        return Payload(metadata={"encoding": self.encoding.encode()}, data=records.dump(value))
+
+
+class _PayloadConverter(CompositePayloadConverter):
+    def __init__(self) -> None:
+        super().__init__(
+            BinaryNullPayloadConverter(), BinaryPlainPayloadConverter(), _RecordConverter()
+        )
+
+
+def data_converter(codec: PayloadCodec | None) -> DataConverter:
+    plain = DataConverter(payload_converter_class=_PayloadConverter)
+    if codec is None:
+        return plain
+    # A codec alone would leave the text of errors readable.
+    return dataclasses.replace(
+        plain,
+        payload_codec=codec,
+        failure_converter_class=DefaultFailureConverterWithEncodedAttributes,
+    )

@@ -1,0 +1,17 @@
+"""`status`: each queue's workers and backlog, and everything that is not running as it should."""
+
+from nextcall.facade.sync import sync
+from nextcall.loops import each
+from nextcall.model.declarations import Registry
+from nextcall.model.entries import Selection
+from nextcall.model.records import Store
+from nextcall.model.status import Status, judge
+
+
+async def status(registry: Registry, store: Store) -> Status:
+    found = await store.scan(["agent", "cron", "job", "dead"], Selection())
+    found = [one for one in found if one.is_live]
+    names = {*registry.queue_names(), *(one.record.queue for one in found)}
+    queues = await each(sorted(names), store.queue)
+    drift = await sync(registry, store, dry_run=True, stored=found)
+    return judge(found, queues, drift, store.now())

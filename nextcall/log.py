@@ -1,0 +1,5 @@
+"""The `nextcall` logger."""
+
+import logging
+
+log = logging.getLogger("nextcall")
