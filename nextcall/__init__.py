@@ -15,13 +15,14 @@ if TYPE_CHECKING:
         PartlyAddedError,
         UnavailableError,
     )
-    from nextcall.model.outcomes import Fatal, Retry
+    from nextcall.model.outcomes import Fatal, Interrupted, Retry
 
 __all__ = [
     "App",
     "Call",
     "Entry",
     "Fatal",
+    "Interrupted",
     "InvalidError",
     "NextcallError",
     "NotFoundError",
@@ -37,6 +38,7 @@ _HOMES = dict.fromkeys(__all__, "model.errors") | {
     "Call": "model.calls",
     "Entry": "model.entries",
     "Fatal": "model.outcomes",
+    "Interrupted": "model.outcomes",
     "Retry": "model.outcomes",
     "current": "model.current",
 }

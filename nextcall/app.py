@@ -17,6 +17,7 @@ from nextcall.model.calls import Call, check_name
 from nextcall.model.declarations import Declaration, Declared, Queue, Registry
 from nextcall.model.entries import Entry, Filters
 from nextcall.model.errors import InvalidError
+from nextcall.model.jobs import JobRecord
 from nextcall.model.options import (
     AddOptions,
     AgentOptions,
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
     from temporalio.converter import PayloadCodec
 
     from nextcall.client.store import TemporalStore
-    from nextcall.testing import Testing
+    from nextcall.testing.clock import Testing
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -71,12 +72,12 @@ class App:
         self.lifespan = lifespan
         self.registry = Registry(name, crontimes.zone(tz).key)
         self.temporal = PerProcess(lambda: _temporal(name, address, namespace, codec))
-        # What `testing()` puts in Temporal's place.
-        self.memory: Store | None = None
+        # `testing()` replaces these two. The second takes a request's `after_response` jobs once
+        # its response is sent; with None, they go to this process's web pool.
+        self.store: Callable[[], Store] = self.temporal
+        self.take_response_jobs: Callable[[list[JobRecord]], None] | None = None
         self.outbox: Outbox | None = None
-        self.aio = Facade(
-            self.registry, lambda: self.memory or self.temporal(), self.import_included
-        )
+        self.aio = Facade(self.registry, lambda: self.store(), self.import_included)
 
     def agent(self, *, every: Duration, **options: Unpack[AgentOptions]) -> _DeclareAgent:
         """Declare an agent: a function that returns its next call, or None when it has finished."""
@@ -147,7 +148,7 @@ class App:
 
     def import_included(self) -> None:
         for module in self.include:
-            import_module(module)
+            import_users_module(module)
 
     def add(self, call: Call, **options: Unpack[AddOptions]) -> str:
         """Store an agent, a cron job or a queued job, and return its id."""
@@ -236,12 +237,12 @@ class App:
         self, *, now: datetime | None = None, raise_errors: bool = True, services: object = None
     ) -> "Testing":
         """A context in which entries stay in memory and run on a virtual clock."""
-        from nextcall.testing import Testing
+        from nextcall.testing.clock import Testing
 
         return Testing(self, now, raise_errors, services)
 
 
-def import_module(name: str) -> Any:
+def import_users_module(name: str) -> Any:
     try:
         return importlib.import_module(name)
     except Exception as error:

@@ -1,1 +1,1 @@
-"""The one path that runs a user's function, and the activities around it."""
+"""What a worker does with each kind of activity, as a list of steps that ends in an `Answer`."""

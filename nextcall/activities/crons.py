@@ -1,66 +1,72 @@
-"""The activity of one cron run: a job, once it is clear that this firing should run."""
+"""One firing of a cron job. Once it is clear that it should run, it is treated like a job."""
 
-from nextcall.activities.delivery import FRESH, Delivery
-from nextcall.activities.jobs import JobActivity, hand_back
+import random
+
+from nextcall.activities.answers import Answer, Complete, Fail, JobTask, PutBack, hand_back
+from nextcall.activities.jobs import answer_losses, die, needs_isolation, run_once
 from nextcall.client import schedules
 from nextcall.client.server import GoneError
 from nextcall.log import log
 from nextcall.model.crons import CronRecord, Firing
-from nextcall.model.jobs import Attempts, Ended, JobHeartbeat, JobRecord
-from nextcall.model.options import Settings
-from nextcall.model.outcomes import Outcome
+from nextcall.model.decisions import after_job, settings_for
+from nextcall.model.errors import UnavailableError
+from nextcall.model.jobs import Ended, succeeded
+from nextcall.model.limits import FRESH
+
+# How often a paused cron job's run looks whether it may go on with its retries.
+_WHILE_PAUSED = 5.0
 
 
-class CronActivity(JobActivity):
-    def __init__(self, delivery: Delivery[JobHeartbeat], firing: Firing) -> None:
-        self.firing = firing
-        super().__init__(delivery, self._job_of(firing.cron, delivery))
+async def run_cron(task: JobTask, firing: Firing) -> Answer:
+    if task.info.attempt == 1 and (why := firing.reason_to_skip(task.now())):
+        log.info("%s skipped a firing (%s): %s", firing.cron.call.name, firing.cron.id, why)
+        return Complete(Ended(ran=False, busy=firing.busy))
+    began = task.details.attempts.first_run or task.now()
+    answer = await _attempt(task, firing)
+    if isinstance(answer, PutBack):
+        return answer
+    # A dead run completes its activity too. The workflow then fails in its place.
+    ended = answer.ended if isinstance(answer, Fail) else answer.result
+    assert isinstance(ended, Ended)
+    ended.busy = firing.busy_after(began, task.now())
+    return Complete(ended)
 
-    def _job_of(self, cron: CronRecord, delivery: Delivery[JobHeartbeat]) -> JobRecord:
-        self.cron = cron
-        return cron.job(self.firing.at, delivery.info.workflow_run_id or "")
 
-    async def handle(self) -> Ended:
-        firing, delivery = self.firing, self.delivery
-        if delivery.info.attempt == 1:
-            why = self.cron.skips(firing.at, delivery.now(), firing.busy)
-            if why:
-                log.info("%s skipped a firing (%s): %s", self.job.name, self.cron.id, why)
-                return Ended(ran=False, busy=firing.busy)
-        began = delivery.heartbeat.attempts.first_run or delivery.now()
-        ended = await super().handle()
-        ended.busy = self.cron.busy_after(firing.busy, firing.at, began, delivery.now())
-        return ended
-
-    def _settings(self) -> Settings:
-        registry = self.delivery.host.registry
-        declared = registry.options(self.job.name, scheduled=self.cron.declared is not None)
-        return Settings.of(declared | self.job.options)
-
-    async def _is_wanted(self) -> bool:
-        """A firing that waited may have been paused, removed or updated since."""
-        delivery, firing = self.delivery, self.firing
-        if delivery.now() - firing.started < FRESH:
-            return True
+async def _attempt(task: JobTask, firing: Firing) -> Answer:
+    registry, run_id = task.worker.registry, task.info.workflow_run_id or ""
+    if answer := await answer_losses(task, firing.cron.job(firing.at, run_id)):
+        return answer
+    isolated = needs_isolation(task, settings_for(registry, firing.cron))
+    turn = await task.wait_for_turn(isolated=isolated)
+    if turn is None:
+        return hand_back(task)
+    with turn:
         try:
-            cron, _ = await schedules.describe(delivery.site.server, self.cron.id)
-        except GoneError:
-            return False
-        if cron.life != self.cron.life:
-            return False
-        self.job = self._job_of(cron, delivery)
-        if not cron.holds(firing.at, firing.started):
-            return True
-        if delivery.heartbeat.attempts.first_run:  # Its retries go on once it is resumed.
-            hand_back(delivery, 5)
-        return False
+            cron = await _as_it_is_now(task, firing)
+        except UnavailableError:
+            return hand_back(task)
+        step = firing.step(cron, has_run=task.details.attempts.first_run is not None)
+        if step == "wait":
+            return hand_back(task, _WHILE_PAUSED)
+        if step == "drop" or cron is None:
+            return Complete(Ended(ran=False))
+        job, settings = cron.job(firing.at, run_id), settings_for(registry, cron)
+        outcome = await run_once(task, turn, job, settings)
+    attempts = task.details.attempts
+    decision = after_job(attempts, outcome, settings, task.now(), random.random(), cron)
+    if decision.step == "again":
+        return PutBack(decision.attempts)
+    if decision.step == "dead":
+        return await die(task, job, decision.attempts, outcome.traceback)
+    return Complete(succeeded(decision.attempts, outcome))
 
-    def _bounded(self, attempts: Attempts, outcome: Outcome) -> Attempts:
-        return self.cron.bounded(attempts, outcome, self.delivery.now())
 
-    async def _finish(self, ended: Ended) -> Ended:
-        return ended
-
-    async def _die(self, attempts: Attempts, trace: str | None) -> Ended:
-        """The workflow fails in our place."""
-        return await self._store_dead(attempts, trace)
+async def _as_it_is_now(task: JobTask, firing: Firing) -> CronRecord | None:
+    """A firing that has waited may have been paused, removed or updated since."""
+    if task.now() - firing.started < FRESH:
+        return firing.cron
+    try:
+        cron, _ = await schedules.describe(task.worker.server, firing.cron.id)
+    except GoneError:
+        return None
+    return cron

@@ -1,75 +1,125 @@
 """The activity that a worker registers for a queue. It takes every type, since a type is a name."""
 
+import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Coroutine, Sequence
+from contextlib import suppress
+from datetime import timedelta
 from typing import Annotated, Any
 
 import pydantic
 from pydantic_core import from_json, to_json
 from temporalio import activity
 from temporalio.common import RawValue
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
-from nextcall.activities.agents import AgentActivity
-from nextcall.activities.crons import CronActivity
-from nextcall.activities.delivery import Delivery, Post
-from nextcall.activities.jobs import JobActivity, UnreadableActivity, hand_back
-from nextcall.activities.packs import PackActivity
+from nextcall.activities.agents import run_agent
+from nextcall.activities.answers import Answer, Complete, Fail, JobTask, PutBack, leave_to_another
+from nextcall.activities.crons import run_cron
+from nextcall.activities.jobs import die, run_job
+from nextcall.activities.packs import run_pack
 from nextcall.model import ids, records
 from nextcall.model.agents import AgentRecord
+from nextcall.model.attempts import Attempts
 from nextcall.model.crons import Firing
 from nextcall.model.entries import Heartbeat
 from nextcall.model.errors import InvalidError
-from nextcall.model.jobs import Attempts, JobHeartbeat, JobRecord, unreadable
+from nextcall.model.jobs import JobHeartbeat, JobRecord, unreadable
+from nextcall.worker.queues import ServedQueue
+from nextcall.worker.task import Task
 
-_Task = Annotated[AgentRecord | Firing | JobRecord, pydantic.Field(discriminator="kind")]
+_Input = Annotated[AgentRecord | Firing | JobRecord, pydantic.Field(discriminator="kind")]
+_PLAIN_ENCODINGS = (b"json/plain", b"binary/plain", b"binary/null")
+# The SDK logs a traceback for any other category, and the run has logged its own line.
+_QUIET = ApplicationErrorCategory.BENIGN
 
 
 class Dispatcher:
-    def __init__(self, post: Post) -> None:
-        self._post = post
+    def __init__(self, queue: ServedQueue) -> None:
+        self._queue = queue
 
     @activity.defn(dynamic=True)
     async def run(self, args: Sequence[RawValue]) -> Any:
-        data = args[0].payload.data if args else b""
+        task, steps = self._choose(args)
+        with task:
+            answering = asyncio.create_task(_answer(task, steps))
+            while not answering.done():
+                # The task hears of a cancellation from its own heartbeats, and ends its runs first.
+                with suppress(asyncio.CancelledError):
+                    await asyncio.wait([answering])
+        return _pass_on(task, answering.result())
+
+    def _choose(self, args: Sequence[RawValue]) -> tuple[Task[Any], Coroutine[Any, Any, Answer]]:
         try:
-            task: AgentRecord | Firing | JobRecord = records.load(_Task, data)
+            given: AgentRecord | Firing | JobRecord = records.load(_Input, _data(args))
         except InvalidError as error:
-            return await self._unreadable(args, data, error)
-        if isinstance(task, AgentRecord):
-            delivery = Delivery(self._post, ids.of(task.id).group, Heartbeat())
-            return await delivery.attend(AgentActivity(delivery, task).handle())
-        if isinstance(task, Firing):
-            held = self._delivery(ids.of(task.cron.id).group, Attempts())
-            return await held.attend(CronActivity(held, task).handle())
-        held = self._delivery(task.group, task.attempts)
-        handler = PackActivity if len(task.items) > 1 else JobActivity
-        return await held.attend(handler(held, task).handle())
+            if activity.info().workflow_id:
+                raise
+            task = self._job_task(None, Attempts())
+            return task, _handle_unreadable(task, args, error)
+        if isinstance(given, AgentRecord):
+            agent_task = Task(self._queue, ids.of(given.id).group, Heartbeat())
+            return agent_task, run_agent(agent_task, given)
+        if isinstance(given, Firing):
+            task = self._job_task(ids.of(given.cron.id).group, Attempts())
+            return task, run_cron(task, given)
+        task = self._job_task(given.group, given.attempts)
+        return task, run_pack(task, given) if len(given.items) > 1 else run_job(task, given)
 
-    def _delivery(self, group: str | None, attempts: Attempts) -> Delivery[JobHeartbeat]:
-        details = activity.info().heartbeat_details
-        heartbeat: JobHeartbeat = (
-            records.load(JobHeartbeat, to_json(details[0]))
-            if details
-            else JobHeartbeat(attempts=attempts)
-        )
-        return Delivery(self._post, group, heartbeat)
-
-    async def _unreadable(self, args: Sequence[RawValue], data: bytes, error: InvalidError) -> Any:
-        """Garbage becomes a dead job. What another worker could read waits for that one."""
-        info = activity.info()
-        if info.workflow_id:
-            raise error
-        held = self._delivery(None, Attempts())
-        if args and args[0].payload.metadata.get("encoding") not in _PLAIN:
-            hand_back(held, unknown="waits for a worker with the codec that wrote it")
-        if _is_newer(data):
-            hand_back(held, unknown="waits for a worker of the later release that wrote it")
-        job = unreadable(info.activity_id, info.task_queue, data, time.time())
-        job.attempts.error = f"its payload cannot be decoded: {error}"
-        return await held.attend(UnreadableActivity(held, job).handle())
+    def _job_task(self, group: str | None, attempts: Attempts) -> JobTask:
+        """A job that was delivered before goes on from the details of its last heartbeat."""
+        details = JobHeartbeat(attempts=attempts)
+        for stored in activity.info().heartbeat_details[:1]:
+            details = records.load(JobHeartbeat, to_json(stored))
+        return Task(self._queue, group, details)
 
 
-_PLAIN = (b"json/plain", b"binary/plain", b"binary/null")
+async def _answer(task: Task[Any], steps: Coroutine[Any, Any, Answer]) -> Answer:
+    answer = await steps
+    if isinstance(answer, PutBack):
+        details: JobHeartbeat = task.details
+        details.attempts, details.answered = answer.attempts, task.info.attempt
+        task.stop_describing_runs()
+        await task.store_details()
+    return answer
+
+
+def _pass_on(task: Task[Any], answer: Answer) -> Any:
+    """The SDK takes a result as a return value, and every other answer as an exception."""
+    if task.heartbeats.is_gone:
+        activity.raise_complete_async()  # The server expects no answer from us any longer.
+    match answer:
+        case Complete():
+            return answer.result
+        case Fail():
+            error = answer.ended.heartbeat.attempts.error or "dead"
+            raise ApplicationError(
+                error, answer.ended, type="Dead", non_retryable=True, category=_QUIET
+            )
+        case PutBack():
+            wait = max((answer.attempts.retry_at or 0) - task.now(), 0.001)
+            raise ApplicationError(
+                answer.attempts.error or "waiting for its turn",
+                type="Retrying",
+                next_retry_delay=timedelta(seconds=wait),
+                category=_QUIET,
+            )
+
+
+async def _handle_unreadable(
+    task: JobTask, args: Sequence[RawValue], error: InvalidError
+) -> Answer:
+    """What another worker could read waits for that one. Garbage becomes a dead job."""
+    if args and args[0].payload.metadata.get("encoding") not in _PLAIN_ENCODINGS:
+        return leave_to_another(task, "waits for a worker with the codec that wrote it")
+    if _is_newer(_data(args)):
+        return leave_to_another(task, "waits for a worker of the later release that wrote it")
+    job = unreadable(task.info.activity_id, task.info.task_queue, _data(args), time.time())
+    return await die(task, job, Attempts(error=f"its payload cannot be decoded: {error}"))
+
+
+def _data(args: Sequence[RawValue]) -> bytes:
+    return args[0].payload.data if args else b""
 
 
 def _is_newer(data: bytes) -> bool:

@@ -1,216 +1,139 @@
-"""A pack's activity. It runs once, and stores as children what it does not finish."""
+"""A pack. It runs what it can start soon, and hands on the rest and every failure as parts."""
 
 import asyncio
 import random
 
-from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
-
-from nextcall.activities.delivery import PATIENCE, Delivery, abandon
-from nextcall.activities.jobs import bury, count_losses, hand_back
-from nextcall.activities.pace import QUICK, Pace
-from nextcall.activities.run import Run
-from nextcall.client import queues
-from nextcall.loops import each
+from nextcall.activities.answers import (
+    Answer,
+    Complete,
+    JobTask,
+    PutBack,
+    expect_back,
+    hand_back,
+    leave_to_another,
+)
+from nextcall.activities.chunks import ChunkFeeder
+from nextcall.activities.jobs import count_losses, needs_isolation
+from nextcall.activities.ledger import PackLedger
+from nextcall.log import log
+from nextcall.model.attempts import Attempts
+from nextcall.model.decisions import Decision, after_job, settings_for
 from nextcall.model.entries import Entry
-from nextcall.model.errors import UnavailableError
-from nextcall.model.jobs import Attempts, Ended, Item, JobHeartbeat, JobRecord, succeeded
+from nextcall.model.jobs import Ended, Item, JobHeartbeat, JobRecord, succeeded
+from nextcall.model.limits import SUSPICIOUS_LOSSES
 from nextcall.model.options import Settings
+from nextcall.model.outcomes import Outcome
+from nextcall.model.packs import divide, shrinking_sizes
+from nextcall.worker.hooks import call_hooks
+from nextcall.worker.queues import Turn
 
-# A pack keeps the jobs that it can start in about this time, and hands on the rest to be shared.
-_SLICE = 0.25
-# It starts none after this, so that `remove` takes effect within the second.
-_LONGEST = 0.6
-_TICK = 0.02
+# Jobs that did not succeed are handed on at least this often, so a slow job holds up no retry.
+_FAILURES_WAIT = 1.0
 
 
-class PackActivity:
-    def __init__(self, delivery: Delivery[JobHeartbeat], pack: JobRecord) -> None:
-        self.delivery = delivery
-        self.pack = pack
-        self.post = delivery.post
-        self.settings = Settings.of(delivery.host.registry.options(pack.name) | pack.options)
-        self.owed = {item[0]: item for item in pack.remaining(delivery.heartbeat).items}
-        self.items: dict[Run, Item] = {}
-        self.done: list[Run] = []
-        self.pace = self.post.pace.setdefault(pack.name, Pace())
+async def run_pack(task: JobTask, pack: JobRecord) -> Answer:
+    was_lost = count_losses(task)
+    attempts, ledger = task.details.attempts, PackLedger(task, pack)
+    if not await ledger.finish_handing_on():
+        return hand_back(task)
+    if was_lost and attempts.losses > SUSPICIOUS_LOSSES:
+        # One of its jobs may be taking whole machines down, and only that one should end up dead.
+        await _split(pack, ledger, attempts)
+        return _conclude(task, ledger)
+    if was_lost and (attempts.retry_at or 0) > task.now():
+        expect_back(task, attempts.retry_at)
+        return PutBack(attempts)
+    if task.queue.queue.rate:  # A rate counts activities, so there each job needs its own.
+        await _split(pack, ledger, pack.attempts)
+        return _conclude(task, ledger)
+    if task.worker.registry.find(pack.name) is None:
+        why = f"no function is declared with the name {pack.name!r}"
+        return leave_to_another(task, f"waits for a worker that can run it: {why}")
+    settings = settings_for(task.worker.registry, pack)
+    turn = await task.wait_for_turn(isolated=needs_isolation(task, settings))
+    if turn is None:
+        return hand_back(task)
+    await _PackRun(task, pack, settings, ledger).run(turn)
+    return _conclude(task, ledger)
 
-    async def handle(self) -> Ended:
-        delivery = self.delivery
-        # After a crash nothing runs: splitting finds a job that kills its worker in two rounds.
-        # A rate counts activities, so there each job needs its own.
-        if count_losses(delivery) or self.post.queue.rate:
-            await self._store(self.pack.split(list(self.owed.values())))
-            return self._end()
-        # It stays whole, so that a late deploy does not find a thousand single jobs.
-        if delivery.host.registry.find(self.pack.name) is None:
-            why = f"no function is declared with the name {self.pack.name!r}"
-            hand_back(delivery, unknown=f"waits for a worker that can run it: {why}")
-        if not await delivery.admit():
-            hand_back(delivery)
-        await self._run()
-        return self._end()
 
-    def _end(self) -> Ended:
-        """If we gave a delivery up for lost and Temporal did not, completing it would lose jobs."""
-        if self.owed:
-            raise ApplicationError(
-                "the pack was cut short", category=ApplicationErrorCategory.BENIGN
-            )
-        return Ended(heartbeat=JobHeartbeat(children=self.delivery.heartbeat.children))
+async def _split(pack: JobRecord, ledger: PackLedger, attempts: Attempts) -> None:
+    owed = ledger.owed
+    parts = divide(owed, shrinking_sizes(len(owed), most=1, least=1))
+    await ledger.hand_on([pack.part(items, attempts) for items in parts])
 
-    async def _run(self) -> None:
-        delivery, lanes, work, pack = self.delivery, self.post.lanes, self.delivery.work, self.pack
-        self.items = {
-            Run.of_job(delivery.host, pack, item, self.settings): item
-            for item in self.owed.values()
-        }
-        work.waiting.extend(self.items)
-        began = settled = delivery.age
-        await self._adjust(stalled=False)
-        while await delivery.rest(self._tick(delivery.age - began)):
-            finished = self._collect()
-            elapsed = delivery.age - began
-            await self._adjust(stalled=not finished)
-            if len(work.waiting) == len(self.items):
-                if (delivery.ending or elapsed > PATIENCE) and self._withdraw_all():
-                    hand_back(delivery)
-            elif surplus := self._surplus(elapsed):
-                await self._settle(self._children(surplus))
-            if self.done and delivery.age > settled + 1:  # A slow job must not hold up retries.
-                await self._settle([])
-                settled = delivery.age
-        self._collect()
-        for stuck in lanes.snapshot(work)[0]:
-            self.done.append(stand_in := abandon(stuck))
-            self.items[stand_in] = self.items[stuck]
-        if not work.running:
-            delivery.keep_permits(0)
-        delivery.weigh(1)
-        await self._settle([])
 
-    def _withdraw_all(self) -> bool:
-        """Take every run back, unless a thread has just begun one."""
-        lanes, work = self.post.lanes, self.delivery.work
-        taken = lanes.withdraw(work)
-        if len(taken) < len(self.items):
-            work.waiting.extend(taken)
-        return len(taken) == len(self.items)
+def _conclude(task: JobTask, ledger: PackLedger) -> Answer:
+    if ledger.owed:  # The server could not be reached to store the parts.
+        ledger.note(running=[])
+        return hand_back(task)
+    return Complete(Ended(heartbeat=JobHeartbeat(children=task.details.children)))
 
-    def _tick(self, elapsed: float) -> float:
-        """How soon to look again: at once to learn the pace, and seldom at a slow last job."""
-        if self.pace.seconds is None and elapsed < _TICK:
-            return _TICK / 4
-        return _TICK if elapsed < 1 else 10 * _TICK
 
-    def _collect(self) -> int:
-        finished = self.post.lanes.collect(self.delivery.work)
-        self.done += finished
-        if finished:
-            self.pace.record(run.took for run in finished)
-        return len(finished)
+class _PackRun:
+    def __init__(
+        self, task: JobTask, pack: JobRecord, settings: Settings, ledger: PackLedger
+    ) -> None:
+        self._task = task
+        self._pack = pack
+        self._settings = settings
+        self._ledger = ledger
+        self._unsuccessful: list[tuple[Item, Outcome]] = []
 
-    async def _adjust(self, *, stalled: bool) -> None:
-        """Give the pack as many threads as help it, and tell the poller what it takes."""
-        delivery, size, pace = self.delivery, self.post.lanes.size, self.pace
-        running, waiting = self.post.lanes.snapshot(delivery.work)
-        width = 1 if pace.seconds is None and not stalled else size
-        if pace.quick:  # More threads only for those that slow jobs are holding.
-            width = 1 + 2 * sum(run.age > 2 * _TICK for run in running)
-        if waiting:
-            await delivery.widen(min(width, size, waiting + len(running)))
-        else:
-            delivery.keep_permits(len(running))
-        # The next pack should be here by the time that short jobs end.
-        short = (pace.seconds or _SLICE) < _SLICE / 2 and delivery.age < 1
-        demand = waiting + (0 if short else len(running))
-        demand = min(demand, size // 2 if pace.quick and short else size)
-        delivery.weigh(max(1, min(demand, self.post.queue.limit_per_group or size)))
+    async def run(self, turn: Turn) -> None:
+        pack, ledger = self._pack, self._ledger
+        feeder = ChunkFeeder(self._task, pack.only(ledger.owed), self._settings.timeout, turn)
+        handed_on_at = 0.0
+        # Parts are stored and hooks are called beside the loop, which must go on with checkpoints.
+        side_jobs: list[asyncio.Task[None]] = []
+        in_background = self._task.worker.in_background
+        while not feeder.is_done:
+            await feeder.wait()
+            if finished := self._sort_out(feeder.take_ended()):
+                side_jobs.append(in_background(call_hooks(self._task.worker, finished)))
+            parts = [pack.part(items) for items in feeder.take_surplus()]
+            if parts or feeder.is_done or feeder.elapsed > handed_on_at + _FAILURES_WAIT:
+                parts, handed_on_at = parts + self._take_unsuccessful(), feeder.elapsed
+            if parts:
+                side_jobs.append(in_background(self._hand_on(parts)))
+            if not feeder.is_done or side_jobs:
+                ledger.checkpoint_if_due(feeder.running_places())
+        await asyncio.gather(*side_jobs)
 
-    def _per_slice(self) -> int:
-        """How many jobs one worker gets through in a slice."""
-        return int(self.delivery.work.width * _SLICE / max(self.pace.seconds or _SLICE, QUICK))
-
-    def _surplus(self, elapsed: float) -> list[Item]:
-        waiting, pace = len(self.delivery.work.waiting), self.pace
-        if self.delivery.ending or elapsed > (_LONGEST if pace.seconds else _SLICE):
-            keep = 0
-        elif pace.seconds and not pace.quick and waiting > 1.5 * self._per_slice():
-            keep = int(self._per_slice() * max(0, 1 - elapsed / _SLICE))
-        else:
+    def _sort_out(self, ended: list[tuple[Item, Outcome]]) -> list[Entry]:
+        """Strike off the jobs that succeeded, and give their entries if any hook wants them."""
+        done = [pair for pair in ended if pair[1].ending == "ok"]
+        self._unsuccessful += [pair for pair in ended if pair[1].ending != "ok"]
+        self._ledger.strike_off(item for item, _ in done)
+        if not self._task.worker.registry.on_stop or self._task.heartbeats.is_gone:
             return []
-        return [self.items[run] for run in self.post.lanes.withdraw(self.delivery.work, keep)]
+        return [
+            entry
+            for item, outcome in done
+            for entry in self._pack.only([item]).entries(
+                ended=succeeded(self._decide(outcome).attempts, outcome)
+            )
+        ]
 
-    def _children(self, items: list[Item]) -> list[JobRecord]:
-        delivery, size = self.delivery, self.post.lanes.size
-        binds = self.post.gate and len(delivery.permits) < min(size, len(items))
-        if self.pace.quick or binds:  # More children would only cost, or only wait.
-            return [self.pack.part(items)]
-        if (self.pace.seconds or _SLICE) >= _SLICE:
-            return self.pack.split(items)
-        least = max(delivery.work.width, self._per_slice() // 3)
-        return self.pack.taper(items, self._per_slice(), least)
+    def _decide(self, outcome: Outcome) -> Decision:
+        now = self._task.now()
+        return after_job(self._pack.attempts, outcome, self._settings, now, random.random())
 
-    async def _settle(self, children: list[JobRecord]) -> None:
-        """Store what became of the runs that have ended, and these children."""
-        delivery, now = self.delivery, self.delivery.now()
-        done, self.done = self.done, []
-        dying, unrun = [], []
-        stopped: list[Entry] = []
-        for run in done:
-            item, outcome = self.items[run], run.outcome
-            if outcome.ending == "ok":
-                if delivery.host.registry.on_stop:
-                    ended = succeeded(Attempts(), outcome, run.started)
-                    stopped += self.pack.part([item]).entries(ended=ended)
-                del self.owed[item[0]]
-                continue
-            attempts = Attempts().after(outcome, self.settings, run.started, now, random.random())
-            if attempts.retry_at is None:
-                dying.append((self.pack.part([item]), attempts, outcome.traceback))
-            else:
-                unrun.append(self.pack.part([item], attempts))
-        if children or unrun or dying:
-            dead = await self._store(children + unrun, dying)
-            stopped += [entry for one in dead for entry in one.entries()]
-        delivery.heartbeat.left = list(self.owed)
-        if stopped:
-            await delivery.tell(stopped)
+    def _take_unsuccessful(self) -> list[JobRecord]:
+        """A record for each job that goes on elsewhere: to be tried again, or as a dead job."""
+        parts, run_id = [], self._task.info.activity_run_id or ""
+        for item, outcome in self._unsuccessful:
+            decision = self._decide(outcome)
+            part = self._pack.part([item], decision.attempts)
+            is_dead = decision.step == "dead"
+            parts.append(part.dead(part.attempts, outcome.traceback, run_id) if is_dead else part)
+        self._unsuccessful = []
+        return parts
 
-    async def _store(
-        self,
-        children: list[JobRecord],
-        dying: list[tuple[JobRecord, Attempts, str | None]] | None = None,
-    ) -> list[JobRecord]:
-        """Keep trying while runs of ours go on: giving up would start them a second time."""
-        server = self.delivery.site.server
-        while not self.delivery.lost:
-            try:
-                if await self._was_removed():
-                    break
-                await each(children, lambda child: queues.start(server, child), at_once=4)
-                dead = await each(dying or [], lambda one: bury(self.delivery, *one))
-                # `remove` may have looked for them a moment before they were stored.
-                if await self._was_removed():
-                    await each(children + dead, lambda j: queues.terminate(server, j.id, "removed"))
-                    break
-            except UnavailableError:
-                if not self.delivery.work.running and self.delivery.site.stop_by is not None:
-                    raise
-                await asyncio.sleep(0.5)
-            else:
-                handed = [child.id for child in children if not child.attempts.last_run]
-                self.delivery.heartbeat.children = [*self.delivery.heartbeat.children, *handed]
-                for part in children + dead:
-                    for item in part.items:
-                        del self.owed[item[0]]
-                return dead
-        return []
-
-    async def _was_removed(self) -> bool:
-        info = self.delivery.info
-        seen = await queues.describe(
-            self.delivery.site.server, info.activity_id, info.activity_run_id or ""
-        )
-        if seen is not None and seen.info.status == queues.TERMINATED:
-            self.delivery.called_off = self.delivery.lost = True
-        return self.delivery.lost
+    async def _hand_on(self, parts: list[JobRecord]) -> None:
+        if not await self._ledger.hand_on(parts):
+            return
+        dead = [entry for part in parts if part.death for entry in part.entries()]
+        for entry in dead:
+            log.error("%s is dead (%s): %s", entry.name, entry.id, entry.last_error)
+        await call_hooks(self._task.worker, dead)

@@ -2,7 +2,7 @@
 
 import io
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from nextcall.model.errors import InvalidError, NextcallError, NotFoundError
@@ -29,10 +29,18 @@ def run(words: Sequence[str]) -> int:
     for place, command in enumerate(commands):
         cli.command(command, sort_key=place)
     try:
-        return int(cli(_app_last(list(words)), exit_on_error=False, print_error=False) or 0)
+        return report_errors(
+            lambda: int(cli(_app_last(list(words)), exit_on_error=False, print_error=False) or 0)
+        )
     except cyclopts.CycloptsError as error:
         error.verbose = False
         return _fail(f"{' '.join(str(error).split())} See `nextcall --help`.", 2)
+
+
+def report_errors(command: Callable[[], int]) -> int:
+    """Run a command. An error of ours becomes one line and an exit status."""
+    try:
+        return command()
     except NextcallError as error:
         return _fail(str(error), 2 if isinstance(error, InvalidError | NotFoundError) else 1)
     except KeyboardInterrupt:

@@ -51,6 +51,8 @@ class Timing:
     """The most that is added to each wait, at random."""
     timeout: str | None = None
     """How long a run may take."""
+    isolated: Annotated[bool | None, Parameter(negative="--no-isolated")] = None
+    """Give each run a process to itself."""
     attempts: int | None = None
     """How many failures make a job dead."""
     backoff: str | None = None

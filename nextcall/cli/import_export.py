@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from nextcall.cli import output
-from nextcall.cli.loading import DEFAULT_FILE, AppOption, JsonOption, find_spec, is_toml, load_app
+from nextcall.cli.loading import AppOption, JsonOption, find_spec, load_app
+from nextcall.loading import DEFAULT_FILE, is_toml
 from nextcall.model.errors import InvalidError
 
 if TYPE_CHECKING:

@@ -1,28 +1,31 @@
-"""The commands that run jobs."""
+"""The commands that run jobs: `nextcall dev`, `nextcall worker` and `nextcall call`."""
 
-import signal
-import sys
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
 from nextcall.cli import output
-from nextcall.cli.loading import DEV_APP, AppOption, find_spec, load_app, parse_call, start_logging
+from nextcall.cli.loading import AppOption, load_app, parse_call, require_spec
+from nextcall.loading import AppSource
+from nextcall.log import start_logging
 from nextcall.model.errors import InvalidError
 from nextcall.model.text import hint
+from nextcall.worker.options import WorkerOptions
 
 if TYPE_CHECKING:
     from nextcall.app import App
-    from nextcall.worker import Options
 
 
 @Parameter(name="*", group="Worker")
 @dataclass(frozen=True)
-class Serving:
+class WorkerFlags:
     concurrency: int = 16
-    """How many runs go at once, on each queue."""
+    """How many runs go at once on each queue, over all job processes."""
+    processes: int = 1
+    """How many job processes share the runs. Use more for jobs that need the CPU."""
+    max_memory: str | None = None
+    """Replace a job process once it takes more than this, such as 500M."""
     grace: str = "20s"
     """How long runs may go on after SIGTERM, before they are handed back."""
     time_limit: str | None = None
@@ -33,21 +36,23 @@ class Serving:
     """Serve Prometheus figures on this address, such as 127.0.0.1:9464."""
 
 
-def _options(app: "App", queues: tuple[str, ...], given: Serving | None) -> "Options":
-    from nextcall.model.options import whole
+def _options(app: "App", queues: tuple[str, ...], flags: WorkerFlags | None) -> WorkerOptions:
+    from nextcall.model.options import size_in_bytes, whole
     from nextcall.model.times import seconds
-    from nextcall.worker import Options
 
-    given, known = given or Serving(), app.registry.queue_names()
+    flags, known = flags or WorkerFlags(), app.registry.queue_names()
     for queue in set(queues) - set(known):
         raise InvalidError(f"the app declares no queue {queue!r}{hint(queue, known)}")
-    return Options(
-        queues,
-        whole(1, 10_000)(given.concurrency, "--concurrency"),
-        seconds(given.grace, "--grace"),
-        None if given.time_limit is None else seconds(given.time_limit, "--time-limit"),
-        given.drain,
-        given.metrics,
+    max_memory, time_limit = flags.max_memory, flags.time_limit
+    return WorkerOptions(
+        queues=queues,
+        concurrency=whole(1, 10_000)(flags.concurrency, "--concurrency"),
+        processes=whole(1, 128)(flags.processes, "--processes"),
+        max_memory=None if max_memory is None else size_in_bytes(max_memory, "--max-memory"),
+        grace=seconds(flags.grace, "--grace"),
+        time_limit=None if time_limit is None else seconds(time_limit, "--time-limit"),
+        drain=flags.drain,
+        metrics=flags.metrics,
     )
 
 
@@ -57,9 +62,10 @@ def dev(
     ui_port: int | None = None,
     temporal: str | None = None,
     no_worker: bool = False,
-    serving: Serving | None = None,
+    no_reload: bool = False,
+    flags: WorkerFlags | None = None,
     app: AppOption = None,
-) -> None:
+) -> int:
     """Run an embedded Temporal, its UI and a worker. The data stays in .nextcall/.
 
     Parameters
@@ -72,40 +78,32 @@ def dev(
         The `temporal` program, if not the one on PATH.
     no_worker
         Run only the server, as for an export or an import.
+    no_reload
+        Do not restart the worker when the app's code or TOML file changes.
     """
-    from nextcall import embedded, worker
-    from nextcall.client.server import DEV_ADDRESS
+    from nextcall.cli.dev import Dev
 
-    loaded = load_app(app)
-    options = _options(loaded, (), serving)
+    source = AppSource.here(require_spec(app), embedded_port=port)
+    loaded = source.load()
+    options = _options(loaded, (), flags)
     start_logging()
-    server, ui_port = loaded.temporal().server, ui_port or port + 1000
-    server.use_embedded(port)
-    namespace = server.namespace or "default"
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    folder = DEV_ADDRESS.parent
-    with embedded.serving(folder, port, ui_port, program=temporal, namespace=namespace) as process:
-        DEV_APP.write_text(find_spec(app) or "")
-        DEV_ADDRESS.write_text(f"127.0.0.1:{port}")
-        try:
-            print(f"Temporal is on 127.0.0.1:{port}, and its UI at http://127.0.0.1:{ui_port}")
-            with suppress(KeyboardInterrupt):
-                process.wait() if no_worker else worker.run(loaded, options)
-        finally:
-            DEV_ADDRESS.unlink(missing_ok=True)
+    return Dev(loaded, source, None if no_worker else options, reloads=not no_reload).run(
+        port, ui_port or port + 1000, temporal
+    )
 
 
 def worker(
     *queues: Annotated[str, Parameter(help="The queues to serve, if not all that are declared.")],
-    serving: Serving | None = None,
+    flags: WorkerFlags | None = None,
     app: AppOption = None,
 ) -> None:
     """Run jobs until SIGTERM."""
-    from nextcall.worker import run
+    from nextcall.worker import supervisor
 
-    loaded = load_app(app)
+    source = AppSource.here(require_spec(app))
+    loaded = source.load()
     start_logging()
-    run(loaded, _options(loaded, queues, serving))
+    supervisor.run(loaded, source, _options(loaded, queues, flags))
 
 
 def call(
@@ -116,7 +114,7 @@ def call(
     app: AppOption = None,
 ) -> int:
     """Run one job now, in this process, with no server. Exits 1 unless it succeeds."""
-    from nextcall.activities.once import run_once
+    from nextcall.running.once import run_once
 
     loaded = load_app(app)
     parsed = parse_call(loaded, call)

@@ -63,9 +63,7 @@ def _timing(cron: CronRecord) -> pb.Schedule:
     ].comment = f"{' '.join(settings.cron.split())[:99]} in {settings.tz}"
     if settings.jitter:
         schedule.spec.jitter.FromTimedelta(timedelta(seconds=settings.jitter))
-    # The server's SKIP would drop the missed firings too, so there the worker does the skipping.
-    make_up = settings.missed == "all" and settings.overlap == "skip"
-    schedule.policies.overlap_policy = _OVERLAP["queue" if make_up else settings.overlap]
+    schedule.policies.overlap_policy = _OVERLAP[cron.server_overlap]
     window = PUNCTUAL + settings.jitter if settings.missed == "skip" else 10 * 365 * 86400
     schedule.policies.catchup_window.FromTimedelta(timedelta(seconds=window))
     return schedule

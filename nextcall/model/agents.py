@@ -12,7 +12,8 @@ from pydantic import Field
 from nextcall.model.calls import CallData
 from nextcall.model.commands import Command
 from nextcall.model.current import Current
-from nextcall.model.entries import Entry, Heartbeat, State, Trouble
+from nextcall.model.entries import Entry, Heartbeat, State, Trouble, diagnose
+from nextcall.model.limits import SUSPICIOUS_LOSSES
 from nextcall.model.options import Layers, Options
 from nextcall.model.outcomes import Outcome, Progress, backoff, wait_unspent
 from nextcall.model.times import utc
@@ -54,6 +55,10 @@ class AgentRecord:
     asked_at: float = 0
     runs: int = 0
     failures: int = 0
+    # How many times its worker was lost, and whether it may have hung or crashed a job process.
+    # Both count from its last success.
+    losses: int = 0
+    isolated: bool = False
     # How often a run has paused it, which tells a report's own error from one that it inherited.
     halts: int = 0
     waits: int = 0
@@ -80,6 +85,10 @@ class AgentRecord:
 
     def _chance(self) -> float:
         return random.Random(f"{self.life}{self.runs}/{self.waits}").random()
+
+    @property
+    def needs_isolation(self) -> bool:
+        return self.isolated or self.losses >= SUSPICIOUS_LOSSES
 
     def is_due(self, now: float) -> bool:
         return (due := self.due) is not None and due <= now
@@ -135,6 +144,7 @@ class AgentRecord:
             after.clock = replace(self.clock, at=None)
         if command.call:
             after.call, after.version, after.failures = command.call, command.token, 0
+            after.losses = 0
             after.clock = replace(after.clock, retry_at=None)
             after.options = after.options.declaring(command.declared or self.options.declared)
         if command.at is not None:
@@ -163,9 +173,10 @@ class AgentRecord:
     ) -> "AgentRecord":
         """The state after a run. `declared` is the next call's declaration, if it is known."""
         new = replace(self, progress=outcome.progress or self.progress)
+        new.isolated = self.isolated or outcome.isolate
         if declared is not None:
             new.options = self.options.declaring(declared)
-        if outcome.ending in ("unknown", "returned"):
+        if outcome.is_put_back:
             new.waits += 1
             new._postpone(now + wait_unspent(outcome, 0, self.waits, self._chance()), self)
             if outcome.error:
@@ -178,10 +189,16 @@ class AgentRecord:
             new._postpone(now + wait_unspent(outcome, backoff(1, self.failures + 1), 0, 0), self)
         elif outcome.ending == "failed":
             new.failures, new.last_error, new.trouble = self.failures + 1, outcome.error, "failing"
-            new._postpone(now + backoff(1, new.failures), self)
+            new._postpone(now + backoff(1, new.failures + new.losses), self)
         else:
             new.paused, new.last_error, new.trouble = True, outcome.error, "paused by an error"
-            new.halts += 1
+            new.halts, new.losses = self.halts + 1, 0
+        return new
+
+    def after_loss(self, started: float, now: float) -> "AgentRecord":
+        """The state after its worker was lost. That is no failure, but it backs off like one."""
+        new = replace(self, losses=self.losses + 1, served=self.asked, waits=0, last_run=started)
+        new._postpone(now + backoff(1, new.failures + new.losses), self)
         return new
 
     def _postpone(self, until: float, before: "AgentRecord") -> None:
@@ -194,6 +211,7 @@ class AgentRecord:
 
     def _advance(self, outcome: Outcome, now: float, before: "AgentRecord") -> None:
         self.runs, self.failures, self.last_error, self.trouble = self.runs + 1, 0, None, None
+        self.losses, self.isolated = 0, False
         self.call, self.ended = outcome.next or self.call, None if outcome.next else "finished"
         at = None if outcome.wait is None else now + outcome.wait
         if not self.options.settings.catch_up:
@@ -216,6 +234,7 @@ class AgentRecord:
             return new
         new.call, new.ended, new.progress = report.call, report.ended, report.progress
         new.failures, new.waits = report.failures, report.waits
+        new.losses, new.isolated = report.losses, report.isolated
         new.last_error, new.halts = report.last_error, report.halts
         new.paused = self.paused or report.halts > self.halts
         if report.halts > self.halts or report.trouble != "paused by an error":
@@ -247,6 +266,7 @@ class AgentRecord:
         elif self.failures or (self.clock.retry_at and self.last_run and not self.waits):
             state = "retrying"
         heartbeat = heartbeat or Heartbeat()
+        trouble, error = diagnose(self.trouble, self.last_error, self.losses, heartbeat)
         return Entry.of(
             self.id,
             "agent",
@@ -256,10 +276,10 @@ class AgentRecord:
             schedule=self.options.merged.get("every"),
             next_run=None if running else utc(self.due),
             last_run=utc(self.last_run),
-            last_error=heartbeat.stuck or self.last_error,
+            last_error=error,
             runs=self.runs,
             progress=heartbeat.progress or self.progress,
-            trouble="stuck" if heartbeat.stuck else self.trouble,
+            trouble=trouble,
         )
 
 

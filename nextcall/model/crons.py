@@ -8,10 +8,9 @@ from typing import Literal
 from nextcall.model.calls import CallData
 from nextcall.model.commands import Command
 from nextcall.model.crontimes import next_times
-from nextcall.model.entries import Entry, Heartbeat, State
-from nextcall.model.jobs import Attempts, JobHeartbeat, JobRecord
-from nextcall.model.options import Layers
-from nextcall.model.outcomes import Outcome
+from nextcall.model.entries import Entry, Heartbeat, State, diagnose
+from nextcall.model.jobs import JobHeartbeat, JobRecord
+from nextcall.model.options import Layers, Overlap
 from nextcall.model.times import utc
 
 # A firing that starts later than this was missed.
@@ -74,7 +73,7 @@ class CronRecord:
             items=[(0, self.call.args, self.call.kwargs)],
             queue=self.queue,
             priority=self.priority,
-            options=self.options.added | self.options.updated,
+            options=self.options.overrides,
             at=at,
             life=life,
         )
@@ -83,41 +82,22 @@ class CronRecord:
         """False for the time of a `run_now`."""
         return self.times(at - 1, 1) == [at]
 
-    def skips(self, at: float, now: float, busy: tuple[float, float]) -> str | None:
-        """Why the firing of `at` should not run, if the previous runs filled the span `busy`."""
+    @property
+    def server_overlap(self) -> Overlap:
+        """What the Schedule itself does with a firing while the last run goes on.
+
+        Its "skip" would drop missed firings too. To make those up, it queues every firing, and
+        `Firing.reason_to_skip` drops the ones that overlapped.
+        """
         settings = self.options.settings
-        if not self.is_firing(at):
-            return None
-        if busy[0] < at <= busy[1] and settings.overlap != "allow":
-            return "the previous run was still going" if settings.overlap == "skip" else None
-        if settings.missed == "skip" and now - at > PUNCTUAL + settings.jitter:
-            return "it was missed"
-        # With overlap="skip" the server has dropped the later firings, so this one stands for them.
-        if settings.missed == "once" and settings.overlap != "skip":
-            later = self.times(at, 1)
-            if later and later[0] + settings.jitter <= now:
-                return "a later firing stands for it"
-        return None
+        makes_up = settings.missed == "all" and settings.overlap == "skip"
+        return "queue" if makes_up else settings.overlap
 
-    def busy_after(
-        self, busy: tuple[float, float], at: float, began: float, now: float
-    ) -> tuple[float, float]:
-        """The span for the next firing. A run that had queued up lengthens the one before it."""
-        return (busy[0] if busy[0] < at <= busy[1] else began), now
-
-    def holds(self, at: float, started: float) -> bool:
-        """Whether a pause stops this firing. Only a `run_now` that came after it gets through."""
-        return self.paused_at is not None and (started < self.paused_at or self.is_firing(at))
-
-    def bounded(self, attempts: Attempts, outcome: Outcome, now: float) -> Attempts:
-        """`Retry` spends no attempt, so a run that has cost its schedule two firings dies."""
-        if outcome.ending != "retry" or self.options.settings.overlap == "allow":
-            return attempts
-        if sum(at <= now for at in self.times(attempts.first_run or now, 2)) < 2:
-            return attempts
-        return replace(
-            attempts, retry_at=None, error="kept asking for a retry, and blocked its schedule"
-        )
+    def is_blocked_since(self, began: float, now: float) -> bool:
+        """Whether a run that began then has cost its schedule two firings."""
+        if self.options.settings.overlap == "allow":
+            return False
+        return sum(at <= now for at in self.times(began, 2)) == 2
 
     def entry(
         self, now: float, runs: int, last: JobHeartbeat | None, live: Heartbeat | None, open: bool
@@ -132,7 +112,10 @@ class CronRecord:
             state = "running"
         elif open and last.attempts.last_run:
             state = "retrying"
-        stuck = live.stuck if live else None
+        attempts = last.attempts
+        trouble, error = diagnose(
+            attempts.trouble, attempts.error, attempts.losses, live or Heartbeat()
+        )
         return Entry.of(
             self.id,
             "cron",
@@ -143,10 +126,10 @@ class CronRecord:
             tz=settings.tz,
             next_run=utc(upcoming[0]) if upcoming else None,
             last_run=utc(last.attempts.last_run),
-            last_error=stuck or last.attempts.error,
+            last_error=error,
             runs=runs,
             progress=last.progress,
-            trouble="stuck" if stuck else last.attempts.trouble if open else None,
+            trouble=trouble if open else None,
         )
 
 
@@ -157,6 +140,45 @@ class Firing:
     v: Literal[1] = 1
     kind: Literal["firing"] = "firing"
     cron: CronRecord
+    # The time that it is for, and the time at which the server started its workflow.
     at: float
     started: float
+    # From when until when the schedule's earlier runs kept it busy.
     busy: tuple[float, float]
+
+    def reason_to_skip(self, now: float) -> str | None:
+        """Why `overlap` or `missed` drops this firing. Ask once, when a worker first gets it."""
+        cron, settings = self.cron, self.cron.options.settings
+        if not cron.is_firing(self.at):
+            return None
+        if self._overlapped and settings.overlap != "allow":
+            return "the previous run was still going" if settings.overlap == "skip" else None
+        if settings.missed == "skip" and now - self.at > PUNCTUAL + settings.jitter:
+            return "it was missed"
+        # With overlap="skip" the server has dropped the later firings, so this one stands for them.
+        if settings.missed == "once" and settings.overlap != "skip":
+            later = cron.times(self.at, 1)
+            if later and later[0] + settings.jitter <= now:
+                return "a later firing stands for it"
+        return None
+
+    def step(self, latest: CronRecord | None, *, has_run: bool) -> Literal["run", "wait", "drop"]:
+        """What to do before each attempt, given the cron job as it is now, or None if it is gone.
+
+        A pause drops a firing that has not run yet, and holds back the retries of one that has.
+        Only a `run_now` that came after the pause gets through.
+        """
+        if latest is None or latest.life != self.cron.life:
+            return "drop"
+        paused_at = latest.paused_at
+        if paused_at is None or (self.started >= paused_at and not latest.is_firing(self.at)):
+            return "run"
+        return "wait" if has_run else "drop"
+
+    def busy_after(self, began: float, now: float) -> tuple[float, float]:
+        """`busy` for the next firing. A run that had queued up lengthens the span before it."""
+        return (self.busy[0] if self._overlapped else began), now
+
+    @property
+    def _overlapped(self) -> bool:
+        return self.busy[0] < self.at <= self.busy[1]

@@ -10,12 +10,14 @@ from pydantic_core import to_jsonable_python
 from nextcall.model import ids
 from nextcall.model.calls import Call, CallData, check_name
 from nextcall.model.errors import InvalidError
+from nextcall.model.limits import SUSPICIOUS_LOSSES
 from nextcall.model.options import Kind, one_of
 from nextcall.model.outcomes import Progress
 from nextcall.model.text import hint
 
 State = Literal["waiting", "running", "retrying", "paused", "finished", "dead"]
-Trouble = Literal["failing", "stuck", "unknown", "paused by an error", "dead"]
+# Format 1 has no "lost", so that is never stored: `diagnose` works it out from the count of losses.
+Trouble = Literal["failing", "stuck", "lost", "unknown", "paused by an error", "dead"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,3 +107,18 @@ class Heartbeat:
     waiting: bool = False
     stuck: str | None = None
     progress: Progress | None = None
+
+
+def diagnose(
+    trouble: Trouble | None, error: str | None, losses: int, heartbeat: Heartbeat
+) -> tuple[Trouble | None, str | None]:
+    """An entry's `trouble` and `last_error`, from the stored ones and from what is going on now."""
+    if heartbeat.stuck:
+        return "stuck", heartbeat.stuck
+    if losses >= SUSPICIOUS_LOSSES:
+        return "lost", describe_losses(losses)
+    return trouble, error
+
+
+def describe_losses(losses: int) -> str:
+    return f"its worker was lost {losses} times in a row"

@@ -1,4 +1,4 @@
-"""Queued jobs: one, a pack of them, or a dead one; and what becomes of a job after a run."""
+"""The record of queued jobs, and what is stored while they run and once they have ended."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,83 +8,17 @@ from urllib.parse import unquote
 from pydantic import Field
 
 from nextcall.model import ids
+from nextcall.model.attempts import Attempts
 from nextcall.model.calls import CallData
 from nextcall.model.current import Current
-from nextcall.model.entries import Entry, Heartbeat, State, Trouble
+from nextcall.model.entries import Entry, Heartbeat, State, diagnose
 from nextcall.model.limits import PACK_BYTES
-from nextcall.model.options import Options, Settings
-from nextcall.model.outcomes import Outcome, backoff, wait_unspent
+from nextcall.model.options import Options
+from nextcall.model.outcomes import Outcome
 from nextcall.model.times import utc
 
 # A job's place in the pack that it was added in, and its arguments.
 Item = tuple[int, list[Any], dict[str, Any]]
-
-WAYS = 32
-
-
-@dataclass(slots=True)
-class Attempts:
-    """Our own count of a job's attempts. Temporal's also counts deploys and waits."""
-
-    spent: int = 0
-    waits: int = 0
-    # Times that its worker vanished, and nobody knows yet whose fault that was.
-    losses: int = 0
-    # It is running as the only suspect in its process, so one more loss is its own crash.
-    alone: bool = False
-    retry_at: float | None = None
-    first_run: float | None = None
-    last_run: float | None = None
-    error: str | None = None
-    trouble: Trouble | None = None
-
-    @property
-    def suspect(self) -> bool:
-        return self.losses >= 2 or self.alone
-
-    def after(
-        self, outcome: Outcome, settings: Settings, started: float, now: float, chance: float
-    ) -> "Attempts":
-        """The count after a run that did not succeed. With no `retry_at`, the job is dead."""
-        new = replace(self, alone=False, retry_at=None, error=outcome.error or self.error)
-        if outcome.ending in ("unknown", "returned"):
-            new.retry_at = now + wait_unspent(outcome, 0, self.waits, chance)
-            new.waits += 1
-            new.trouble = "unknown" if outcome.ending == "unknown" else self.trouble
-            return new
-        new.waits, new.losses, new.last_run = 0, 0, started
-        new.first_run = self.first_run or started
-        wait = backoff(settings.backoff, self.spent + 1) * (1 - chance / 4)
-        if outcome.ending == "retry":
-            new.retry_at = now + wait_unspent(outcome, wait, 0, chance)
-            return new
-        new.spent, new.trouble = self.spent + 1, "failing"
-        if outcome.ending == "failed" and new.spent < settings.attempts:
-            new.retry_at = now + wait
-        return new
-
-    def after_losses(self, count: int) -> "Attempts":
-        """A neighbour may have killed the worker, so losses count once the job crashes alone."""
-        if not count:
-            return self
-        if not self.alone:
-            return replace(self, losses=self.losses + count)
-        error = "crashed: its worker died while running it"
-        spent = self.spent + self.losses + 1
-        return replace(self, spent=spent, losses=0, error=error, trouble="failing")
-
-
-@dataclass(slots=True)
-class JobHeartbeat(Heartbeat):
-    """A job's heartbeat details, which Temporal keeps from one delivery to the next."""
-
-    attempts: Annotated[Attempts, Field(alias="tally")] = field(default_factory=Attempts)
-    # How many deliveries ended with the worker saying so. Any others were lost.
-    answered: int = 0
-    # The places of the jobs that a pack still owes, once it has dealt with some.
-    left: list[int] | None = None
-    # The ids of the parts that it has handed on, which a list may not show yet.
-    children: list[str] = field(default_factory=list)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -93,6 +27,24 @@ class Death:
     # Temporal's id of the run that died.
     run_id: str
     traceback: str | None
+
+
+@dataclass(slots=True)
+class JobHeartbeat(Heartbeat):
+    """A job's heartbeat details, which Temporal keeps from one delivery to the next."""
+
+    attempts: Annotated[Attempts, Field(alias="tally")] = field(default_factory=Attempts)
+    # How many deliveries a worker has answered. The workers of any others were lost.
+    answered: int = 0
+    # The places of the jobs that a pack still owes, once it has dealt with some.
+    left: list[int] | None = None
+    # The places of those that are running.
+    running: list[int] = field(default_factory=list)
+    # The parts that a pack is about to hand on, without their arguments. If its worker is lost
+    # meanwhile, the next one stores the very same parts, so that no job ends up in two.
+    handing_on: list["JobRecord"] = field(default_factory=list)
+    # The ids of the parts that it has handed on, which a list may not show yet.
+    children: list[str] = field(default_factory=list)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -112,7 +64,7 @@ class Ended:
 
 @dataclass(slots=True, kw_only=True)
 class JobRecord:
-    """Calls of one name, queue, group and priority. More than one make a pack."""
+    """Calls of one name, queue, group and priority. A record with several is called a pack."""
 
     v: Literal[1] = 1
     kind: Literal["job"] = "job"
@@ -126,15 +78,19 @@ class JobRecord:
     life: str
     attempts: Annotated[Attempts, Field(alias="tally")] = field(default_factory=Attempts)
     death: Death | None = None
+    # How many times these jobs were handed on from one record to another.
+    generation: int = 0
 
     @property
     def id(self) -> str:
-        """From the content, so that a pack that is split twice makes no second copy of a part."""
+        """A pack's id comes from its content, so storing the same part twice stores it once."""
         if self.death:
             return self.death.id
         if len(self.items) == 1:
             return self.id_of(self.items[0])
-        return f"{self.root}-{ids.digest([item[0] for item in self.items])[:12]}"
+        places = [item[0] for item in self.items]
+        content = [places, self.generation] if self.generation else places
+        return f"{self.root}-{ids.digest(content)[:12]}"
 
     def id_of(self, item: Item) -> str:
         return f"{self.root}.{item[0]}" if item[0] else self.root
@@ -157,29 +113,27 @@ class JobRecord:
     def current(self, item: Item) -> Current:
         return Current(self.id_of(item), self.attempts.spent + 1, self.at, self.life)
 
+    def only(self, items: Sequence[Item], attempts: Attempts | None = None) -> "JobRecord":
+        """This record with some of its jobs, and perhaps another count of their attempts."""
+        return replace(self, items=list(items), attempts=attempts or self.attempts)
+
     def part(self, items: Sequence[Item], attempts: Attempts | None = None) -> "JobRecord":
-        return replace(self, items=list(items), attempts=attempts or Attempts())
+        """Some of a pack's jobs, as a new record to hand them on in."""
+        return replace(self.only(items, attempts), generation=self.generation + 1)
 
-    def split(self, items: Sequence[Item]) -> list["JobRecord"]:
-        """Into as many parts as WAYS allows."""
-        return self.taper(items, 1, 1)
+    def without_arguments(self) -> "JobRecord":
+        return replace(self, items=[(item[0], [], {}) for item in self.items])
 
-    def taper(self, items: Sequence[Item], most: int, least: int) -> list["JobRecord"]:
-        """Parts that shrink from `most` jobs to `least`, so that workers end together."""
-        parts, least = [], max(least, -(-len(items) // WAYS))
-        while items:
-            size = max(least, min(most, len(items) // 3))
-            parts.append(self.part(items[:size]))
-            items = items[size:]
-        return parts
+    def with_arguments_from(self, pack: "JobRecord") -> "JobRecord":
+        places = {item[0] for item in self.items}
+        return replace(self, items=[item for item in pack.items if item[0] in places])
 
     def remaining(self, heartbeat: JobHeartbeat | None) -> "JobRecord":
         if heartbeat is None:
             return self
         left = None if heartbeat.left is None else set(heartbeat.left)
-        return self.part(
-            [i for i in self.items if left is None or i[0] in left], heartbeat.attempts
-        )
+        owed = [item for item in self.items if left is None or item[0] in left]
+        return self.only(owed, heartbeat.attempts)
 
     def dead(self, attempts: Attempts, traceback: str | None, run_id: str) -> "JobRecord":
         """`run_id` tells this death from earlier ones of a job with the same key."""
@@ -196,31 +150,33 @@ class JobRecord:
         return replace(self, root=str(root), attempts=Attempts(retry_at=now), death=None)
 
     def entries(
-        self, heartbeat: Heartbeat | None = None, ended: Ended | None = None
+        self, heartbeat: JobHeartbeat | None = None, ended: Ended | None = None
     ) -> Iterator[Entry]:
         """`heartbeat` is given while a worker holds the jobs, and `ended` once they succeeded."""
-        attempts, state = (
-            ended.heartbeat.attempts if ended else self.attempts,
-            self._state(heartbeat, ended),
-        )
-        heartbeat = heartbeat or (ended.heartbeat if ended else Heartbeat())
-        trouble: Trouble | None = "dead" if self.death else None if ended else attempts.trouble
         for item in self.items:
-            yield Entry.of(
-                self.death.id if self.death else self.id_of(item),
-                "job",
-                self.call(item),
-                queue=self.queue,
-                state=state,
-                next_run=utc(self.due) if state in ("waiting", "retrying") else None,
-                last_run=utc(attempts.last_run),
-                last_error=heartbeat.stuck or attempts.error,
-                runs=attempts.spent + bool(ended),
-                progress=heartbeat.progress,
-                result=ended.result if ended else None,
-                traceback=self.death.traceback if self.death else None,
-                trouble="stuck" if heartbeat.stuck else trouble,
-            )
+            is_idle = heartbeat and len(self.items) > 1 and item[0] not in heartbeat.running
+            yield self._entry(item, None if is_idle else heartbeat, ended)
+
+    def _entry(self, item: Item, heartbeat: Heartbeat | None, ended: Ended | None) -> Entry:
+        attempts = ended.heartbeat.attempts if ended else self.attempts
+        state = self._state(heartbeat, ended)
+        heartbeat = heartbeat or (ended.heartbeat if ended else Heartbeat())
+        trouble, error = diagnose(attempts.trouble, attempts.error, attempts.losses, heartbeat)
+        return Entry.of(
+            self.death.id if self.death else self.id_of(item),
+            "job",
+            self.call(item),
+            queue=self.queue,
+            state=state,
+            next_run=utc(self.due) if state in ("waiting", "retrying") else None,
+            last_run=utc(attempts.last_run),
+            last_error=error,
+            runs=attempts.spent + bool(ended),
+            progress=heartbeat.progress,
+            result=ended.result if ended else None,
+            traceback=self.death.traceback if self.death else None,
+            trouble="dead" if self.death else trouble,
+        )
 
     def _state(self, heartbeat: Heartbeat | None, ended: Ended | None) -> State:
         if self.death:
@@ -249,8 +205,6 @@ def unreadable(id: str, task_queue: str, payload: bytes, now: float) -> JobRecor
     )
 
 
-def succeeded(attempts: Attempts, outcome: Outcome, started: float) -> Ended:
-    done = Attempts(spent=attempts.spent, last_run=started, error=outcome.error)
-    return Ended(
-        result=outcome.result, heartbeat=JobHeartbeat(progress=outcome.progress, attempts=done)
-    )
+def succeeded(attempts: Attempts, outcome: Outcome) -> Ended:
+    heartbeat = JobHeartbeat(progress=outcome.progress, attempts=attempts)
+    return Ended(result=outcome.result, heartbeat=heartbeat)

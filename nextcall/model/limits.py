@@ -14,8 +14,16 @@ ID_CHARS = 220
 
 LONGEST_BACKOFF = 600.0
 
+# A run that was scheduled longer ago than this first checks that it is still wanted.
+FRESH = 0.25
+
 # Timeouts are enforced in the worker, so Temporal's own is set out of reach.
 FOREVER = 100 * 365 * 86400.0
 
-# A worker that is silent for this long has lost its runs and its leases.
-LOST_AFTER = float(os.environ.get("NEXTCALL_LOST_AFTER", "15"))
+# Temporal gives a worker's runs and leases to another once it has been silent for this long.
+LOST_AFTER = float(os.environ.get("NEXTCALL_LOST_AFTER", "40"))
+
+# From this many lost workers in a row, a job runs isolated and `status` reports it.
+SUSPICIOUS_LOSSES = 2
+# At this many, a job is dead.
+MOST_LOSSES = 10

@@ -1,8 +1,10 @@
 """Every option: which kinds take it, how it is checked, and what it defaults to."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import lru_cache
 from typing import Any, Literal, TypedDict
 
 from nextcall.model import crontimes
@@ -25,6 +27,7 @@ class _Common(TypedDict, total=False):
     queue: str
     priority: int
     timeout: Duration
+    isolated: bool
     key_by: str | Sequence[str]
 
 
@@ -73,6 +76,7 @@ class UpdateOptions(TypedDict, total=False):
     at: datetime
     delay: Duration
     timeout: Duration | None
+    isolated: bool | None
     every: Duration | None
     catch_up: bool | None
     jitter: Duration | None
@@ -98,6 +102,14 @@ def whole(low: int, high: int) -> Callable[[object, str], int]:
         return value
 
     return check
+
+
+def size_in_bytes(value: str, option: str) -> int:
+    """From text such as "500M", "1.5G" or "512 MiB". The units are powers of 1,024."""
+    match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([KMG])(?:I?B?)", value.strip().upper())
+    if not match or not float(match[1]):
+        raise InvalidError(f"{option}={value!r} is no size; write it with a unit, like 500M or 2G")
+    return int(float(match[1]) * 1024 ** " KMG".index(match[2]))
 
 
 def _flag(value: object, option: str) -> bool:
@@ -137,6 +149,7 @@ _OPTIONS: dict[str, tuple[str, Callable[[object, str], Any]]] = {
     "queue": (_ALL, check_name),
     "priority": (_ALL, whole(1, 5)),
     "timeout": (_ALL, _duration),
+    "isolated": (_ALL, _flag),
     "key_by": (_ALL, names),
     "key": (_ALL, _key),
     "group": (_ALL, check_name),
@@ -183,6 +196,7 @@ class Settings:
     """The options in force for a run, with durations in seconds."""
 
     timeout: float = 600
+    isolated: bool = False
     every: float = 0
     catch_up: bool = False
     jitter: float = 0
@@ -193,18 +207,26 @@ class Settings:
     attempts: int = 5
     backoff: float = 10
 
-    @classmethod
-    def of(cls, merged: Options) -> "Settings":
-        chosen: Options = {
-            option: seconds(value) if _OPTIONS[option][1] is _duration else value
-            for option, value in for_runs(merged).items()
-        }
-        return cls(**chosen)
+    @staticmethod
+    def of(merged: Options) -> "Settings":
+        return _settings(tuple(for_runs(merged).items()))
+
+
+@lru_cache(maxsize=1024)
+def _settings(options: tuple[tuple[str, Any], ...]) -> Settings:
+    chosen: Options = {
+        option: seconds(value) if _OPTIONS[option][1] is _duration else value
+        for option, value in options
+    }
+    return Settings(**chosen)
+
+
+_FOR_RUNS = frozenset(Settings.__slots__)
 
 
 def for_runs(options: Options) -> Options:
     """Those options that are stored with an entry, and not spent on placing it."""
-    return {option: value for option, value in options.items() if option in Settings.__slots__}
+    return {option: value for option, value in options.items() if option in _FOR_RUNS}
 
 
 @dataclass(frozen=True, slots=True)
@@ -214,6 +236,10 @@ class Layers:
     declared: Options
     added: Options
     updated: Options
+
+    @property
+    def overrides(self) -> Options:
+        return self.added | self.updated
 
     @property
     def merged(self) -> Options:

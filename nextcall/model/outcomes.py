@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from nextcall.model.calls import CallData
 from nextcall.model.limits import LONGEST_BACKOFF
-from nextcall.model.times import Duration, retry_after
+from nextcall.model.times import Duration, retry_after, spell
 
 
 class Retry(Exception):  # noqa: N818
@@ -16,6 +16,10 @@ class Retry(Exception):  # noqa: N818
     applies.
     """
 
+    # A subclass may leave out `__init__`, and then the back-off applies.
+    given: Duration | None = None
+    after: float | None = None
+
     def __init__(self, after: Duration | None = None) -> None:
         super().__init__(after)
         self.given = after
@@ -24,6 +28,13 @@ class Retry(Exception):  # noqa: N818
 
 class Fatal(Exception):  # noqa: N818
     """Trying again will not help: an agent is paused, and a job is dead."""
+
+
+class Interrupted(BaseException):
+    """Raised inside a `def` run that must end: it timed out, was removed, or its worker stops.
+
+    `except Exception` does not catch it. An `async def` run is cancelled instead.
+    """
 
 
 class PlainError(Exception):
@@ -40,9 +51,10 @@ Ending = Literal[
     "ok",
     "retry",  # It raised Retry.
     "failed",  # It raised anything else, timed out or crashed.
-    "fatal",  # It raised Fatal, or slipped.
+    "fatal",  # It raised Fatal, or returned something that its kind may not return.
     "unknown",  # This worker lacks the name, or has another signature.
-    "returned",  # The worker handed it back: it is stopping, or full.
+    "returned",  # The worker handed it back, through no fault of the run's.
+    "removed",  # It was interrupted because someone removed the job.
 ]
 
 
@@ -55,6 +67,19 @@ class Outcome:
     error: str | None = None
     traceback: str | None = None
     progress: Progress | None = None
+    # How long the run took.
+    seconds: float = 0
+    # True if it may have hung or crashed its process, so that the job must now run isolated.
+    isolate: bool = False
+
+    @property
+    def is_put_back(self) -> bool:
+        """Whether the function was not called, or was cut short through no fault of its own."""
+        return self.ending in ("unknown", "returned", "removed")
+
+
+def timed_out(timeout: float) -> Outcome:
+    return Outcome("failed", error=f"timed out after {spell(timeout)}")
 
 
 def backoff(first: float, failures: int) -> float:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from nextcall.model.entries import Trouble
+from nextcall.model.entries import Entry, Trouble
 from nextcall.model.records import Found, QueueStatus
 from nextcall.model.times import spell
 
@@ -49,14 +49,17 @@ def judge(found: list[Found], queues: list[QueueStatus], drift: list[Change], no
 
 
 def _problems(found: Found, now: float) -> Iterator[Problem]:
-    """One problem speaks for a whole pack."""
-    for entry in found.entries[:1]:
-        jobs = f" ({len(found.entries)} jobs)" if len(found.entries) > 1 else ""
+    """One problem speaks for all the jobs of a pack that share it."""
+    by_trouble: dict[Trouble | None, list[Entry]] = {}
+    for entry in found.entries:
+        by_trouble.setdefault(entry.trouble, []).append(entry)
+    for trouble, (entry, *others) in by_trouble.items():
+        jobs = f" ({len(others) + 1} jobs)" if others else ""
         due = found.waiting_since or (entry.next_run.timestamp() if entry.next_run else now)
-        if entry.state == "paused" and entry.trouble not in ("paused by an error", "stuck"):
+        if entry.state == "paused" and trouble not in ("paused by an error", "stuck"):
             continue
-        if entry.trouble:
-            yield Problem(entry.trouble, entry.id, f"{entry.last_error}{jobs}")
+        if trouble:
+            yield Problem(trouble, entry.id, f"{entry.last_error}{jobs}")
         elif now - due > OVERDUE:
             yield Problem("overdue", entry.id, f"due {spell(round(now - due))} ago{jobs}")
 

@@ -1,192 +1,157 @@
 """The threads that run jobs after a response. What they cannot run goes to its queue."""
 
-import asyncio
 import atexit
 import contextvars
 import random
 import signal
 import threading
 import time
-from collections import deque
-from concurrent.futures import Future, wait
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
-from nextcall.activities.hosting import hosting, tell_stopped
-from nextcall.activities.run import Host, Run
 from nextcall.app import App
 from nextcall.facade.verbs import collecting
 from nextcall.log import log
-from nextcall.loops import PerProcess, hub
+from nextcall.loops import PerProcess
+from nextcall.model.decisions import after_job, settings_for
 from nextcall.model.declarations import Queue, Registry
-from nextcall.model.errors import UnavailableError
-from nextcall.model.jobs import Attempts, JobRecord, succeeded
-from nextcall.model.options import Settings
+from nextcall.model.jobs import JobRecord, succeeded
+from nextcall.running.hooks import call_on_stop
+from nextcall.running.lifespan import hold_lifespan
+from nextcall.running.run import Run, Runner
+from nextcall.running.threads import ThreadPool
+from nextcall.running.timeouts import TimeoutWatcher
+from nextcall.web.overflow import Overflow
 
 THREADS = 4
 WAITING = 100
-# At shutdown: for the jobs that are running, and then for Temporal to take the rest.
+# How long the jobs that are running get at a shutdown.
 _GRACE = 5.0
-_STORING = 10.0
+
+
+class _Request:
+    """The jobs of one request that have not begun. One thread runs them, in order of priority."""
+
+    def __init__(self, jobs: list[JobRecord]) -> None:
+        self.jobs = jobs
+        self.has_thread = False
 
 
 class Pool:
     def __init__(self, app: App) -> None:
         self._app = app
         self._changed = threading.Condition(threading.RLock())  # A signal handler takes it too.
-        # The jobs of each request, which one thread runs in order of priority.
-        self._waiting: deque[list[JobRecord]] = deque()
-        self._taken: dict[int, list[JobRecord]] = {}
+        self._requests: set[_Request] = set()
         self._running: dict[Run, JobRecord] = {}
-        self._storing: set[Future[None]] = set()
-        self._closed = False
-        self._threads = 0
+        self._is_closed = False
+        self._threads = ThreadPool(THREADS, "nextcall-web")
+        self._watcher = TimeoutWatcher()
+        self._overflow = Overflow(app)
         self._lifespan = ExitStack()
-        self._starting = threading.Lock()
-        self._host: Host | None = None
+        self._entering_lifespan = threading.Lock()
+        self._runner: Runner | None = None
         atexit.register(self.close)
 
     def submit(self, jobs: list[JobRecord]) -> None:
-        if self._app.memory:
-            for job in jobs:
-                hub().wait(self._app.aio.put(job))
-            return
         with self._changed:
-            room = 0 if self._closed else WAITING - sum(map(len, self._waiting))
+            waiting = sum(len(one.jobs) for one in self._requests if not one.has_thread)
+            room = 0 if self._is_closed else max(WAITING - waiting, 0)
             jobs.sort(key=lambda job: (not self._runs_here(job), job.priority))
-            here = [job for job in jobs[: max(room, 0)] if self._runs_here(job)]
-            if here:
-                self._waiting.append(here)
-                self._grow()
-                self._changed.notify_all()
+            here = [job for job in jobs[:room] if self._runs_here(job)]
             for job in jobs[len(here) :]:
-                self._store(job)
-        if self._closed:
-            wait(list(self._storing), _STORING)
+                self._overflow.send(job)
+            if here:
+                self._requests.add(request := _Request(here))
+                self._threads.submit(partial(self._serve, request))
+        if self._is_closed:
+            self._overflow.flush()
 
     def _runs_here(self, job: JobRecord) -> bool:
-        """Only a queue can honour a key, a delay or a limit."""
+        """Only a worker can honour a key, a delay, a queue's limits or `isolated`."""
         registry, unlimited = self._app.registry, Queue(job.queue)
-        free = registry.queues.get(job.queue, unlimited) == unlimited
-        return free and job.packable and registry.find(job.name) is not None
+        if not job.packable or registry.find(job.name) is None:
+            return False
+        is_free = registry.queues.get(job.queue, unlimited) == unlimited
+        return is_free and not settings_for(registry, job).isolated
 
-    def _grow(self) -> None:
-        if not self._threads:
-            threading.Thread(target=self._watch, name="nextcall-watch", daemon=True).start()
-        if self._threads < min(THREADS, len(self._taken) + len(self._waiting)):
-            self._threads += 1
-            threading.Thread(target=self._serve, name="nextcall-web", daemon=True).start()
-
-    def _watch(self) -> None:
-        while True:
-            with self._changed:
-                self._changed.wait_for(lambda: self._running)
-                for run in self._running:
-                    run.watch()
-            time.sleep(0.2)
-
-    def _serve(self) -> None:
-        me = threading.get_ident()
-        while True:
-            with self._changed:
-                self._changed.wait_for(lambda: self._waiting)
-                jobs = self._taken[me] = self._waiting.popleft()
-            try:
-                host = self._hosted()
-                while self._run_next(host, jobs):
-                    pass
-            except Exception:
-                log.exception("cannot run jobs in this process; they go to their queues")
-            with self._changed:
-                while jobs:
-                    self._store(jobs.pop(0))
-                del self._taken[me]
-                self._changed.notify_all()
-
-    def _hosted(self) -> Host:
-        with self._starting:
-            if self._host is None:
-                held = hosting(self._app.registry, self._app.lifespan)
-                self._host = self._lifespan.enter_context(held)
-        return self._host
-
-    def _run_next(self, host: Host, jobs: list[JobRecord]) -> bool:
+    def _serve(self, request: _Request) -> None:
+        request.has_thread = True
+        try:
+            while request.jobs:
+                self._run_next(self._enter_lifespan(), request)
+        except BaseException:
+            log.exception("cannot run jobs in this process; they go to their queues")
         with self._changed:
-            if not jobs:
-                return False
-            jobs.sort(key=lambda job: job.priority)
-            job = jobs.pop(0)
-            settings = Settings.of(host.registry.options(job.name) | job.options)
-            run = Run.of_job(host, job, job.items[0], settings)
-            self._running[run] = job
+            self._queue_the_rest(request)
+            self._requests.remove(request)
             self._changed.notify_all()
 
-        def collect(registry: Registry, more: JobRecord) -> bool:
-            with self._changed:
-                takes = registry is host.registry and self._runs_here(more)
-                if takes := takes and not self._closed and len(jobs) < WAITING:
-                    jobs.append(more)
-                return takes
+    def _enter_lifespan(self) -> Runner:
+        with self._entering_lifespan:
+            if self._runner is None:
+                held = hold_lifespan(self._app.lifespan, self._app.registry.guards)
+                self._runner = Runner(self._app.registry, self._lifespan.enter_context(held))
+            return self._runner
 
-        context = contextvars.Context()
-        context.run(collecting.set, collect)
-        outcome = run.execute(context)
-        if outcome.ending != "ok":
-            attempts = Attempts().after(
-                outcome, settings, run.started, time.time(), random.random()
-            )
-            dead = job.dead(attempts, outcome.traceback, "")
-            job = dead if attempts.retry_at is None else replace(job, attempts=attempts)
+    def _run_next(self, runner: Runner, request: _Request) -> None:
         with self._changed:
-            if self._running.pop(run, None) and outcome.ending != "ok":
-                self._store(job)
-        if outcome.ending == "ok" or job.death:
-            ended = None if job.death else succeeded(Attempts(), outcome, run.started)
-            tell_stopped(host.registry, job.entries(ended=ended))
-        return True
-
-    def _store(self, job: JobRecord) -> None:
-        storing = asyncio.run_coroutine_threadsafe(self._put(job), hub().loop)
-        self._storing.add(storing)
-        storing.add_done_callback(self._storing.discard)
-
-    async def _put(self, job: JobRecord) -> None:
-        while True:
-            try:
-                await self._app.aio.put(job, pack=job.attempts == Attempts())
-            except UnavailableError as error:
-                log.warning("%s is held in memory until it can be queued: %s", job.id, error)
-                await asyncio.sleep(2)
-            except Exception:
-                log.exception("%s cannot be queued, and is lost", job.id)
+            if not request.jobs:
                 return
-            else:
+            request.jobs.sort(key=lambda job: job.priority)
+            job = request.jobs.pop(0)
+            settings = settings_for(runner.registry, job)
+            run = runner.for_job(job, job.items[0], settings.timeout)
+            self._running[run] = job
+        context = contextvars.Context()
+        context.run(collecting.set, partial(self._collect, request))
+        outcome = self._watcher.execute(run, context)
+        decision = after_job(job.attempts, outcome, settings, time.time(), random.random())
+        with self._changed:
+            if self._running.pop(run, None) is None:  # A shutdown has queued it meanwhile.
                 return
+            if decision.step == "again":
+                self._overflow.send(replace(job, attempts=decision.attempts), has_started=True)
+            elif decision.step == "dead":
+                dead = job.dead(decision.attempts, outcome.traceback, "")
+                self._overflow.send(dead, has_started=True)
+        if decision.step == "done":
+            call_on_stop(runner.registry, job.entries(ended=succeeded(decision.attempts, outcome)))
+
+    def _collect(self, request: _Request, registry: Registry, job: JobRecord) -> bool:
+        """Take a job that one of the request's jobs has passed to `after_response`."""
+        with self._changed:
+            is_open = not self._is_closed and request in self._requests
+            has_room = is_open and len(request.jobs) < WAITING
+            if takes := has_room and registry is self._app.registry and self._runs_here(job):
+                request.jobs.append(job)
+            return takes
+
+    def _queue_the_rest(self, request: _Request) -> None:
+        while request.jobs:
+            self._overflow.send(request.jobs.pop(0))
 
     def close(self, grace: float = _GRACE) -> None:
         """Queue what waits, give the running jobs a moment, and queue those that go on too."""
         with self._changed:
-            self._closed = True
-            for jobs in (*self._waiting, *self._taken.values()):
-                while jobs:
-                    self._store(jobs.pop(0))
+            self._is_closed = True
+            for request in self._requests:
+                self._queue_the_rest(request)
             for run in self._running:
                 run.current.stopping = True
-            idle = self._changed.wait_for(lambda: not self._taken, grace)
+            is_idle = self._changed.wait_for(lambda: not self._requests, grace)
             while self._running:
-                self._store(self._running.popitem()[1])
-        if late := wait(list(self._storing), _STORING).not_done:
-            log.error("%d jobs are lost: Temporal did not take them before this exit", len(late))
-        if idle:
-            with self._starting, suppress(Exception):
-                self._host = None
+                self._overflow.send(self._running.popitem()[1], has_started=True)
+        self._overflow.flush()
+        if is_idle:
+            with self._entering_lifespan, suppress(Exception):
+                self._runner = None
                 self._lifespan.close()
 
     def reopen(self) -> None:
         """A test client starts and stops the same site many times."""
-        self._closed = False
+        self._is_closed = False
 
 
 @cache

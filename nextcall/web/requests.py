@@ -43,4 +43,4 @@ class Held:
         """Hand the jobs to the pool, unless the request failed. A second call does nothing."""
         jobs, self.jobs, self._open = self.jobs, [], False
         if jobs and not self.failed:
-            pool_of(self.app).submit(jobs)
+            (self.app.take_response_jobs or pool_of(self.app).submit)(jobs)

@@ -60,9 +60,8 @@ class AgentWorkflow:
             await workflow.wait_condition(condition, timeout=timeout, timeout_summary=summary)
         except TimeoutError:
             pass
-        except (
-            asyncio.CancelledError
-        ):  # The UI's Cancel button. Closing now could leave a run going.
+        except asyncio.CancelledError:
+            # This is the UI's Cancel button. Closing at once could leave a run going.
             self.inbox.append(Signal("", Command(verb="remove", time=workflow.time(), token="")))
 
     async def _run(self) -> None:
@@ -82,15 +81,7 @@ class AgentWorkflow:
         try:
             report = run.result()
         except ActivityError as error:
-            report = sent
-            if not isinstance(error.cause, CancelledError):
-                lost = isinstance(error.cause, TimedOut)
-                why = (
-                    "its worker died or went silent"
-                    if lost
-                    else f"the worker failed: {error.cause}"
-                )
-                report = sent.after(Outcome("failed", error=why[:500]), started, workflow.time())
+            report = _report_after(error, sent, started)
         self._receive(sent.run_token, report)
 
     def _receive(self, run_token: str | None = None, report: AgentRecord | None = None) -> None:
@@ -105,3 +96,13 @@ class AgentWorkflow:
         self.memo = memo
         shown = [f"{key}: {memo[key]}" for key in memo if key != names.STATE]
         workflow.set_current_details(names.as_code("\n".join(shown)))
+
+
+def _report_after(error: ActivityError, sent: AgentRecord, started: float) -> AgentRecord:
+    """The report of a run for which no worker gave one."""
+    if isinstance(error.cause, CancelledError):
+        return sent
+    if isinstance(error.cause, TimedOut):
+        return sent.after_loss(started, workflow.time())
+    failure = Outcome("failed", error=f"the worker failed: {error.cause}"[:500])
+    return sent.after(failure, started, workflow.time())

@@ -16,8 +16,8 @@ class NextcallConfig(AppConfig):
 
         app = get_app()
         app.outbox = DjangoOutbox(app)
-        if FreshConnections not in app.registry.arounds:
-            app.registry.arounds.insert(0, FreshConnections)
+        if FreshConnections not in app.registry.guards:
+            app.registry.guards.append(FreshConnections)
         autodiscover_modules("jobs")
         backends = [one.get("BACKEND", "") for one in getattr(settings, "TASKS", {}).values()]
         if any(backend.startswith("nextcall.") for backend in backends):

@@ -1,7 +1,7 @@
-"""Tells the SDK when to poll: only while this worker has threads to spare.
+"""Tells the SDK when to poll: only while this worker has slots to spare.
 
-A pack is one activity but may fill every thread, and a worker that went on polling would hoard
-jobs that another could run.
+A pack is one activity but may fill every slot, and a worker that went on polling would hoard jobs
+that another could run.
 """
 
 import asyncio
@@ -24,7 +24,7 @@ class _Permit(SlotPermit):
     used = False
 
 
-class Slots(CustomSlotSupplier):
+class PollThrottle(CustomSlotSupplier):
     def __init__(self, size: int) -> None:
         self._free = size
         self._polls = 0
@@ -33,7 +33,7 @@ class Slots(CustomSlotSupplier):
         self._changed = asyncio.Event()
 
     def take(self, count: int, polls: int = 0) -> None:
-        """Weigh an activity as more or less than the one slot that it came with."""
+        """Count more slots as taken and more polls as open, or with negative numbers fewer."""
         self._free -= count
         self._polls += polls
         if self._may_poll():
@@ -54,7 +54,7 @@ class Slots(CustomSlotSupplier):
         return _Permit()
 
     def try_reserve_slot(self, ctx: SlotReserveContext) -> None:
-        """Refuses eager activities, which would jump the queue's priority, fairness and rate."""
+        """Refuse eager activities, which would jump the queue's priority, fairness and rate."""
 
     def mark_slot_used(self, ctx: SlotMarkUsedContext) -> None:
         assert isinstance(ctx.permit, _Permit)
@@ -64,3 +64,34 @@ class Slots(CustomSlotSupplier):
     def release_slot(self, ctx: SlotReleaseContext) -> None:
         assert isinstance(ctx.permit, _Permit)
         self._loop.call_soon_threadsafe(self.take, -1, 0 if ctx.permit.used else -1)
+
+
+class Demand:
+    """How many slots one task counts as taking. It arrives with one."""
+
+    def __init__(self, throttle: PollThrottle) -> None:
+        self._throttle = throttle
+        self._wanted = self._counted = 1
+        self._stuck = 0
+        self._is_closed = False
+
+    def set(self, slots: int) -> None:
+        self._wanted = slots
+        self._count()
+
+    def discount(self, stuck: int) -> None:
+        """Leave out this many of its runs, which are stuck and have given up their slots."""
+        self._stuck = stuck
+        self._count()
+
+    def close(self) -> None:
+        """Go back to the one slot that the SDK is about to release."""
+        self._wanted, self._stuck = 1, 0
+        self._count()
+        self._is_closed = True
+
+    def _count(self) -> None:
+        if not self._is_closed:
+            counted = max(0, self._wanted - self._stuck)
+            self._throttle.take(counted - self._counted)
+            self._counted = counted

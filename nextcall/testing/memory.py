@@ -2,51 +2,18 @@
 
 import heapq
 import itertools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
+from collections.abc import Sequence
+from dataclasses import replace
 
 from nextcall.model import ids, records
 from nextcall.model.agents import AgentRecord
 from nextcall.model.calls import Call
 from nextcall.model.commands import Command
 from nextcall.model.crons import CronRecord
-from nextcall.model.crontimes import next_times
 from nextcall.model.entries import Selection
 from nextcall.model.jobs import Ended, JobHeartbeat, JobRecord
 from nextcall.model.records import Found, QueueStatus, Record, check_same
-
-
-@dataclass
-class Schedule:
-    cron: CronRecord
-    times: Iterator[datetime] = field(default_factory=lambda: iter(()))
-    next: float | None = None
-    # Firings that have begun or queued up, oldest first.
-    open: list[JobRecord] = field(default_factory=list)
-    last: Ended | None = None
-    runs: int = 0
-
-    def arm(self, now: float) -> None:
-        settings = self.cron.options.settings
-        self.times = next_times(settings.cron, settings.tz, datetime.fromtimestamp(now, UTC))
-        self.step()
-
-    def step(self) -> None:
-        self.next = upcoming.timestamp() if (upcoming := next(self.times, None)) else None
-
-    def fire(self, at: float) -> None:
-        if not self.open or self.cron.options.settings.overlap != "skip":
-            self.open.append(self.cron.job(at, ids.token()))
-
-    def runnable(self) -> list[JobRecord]:
-        jobs = self.open if self.cron.options.settings.overlap == "allow" else self.open[:1]
-        return [job for job in jobs if not self.cron.holds(job.at, job.at)]
-
-    @property
-    def due(self) -> float | None:
-        firing = [] if self.next is None or self.cron.paused_at is not None else [self.next]
-        return min([*firing, *(job.due for job in self.runnable())], default=None)
+from nextcall.testing.schedule import Schedule
 
 
 class Memory:
@@ -84,7 +51,7 @@ class Memory:
         known = self.kept.get(new.id)
         if isinstance(new, JobRecord):
             self.added += [Call.shown(new.call(item)) for item in new.items]
-            for job in (new.part([item], new.attempts) for item in new.items):
+            for job in (new.only([item]) for item in new.items):
                 if job.id not in self.kept:
                     self.keep(job.id, job)
             return new.id
@@ -102,9 +69,6 @@ class Memory:
 
     def _rewrite(self, schedule: Schedule, cron: CronRecord) -> None:
         schedule.cron = cron
-        schedule.open = [
-            j for j in schedule.open if j.attempts.first_run or not cron.holds(j.at, j.at)
-        ]
         schedule.arm(self.clock)
         self.keep(cron.id, schedule)
 

@@ -3,7 +3,6 @@
 import asyncio
 import random
 import time
-from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -49,12 +48,10 @@ class _Pool:
     shunned: dict[str, float] = field(default_factory=dict)
 
 
-class Gate:
+class QueueLimits:
     def __init__(self, server: Server, app: str, queue: Queue) -> None:
         self.queue = queue
         self.freed = asyncio.Event()
-        # The activities that wait for their group's lease, by group.
-        self.queued: Counter[str | None] = Counter()
         self._server = server
         self._app = app
         self._pools: dict[str, _Pool] = {}
@@ -81,7 +78,7 @@ class Gate:
     def give_back(self, leases: list[Lease], *, quietly: bool = False) -> None:
         for lease in leases:
             lease.idle_since = time.monotonic()
-        if not quietly:
+        if leases and not quietly:
             self.freed.set()
             self.freed = asyncio.Event()
 

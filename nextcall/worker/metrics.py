@@ -1,17 +1,20 @@
 """Prometheus figures for runs, by job name, beside the SDK's own."""
 
 import time
+from collections.abc import Iterable
 
 from temporalio.common import MetricMeter
 from temporalio.runtime import PrometheusConfig, Runtime, TelemetryConfig
 
-from nextcall.activities.run import Run
 from nextcall.client.server import WORKER_BEAT
+from nextcall.model.declarations import Registry
 from nextcall.model.errors import InvalidError
+from nextcall.worker.messages import Measurement
 
 
 class Metrics:
-    def __init__(self, meter: MetricMeter) -> None:
+    def __init__(self, meter: MetricMeter, registry: Registry) -> None:
+        self._registry = registry
         self._runs = meter.create_counter("nextcall_runs_total", "Runs, by how they ended")
         self._took = meter.create_histogram_float("nextcall_run_seconds", "How long runs take")
         self._late = meter.create_histogram_float(
@@ -21,16 +24,17 @@ class Metrics:
             "nextcall_last_success_timestamp_seconds", "When a run last succeeded in this worker"
         )
 
-    def observe(self, run: Run) -> None:
-        # A name that nobody declared could be anything, and each label value costs memory.
-        known = run.host.registry.find(run.call.name)
-        labels = {"app": run.host.registry.app, "name": known.name if known else "(unknown)"}
-        self._runs.add(1, labels | {"outcome": run.outcome.ending})
-        self._took.record(run.took, labels)
-        if run.current.attempt == 1:
-            self._late.record(max(0, run.started - run.current.scheduled_at.timestamp()), labels)
-        if run.outcome.ending == "ok":
-            self._success.set(time.time(), labels)
+    def observe(self, measurements: Iterable[Measurement]) -> None:
+        for run in measurements:
+            # A name that nobody declared could be anything, and each label value costs memory.
+            known = self._registry.find(run.name)
+            labels = {"app": self._registry.app, "name": known.name if known else "(unknown)"}
+            self._runs.add(1, labels | {"outcome": run.ending})
+            self._took.record(run.seconds, labels)
+            if run.lateness is not None:
+                self._late.record(run.lateness, labels)
+            if run.ending == "ok":
+                self._success.set(time.time(), labels)
 
 
 def runtime_serving(address: str) -> Runtime:

@@ -1,0 +1,57 @@
+"""The ways in which a worker answers an activity. `dispatch` passes them on to Temporal."""
+
+import random
+from dataclasses import dataclass
+from typing import Any
+
+from nextcall.log import log
+from nextcall.model.agents import AgentRecord
+from nextcall.model.attempts import Attempts
+from nextcall.model.jobs import Ended, JobHeartbeat
+from nextcall.model.outcomes import Outcome
+from nextcall.worker.task import Task
+
+JobTask = Task[JobHeartbeat]
+
+
+@dataclass
+class Complete:
+    result: AgentRecord | Ended
+
+
+@dataclass
+class Fail:
+    """The job is dead, and is stored as such."""
+
+    ended: Ended
+
+
+@dataclass
+class PutBack:
+    """Have Temporal deliver the activity again, at `attempts.retry_at`."""
+
+    attempts: Attempts
+
+
+Answer = Complete | Fail | PutBack
+
+
+def hand_back(task: JobTask, wait: float | None = None) -> PutBack:
+    """The answer for a job that got no run here. Without `wait`, it waits longer each time."""
+    outcome = Outcome("returned", wait=0 if task.is_ending() else wait)
+    attempts = task.details.attempts.put_back(outcome, task.now(), random.random())
+    if wait is None:
+        expect_back(task, attempts.retry_at)
+    return PutBack(attempts)
+
+
+def leave_to_another(task: JobTask, why: str) -> PutBack:
+    """The answer for a job that only another kind of worker can run."""
+    log.warning("%s was put back: %s", task.id, why)
+    outcome = Outcome("unknown", error=why)
+    return PutBack(task.details.attempts.put_back(outcome, task.now(), random.random()))
+
+
+def expect_back(task: Task[Any], at: float | None) -> None:
+    """It is due, and goes back only to wait its turn, so `--drain` must not leave yet."""
+    task.worker.stay_for((at or 0) - task.now() + 1)

@@ -1,0 +1,146 @@
+"""Feeds a pack's jobs to the job processes, a chunk at a time. `model/packs.py` has the sizes."""
+
+import asyncio
+import time
+from collections import deque
+from contextlib import suppress
+
+from nextcall.activities.answers import JobTask
+from nextcall.model.jobs import Item, JobRecord
+from nextcall.model.outcomes import Outcome
+from nextcall.model.packs import LONGEST, Pace, Sizing, divide
+from nextcall.worker.messages import RunJobs
+from nextcall.worker.queues import Turn
+from nextcall.worker.work import NOT_STARTED, Work
+
+# The jobs of a chunk that have not started after this long come back, to go into other chunks.
+_CHUNK_LIMIT = 0.06
+
+
+class ChunkFeeder:
+    """Owns the jobs that wait or run. Each leaves through `take_ended` or `take_surplus`."""
+
+    def __init__(self, task: JobTask, pack: JobRecord, timeout: float, first_turn: Turn) -> None:
+        self._task = task
+        self._pack = pack
+        self._timeout = timeout
+        self._isolated = first_turn.process.isolated
+        self._pace = task.queue.paces.setdefault(pack.name, Pace())
+        self._began = time.monotonic()
+        self._waiting = deque(pack.items)
+        self._chunks: dict[Work, list[Item]] = {}
+        self._ended: list[tuple[Item, Outcome]] = []
+        # Each lane is a loop that sends one chunk after another.
+        self._lanes = 0
+        self._lanes_wanted = 1
+        self._is_limited = False
+        self._all_ended = asyncio.Event()
+        self._add_lane(first_turn)
+        self._adjust()
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._began
+
+    @property
+    def is_done(self) -> bool:
+        return not self._waiting and not self._chunks
+
+    def running_places(self) -> list[int]:
+        positions = ((items, work.running_position()) for work, items in self._chunks.items())
+        return [items[position][0] for items, position in positions if position is not None]
+
+    async def wait(self) -> None:
+        """Wait until all is done or it is time for another look, and then take that look."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._sizing().next_look(self.elapsed)):
+                await self._all_ended.wait()
+        for work in self._chunks:
+            self._collect(work)
+        self._adjust()
+
+    def take_ended(self) -> list[tuple[Item, Outcome]]:
+        ended, self._ended = self._ended, []
+        return ended
+
+    def take_surplus(self) -> list[list[Item]]:
+        """The waiting jobs that other workers should get, divided into parts."""
+        sizing, waiting = self._sizing(), len(self._waiting)
+        keep = 0 if self._task.is_ending() else sizing.jobs_to_keep(waiting, self.elapsed)
+        if keep >= waiting:
+            return []
+        surplus = [self._waiting.pop() for _ in range(waiting - keep)][::-1]
+        self._tell_demand()
+        return divide(surplus, sizing.part_sizes(len(surplus), is_limited=self._is_limited))
+
+    def _sizing(self) -> Sizing:
+        processes = self._task.worker.options.processes
+        return Sizing(self._pace.seconds, self._task.queue.most_at_once, processes)
+
+    def _adjust(self) -> None:
+        sizing, now = self._sizing(), time.monotonic()
+        held_up = sum(work.running_for(now) > sizing.slow_after for work in self._chunks)
+        self._lanes_wanted = sizing.chunks_at_once(held_up)
+        if not self._has_nothing_to_start():
+            useful = min(self._lanes_wanted, len(self._chunks) + len(self._waiting))
+            for _ in range(useful - self._lanes):
+                self._add_lane(None)
+        self._tell_demand()
+
+    def _tell_demand(self) -> None:
+        demand = self._sizing().demand(len(self._waiting), len(self._chunks), self.elapsed)
+        self._task.demand.set(demand)
+
+    def _has_nothing_to_start(self) -> bool:
+        return not self._waiting or self.elapsed > LONGEST or self._task.is_ending()
+
+    def _add_lane(self, turn: Turn | None) -> None:
+        self._lanes += 1
+        self._task.worker.in_background(self._lane(turn))
+
+    async def _lane(self, turn: Turn | None) -> None:
+        """Each chunk takes a new turn, so that a pack does not keep other tasks waiting."""
+        try:
+            while turn := turn or await self._next_turn():
+                with turn:
+                    if self._has_nothing_to_start():
+                        return
+                    await self._run_chunk(turn)
+                turn = None
+                if self._has_nothing_to_start() or self._lanes > self._lanes_wanted:
+                    return
+        finally:
+            self._lanes -= 1
+
+    async def _next_turn(self) -> Turn | None:
+        give_up = self._has_nothing_to_start
+        turn = await self._task.try_for_turn(isolated=self._isolated, give_up=give_up)
+        self._is_limited |= turn is None and self._task.queue.has_limits
+        return turn
+
+    async def _run_chunk(self, turn: Turn) -> None:
+        size = self._sizing().chunk_size(len(self._waiting), self._lanes_wanted)
+        items = [self._waiting.popleft() for _ in range(size)]
+        request = RunJobs(
+            self._pack.only(items),
+            self._timeout,
+            start_by=time.monotonic() + _CHUNK_LIMIT,
+            reports_all=bool(self._task.worker.registry.on_stop),
+        )
+        work = self._task.start(turn, request)
+        self._chunks[work] = items
+        self._tell_demand()
+        await self._task.finish(work)
+        self._collect(work)
+        del self._chunks[work]
+        self._pace.record(work.durations, time.monotonic())
+        if self.is_done:
+            self._all_ended.set()
+
+    def _collect(self, work: Work) -> None:
+        items = self._chunks[work]
+        for position, outcome in work.collect():
+            if outcome is NOT_STARTED:
+                self._waiting.append(items[position])
+            else:
+                self._ended.append((items[position], outcome))

@@ -1,0 +1,79 @@
+"""Which of a pack's jobs its activity still owes. The heartbeat details keep that on the server."""
+
+import asyncio
+import time
+from collections.abc import Iterable, Sequence
+
+from nextcall.activities.answers import JobTask
+from nextcall.client import queues
+from nextcall.loops import each
+from nextcall.model.jobs import Item, JobRecord
+from nextcall.model.packs import MOST_PARTS
+
+# Finished jobs are stored this often, which bounds what the loss of the whole worker repeats.
+_CHECKPOINT_INTERVAL = 0.2
+
+
+class PackLedger:
+    def __init__(self, task: JobTask, pack: JobRecord) -> None:
+        self._task = task
+        self._pack = pack
+        self._owed = {item[0]: item for item in pack.remaining(task.details).items}
+        self._checkpoint_at = time.monotonic()
+        self._one_at_a_time = asyncio.Lock()
+        # After a failure, `handing_on` must keep naming the parts that may have been stored.
+        self._has_failed = False
+
+    @property
+    def owed(self) -> list[Item]:
+        return list(self._owed.values())
+
+    def strike_off(self, items: Iterable[Item]) -> None:
+        for item in items:
+            del self._owed[item[0]]
+
+    def note(self, running: list[int]) -> None:
+        """Put what is owed into the details, for the next heartbeat."""
+        self._task.details.left, self._task.details.running = list(self._owed), running
+
+    def checkpoint_if_due(self, running: list[int]) -> None:
+        details, now = self._task.details, time.monotonic()
+        has_news = len(details.left or self._pack.items) != len(self._owed)
+        if now > self._checkpoint_at + _CHECKPOINT_INTERVAL and (
+            has_news or running != details.running
+        ):
+            self._checkpoint_at = now
+            self.note(running)
+            self._task.heartbeats.send_soon()
+
+    async def finish_handing_on(self) -> bool:
+        """Store the parts that an earlier delivery had begun to hand on."""
+        begun = self._task.details.handing_on
+        return await self.hand_on([part.with_arguments_from(self._pack) for part in begun])
+
+    async def hand_on(self, parts: Sequence[JobRecord]) -> bool:
+        """Store the parts, and owe their jobs no longer. False if the activity ended first."""
+        async with self._one_at_a_time:
+            for first in range(0, len(parts), MOST_PARTS):
+                if self._has_failed or not await self._hand_on(parts[first : first + MOST_PARTS]):
+                    self._has_failed = True
+                    return False
+        return True
+
+    async def _hand_on(self, parts: Sequence[JobRecord]) -> bool:
+        task, details, server = self._task, self._task.details, self._task.worker.server
+        details.handing_on = [part.without_arguments() for part in parts]
+        self.note(details.running)
+        if not await task.store_details():
+            return False
+        if await task.keep_trying(lambda: each(parts, lambda one: queues.start(server, one), 4)):
+            self.strike_off(item for part in parts for item in part.items)
+            details.handing_on = []
+            details.children = details.children + [part.id for part in parts if not part.death]
+            self.note(details.running)
+            await task.store_details()
+        if task.heartbeats.removed_at is not None:
+            # `remove` may have looked for the parts a moment before they were stored.
+            await each(parts, lambda part: queues.terminate(server, part.id, "removed"))
+            return False
+        return not details.handing_on

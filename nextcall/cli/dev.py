@@ -1,0 +1,142 @@
+"""`nextcall dev`: runs the embedded server, and a worker that restarts when the code changes."""
+
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+import watchfiles
+from pydantic_core import to_json
+
+from nextcall import embedded
+from nextcall.app import App
+from nextcall.cli.loading import DEV_APP
+from nextcall.client.server import DEV_ADDRESS
+from nextcall.loading import DEFAULT_FILE, AppSource
+from nextcall.log import log
+from nextcall.model.errors import UnavailableError
+from nextcall.processes import describe_exit, python_command, tethered
+from nextcall.worker.options import WorkerOptions
+
+_TICK = 0.2
+
+
+class Dev:
+    def __init__(
+        self, app: App, source: AppSource, options: WorkerOptions | None, *, reloads: bool
+    ) -> None:
+        """Without `options`, there is no worker."""
+        self._app = app
+        self._source = source
+        self._options = options
+        # A worker that is meant to end by itself is not started again.
+        self._reloads = reloads and bool(options and not options.drain and not options.time_limit)
+        self._worker: subprocess.Popen[bytes] | None = None
+        self._worker_tether = ExitStack()
+        self._is_stopping = False
+        # Whether a worker should be started as soon as none is running.
+        self._wants_start = True
+
+    def run(self, port: int, ui_port: int, program: str | None) -> int:
+        """Serve until a signal comes, and return the exit status."""
+        namespace, folder = self._app.temporal().server.namespace or "default", DEV_ADDRESS.parent
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: self._stop())
+        with ExitStack() as stack:
+            serving = embedded.serving(folder, port, ui_port, program=program, namespace=namespace)
+            server = stack.enter_context(serving)
+            DEV_APP.write_text(self._source.spec)
+            DEV_ADDRESS.write_text(f"127.0.0.1:{port}")
+            stack.callback(DEV_ADDRESS.unlink, missing_ok=True)
+            stack.callback(self._worker_tether.close)
+            print(f"Temporal is on 127.0.0.1:{port}, and its UI at http://127.0.0.1:{ui_port}")
+            for has_changed in self._ticks():
+                if server.poll() is not None:
+                    self._stop()
+                    raise UnavailableError(
+                        f"the embedded Temporal {describe_exit(server.returncode)}; "
+                        f"see {folder / 'temporal.log'}"
+                    )
+                if (status := self._tend_worker(has_changed)) is not None:
+                    break
+        return status or 0
+
+    def _stop(self) -> None:
+        """Pass each signal on. The first begins the worker's grace period, and a second ends it."""
+        self._is_stopping = True
+        if self._worker:
+            self._worker.terminate()
+
+    def _ticks(self) -> Iterator[bool]:
+        """Yields several times a second, without end: whether the app's files have changed."""
+        if self._reloads:
+            for changes in watchfiles.watch(
+                *_folders_of(self._app, self._source),
+                watch_filter=_AppFiles(self._app),
+                debounce=300,
+                rust_timeout=int(1000 * _TICK),
+                yield_on_timeout=True,
+                ignore_permission_denied=True,
+            ):
+                yield bool(changes)
+        while True:
+            yield False
+            time.sleep(_TICK)
+
+    def _tend_worker(self, has_changed: bool) -> int | None:
+        """Start or restart the worker. Gives an exit status once `nextcall dev` should end."""
+        worker = self._worker
+        if has_changed and not self._wants_start and not self._is_stopping:
+            log.info("the code has changed; restarting the worker")
+            self._wants_start = True
+            if worker:
+                worker.terminate()
+        if worker and worker.poll() is None:
+            return None
+        self._worker = None
+        if self._is_stopping:
+            return 0
+        if self._wants_start:
+            self._start_worker()
+        elif worker and (not self._reloads or worker.returncode == 0):
+            return 1 if worker.returncode < 0 else worker.returncode
+        elif worker:
+            log.error(
+                "the worker %s; it starts again when you save", describe_exit(worker.returncode)
+            )
+        return None
+
+    def _start_worker(self) -> None:
+        self._wants_start = False
+        self._worker_tether.close()
+        if self._options:
+            settings = to_json([self._source, self._options]).decode()
+            command = python_command("nextcall.cli.dev_worker", settings)
+            self._worker = self._worker_tether.enter_context(tethered(command, patience=5))
+
+
+class _AppFiles(watchfiles.PythonFilter):
+    """Python files outside virtual environments and the like, and the app's own TOML files."""
+
+    def __init__(self, app: App) -> None:
+        super().__init__()
+        self._toml_files = {*app.registry.files, str(DEFAULT_FILE.resolve())}
+
+    def __call__(self, change: watchfiles.Change, path: str) -> bool:
+        return path in self._toml_files or super().__call__(change, path)
+
+
+def _folders_of(app: App, source: AppSource) -> set[Path]:
+    """The folders of the app's TOML files, and those that its own modules were imported from."""
+    folders = {Path(file).parent for file in app.registry.files}
+    names = {declared.fn.__module__ for declared in app.declared()}
+    names.add(source.spec.partition(":")[0])
+    for name in {str(name).partition(".")[0] for name in names} - {"nextcall"}:
+        if file := getattr(sys.modules.get(name), "__file__", None):
+            module = Path(file).resolve()
+            folders.add(module.parents[module.name == "__init__.py"])
+    own = {folder for folder in folders if not folder.is_relative_to(Path(sys.prefix).resolve())}
+    return own or {Path.cwd()}

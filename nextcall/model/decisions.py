@@ -1,0 +1,57 @@
+"""A run's settings, and what follows it. The worker, the web pool and tests all ask here."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from nextcall.model.agents import AgentRecord
+from nextcall.model.attempts import Attempts
+from nextcall.model.crons import CronRecord
+from nextcall.model.declarations import Registry
+from nextcall.model.jobs import JobRecord
+from nextcall.model.options import Settings
+from nextcall.model.outcomes import Outcome
+
+
+def settings_for(registry: Registry, record: AgentRecord | CronRecord | JobRecord) -> Settings:
+    """Today's declaration, overridden by what was given to `add` and `update`."""
+    if isinstance(record, JobRecord):
+        return Settings.of(registry.options(record.name) | record.options)
+    has_declared_schedule = isinstance(record, CronRecord) and record.declared is not None
+    declared = registry.options(record.call.name, scheduled=has_declared_schedule)
+    return Settings.of(declared | record.options.overrides)
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    step: Literal["done", "again", "dead"]
+    attempts: Attempts
+
+
+def after_job(
+    before: Attempts,
+    outcome: Outcome,
+    settings: Settings,
+    now: float,
+    chance: float,
+    cron: CronRecord | None = None,
+) -> Decision:
+    """What follows a job's run. `chance`, from 0 to 1, is the jitter; `cron` is its schedule."""
+    if outcome.ending == "ok":
+        started = now - outcome.seconds
+        return Decision("done", Attempts(spent=before.spent, last_run=started, error=outcome.error))
+    if outcome.is_put_back:
+        return Decision("again", before.put_back(outcome, now, chance))
+    attempts = before.after_failure(outcome, settings, now, chance)
+    if outcome.ending == "retry" and cron and cron.is_blocked_since(attempts.first_run or now, now):
+        # `Retry` spends no attempt, so nothing else would ever end this run.
+        attempts.retry_at, attempts.trouble = None, "failing"
+        attempts.error = "kept asking for a retry, and blocked its schedule"
+    return Decision("dead" if attempts.retry_at is None else "again", attempts)
+
+
+def after_agent(
+    registry: Registry, agent: AgentRecord, outcome: Outcome, now: float
+) -> AgentRecord:
+    """The agent after one run, under today's declaration of the call that is next."""
+    declared = registry.agent_options(outcome.next or agent.call)
+    return agent.after(outcome, now - outcome.seconds, now, declared)

@@ -1,0 +1,137 @@
+"""How a worker sizes its work on a pack: how many jobs run at once, and which it hands on.
+
+A pack's jobs go to job processes in *chunks*. The jobs of one chunk run one after another, in one
+of the queue's slots. The jobs that a pack does not keep are stored again, as smaller *parts*.
+"""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+from math import ceil, inf
+from typing import TypeVar
+
+from nextcall.model.limits import PACK_JOBS
+
+_T = TypeVar("_T")
+
+# A pack keeps the jobs that it can start in about this time, so that other workers share the rest.
+SLICE = 0.25
+# It starts no job after this time, so that `remove` takes effect within the second.
+LONGEST = 0.6
+# A pack is split into this many parts at most.
+MOST_PARTS = 32
+
+# Jobs that are quicker than this are bound by the interpreter, and more threads only slow them.
+_QUICK = 0.001
+# A chunk should take about this long, which makes the cost of sending it small.
+_CHUNK = 0.02
+
+_SAMPLES = 32
+_BETWEEN_TRIALS = 2.0
+_TRIAL_TAKES_EFFECT = 0.06
+
+
+@dataclass
+class Pace:
+    """How long the jobs of one name have been taking in this worker."""
+
+    seconds: float | None = None
+    _latest: deque[float] = field(default_factory=lambda: deque(maxlen=_SAMPLES))
+    _last_trial: float = -inf
+
+    def record(self, durations: Sequence[float], now: float) -> None:
+        """Take the median of the latest runs.
+
+        Quick jobs look slow while many threads compete for the interpreter. So if any run was
+        quick, we now and then assume that all are, and measure again with one thread.
+        """
+        if not durations or now < self._last_trial + _TRIAL_TAKES_EFFECT:
+            return
+        self._latest.extend(durations[-_SAMPLES:])
+        ordered = sorted(self._latest)
+        self.seconds = ordered[len(ordered) // 2]
+        if ordered[0] < _QUICK <= self.seconds and now > self._last_trial + _BETWEEN_TRIALS:
+            self.seconds, self._last_trial = ordered[0], now
+            self._latest.extend([self.seconds] * _SAMPLES)
+
+
+@dataclass(frozen=True)
+class Sizing:
+    # How long one job takes, or None until one has ended.
+    pace: float | None
+    # How many runs the worker and the queue's limits allow at once.
+    slots: int
+    processes: int
+
+    @property
+    def is_quick(self) -> bool:
+        return self.pace is not None and self.pace < _QUICK
+
+    @property
+    def slow_after(self) -> float:
+        """A job that has run for this long is holding up its chunk."""
+        return _CHUNK / 8 if self.pace is None else 2 * _CHUNK
+
+    def next_look(self, elapsed: float) -> float:
+        """How soon to look again: at once to learn the pace, and seldom at a slow last job."""
+        if self.pace is None and elapsed < _CHUNK:
+            return _CHUNK / 4
+        return _CHUNK if elapsed < 1 else 5 * _CHUNK
+
+    def chunks_at_once(self, held_up: int) -> int:
+        """How many chunks should run side by side, while slow jobs hold up `held_up` of them."""
+        if self.pace is None:
+            return self.slots if held_up else 1
+        return min(self.slots, self.processes + 2 * held_up) if self.is_quick else self.slots
+
+    def chunk_size(self, waiting: int, at_once: int) -> int:
+        """How many of the waiting jobs go into the next chunk."""
+        if self.pace is None:
+            return 1
+        in_time = int(_CHUNK / max(self.pace, _CHUNK / PACK_JOBS))
+        return max(1, min(in_time, ceil(waiting / at_once)))
+
+    def demand(self, waiting: int, running: int, elapsed: float) -> int:
+        """How many slots the pack counts as taking. The worker polls only while it has more."""
+        ends_soon = self.pace is not None and self.pace < SLICE / 2 and elapsed < 1
+        if not ends_soon:
+            return max(1, min(waiting + running, self.slots))
+        # The next pack should have arrived by the time that the running jobs end.
+        return max(1, min(waiting, self.slots // 2 if self.is_quick else self.slots))
+
+    def jobs_to_keep(self, waiting: int, elapsed: float) -> int:
+        """How many of the waiting jobs stay in this worker."""
+        if elapsed > (SLICE if self.pace is None else LONGEST):
+            return 0
+        if self.pace is None or self.is_quick or waiting <= 1.5 * self._per_slice:
+            return waiting
+        return int(self._per_slice * max(0, 1 - elapsed / SLICE))
+
+    def part_sizes(self, jobs: int, *, is_limited: bool) -> list[int]:
+        """How to divide the jobs that are handed on. `is_limited` if a queue's limit binds."""
+        if self.is_quick or is_limited:  # More parts would only cost more, or only wait.
+            return [jobs]
+        if self.pace is None or self.pace >= SLICE:
+            return shrinking_sizes(jobs, most=1, least=1)
+        least = max(self.slots, self._per_slice // 3)
+        return shrinking_sizes(jobs, most=self._per_slice, least=least)
+
+    @property
+    def _per_slice(self) -> int:
+        """How many jobs this worker gets through in one slice."""
+        return int(self.slots * SLICE / max(self.pace or SLICE, _QUICK))
+
+
+def shrinking_sizes(jobs: int, *, most: int, least: int) -> list[int]:
+    """Sizes that add up to `jobs`. They shrink towards the end, so that workers finish together."""
+    least = max(least, ceil(jobs / MOST_PARTS))
+    sizes = []
+    while jobs:
+        sizes.append(min(jobs, max(least, min(most, jobs // 3))))
+        jobs -= sizes[-1]
+    return sizes
+
+
+def divide(items: list[_T], sizes: Sequence[int]) -> list[list[_T]]:
+    return [items[end - size : end] for size, end in zip(sizes, accumulate(sizes), strict=True)]

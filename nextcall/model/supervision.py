@@ -1,0 +1,103 @@
+"""When the supervisor ends a run or a job process, and whose fault a process's death was.
+
+Times are by the machine's monotonic clock, which all of a worker's processes share.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import inf
+from typing import Literal
+
+from nextcall.model.limits import LOST_AFTER
+from nextcall.model.outcomes import Outcome, timed_out
+
+# How long an interrupted run gets to end, in a shared process and in an isolated one.
+UNWIND = 2.0
+UNWIND_ISOLATED = 0.2
+# How long a removed job sees `current().stopping` before it is interrupted.
+REMOVAL_NOTICE = 5.0
+
+
+@dataclass(frozen=True)
+class Contact:
+    """The last time that the server is known to have heard from us about an activity.
+
+    After `timeout` more it gives the activity to another worker, and by then our run must be gone.
+    """
+
+    at: float
+    timeout: float = LOST_AFTER
+
+    @property
+    def heartbeat_at(self) -> float:
+        return self.at + 0.1 * self.timeout
+
+    @property
+    def interrupt_at(self) -> float:
+        return self.at + 0.85 * self.timeout
+
+    @property
+    def kill_at(self) -> float:
+        return self.at + 0.925 * self.timeout
+
+    @property
+    def lost_at(self) -> float:
+        return self.at + self.timeout
+
+
+@dataclass(frozen=True)
+class RunInFlight:
+    """What the supervisor knows about a run that has started and not ended."""
+
+    timeout: float
+    times_out_at: float
+    # The last time that its process saw that it was free to go on. This stands still while any
+    # thread holds the GIL, and for an `async def` run also while anything blocks the event loop.
+    seen_at: float
+    unwind: float
+    # If the supervisor has interrupted it: when, and what the run then counts as.
+    interrupted_at: float = inf
+    verdict: Outcome | None = None
+
+    def is_overdue(self, now: float) -> bool:
+        return now > min(self.times_out_at, self.interrupted_at) + self.unwind
+
+    def is_stalled(self, now: float) -> bool:
+        return now - self.seen_at > LOST_AFTER
+
+    @property
+    def ignored_its_timeout(self) -> bool:
+        """Whether it is overdue by its own fault, and not merely held up by a neighbour."""
+        return self.seen_at > self.times_out_at + self.unwind / 2
+
+
+def must_kill(runs: Sequence[RunInFlight], now: float) -> bool:
+    """Whether a process has an overdue run, and no other that is worth waiting for."""
+    if not any(run.is_overdue(now) for run in runs):
+        return False
+    return all(run.is_overdue(now) or run.is_stalled(now) for run in runs)
+
+
+@dataclass(frozen=True)
+class ProcessDeath:
+    # We kill a process as "overdue" if `must_kill` says so, and as "out of time" if the worker is
+    # stopping or is cut off from the server.
+    cause: Literal["crash", "overdue", "out of time"]
+    at: float
+    # How many runs and hooks it had in flight.
+    in_flight: int
+    # Such as "was killed by SIGSEGV".
+    how: str
+
+
+def outcome_of(run: RunInFlight, death: ProcessDeath) -> Outcome:
+    """What a run counts as, now that its process is dead. Only a proven fault spends an attempt."""
+    was_alone = death.in_flight == 1
+    timed_out_first = run.times_out_at < min(death.at, run.interrupted_at)
+    if timed_out_first and (was_alone or run.ignored_its_timeout):
+        return replace(timed_out(run.timeout), isolate=True)
+    if run.verdict:
+        return replace(run.verdict)
+    if death.cause == "crash" and was_alone:
+        return Outcome("failed", error=f"crashed: its process {death.how}", isolate=True)
+    return Outcome("returned", wait=0, isolate=death.cause != "out of time")

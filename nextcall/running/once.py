@@ -1,0 +1,40 @@
+"""`nextcall call`: one run, in this process, with no server."""
+
+import time
+from concurrent.futures import Future
+
+from nextcall.log import log
+from nextcall.model import ids
+from nextcall.model.calls import Call
+from nextcall.model.current import Current
+from nextcall.model.declarations import Registry
+from nextcall.model.errors import InvalidError
+from nextcall.model.options import Settings
+from nextcall.model.outcomes import Outcome, timed_out
+from nextcall.model.supervision import UNWIND
+from nextcall.running.lifespan import hold_lifespan
+from nextcall.running.run import Run, Runner
+from nextcall.running.threads import ThreadPool
+from nextcall.running.timeouts import TimeoutWatcher
+
+
+def run_once(registry: Registry, lifespan: object, call: Call, group: str | None) -> Outcome:
+    schedule = registry.schedules.get(call.name)
+    scheduled = schedule is not None and not call.args and not call.kwargs
+    call, found = registry.check(Call.of(schedule.call) if schedule and scheduled else call)
+    if found is None:
+        raise InvalidError(f"the app {registry.app!r} declares no {call.name!r}")
+    timeout = Settings.of(registry.options(found.name, scheduled=scheduled)).timeout
+    id = ids.make(registry.app, found.kind, group, found.name, ids.NONE)
+    with hold_lifespan(lifespan, registry.guards) as services:
+        current = Current(id, 1, time.time(), ids.token())
+        runner = Runner(registry, services)
+        run = Run(runner, call.data, current, timeout, is_agent=found.kind == "agent")
+        ended: Future[Outcome] = Future()
+        ThreadPool(1, "nextcall").submit(lambda: ended.set_result(TimeoutWatcher().execute(run)))
+        try:
+            return ended.result(timeout + UNWIND)
+        except TimeoutError:  # It hangs in a blocking call, and ends with this process.
+            outcome = timed_out(timeout)
+            log.error("%s %s", found.name, outcome.error)
+            return outcome

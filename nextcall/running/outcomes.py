@@ -1,0 +1,78 @@
+"""From what a function returned or raised to the run's `Outcome`."""
+
+from nextcall.model import values
+from nextcall.model.calls import Call
+from nextcall.model.current import Current
+from nextcall.model.declarations import Declared, Registry
+from nextcall.model.errors import BadCallError, InvalidError
+from nextcall.model.limits import ERROR_CHARS, TRACEBACK_CHARS
+from nextcall.model.outcomes import Fatal, Outcome, Retry
+from nextcall.model.text import one_line
+from nextcall.model.times import retry_after
+from nextcall.tracebacks import describe, format_traceback
+
+
+def of_result(value: object) -> Outcome:
+    """A job returned this."""
+    if value is None:
+        return Outcome("ok")
+    if isinstance(value, Call):
+        why = f"returned the call {value.name}(...), and only an agent may; add it instead"
+        return Outcome("fatal", error=why)
+    try:
+        result = values.jsonable(value, "its result")
+        values.measure(result, "its result")
+    except InvalidError as error:
+        return Outcome("ok", error=f"it succeeded, but {error}")
+    return Outcome("ok", result=result)
+
+
+def of_next_call(
+    registry: Registry, declared: Declared, current: Current, value: object
+) -> Outcome:
+    """An agent returned this."""
+    dropped = [call.name for call in current.built if not call.used and value is None]
+    if dropped:
+        why = f"built the call {dropped[0]}(...) and dropped it; is a `return` missing?"
+    elif value is None and declared.signature.never_ends:
+        why = "returned None, but is annotated `-> Call`; return a call, or write `Call | None`"
+    elif value is None:
+        return Outcome("ok")
+    elif not isinstance(value, Call):
+        why = f"returned {type(value).__name__}; an agent returns its next call, or None"
+    else:
+        try:
+            call, found = registry.check(value)
+            if not found or found.kind == "agent":
+                return Outcome("ok", next=call.data, wait=call.wait)
+            why = f"returned a call of {found.name}, which is not an agent; add it instead"
+        except InvalidError as error:
+            why = f"returned a call that cannot run: {error}"
+    return Outcome("fatal", error=one_line(why, ERROR_CHARS))
+
+
+def of_error(error: BaseException, now: float, *, is_agent: bool) -> Outcome:
+    """A function raised this."""
+    if isinstance(error, Retry):
+        return Outcome("retry", wait=_wait_of(error, now))
+    # An agent that built a bad call would only build the same one again.
+    is_fatal = isinstance(error, Fatal) or (is_agent and isinstance(error, BadCallError))
+    return Outcome(
+        "fatal" if is_fatal else "failed",
+        error=describe(error),
+        traceback=format_traceback(error)[-TRACEBACK_CHARS:],
+    )
+
+
+def of_unknown(error: Exception) -> Outcome:
+    """This error came from looking for the function, or from loading its arguments."""
+    why = error if isinstance(error, InvalidError) else describe(error)
+    return Outcome("unknown", error=f"waits for a worker that can run it: {why}")
+
+
+def _wait_of(retry: Retry, now: float) -> float | None:
+    """A subclass may have set `after` itself, to anything."""
+    try:
+        return retry_after(retry.after if retry.given is None else retry.given, now)
+    except Exception:
+        return None

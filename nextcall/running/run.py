@@ -1,0 +1,187 @@
+"""One run of a user's function: on this thread, or on the jobs' event loop if it is async."""
+
+import asyncio
+import contextvars
+import ctypes
+import inspect
+import threading
+import time
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from nextcall.loops import jobs_loop
+from nextcall.model.agents import AgentRecord
+from nextcall.model.calls import CallData
+from nextcall.model.current import Current, running
+from nextcall.model.decisions import settings_for
+from nextcall.model.declarations import Declared, Registry
+from nextcall.model.errors import InvalidError
+from nextcall.model.jobs import Item, JobRecord
+from nextcall.model.outcomes import Interrupted, Outcome
+from nextcall.running import outcomes
+from nextcall.running.logs import log_run
+from nextcall.running.managers import Managers, await_inside, call_inside
+
+
+@dataclass
+class Runner:
+    """Makes the runs of one process."""
+
+    registry: Registry
+    # What the app's lifespan yielded.
+    services: Any = None
+    now: Callable[[], float] = time.time
+
+    def for_job(self, job: JobRecord, item: Item, timeout: float) -> "Run":
+        return Run(self, job.call(item), job.current(item), timeout)
+
+    def for_agent(self, agent: AgentRecord) -> "Run":
+        settings, current = settings_for(self.registry, agent), agent.current()
+        current.interval = settings.every
+        return Run(self, agent.call, current, settings.timeout, is_agent=True)
+
+
+class Run:
+    def __init__(
+        self,
+        runner: Runner,
+        call: CallData,
+        current: Current,
+        timeout: float,
+        *,
+        is_agent: bool = False,
+    ) -> None:
+        self.call = call
+        self.current = current
+        self.timeout = timeout
+        # These three are by the monotonic clock. `TimeoutWatcher` keeps the last two up to date.
+        self.started_at = self.seen_at = time.monotonic()
+        self.times_out_at = self.started_at + timeout
+        self.is_on_loop = False
+        self.exception: BaseException | None = None
+        # What the run counts as, once it has been told to end.
+        self.verdict: Outcome | None = None
+        self._runner = runner
+        self._is_agent = is_agent
+        self._lock = threading.Lock()
+        # Ends the user's function. It is set only while that function is running.
+        self._end: Callable[[], object] | None = None
+        current.services = runner.services
+
+    def execute(self, context: contextvars.Context | None = None) -> Outcome:
+        """Run it to its end, and log that. This never raises."""
+        # In a new context, nothing of a request or of this thread's last run reaches the function.
+        outcome = (contextvars.Context() if context is None else context).run(self._outcome)
+        outcome.progress = self.current.reported
+        outcome.seconds = time.monotonic() - self.started_at
+        log_run(self.call.name, self.current, outcome, self.exception, is_agent=self._is_agent)
+        return outcome
+
+    def interrupt(self, verdict: Outcome) -> None:
+        """End the run from another thread. A blocking call in it must return first."""
+        with self._lock:
+            if self.verdict is None:
+                self.verdict, self.current.stopping = replace(verdict), True
+                if end := self._end:
+                    end()
+
+    def _outcome(self) -> Outcome:
+        running.set(self.current)
+        try:
+            return call_inside(self._runner.registry.guards, self._load_and_call)
+        except BaseException as error:
+            if self.verdict:
+                return self.verdict
+            outcome = outcomes.of_error(error, self._runner.now(), is_agent=self._is_agent)
+            self.exception = None if outcome.ending == "retry" else error
+            return outcome
+
+    def _load_and_call(self) -> Outcome:
+        registry = self._runner.registry
+        try:
+            declared = self._find()
+            args, kwargs = declared.signature.load(self.call)
+        except Exception as error:
+            return outcomes.of_unknown(error)
+        function = partial(declared.fn, *args, **kwargs)
+        if declared.is_async:
+            value = self._await(function, registry.arounds)
+        else:
+            value = call_inside(registry.arounds, partial(self._call, function))
+        if self.verdict and self.verdict.ending == "failed":  # It swallowed its timeout.
+            return self.verdict
+        if self._is_agent:
+            return outcomes.of_next_call(registry, declared, self.current, value)
+        return outcomes.of_result(value)
+
+    def _find(self) -> Declared:
+        declared = self._runner.registry.find(self.call.name)
+        if declared is None:
+            raise InvalidError(f"no function is declared with the name {self.call.name!r}")
+        if (declared.kind == "agent") != self._is_agent:
+            added = "an agent" if self._is_agent else "a job"
+            raise InvalidError(
+                f"it was added as {added}, and is declared with @app.{declared.kind}"
+            )
+        return declared
+
+    def _call(self, function: Callable[[], Any]) -> Any:
+        thread = threading.get_ident()
+        try:
+            self._allow_interrupt(lambda: _raise_in(thread, ctypes.py_object(Interrupted)))
+            value = function()
+        finally:
+            with self._lock:
+                self._end = None
+                if self.verdict:
+                    _raise_in(thread, None)  # Withdraw the exception, in case it is still pending.
+        if value is not None and inspect.isawaitable(value):
+            # A plain function that wraps an `async def` one has not done the work yet.
+            return self._await(lambda: value, arounds=())
+        return value
+
+    def _await(self, function: Callable[[], Awaitable[Any]], arounds: Managers) -> Any:
+        loop = jobs_loop().loop
+        # A future takes an exception whose truth value is false for a success, so errors travel
+        # as its result.
+        ended: Future[tuple[Any, BaseException | None]] = Future()
+
+        async def call() -> Any:
+            task = asyncio.current_task()
+            try:
+                self._allow_interrupt(lambda: loop.call_soon_threadsafe(cancel, task))
+                return await function()
+            finally:
+                self._end = None
+
+        def cancel(task: "asyncio.Task[Any] | None") -> None:
+            if task and self._end:
+                task.cancel()
+
+        async def call_and_report() -> None:
+            try:
+                managers = [*self._runner.registry.guards, *arounds]
+                ended.set_result((await await_inside(managers, call), None))
+            except BaseException as error:
+                ended.set_result((None, error))
+
+        self.is_on_loop = True
+        asyncio.run_coroutine_threadsafe(call_and_report(), loop)
+        value, error = ended.result()
+        self.is_on_loop = False
+        if error is not None:
+            raise error
+        return value
+
+    def _allow_interrupt(self, end: Callable[[], object]) -> None:
+        with self._lock:
+            if self.verdict:
+                raise Interrupted
+            self._end = end
+
+
+def _raise_in(thread: int, exception: object) -> None:
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), exception)

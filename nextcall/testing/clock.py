@@ -1,0 +1,196 @@
+"""The context that `app.testing()` gives: it moves the clock, and runs what falls due."""
+
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any, Self
+
+from nextcall.loops import hub
+from nextcall.model import ids
+from nextcall.model.agents import AgentRecord
+from nextcall.model.attempts import Attempts
+from nextcall.model.calls import Call
+from nextcall.model.crons import CronRecord
+from nextcall.model.decisions import after_agent, after_job, settings_for
+from nextcall.model.errors import NextcallError
+from nextcall.model.jobs import Ended, JobHeartbeat, JobRecord, succeeded
+from nextcall.model.outcomes import Ending, Outcome
+from nextcall.model.times import Duration, instant, seconds
+from nextcall.running.hooks import call_on_stop
+from nextcall.running.lifespan import hold_lifespan
+from nextcall.running.run import Run, Runner
+from nextcall.testing.memory import Memory
+from nextcall.testing.schedule import OpenFiring, Schedule
+
+if TYPE_CHECKING:
+    from nextcall.app import App
+
+_RUNS_AT_ONE_INSTANT = 100_000
+
+
+@dataclass(frozen=True)
+class Ran:
+    id: str
+    name: str
+    call: Call
+    at: datetime
+    attempt: int
+    outcome: Ending
+    result: Any
+    error: str | None
+
+
+class Testing:
+    """`added` has every call that was added, and `runs` every run, in order."""
+
+    __test__ = False
+
+    def __init__(
+        self, app: "App", now: datetime | None, raise_errors: bool, services: object
+    ) -> None:
+        self.runs: list[Ran] = []
+        self._app = app
+        self._raise_errors = raise_errors
+        self._services = services
+        self._memory = Memory(float(int(time.time())) if now is None else instant(now, "now"))
+        self._stack = ExitStack()
+        # The error of the run that has just ended, for `advance` to raise.
+        self._error: BaseException | None = None
+
+    def __enter__(self) -> Self:
+        """Start like a worker: import, hold the lifespan, and apply the declared schedules."""
+        app = self._app
+        with ExitStack() as stack:
+            for name, stand_in in (
+                ("store", lambda: self._memory),
+                ("take_response_jobs", self._add_response_jobs),
+            ):
+                stack.callback(setattr, app, name, getattr(app, name))
+                setattr(app, name, stand_in)
+            app.sync()
+            services = self._services
+            if services is None:
+                services = stack.enter_context(hold_lifespan(app.lifespan, app.registry.guards))
+            self._runner = Runner(app.registry, services, self._memory.now)
+            self._memory.added.clear()
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._stack.close()
+
+    @property
+    def now(self) -> datetime:
+        return datetime.fromtimestamp(self._memory.clock, UTC)
+
+    @property
+    def added(self) -> list[Call]:
+        self._relay()
+        return self._memory.added
+
+    def _relay(self) -> None:
+        if self._app.outbox:
+            self._app.outbox.relay(older_than=0)
+
+    def _add_response_jobs(self, jobs: list[JobRecord]) -> None:
+        for job in jobs:
+            hub().wait(self._memory.put(job))
+
+    def advance(self, duration: Duration = 0) -> None:
+        """Move the clock on, running all that falls due on the way, in time order."""
+        memory = self._memory
+        until, stamp, count = memory.clock + seconds(duration), memory.clock, 0
+        self._relay()
+        while item := memory.pop_due(until):
+            stamp, count = memory.clock, count + 1 if memory.clock == stamp else 0
+            if isinstance(item, JobRecord):
+                self._run_job(item)
+            elif isinstance(item, Schedule):
+                self._run_schedule(item)
+            elif count > _RUNS_AT_ONE_INSTANT:
+                raise NextcallError(f"{item.id} has run {count:,} times with no wait between")
+            else:
+                self._run_agent(item)
+            self._relay()
+            error, self._error = self._error, None
+            if error is not None and self._raise_errors:
+                raise error
+        memory.clock = max(memory.clock, until)
+
+    def _execute(self, run: Run) -> Outcome:
+        # A run takes no virtual time.
+        outcome, call = replace(run.execute(), seconds=0), Call.shown(run.call)
+        facts = (run.current.attempt, outcome.ending, outcome.result, outcome.error)
+        self.runs.append(Ran(run.current.id, call.name, call, self.now, *facts))
+        if run.exception is not None:
+            self._error = run.exception
+        elif outcome.error:
+            self._error = NextcallError(f"{call.name}: {outcome.error}")
+        return outcome
+
+    def _run_agent(self, agent: AgentRecord) -> None:
+        memory, registry = self._memory, self._app.registry
+        outcome = self._execute(self._runner.for_agent(agent))
+        report = after_agent(registry, agent, outcome, memory.clock)
+        latest = memory.kept[agent.id]
+        assert isinstance(latest, AgentRecord)
+        memory.keep(agent.id, after := latest.settling(report))
+        call_on_stop(registry, after.stop_entries(agent))
+
+    def _attempt(self, job: JobRecord, cron: CronRecord | None) -> Attempts | Ended | JobRecord:
+        """Run it once. Gives its count if it runs again, how it ended, or else its dead record."""
+        settings = settings_for(self._app.registry, cron or job)
+        outcome = self._execute(self._runner.for_job(job, job.items[0], settings.timeout))
+        decision = after_job(job.attempts, outcome, settings, self._memory.clock, 0, cron)
+        if decision.step == "dead":
+            return job.dead(decision.attempts, outcome.traceback, ids.token())
+        return (
+            succeeded(decision.attempts, outcome) if decision.step == "done" else decision.attempts
+        )
+
+    def _store_dead(self, dead: JobRecord) -> Ended:
+        self._memory.keep(dead.id, dead)
+        return Ended(dead=dead.id, heartbeat=JobHeartbeat(attempts=dead.attempts))
+
+    def _run_job(self, job: JobRecord) -> None:
+        memory, after = self._memory, self._attempt(job, None)
+        if memory.kept.get(job.id) is not job:  # It was removed during its run.
+            return
+        if isinstance(after, Attempts):
+            memory.keep(job.id, replace(job, attempts=after))
+            return
+        del memory.kept[job.id]
+        memory.ended[job.id] = (job, after if isinstance(after, Ended) else self._store_dead(after))
+        entries = job.entries(ended=after) if isinstance(after, Ended) else after.entries()
+        call_on_stop(self._app.registry, entries)
+
+    def _run_schedule(self, schedule: Schedule) -> None:
+        memory = self._memory
+        due = next((one for one in schedule.runnable() if one.due <= memory.clock), None)
+        if due:
+            self._run_firing(schedule, due)
+        else:
+            schedule.fire(schedule.next or memory.clock)
+            schedule.advance()
+        if memory.kept.get(schedule.cron.id) is schedule:
+            memory.keep(schedule.cron.id, schedule)
+
+    def _run_firing(self, schedule: Schedule, one: OpenFiring) -> None:
+        now, cron, is_new, one.is_new = self._memory.clock, schedule.cron, one.is_new, False
+        if is_new and schedule.last:
+            one.firing.busy = schedule.last.busy
+        if (is_new and one.firing.reason_to_skip(now)) or one.step(cron) == "drop":
+            schedule.open.remove(one)
+            return
+        job = replace(cron.job(one.firing.at, one.run_id), attempts=one.attempts)
+        after = self._attempt(job, cron)
+        if isinstance(after, Attempts):
+            one.attempts = after
+            return
+        ended = after if isinstance(after, Ended) else self._store_dead(after)
+        ended.busy = one.firing.busy_after(one.attempts.first_run or now, now)
+        schedule.open.remove(one)
+        schedule.last, schedule.runs = ended, schedule.runs + 1
+        if isinstance(after, JobRecord):
+            call_on_stop(self._app.registry, after.entries())

@@ -1,0 +1,61 @@
+"""What a Temporal Schedule does, on the virtual clock. `Firing` decides which firings run."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from nextcall.model import ids
+from nextcall.model.attempts import Attempts
+from nextcall.model.crons import CronRecord, Firing
+from nextcall.model.crontimes import next_times
+from nextcall.model.jobs import Ended
+
+
+@dataclass(eq=False)
+class OpenFiring:
+    """A firing that has not ended. On a server, this is its workflow."""
+
+    firing: Firing
+    run_id: str = field(default_factory=ids.token)
+    attempts: Attempts = field(default_factory=Attempts)
+    is_new: bool = True
+
+    @property
+    def due(self) -> float:
+        return self.attempts.retry_at or self.firing.at
+
+    def step(self, cron: CronRecord) -> str:
+        return self.firing.step(cron, has_run=self.attempts.first_run is not None)
+
+
+@dataclass
+class Schedule:
+    cron: CronRecord
+    times: Iterator[datetime] = field(default_factory=lambda: iter(()))
+    next: float | None = None
+    # Oldest first.
+    open: list[OpenFiring] = field(default_factory=list)
+    # How the last run ended.
+    last: Ended | None = None
+    runs: int = 0
+
+    def arm(self, now: float) -> None:
+        settings = self.cron.options.settings
+        self.times = next_times(settings.cron, settings.tz, datetime.fromtimestamp(now, UTC))
+        self.advance()
+
+    def advance(self) -> None:
+        self.next = upcoming.timestamp() if (upcoming := next(self.times, None)) else None
+
+    def fire(self, at: float) -> None:
+        if not self.open or self.cron.server_overlap != "skip":
+            self.open.append(OpenFiring(Firing(cron=self.cron, at=at, started=at, busy=(0, 0))))
+
+    def runnable(self) -> list[OpenFiring]:
+        started = self.open if self.cron.server_overlap == "allow" else self.open[:1]
+        return [one for one in started if one.step(self.cron) != "wait"]
+
+    @property
+    def due(self) -> float | None:
+        firing = [] if self.next is None or self.cron.paused_at is not None else [self.next]
+        return min([*firing, *(one.due for one in self.runnable())], default=None)

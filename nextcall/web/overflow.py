@@ -1,0 +1,70 @@
+"""Sends to its queue each job that the web pool cannot finish. Until then it is only in memory."""
+
+import asyncio
+from concurrent.futures import Future, wait
+
+from nextcall.app import App
+from nextcall.log import log
+from nextcall.loops import hub
+from nextcall.model.errors import UnavailableError
+from nextcall.model.jobs import JobRecord
+from nextcall.running.hooks import call_on_stop
+from nextcall.running.threads import ThreadPool
+
+# How long a shutdown waits for Temporal to take the jobs.
+_PATIENCE = 10.0
+
+
+class Overflow:
+    def __init__(self, app: App) -> None:
+        self._app = app
+        self._sending: set[Future[None]] = set()
+        self._unstored: dict[str, JobRecord] = {}
+        self._hook_thread = ThreadPool(1, "nextcall-hooks")
+
+    def send(self, job: JobRecord, *, has_started: bool = False) -> None:
+        """A job that has started is not packed, since that would change its id and `run_key`."""
+        self._unstored[job.id] = job
+        sending = asyncio.run_coroutine_threadsafe(self._send(job, not has_started), hub().loop)
+        self._sending.add(sending)
+        sending.add_done_callback(self._sending.discard)
+
+    def flush(self) -> None:
+        """Wait for what is on its way, as the process exits, and log each job that is lost."""
+        wait(self._sending.copy(), _PATIENCE)
+        for id, job in self._unstored.copy().items():
+            self._unstored.pop(id, None)
+            log.error("%s is lost (%s): Temporal did not take it before this exit", job.name, id)
+
+    async def _send(self, job: JobRecord, pack: bool) -> None:
+        try:
+            await self._store(job, pack)
+        except Exception:
+            log.exception("%s is lost (%s): it cannot be queued", job.name, job.id)
+            return
+        finally:
+            self._unstored.pop(job.id, None)
+        if job.death:
+            await self._announce_death(job)
+
+    async def _store(self, job: JobRecord, pack: bool) -> None:
+        while True:
+            try:
+                await self._app.aio.put(job, pack=pack)
+            except UnavailableError as error:
+                log.warning("%s is held in memory until it can be queued: %s", job.id, error)
+                await asyncio.sleep(2)
+            else:
+                return
+
+    async def _announce_death(self, job: JobRecord) -> None:
+        """The hooks come after the dead job is stored, so that they may resume it."""
+        log.error("%s is dead (%s): %s", job.name, job.id, job.attempts.error)
+        called: Future[None] = Future()
+
+        def call_hooks() -> None:
+            call_on_stop(self._app.registry, job.entries())
+            called.set_result(None)
+
+        self._hook_thread.submit(call_hooks)
+        await asyncio.wrap_future(called)

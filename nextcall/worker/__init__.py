@@ -1,0 +1,1 @@
+"""The worker: a supervisor that talks to Temporal, and the job processes that run users' code."""

@@ -1,0 +1,113 @@
+"""A unit of work as its job process sees it: runs that follow one another on one thread."""
+
+import os
+import time
+from collections.abc import Callable
+
+from nextcall.model.decisions import after_agent
+from nextcall.model.outcomes import Outcome, Progress
+from nextcall.running.run import Run, Runner
+from nextcall.running.timeouts import TimeoutWatcher
+from nextcall.worker import messages, scoreboard
+
+
+class Execution:
+    measures_runs = False
+
+    def __init__(
+        self,
+        start: messages.Start,
+        row: scoreboard.Row,
+        runner: Runner,
+        watcher: TimeoutWatcher,
+        send: Callable[[messages.ToSupervisor], None],
+    ) -> None:
+        self._work = start.work
+        self._request = start.request
+        self._row = row
+        self._runner = runner
+        self._watcher = watcher
+        self._send = send
+        self._pid = os.getpid()
+        self._done = messages.WorkDone(start.work, [], [])
+        self._run: Run | None = None
+        self._is_stopped = False
+        self._published_progress: Progress | None = None
+
+    def execute(self) -> messages.WorkDone:
+        if isinstance(self._request, messages.RunJobs):
+            self._run_jobs(self._request)
+        else:
+            self._run_agent(self._request)
+        return self._done
+
+    def stop(self, verdict: Outcome | None) -> None:
+        self._is_stopped = True
+        if run := self._run:
+            run.current.stopping = True
+            if verdict:
+                run.interrupt(verdict)
+
+    def publish(self) -> None:
+        """Pass on what the timeout watcher has seen, and the run's progress."""
+        if run := self._run:
+            self._row.times[scoreboard.TIMES_OUT_AT] = run.times_out_at
+            self._row.times[scoreboard.SEEN_AT] = run.seen_at
+            progress = run.current.reported
+            if progress and progress != self._published_progress:
+                self._published_progress = progress
+                self._send(messages.Progressed(self._work, progress))
+
+    def _run_jobs(self, request: messages.RunJobs) -> None:
+        for position, item in enumerate(request.job.items):
+            outcome = self._execute(
+                self._runner.for_job(request.job, item, request.timeout), position
+            )
+            if outcome is None:
+                return
+            if outcome.ending == "ok" and not request.reports_all:
+                self._row.marks[position] = scoreboard.SUCCEEDED
+            else:
+                self._send(messages.JobEnded(self._work, position, outcome))
+                self._row.marks[position] = scoreboard.REPORTED
+
+    def _run_agent(self, request: messages.RunAgent) -> None:
+        """Every step is reported, so a crash repeats only the step that it hit."""
+        agent = request.agent
+        while outcome := self._execute(self._runner.for_agent(agent), 0):
+            now = time.monotonic() + request.clock_offset
+            agent = after_agent(self._runner.registry, agent, outcome, now)
+            self._row.marks[0] = scoreboard.WAITING
+            self._send(messages.AgentStepped(self._work, agent))
+            # Another function may have another timeout, another queue or a process of its own.
+            goes_on = outcome.ending == "ok" and agent.call.name == request.agent.call.name
+            if not goes_on or not agent.is_due(now):
+                return
+
+    def _execute(self, run: Run, position: int) -> Outcome | None:
+        """The run's outcome, or None if it is too late to start it."""
+        times, marks = self._row.times, self._row.marks
+        times[scoreboard.STARTED_AT] = times[scoreboard.SEEN_AT] = run.started_at
+        times[scoreboard.TIMES_OUT_AT] = run.times_out_at
+        self._run = run
+        # The mark comes before the look at the clock. So once `start_by` has passed, the supervisor
+        # knows that a later run with no mark will never start, and can give it to another thread.
+        marks[position] = scoreboard.RUNNING
+        is_late = bool(self._done.durations) and time.monotonic() > self._request.start_by
+        if is_late or self._is_stopped:
+            marks[position] = scoreboard.WAITING
+            return None
+        outcome = self._watcher.execute(run)
+        if os.getpid() != self._pid:  # The job forked, and this is its child, which has returned.
+            os._exit(0 if outcome.ending == "ok" else 1)
+        self._done.durations.append(outcome.seconds)
+        if self.measures_runs:
+            self._done.measurements.append(_measure(run, outcome))
+        return outcome
+
+
+def _measure(run: Run, outcome: Outcome) -> messages.Measurement:
+    lateness = None
+    if run.current.attempt == 1:
+        lateness = max(0, time.time() - outcome.seconds - run.current.scheduled_at.timestamp())
+    return messages.Measurement(run.call.name, outcome.ending, outcome.seconds, lateness)

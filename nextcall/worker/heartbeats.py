@@ -1,0 +1,95 @@
+"""The heartbeats of one activity, and what the server answers to them.
+
+The SDK's own heartbeats do not say whether they arrived. We must know that, to end our runs before
+the server gives them to another worker. So we send the request ourselves.
+"""
+
+import asyncio
+import contextvars
+import time
+from contextlib import suppress
+from copy import copy
+from math import inf
+from typing import Generic, TypeVar
+
+from temporalio import activity
+from temporalio.api.workflowservice.v1 import RecordActivityTaskHeartbeatRequest
+
+from nextcall.client.server import GoneError, Server
+from nextcall.model.entries import Heartbeat
+from nextcall.model.errors import UnavailableError
+from nextcall.model.limits import LOST_AFTER
+from nextcall.model.supervision import Contact
+
+Details = TypeVar("Details", bound=Heartbeat)
+
+# Details that keep changing, such as progress, are sent this often.
+_CHANGES_INTERVAL = 1.0
+_RETRY_INTERVAL = 0.3
+
+
+class HeartbeatSender(Generic[Details]):
+    def __init__(self, server: Server, details: Details) -> None:
+        # Change these by assigning to their fields, so that the change is noticed.
+        self.details = details
+        self._info = activity.info()
+        timeout = self._info.heartbeat_timeout
+        self.contact = Contact(time.monotonic(), timeout.total_seconds() if timeout else LOST_AFTER)
+        # An agent's workflow has asked its run to stop.
+        self.cancel_requested = False
+        # The server no longer has this activity with us. If that is because someone removed it,
+        # `removed_at` is when we heard.
+        self.is_gone = False
+        self.removed_at: float | None = None
+        self._server = server
+        self._context = contextvars.copy_context()
+        self._arrived_at = self.contact.at
+        self._contact_by_wall_clock = self._info.started_time.timestamp()
+        self._sent = copy(details)
+        self._sent_at = -inf
+        self._in_order = asyncio.Lock()
+        self._sending: asyncio.Task[None] | None = None
+
+    async def send(self) -> None:
+        """Store the details now, or raise UnavailableError. Afterwards, look at `is_gone`."""
+        async with self._in_order:
+            if not self.is_gone:
+                await self._send()
+
+    def send_soon(self) -> None:
+        if self._sending is None or self._sending.done():
+            self._sending = asyncio.create_task(self._try_to_send())
+
+    def send_if_due(self, now: float) -> None:
+        is_due = now > self.contact.heartbeat_at and now > self._sent_at + _RETRY_INTERVAL
+        has_news = now > self._sent_at + _CHANGES_INTERVAL and self.details != self._sent
+        if (is_due or has_news) and not self.is_gone:
+            self.send_soon()
+
+    def close(self) -> None:
+        if self._sending:
+            self._sending.cancel()
+
+    async def _try_to_send(self) -> None:
+        with suppress(UnavailableError):
+            await self.send()
+
+    async def _send(self) -> None:
+        self._sent, self._sent_at, wall_clock = copy(self.details), time.monotonic(), time.time()
+        if self._sent_at > self._arrived_at + self.contact.timeout / 2:
+            # The SDK gives an activity up unless it sees heartbeats too. It seldom sends them on.
+            self._context.run(activity.heartbeat, self._sent)
+        request = RecordActivityTaskHeartbeatRequest(
+            task_token=self._info.task_token, details=await self._server.encode(self._sent)
+        )
+        try:
+            answer = await self._server.rpc("record_activity_task_heartbeat", request)
+        except GoneError:
+            self.is_gone = True
+            # The monotonic clock stands still while a machine is suspended.
+            timed_out = time.time() - self._contact_by_wall_clock > self.contact.timeout
+            self.removed_at = None if timed_out else time.monotonic()
+        else:
+            self.contact = Contact(self._sent_at, self.contact.timeout)
+            self._contact_by_wall_clock = wall_clock
+            self.cancel_requested |= answer.cancel_requested

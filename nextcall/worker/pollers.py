@@ -1,0 +1,52 @@
+"""The SDK's workers, which poll Temporal for our activities and workflows."""
+
+from datetime import timedelta
+
+from temporalio import worker as sdk
+from temporalio.client import Client
+
+from nextcall.activities.dispatch import Dispatcher
+from nextcall.model import ids, names
+from nextcall.model.limits import FOREVER
+from nextcall.worker.polling import POLLS
+from nextcall.worker.queues import ServedQueue
+from nextcall.workflows.agent import AgentWorkflow
+from nextcall.workflows.cron import CronWorkflow
+
+
+def for_queue(client: Client, served: ServedQueue) -> sdk.Worker:
+    few = sdk.FixedSizeSlotSupplier(20)
+    return sdk.Worker(
+        client,
+        task_queue=ids.task_queue(served.worker.registry.app, served.queue.name),
+        activities=[Dispatcher(served).run],
+        workflows=[CronWorkflow],
+        workflow_runner=sdk.UnsandboxedWorkflowRunner(),
+        # A firing has two workflow tasks, and after a crash a sticky queue would delay one.
+        max_cached_workflows=0,
+        tuner=sdk.WorkerTuner.create_composite(
+            workflow_supplier=few,
+            activity_supplier=served.throttle,
+            local_activity_supplier=few,
+            nexus_supplier=few,
+        ),
+        workflow_task_poller_behavior=sdk.PollerBehaviorSimpleMaximum(2),
+        activity_task_poller_behavior=sdk.PollerBehaviorSimpleMaximum(POLLS),
+        max_task_queue_activities_per_second=served.queue.rate,
+        # Runs are interrupted by our own clock, which a second signal can move.
+        graceful_shutdown_timeout=timedelta(seconds=FOREVER),
+    )
+
+
+def for_agents(client: Client, app: str, purpose: str) -> sdk.Worker:
+    return sdk.Worker(
+        client,
+        task_queue=ids.own_queue(app, purpose),
+        workflows=[AgentWorkflow],
+        # The workflows are ours and import only `model`; the sandbox would halve their speed.
+        workflow_runner=sdk.UnsandboxedWorkflowRunner(),
+        max_concurrent_workflow_tasks=20,
+        max_cached_workflows=400 if purpose == names.NEW_AGENTS else 1000,
+        sticky_queue_schedule_to_start_timeout=timedelta(seconds=3),
+        nonsticky_to_sticky_poll_ratio=0.4,
+    )

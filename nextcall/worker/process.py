@@ -1,0 +1,184 @@
+"""One job process, as the supervisor holds it."""
+
+import asyncio
+import itertools
+import os
+import pickle
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import replace
+from math import inf
+from typing import Literal
+
+import psutil
+
+from nextcall.log import log
+from nextcall.model.entries import Entry
+from nextcall.model.supervision import UNWIND, UNWIND_ISOLATED, ProcessDeath, RunInFlight
+from nextcall.processes import describe_exit, python_command
+from nextcall.worker import messages, scoreboard
+from nextcall.worker.watchdog import kill_group
+from nextcall.worker.work import Work
+
+# How long a process gets to close its lifespan and exit.
+_CLOSING = 15.0
+
+Observer = Callable[[Iterable[messages.Measurement]], None]
+
+
+class JobProcess:
+    def __init__(self, setup: messages.Setup, observe: Observer, *, isolated: bool) -> None:
+        self.isolated = isolated
+        # A process that is retiring gets no more work, and is closed once it has none left.
+        self.state: Literal["starting", "ready", "retiring", "closing", "dead"] = "starting"
+        self.start_failure: str | None = None
+        self.works: dict[int, Work] = {}
+        self.has_worked = False
+        # How many units of work and calls of hooks have reserved it, and when one last let go.
+        self.reservations = 0
+        self.started_at = self.idle_since = time.monotonic()
+        self._observe = observe
+        self._ids = itertools.count()
+        self._free_rows = list(range(setup.threads))[::-1]
+        self._hook_calls: dict[int, asyncio.Future[None]] = {}
+        self._close_by = inf
+        self._killed_as: Literal["overdue", "out of time"] | None = None
+        self._socket, theirs = socket.socketpair()
+        descriptor = scoreboard.new_file(setup.threads)
+        self._setup = replace(setup, scoreboard_descriptor=descriptor)
+        try:
+            self._scoreboard = scoreboard.Scoreboard(descriptor)
+            self._child = subprocess.Popen(
+                python_command("nextcall.worker.job_process", str(theirs.fileno())),
+                pass_fds=[theirs.fileno(), descriptor],
+                # Ctrl-C then reaches only the supervisor, and one signal can kill the whole group.
+                start_new_session=True,
+            )
+        finally:
+            theirs.close()
+            os.close(descriptor)
+        self.pid = self._child.pid
+
+    async def connect(self, on_ready: Callable[[], None]) -> None:
+        reader, self._writer = await asyncio.open_unix_connection(sock=self._socket)
+        self._send(self._setup)
+        self._reading = asyncio.create_task(self._read(reader, on_ready))
+
+    @property
+    def is_idle(self) -> bool:
+        return not self.reservations
+
+    @property
+    def kill_at(self) -> float:
+        return min([self._close_by, *(work.kill_at for work in self.works.values())])
+
+    def runs_in_flight(self) -> list[RunInFlight]:
+        return [run for work in self.works.values() if (run := work.run_in_flight())]
+
+    def memory(self) -> int:
+        """Its resident memory, in bytes."""
+        try:
+            return int(psutil.Process(self.pid).memory_info().rss)
+        except psutil.Error:
+            return 0
+
+    def start(self, request: messages.RunJobs | messages.RunAgent) -> Work:
+        start = messages.Start(next(self._ids), self._free_rows.pop(), request)
+        unwind = UNWIND_ISOLATED if self.isolated else UNWIND
+        work = Work(start, self._scoreboard.row(start.scoreboard_row), unwind, self._send)
+        self.works[start.work], self.has_worked = work, True
+        self._send(start)
+        if self.state == "dead":  # It died after it was reserved.
+            self._finish(work)
+        return work
+
+    async def call_hooks(self, entries: list[Entry]) -> None:
+        """Returns once the hooks have, or the process has died."""
+        call = next(self._ids)
+        self._hook_calls[call] = asyncio.get_running_loop().create_future()
+        self._send(messages.CallHooks(call, entries))
+        try:
+            await self._hook_calls[call]
+        finally:
+            del self._hook_calls[call]
+
+    def retire(self, why: str) -> None:
+        if self.state == "ready":
+            self.state = "retiring"
+            log.warning("job process %d gets no more work: %s", self.pid, why)
+
+    def close(self) -> None:
+        """Tell it to close its lifespan and exit."""
+        self.state, self._close_by = "closing", time.monotonic() + _CLOSING
+        with suppress(OSError):
+            self._writer.write_eof()
+
+    def kill(self, cause: Literal["overdue", "out of time"]) -> None:
+        self._killed_as = self._killed_as or cause
+        kill_group(self.pid)
+
+    def has_exited(self) -> bool:
+        return self._child.poll() is not None
+
+    async def reap(self, *, missed_deadline: bool) -> ProcessDeath | None:
+        """End the work of a process that has exited. None if it exited as it was told to."""
+        was_closing, self.state = self.state == "closing", "dead"
+        if self._child.returncode or not was_closing:
+            kill_group(self.pid)
+        # Whatever it managed to report before it died still counts.
+        await asyncio.wait([self._reading], timeout=1)
+        self._reading.cancel()
+        self._writer.close()
+        death = ProcessDeath(
+            cause=self._killed_as or ("out of time" if missed_deadline else "crash"),
+            at=time.monotonic(),
+            in_flight=len(self.runs_in_flight()) + len(self._hook_calls),
+            how=describe_exit(self._child.returncode),
+        )
+        for work in list(self.works.values()):
+            self._observe(filter(None, [work.end_with(death)]))
+            self._finish(work)
+        for call in self._hook_calls:
+            self._end_hook_call(call)
+        return None if was_closing else death
+
+    def _send(self, message: messages.ToProcess) -> None:
+        if self.state not in ("closing", "dead") and not self._writer.is_closing():
+            self._writer.write(messages.encode(message))
+
+    async def _read(self, reader: asyncio.StreamReader, on_ready: Callable[[], None]) -> None:
+        with suppress(asyncio.IncompleteReadError, ConnectionError):
+            while True:
+                (length,) = messages.HEADER.unpack(await reader.readexactly(messages.HEADER.size))
+                message = pickle.loads(await reader.readexactly(length))
+                if not isinstance(message, messages.Ready):
+                    self._receive(message)
+                elif self.state == "starting":
+                    self.state, self.idle_since = "ready", time.monotonic()
+                    on_ready()
+
+    def _receive(self, message: messages.ToSupervisor) -> None:
+        match message:
+            case messages.StartFailed():
+                self.start_failure = message.why
+            case messages.HooksDone():
+                self._end_hook_call(message.call)
+            case messages.WorkDone():
+                self.works[message.work].durations = message.durations
+                self._observe(message.measurements)
+                self._finish(self.works[message.work])
+            case messages.Progressed() | messages.JobEnded() | messages.AgentStepped():
+                if work := self.works.get(message.work):
+                    work.receive(message)
+
+    def _finish(self, work: Work) -> None:
+        work.finish()
+        del self.works[work.start.work]
+        self._free_rows.append(work.start.scoreboard_row)
+
+    def _end_hook_call(self, call: int) -> None:
+        if (ended := self._hook_calls.get(call)) and not ended.done():
+            ended.set_result(None)

@@ -1,0 +1,45 @@
+"""Shared memory in which a job process marks where each of its units of work is.
+
+The supervisor can read it when the process is hung or dead, and a mark costs far less than a
+message. While a unit of work is in progress, only the job process writes to its row.
+"""
+
+import mmap
+import os
+import tempfile
+
+from nextcall.model.limits import PACK_JOBS
+
+# The mark of each run. A run is REPORTED once its outcome has been sent as a message.
+WAITING, RUNNING, SUCCEEDED, REPORTED = range(4)
+
+# The times of the run in progress, by the monotonic clock. `RunInFlight` says what they mean.
+STARTED_AT, TIMES_OUT_AT, SEEN_AT = range(3)
+
+_TIMES_BYTES = 3 * 8
+_ROW_BYTES = _TIMES_BYTES + PACK_JOBS
+
+
+class Row:
+    def __init__(self, memory: memoryview) -> None:
+        self.times = memory[:_TIMES_BYTES].cast("d")
+        self.marks = memory[_TIMES_BYTES:]
+
+
+class Scoreboard:
+    def __init__(self, descriptor: int) -> None:
+        self._memory = memoryview(mmap.mmap(descriptor, 0))
+
+    def row(self, number: int) -> Row:
+        return Row(self._memory[number * _ROW_BYTES : (number + 1) * _ROW_BYTES])
+
+
+def new_file(rows: int) -> int:
+    """The descriptor of a nameless file for a scoreboard."""
+    if hasattr(os, "memfd_create"):
+        descriptor = os.memfd_create("nextcall-scoreboard")
+    else:  # macOS has no file that lives only in memory.
+        descriptor, path = tempfile.mkstemp()
+        os.unlink(path)
+    os.ftruncate(descriptor, rows * _ROW_BYTES)
+    return descriptor

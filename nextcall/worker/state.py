@@ -1,0 +1,45 @@
+"""What all the tasks of a worker share."""
+
+import asyncio
+import time
+from collections.abc import Coroutine
+from dataclasses import dataclass, field
+from math import inf
+from typing import TYPE_CHECKING, Any
+
+from nextcall.client.server import Server
+from nextcall.model.declarations import Registry
+from nextcall.worker.options import WorkerOptions
+from nextcall.worker.pool import ProcessPool
+
+if TYPE_CHECKING:
+    from nextcall.worker.task import Task
+
+
+@dataclass
+class WorkerState:
+    registry: Registry
+    options: WorkerOptions
+    server: Server
+    processes: ProcessPool
+    # The activities that this worker holds.
+    tasks: set["Task[Any]"] = field(default_factory=set)
+    # What goes on after its task has ended. The worker waits for it before it exits.
+    background: set["asyncio.Task[None]"] = field(default_factory=set)
+    # When the grace period ends, once the worker is stopping.
+    stop_by: float = inf
+    # `--drain` does not take the worker for idle before this time.
+    busy_until: float = 0
+
+    @property
+    def is_stopping(self) -> bool:
+        return self.stop_by != inf
+
+    def stay_for(self, seconds: float) -> None:
+        self.busy_until = max(self.busy_until, time.monotonic() + seconds)
+
+    def in_background(self, coroutine: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
+        started = asyncio.create_task(coroutine)
+        self.background.add(started)
+        started.add_done_callback(self.background.discard)
+        return started

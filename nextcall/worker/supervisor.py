@@ -1,0 +1,187 @@
+"""The worker's first process. It keeps our promises, and so runs no job, hook or lifespan."""
+
+import asyncio
+import signal
+import threading
+import time
+from contextlib import suppress
+
+from temporalio import worker as sdk
+from temporalio.client import Client
+
+from nextcall.app import App
+from nextcall.facade.sync import sync
+from nextcall.loading import AppSource
+from nextcall.log import log
+from nextcall.loops import each, hub
+from nextcall.model import names
+from nextcall.model.declarations import Queue
+from nextcall.model.entries import Selection
+from nextcall.model.errors import InvalidError, UnavailableError
+from nextcall.worker import messages, pollers
+from nextcall.worker.metrics import Metrics, runtime_serving
+from nextcall.worker.options import WorkerOptions
+from nextcall.worker.pool import ProcessPool
+from nextcall.worker.process import Observer
+from nextcall.worker.queues import ServedQueue
+from nextcall.worker.relay import Relay
+from nextcall.worker.state import WorkerState
+
+_TICK = 0.1
+_IDLE_TICK = 0.25
+# `--drain` leaves once it has been idle for this long, and no queue has a backlog.
+_QUIET = 0.7
+
+
+def run(app: App, source: AppSource, options: WorkerOptions) -> None:
+    """Serve until SIGTERM, SIGINT, the time limit or, with `drain`, until nothing is due."""
+    for declared in app.declared():
+        try:
+            declared.signature.prepare()
+        except InvalidError as error:
+            log.error(
+                "the calls of %s will wait for a worker that can run them: %s", declared.name, error
+            )
+    supervisor = Supervisor(app, source, options)
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: supervisor.stop())
+    hub().wait(supervisor.serve())
+
+
+class Supervisor:
+    def __init__(self, app: App, source: AppSource, options: WorkerOptions) -> None:
+        self._app = app
+        self._options = options
+        self._store = app.temporal()
+        self._queue_names = list(dict.fromkeys(options.queues or app.registry.queue_names()))
+        self._began = time.monotonic()
+        threads = options.concurrency * len(self._queue_names)
+        setup = messages.Setup(source, threads, measures_runs=bool(options.metrics))
+        self._processes = ProcessPool(setup, options, self._serve_metrics())
+        self._state = WorkerState(app.registry, options, self._store.server, self._processes)
+        self._relay = Relay(app.outbox, self._state) if app.outbox else None
+
+    def stop(self) -> None:
+        """Begin the grace period. A second call ends it."""
+        grace = 0 if self._state.is_stopping else self._options.grace
+        self._state.stop_by = min(self._state.stop_by, time.monotonic() + grace)
+
+    async def serve(self) -> None:
+        tending = asyncio.create_task(self._tend())
+        serving = asyncio.create_task(self._start_poll_and_stop())
+        try:
+            # If tending fails, no promise is kept any longer, so that ends the worker at once.
+            done, _ = await asyncio.wait([tending, serving], return_when=asyncio.FIRST_COMPLETED)
+            done.pop().result()
+        finally:
+            tending.cancel()
+            await self._processes.close()
+        if self._processes.failure:
+            raise self._processes.failure
+
+    async def _tend(self) -> None:
+        """The supervisor's loop: heartbeat, end the overdue, reap the dead, start the missing."""
+        state, limit = self._state, self._options.time_limit
+        while True:
+            await self._processes.tend(is_stopping=state.is_stopping)
+            now = time.monotonic()
+            for task in state.tasks:
+                task.tend(now)
+            is_over = limit is not None and now > self._began + limit
+            if (is_over or self._processes.failure) and not state.is_stopping:
+                self.stop()
+            await asyncio.sleep(_TICK if state.tasks else _IDLE_TICK)
+
+    async def _start_poll_and_stop(self) -> None:
+        client = await self._wait_for_server()
+        while not self._processes.is_ready and not self._state.is_stopping:
+            await asyncio.sleep(0.02)
+        if client is None or self._state.is_stopping:
+            return
+        queues = [await self._served_queue(name) for name in self._queue_names]
+        for_queues = [pollers.for_queue(client, queue) for queue in queues]
+        purposes = (names.NEW_AGENTS, names.AGENTS)
+        for_agents = [pollers.for_agents(client, self._app.name, one) for one in purposes]
+        polling = [asyncio.create_task(poller.run()) for poller in for_queues + for_agents]
+        log.info("worker of %s serves %s", self._app.name, ", ".join(self._queue_names))
+        await self._wait_until_stopping(polling)
+        log.info("worker stops; its runs have %g s to end", self._options.grace)
+        await self._shut_down(for_queues)
+        await self._shut_down(for_agents)  # These go last, to take in the reports of the last runs.
+        await asyncio.gather(*self._state.background)
+        await asyncio.gather(*(queue.limits.close() for queue in queues))
+        for poller in polling:
+            if poller.done() and (error := poller.exception()):
+                raise UnavailableError(f"the worker failed: {error.__cause__ or error}") from error
+
+    def _serve_metrics(self) -> Observer:
+        if not self._options.metrics:
+            return lambda measurements: None
+        runtime = self._store.server.runtime = runtime_serving(self._options.metrics)
+        return Metrics(runtime.metric_meter, self._app.registry).observe
+
+    async def _wait_for_server(self) -> Client | None:
+        """Connect, and apply the declared schedules. None if we were stopped first."""
+        said = None
+        while not self._state.is_stopping:
+            try:
+                await self._store.server.has_queues()
+                await self._apply_declarations()
+                async with self._store.server.asking() as client:
+                    return client
+            except UnavailableError as error:
+                if self._options.drain:
+                    raise
+                if str(error) != said:
+                    log.warning("waiting for the server: %s", said := str(error))
+                await asyncio.sleep(0.5)
+        if said and self._options.time_limit is not None:
+            raise UnavailableError(said)
+        return None
+
+    async def _apply_declarations(self) -> None:
+        registry = self._app.registry
+        declared = tuple(name for one in registry.schedules for name in registry.names(one))
+        stored = await self._store.scan(["cron"], Selection(names=declared)) if declared else []
+        for change in await sync(registry, self._store, stored=stored):
+            log.info("schedule %s: %s (%s)", change.action, change.id, change.schedule)
+        for call in registry.added_at_start:
+            await self._app.aio.add(call)
+
+    async def _served_queue(self, name: str) -> ServedQueue:
+        queue = self._app.registry.queues.get(name, Queue(name))
+        if queue.limit or queue.limit_per_group:
+            await self._store.server.need_queues("a queue's limits")
+        return ServedQueue(self._state, queue)
+
+    async def _wait_until_stopping(self, polling: list["asyncio.Task[None]"]) -> None:
+        self._state.stay_for(1)
+        while not self._state.is_stopping:
+            failed, _ = await asyncio.wait(
+                polling, timeout=_IDLE_TICK, return_when=asyncio.FIRST_COMPLETED
+            )
+            is_done = bool(failed) or (self._options.drain and await self._is_drained())
+            if is_done and not self._state.is_stopping:
+                self.stop()
+
+    async def _is_drained(self) -> bool:
+        def is_idle() -> bool:
+            is_relaying = self._relay and not self._relay.has_made_a_pass
+            is_quiet = time.monotonic() > self._state.busy_until + _QUIET
+            return is_quiet and not is_relaying and not self._state.tasks
+
+        with suppress(UnavailableError):
+            if is_idle() and not await self._store.agents_waiting():
+                queues = await each(self._queue_names, self._store.queue)
+                return is_idle() and not any(queue.backlog for queue in queues)
+        return False
+
+    async def _shut_down(self, some_pollers: list[sdk.Worker]) -> None:
+        """Wait while tasks are ending. With the server gone, the SDK would wait without end."""
+        closing = asyncio.gather(*(poller.shutdown() for poller in some_pollers))
+        quiet_since = time.monotonic()
+        while not closing.done() and time.monotonic() < quiet_since + 3:
+            await asyncio.wait([closing], timeout=_TICK)
+            if self._state.tasks and time.monotonic() < self._state.stop_by + 10:
+                quiet_since = time.monotonic()

@@ -1,0 +1,190 @@
+"""One activity in this worker's hands. The functions in `activities` do their work through it."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from datetime import timedelta
+from math import inf
+from typing import Generic, Self
+
+from temporalio import activity
+
+from nextcall.log import log
+from nextcall.model.errors import UnavailableError
+from nextcall.model.outcomes import Outcome
+from nextcall.model.supervision import REMOVAL_NOTICE, UNWIND
+from nextcall.worker import messages
+from nextcall.worker.heartbeats import Details, HeartbeatSender
+from nextcall.worker.polling import Demand
+from nextcall.worker.queues import PATIENCE, ServedQueue, Turn
+from nextcall.worker.work import Work
+
+# An activity that waited this long in its queue probably has others behind it.
+_BACKLOG = timedelta(seconds=0.03)
+# A task that has had no turn for this long says in its heartbeats that it is waiting.
+_NOTICEABLE_WAIT = 0.2
+
+
+class Task(Generic[Details]):
+    def __init__(self, queue: ServedQueue, group: str | None, details: Details) -> None:
+        self.queue = queue
+        self.worker = queue.worker
+        self.info = activity.info()
+        self.details = details
+        self.heartbeats = HeartbeatSender(self.worker.server, details)
+        self.demand = Demand(queue.throttle)
+        self._group = group
+        self._arrived_at = time.monotonic()
+        # The server's clock is the one that timers and schedules go by.
+        self.clock_offset = self.info.started_time.timestamp() - self._arrived_at
+        self._works: dict[Work, Turn] = {}
+        self._has_started = False
+        self._has_logged_ending = False
+
+    def __enter__(self) -> Self:
+        self.worker.tasks.add(self)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.worker.tasks.remove(self)
+        self.worker.stay_for(0)
+        self.heartbeats.close()
+        self.demand.close()
+
+    @property
+    def id(self) -> str:
+        return self.info.workflow_id or self.info.activity_id
+
+    def now(self) -> float:
+        """The time by the server's clock."""
+        return time.monotonic() + self.clock_offset
+
+    def is_ending(self) -> bool:
+        """Whether no new run may start."""
+        heartbeats = self.heartbeats
+        is_called_off = heartbeats.cancel_requested or heartbeats.is_gone
+        is_cut_off = time.monotonic() > heartbeats.contact.interrupt_at
+        return is_called_off or is_cut_off or self.worker.is_stopping
+
+    def expect_others(self) -> None:
+        """Poll for more at once, if this activity came out of a backlog."""
+        if self.info.started_time - self.info.current_attempt_scheduled_time > _BACKLOG:
+            self.queue.throttle.expect_more()
+
+    async def wait_for_turn(self, *, isolated: bool) -> Turn | None:
+        """A turn on the queue, or None if the activity should be handed back."""
+        leases = await self.queue.wait_for_leases(self._group, self.demand, self.is_ending)
+        if leases is None:
+            return None
+        turn = await self.queue.take_turn(leases, isolated=isolated, give_up=self.is_ending)
+        if turn is None or await self._is_still_ours():
+            return turn
+        with turn:
+            return None
+
+    async def try_for_turn(self, *, isolated: bool, give_up: Callable[[], bool]) -> Turn | None:
+        """One more turn, for a pack's next chunk. This does not wait for the queue's limits."""
+        leases = await self.queue.limits.take(self._group)
+        if not isinstance(leases, list):
+            return None
+        return await self.queue.take_turn(leases, isolated=isolated, give_up=give_up)
+
+    async def _is_still_ours(self) -> bool:
+        """It may have been removed while it waited, or have reached us late over a bad link."""
+        has_waited = time.monotonic() > self._arrived_at + PATIENCE
+        came_late = time.time() - self.now() > self.heartbeats.contact.timeout / 20
+        if has_waited or came_late:
+            try:
+                await self.heartbeats.send()
+            except UnavailableError:
+                return False
+        return not self.is_ending()
+
+    def start(self, turn: Turn, request: messages.RunJobs | messages.RunAgent) -> Work:
+        """Hand a unit of work to the turn's process. Then wait for it with `finish`."""
+        work = turn.process.start(request)
+        work.kill_at = self._kill_at()
+        self._works[work], self._has_started = turn, True
+        if self.details.waiting:
+            self.details.waiting = False
+            self.heartbeats.send_soon()
+        return work
+
+    async def finish(self, work: Work) -> Work:
+        await work.done.wait()
+        del self._works[work]
+        return work
+
+    async def keep_trying(self, request: Callable[[], Awaitable[object]]) -> bool:
+        """Repeat a request through an outage. False once the activity is no longer ours."""
+        while not self.heartbeats.is_gone:
+            try:
+                await request()
+            except UnavailableError as error:
+                if time.monotonic() > min(self.heartbeats.contact.lost_at, self.worker.stop_by):
+                    log.warning("%s is left to another worker: %s", self.id, error)
+                    return False
+                await asyncio.sleep(0.3)
+            else:
+                return not self.heartbeats.is_gone
+        return False
+
+    async def store_details(self) -> bool:
+        """Heartbeat until the server has the details. False once the activity is no longer ours."""
+        return await self.keep_trying(self.heartbeats.send)
+
+    def stop_describing_runs(self) -> None:
+        """The details outlive this delivery, and must not then say that it waits or is stuck."""
+        self._has_started = True
+        self.details.waiting, self.details.stuck = False, None
+
+    def tend(self, now: float) -> None:
+        """One round of the supervisor's loop."""
+        if self.is_ending():
+            self._end_runs(now)
+        self._free_slots_of_stuck_runs(now)
+        self.details.waiting = not self._has_started and now > self._arrived_at + _NOTICEABLE_WAIT
+        for work in self._works:
+            work.kill_at = self._kill_at()
+            self.details.progress = work.progress or self.details.progress
+        self.heartbeats.send_if_due(now)
+
+    def _end_runs(self, now: float) -> None:
+        """Set `current().stopping` first, and interrupt the runs when their time is up."""
+        heartbeats, verdict = self.heartbeats, None
+        if heartbeats.removed_at is not None:
+            self._log_ending(f"was removed; its run has {REMOVAL_NOTICE:g} s to end")
+            if now > heartbeats.removed_at + REMOVAL_NOTICE:
+                verdict = Outcome("removed")
+        elif heartbeats.is_gone or now > heartbeats.contact.interrupt_at:
+            self._log_ending("is interrupted, since this worker has lost touch with the server")
+            verdict = Outcome("returned", wait=0)
+        if now > self.worker.stop_by:
+            verdict = verdict or Outcome("returned", wait=0)
+        for work in self._works:
+            if verdict:
+                work.interrupt(verdict)
+            else:
+                work.stop()
+
+    def _log_ending(self, what: str) -> None:
+        if self._works and not self._has_logged_ending:
+            self._has_logged_ending = True
+            log.warning("%s %s", self.id, what)
+
+    def _kill_at(self) -> float:
+        """When a run must be gone. A job that was removed will not start anywhere else."""
+        heartbeats = self.heartbeats
+        cut_off_at = heartbeats.contact.kill_at if heartbeats.removed_at is None else inf
+        return min(cut_off_at, self.worker.stop_by + UNWIND)
+
+    def _free_slots_of_stuck_runs(self, now: float) -> None:
+        """The queue goes on without a stuck run. It keeps its leases, since it is still running."""
+        complaints = {work: why for work in self._works if (why := work.complaint(now))}
+        stuck = next(iter(complaints.values()), None)
+        if stuck and not self.details.stuck:
+            log.warning("%s is %s", self.id, stuck)
+        self.details.stuck = stuck
+        for work in complaints:
+            self._works[work].free_slot()
+        self.demand.discount(sum(not turn.has_slot for turn in self._works.values()))

@@ -1,0 +1,73 @@
+"""Kills the job processes when their supervisor has died or frozen.
+
+A job process cannot do that itself, because a job that holds the GIL stops all its threads. So this
+file also runs as a small program of its own. Each line on its input lists every job process, as
+`pid:deadline`. It kills those whose deadline passes, and all of them when its input closes.
+"""
+
+import os
+import select
+import signal
+import sys
+import time
+from contextlib import suppress
+
+
+class Watchdog:
+    """The supervisor's side."""
+
+    def __init__(self) -> None:
+        self._start()
+
+    def _start(self) -> None:
+        import subprocess  # The program itself stays small without it.
+
+        self._process = subprocess.Popen(
+            [sys.executable, "-I", "-S", __file__],
+            stdin=subprocess.PIPE,
+            bufsize=0,
+            start_new_session=True,
+        )
+
+    def tell(self, deadlines: dict[int, float]) -> None:
+        """Give each process's id, and the monotonic time at which to kill it."""
+        if self._process.poll() is not None:
+            self._start()
+        assert self._process.stdin
+        line = " ".join(f"{pid}:{deadline:.3f}" for pid, deadline in deadlines.items())
+        with suppress(BrokenPipeError):
+            self._process.stdin.write(f"{line}\n".encode())
+
+    def close(self) -> None:
+        self._process.communicate()
+
+
+def kill_group(pid: int) -> None:
+    """Kill a job process, and whatever its jobs have started."""
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(pid, signal.SIGKILL)
+
+
+def _watch() -> None:
+    deadlines: dict[int, float] = {}
+    unread = b""
+    while True:
+        wait = max(0, min(deadlines.values()) - time.monotonic()) if deadlines else None
+        if not select.select([0], [], [], wait)[0]:
+            kill_group(pid := min(deadlines, key=deadlines.__getitem__))
+            del deadlines[pid]
+            continue
+        if not (received := os.read(0, 65536)):
+            break
+        *lines, unread = (unread + received).split(b"\n")
+        for line in lines:
+            pairs = (word.split(b":") for word in line.split())
+            deadlines = {int(pid): float(deadline) for pid, deadline in pairs}
+    for pid in deadlines:
+        kill_group(pid)
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    _watch()

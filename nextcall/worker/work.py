@@ -1,0 +1,153 @@
+"""A unit of work as the supervisor sees it, from the scoreboard and from its process's messages."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from math import inf
+
+from nextcall.model.agents import AgentRecord
+from nextcall.model.outcomes import Outcome, Progress, timed_out
+from nextcall.model.supervision import ProcessDeath, RunInFlight, outcome_of
+from nextcall.running.logs import log_run
+from nextcall.worker import messages, scoreboard
+
+# These two are shared by all the jobs that end so. Do not change them.
+SUCCEEDED = Outcome("ok")
+NOT_STARTED = Outcome("returned", wait=0)
+
+# A mark that was written before `start_by` is certainly visible here this much later.
+_MARK_DELAY = 0.01
+
+
+class Work:
+    def __init__(
+        self,
+        start: messages.Start,
+        row: scoreboard.Row,
+        unwind: float,
+        send: Callable[[messages.ToProcess], None],
+    ) -> None:
+        self.start = start
+        self.done = asyncio.Event()
+        # When its process must be killed if it is still going. Its task keeps this up to date.
+        self.kill_at = inf
+        self.progress: Progress | None = None
+        self.durations: list[float] = []
+        request = start.request
+        # The agent after the last step that ended.
+        self.agent: AgentRecord | None = None
+        # What the run counts as that was in flight when the process died.
+        self.cut_short: Outcome | None = None
+        self._row = row
+        self._unwind = unwind
+        self._send = send
+        self._sent_at = time.monotonic()
+        self._is_stopped = False
+        self._interrupted_at = inf
+        self._verdict: Outcome | None = None
+        self._reported: dict[int, Outcome] = {}
+        # `collect` has given out the jobs before `_collected`, and those from `_size` on.
+        self._collected = 0
+        self._size = len(request.job.items) if isinstance(request, messages.RunJobs) else 1
+        self._marks: bytes | memoryview = row.marks[: self._size]
+        row.marks[: self._size] = bytes([scoreboard.WAITING]) * self._size
+
+    def stop(self) -> None:
+        """Set `current().stopping`, and start no further run."""
+        if not self._is_stopped:
+            self._is_stopped = True
+            self._send(messages.Stop(self.start.work, None))
+
+    def interrupt(self, verdict: Outcome) -> None:
+        if self._verdict is None:
+            self._verdict, self._interrupted_at = verdict, time.monotonic()
+            self._send(messages.Stop(self.start.work, verdict))
+
+    def running_position(self) -> int | None:
+        position = bytes(self._marks).find(scoreboard.RUNNING)
+        is_running = position >= 0 and position not in self._reported and not self.done.is_set()
+        return position if is_running else None
+
+    def running_for(self, now: float) -> float:
+        """How long the run in flight has taken so far."""
+        is_running = self.running_position() is not None
+        return now - self._row.times[scoreboard.STARTED_AT] if is_running else 0
+
+    def run_in_flight(self) -> RunInFlight | None:
+        if self.running_position() is None:
+            return None
+        times, request = self._row.times, self.start.request
+        return RunInFlight(
+            timeout=request.timeout,
+            times_out_at=times[scoreboard.TIMES_OUT_AT],
+            seen_at=times[scoreboard.SEEN_AT],
+            unwind=self._unwind,
+            interrupted_at=self._interrupted_at,
+            verdict=self._verdict,
+        )
+
+    def complaint(self, now: float) -> str | None:
+        """What `status` says, if its run was interrupted and goes on."""
+        run = self.run_in_flight()
+        if run is None or not run.is_overdue(now):
+            return None
+        why = timed_out(run.timeout).error if now > run.times_out_at else "was interrupted"
+        return f"stuck: {why}, and has not returned"
+
+    def is_ignored(self, now: float) -> bool:
+        """Whether its process has not begun it in a second, as when a job holds the GIL."""
+        return now > self._sent_at + 1 and self._marks[0] == scoreboard.WAITING
+
+    def collect(self) -> list[tuple[int, Outcome]]:
+        """The position and outcome of each job that has ended or never will start, once each."""
+        now, marks = time.monotonic(), bytes(self._marks)
+        collected = []
+        for position in range(self._collected, self._size):
+            is_success = marks[position] == scoreboard.SUCCEEDED
+            outcome = SUCCEEDED if is_success else self._reported.get(position)
+            if outcome is None:
+                break
+            collected.append((position, outcome))
+        self._collected += len(collected)
+        first_unstarted = self._size
+        if self.done.is_set():
+            first_unstarted = self._collected
+        elif now > self.start.request.start_by + _MARK_DELAY:
+            marked = len(marks.rstrip(bytes([scoreboard.WAITING])))
+            first_unstarted = min(self._size, max(1, marked))
+        collected += [(position, NOT_STARTED) for position in range(first_unstarted, self._size)]
+        self._size = first_unstarted
+        return collected
+
+    def receive(
+        self, message: messages.Progressed | messages.JobEnded | messages.AgentStepped
+    ) -> None:
+        match message:
+            case messages.Progressed():
+                self.progress = message.progress
+            case messages.JobEnded():
+                self._reported[message.position] = message.outcome
+            case messages.AgentStepped():
+                self.agent = message.agent
+
+    def end_with(self, death: ProcessDeath) -> messages.Measurement | None:
+        """Give the run in flight its outcome, and log that, since its own process no longer can."""
+        position, run = self.running_position(), self.run_in_flight()
+        if position is None or run is None:
+            return None
+        outcome = self.cut_short = self._reported[position] = outcome_of(run, death)
+        outcome.seconds = death.at - self._row.times[scoreboard.STARTED_AT]
+        outcome.progress = self.progress
+        request = self.start.request
+        if isinstance(request, messages.RunJobs):
+            name, current = request.job.name, request.job.current(request.job.items[position])
+        else:
+            agent = self.agent or request.agent
+            name, current = agent.call.name, agent.current()
+        log_run(name, current, outcome)
+        return messages.Measurement(name, outcome.ending, outcome.seconds, None)
+
+    def finish(self) -> None:
+        """Keep a copy of the marks, since the row goes to other work from now on."""
+        self._marks = bytes(self._marks)
+        self.done.set()
