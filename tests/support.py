@@ -18,6 +18,7 @@ import httpx2
 
 from nextcall import embedded
 from nextcall.loops import hub
+from tests import kit
 
 ROOT = Path(__file__).parent.parent
 
@@ -111,17 +112,33 @@ class Service:
 
     def write(self, source=""):
         """Make this the service's code, as a deploy does, and import it."""
-        path = self.folder / "service.py"
         prelude = PRELUDE.format(folder=str(self.folder), name=self.name, address=self.address)
-        path.write_text(prelude + textwrap.dedent(source))
+        return self._deploy(prelude + textwrap.dedent(source))
+
+    def use(self, name):
+        """Like `write`, with a file in tests/ whose jobs use `tests.kit`."""
+        return self._deploy((ROOT / "tests" / name).read_text())
+
+    def _deploy(self, code):
+        path = self.folder / "service.py"
+        path.write_text(code)
+        os.environ[kit.VARIABLE] = self._describe()
         spec = importlib.util.spec_from_file_location(f"service_{uuid.uuid4().hex}", path)
         self.module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
         exec(compile(path.read_text(), path, "exec"), vars(self.module))
         self.app = self.module.app
         return self.module
 
+    def _describe(self, **changes):
+        known = {"folder": str(self.folder), "name": self.name, "address": self.address}
+        return json.dumps(known | changes)
+
+    def connect_workers_to(self, address):
+        self.env[kit.VARIABLE] = self._describe(address=address)
+
     def environment(self):
         own = {"TEMPORAL_ADDRESS": self.address, "PYTHONDONTWRITEBYTECODE": "1"}
+        own |= {kit.VARIABLE: self._describe(), "PYTHONPATH": str(ROOT)}
         own |= {"NEXTCALL_APP": self.spec} if self.spec else {}
         return os.environ | own | self.env
 

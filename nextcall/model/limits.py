@@ -21,7 +21,8 @@ FRESH = 0.25
 FOREVER = 100 * 365 * 86400.0
 
 # Temporal gives a worker's runs and leases to another once it has been silent for this long.
-LOST_AFTER = float(os.environ.get("NEXTCALL_LOST_AFTER", "40"))
+DEFAULT_LOST_AFTER = 40.0
+LOST_AFTER = float(os.environ.get("NEXTCALL_LOST_AFTER", DEFAULT_LOST_AFTER))
 
 # From this many lost workers in a row, a job runs isolated and `status` reports it.
 SUSPICIOUS_LOSSES = 2

@@ -116,31 +116,6 @@ def test_remove_then_add_during_a_run_never_gives_two_at_once(service, by):
     assert service.notes("edge") == ["in", "out", "in", "out"]
 
 
-def test_a_blocking_run_that_times_out_keeps_its_place_and_shows_as_stuck(service):
-    s = service.write("""
-        @app.agent(every="1h", timeout=0.5)
-        def blocked() -> Call:
-            note("in")
-            try:
-                if current().attempt == 1:
-                    open(HERE / "pipe").read()
-            finally:
-                note("out")
-            return blocked()
-    """)
-    s.os.mkfifo(service.folder / "pipe")
-    service.worker()
-    service.worker()
-    id = s.app.add(s.blocked())
-    assert "timed out" in service.entry(id, trouble="stuck", state="running").last_error
-    assert [problem.kind for problem in s.app.status().problems] == ["stuck"]
-    s.app.run_now(id)
-    assert service.notes() == ["in"]
-    (service.folder / "pipe").write_text("")
-    service.entry(id, runs=1)
-    assert service.notes()[:4] == ["in", "out", "in", "out"]
-
-
 @pytest.mark.parametrize(("define", "wait"), [("def", "time"), ("async def", "await asyncio")])
 def test_a_timeout_ends_a_run_that_swallows_exceptions(service, define, wait):
     s = service.write(f"""
@@ -280,7 +255,8 @@ def test_a_migration_goes_on_from_its_checkpoint_after_a_kill(service):
         def migrate(at: int = 0) -> Call | None:
             note(at, current().run_key)
             if at == 150 and first_time("kill"):
-                os.kill(os.getpid(), signal.SIGKILL)
+                os.kill(os.getppid(), signal.SIGKILL)
+                hold()
             time.sleep(0.01)
             current().progress(at, total=200)
             return migrate(at + 1) if at < 200 else None

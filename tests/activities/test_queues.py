@@ -38,17 +38,16 @@ def activities(service):
 
 def test_ten_thousand_jobs_all_run_while_workers_are_killed(service):
     s = service.write("""
-        from nextcall.activities.packs import PackActivity
+        from nextcall.client import queues
 
-        # One worker dies between storing a pack's children and completing the pack.
-        store = PackActivity._store
-        async def store_and_die(*args):
-            stored = await store(*args)
-            if first_time("children"):
+        # One worker dies after it has stored a pack's first part, and before it has said so.
+        start = queues.start
+        async def start_and_die(*args):
+            await start(*args)
+            if first_time("part"):
                 os.kill(os.getpid(), signal.SIGKILL)
-            return stored
         if "worker" in sys.argv:
-            PackActivity._store = store_and_die
+            queues.start = start_and_die
 
         @app.job(backoff=0.1)
         def work(n: int):
@@ -68,27 +67,6 @@ def test_ten_thousand_jobs_all_run_while_workers_are_killed(service):
     service.worker()
     until(lambda: len(set(service.notes())) == 10_000, 180)
     assert s.app.list(state="dead") == []
-
-
-def test_a_job_that_kills_its_process_dies_and_its_neighbours_finish(service):
-    s = service.write("""
-        @app.job(attempts=2)
-        def work(n: int):
-            if n == 17:
-                os.kill(os.getpid(), signal.SIGKILL)
-            time.sleep(0.05)
-            note(n)
-    """)
-    s.app.add_many(s.work(n) for n in range(30))
-    worker = service.worker(wait=False)
-
-    def settled():
-        nonlocal worker
-        worker = worker if worker.poll() is None else service.worker(wait=False)
-        return len(set(service.notes())) == 29 and s.app.list(state="dead")
-
-    (dead,) = until(settled, 180)
-    assert (dead.call, dead.last_error[:7]) == (s.work(17), "crashed")
 
 
 def test_one_slow_job_holds_up_neither_its_pack_nor_a_retry_in_it(service):

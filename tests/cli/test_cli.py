@@ -170,6 +170,16 @@ def test_help_and_the_facade_load_only_what_they_need(service):
 
     assert not {"temporalio", "pydantic"} & loaded("from nextcall.cli import run; run(['--help'])")
     service.write(CODE)
-    heavy = {"worker", "cli", "activities", "workflows", "web", "cyclopts", "rich", "django"}
+    heavy = {
+        "worker",
+        "cli",
+        "running",
+        "activities",
+        "workflows",
+        "web",
+        "cyclopts",
+        "rich",
+        "django",
+    }
     assert not heavy & loaded("from service import *; app.add(sync('a'))")
     assert "--drain" in service.python(ROOT / "worker.py", "--help").stdout

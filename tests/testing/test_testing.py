@@ -70,7 +70,7 @@ def test_an_around_cannot_turn_a_failure_into_a_finished_agent():
 
 
 def test_an_agent_that_never_waits_is_an_error_and_not_a_hang(monkeypatch):
-    monkeypatch.setattr("nextcall.testing._RUNS_AT_ONE_INSTANT", 100)
+    monkeypatch.setattr("nextcall.testing.clock._RUNS_AT_ONE_INSTANT", 100)
     app = App("shop")
 
     @app.agent(every=0)

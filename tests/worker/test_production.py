@@ -1,6 +1,5 @@
 """A worker in production: stopping, outages, status, metrics, backups and codecs."""
 
-import signal
 import urllib.request
 
 import pytest
@@ -76,7 +75,7 @@ def test_a_long_job_is_kept_by_heartbeats_and_moves_after_a_kill(service):
     s = service.write("""
         @app.job
         async def blocks_its_loop():
-            note("start", os.getpid())
+            note("start", os.getppid())
             if first_time("long"):
                 time.sleep(1.5 * float(os.environ["NEXTCALL_LOST_AFTER"]))
                 note("kept")
@@ -97,27 +96,6 @@ def test_a_long_job_is_kept_by_heartbeats_and_moves_after_a_kill(service):
     first.kill()
     service.entry(id, state="finished")
     assert service.notes("start") == [first.pid, second.pid]
-
-
-def test_a_frozen_worker_cancels_its_run_when_it_wakes(service):
-    s = service.write("""
-        @app.job
-        def long():
-            try:
-                if first_time("long"):
-                    note("start")
-                    hold()
-            finally:
-                note("end", os.getpid())
-    """)
-    frozen = service.worker()
-    id = s.app.add(s.long(), key="k")
-    service.noted(1, "start")
-    frozen.send_signal(signal.SIGSTOP)
-    other = service.worker()
-    service.entry(id, runs=1)
-    frozen.send_signal(signal.SIGCONT)
-    assert service.noted(2, "end") == [other.pid, frozen.pid]
 
 
 @pytest.mark.parametrize("define", ["def", "async def"])

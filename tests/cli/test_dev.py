@@ -1,0 +1,70 @@
+"""`nextcall dev` restarts its worker when the app changes, and ends when its server dies."""
+
+import psutil
+import pytest
+
+from tests.support import free_port, is_alive, until
+
+JOBS = """
+from nextcall import App
+
+app = App("shop")
+
+@app.job
+def greet():
+    print({!r})
+"""
+
+
+@pytest.fixture
+def start_dev(alone):
+    alone.spec, alone.env = None, {"TEMPORAL_ADDRESS": ""}
+
+    def start(*words):
+        ports = ["--port", alone.server.port, "--ui-port", free_port()]
+        dev = alone.spawn("-m", "nextcall", "dev", *ports, *words)
+        serves(dev, 1)
+        return dev
+
+    return start
+
+
+def serves(dev, times):
+    until(lambda: dev.log().count(" serves ") == times or dev.poll() is not None)
+    assert dev.poll() is None, dev.log()
+
+
+def test_an_edit_restarts_the_worker_and_a_syntax_error_does_not_end_it(alone, start_dev):
+    code, toml = alone.folder / "shop.py", alone.folder / "nextcall.toml"
+    code.write_text(JOBS.format("the first greeting"))
+    toml.write_text('app = "shop:app"\n')
+    dev = start_dev()
+
+    code.write_text("def broken(:")
+    until(lambda: "it starts again when you save" in dev.log())
+    assert dev.log().count("SyntaxError") == 1
+    code.write_text(JOBS.format("the second greeting"))
+    serves(dev, 2)
+    alone.cli("add", "greet")
+    until(lambda: "the second greeting" in dev.log())
+
+    toml.write_text('app = "shop:app"\n[cron.nightly]\nexpression = "@daily"\naction = "greet"\n')
+    serves(dev, 3)
+    assert alone.json("show", "nightly")["schedule"] == "@daily"
+    alone.stop(dev)
+
+
+def test_no_reload_keeps_the_worker_and_a_dead_server_ends_everything(alone, start_dev):
+    (code := alone.folder / "shop.py").write_text(JOBS.format("the first greeting"))
+    dev = start_dev("--app", "shop:app", "--no-reload", "--processes", "2")
+    code.write_text(JOBS.format("the second greeting"))
+    alone.cli("add", "greet")
+    until(lambda: "the first greeting" in dev.log())
+
+    processes = psutil.Process(dev.pid).children(recursive=True)
+    (server,) = [one for one in processes if "start-dev" in one.cmdline()]
+    server.kill()
+    assert dev.wait(60) == 1
+    assert "the embedded Temporal was killed by SIGKILL" in dev.log()
+    assert "restarting" not in dev.log()
+    until(lambda: not any(is_alive(one.pid) for one in processes))

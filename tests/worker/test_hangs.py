@@ -1,0 +1,93 @@
+"""Jobs that hold the GIL, or outlive their timeout and ignore the interrupt."""
+
+from itertools import pairwise
+
+from tests.support import is_alive, until
+from tests.worker.unruly import KINDS, every_kind
+
+
+@every_kind
+def test_a_call_that_holds_the_gil_past_lost_after_runs_once_like_its_neighbours(unruly, kind):
+    unruly.service.worker()
+    unruly.add_neighbours()
+    unruly.add(kind, "hold the GIL", "holder")
+    unruly.wait_for_starts(1, "holder")
+    unruly.service.worker()
+    unruly.wait_until_done("holder")
+    unruly.service.open()
+    unruly.wait_until_done(*KINDS)
+    assert unruly.attempts("holder", *KINDS) == [[1]] * 5
+    assert unruly.service.notes("interrupted") == []
+
+
+def test_the_time_that_another_job_holds_the_gil_does_not_count_towards_a_timeout(unruly):
+    unruly.service.worker()
+    id = unruly.add("job", "wait", "neighbour", timeout="4s")
+    unruly.wait_for_starts(1, "neighbour")
+    unruly.add("job", "hold the GIL briefly", "holder")
+    unruly.wait_until_done("holder")
+    unruly.service.open()
+    unruly.service.entry(id, state="finished")
+    assert unruly.attempts("holder", "neighbour") == [[1], [1]]
+
+
+@every_kind
+def test_a_hung_run_spends_its_attempts_and_interrupts_no_neighbour(unruly, kind):
+    service = unruly.service
+    service.worker("--concurrency", "5")
+    unruly.add_neighbours()
+    id = unruly.add(kind, "hang", "hung", timeout=0.5, attempts=2)
+    until(lambda: "stuck" in [problem.kind for problem in unruly.app.status().problems])
+
+    # The queue goes on in a fresh process, in the slot of the hung run.
+    service.entry(unruly.add("job", "nothing", "next"), state="finished")
+    (hung,) = unruly.starts("hung")
+    assert unruly.starts("next")[0].pid != hung.pid and is_alive(hung.pid)
+
+    service.open()
+    unruly.wait_for_starts(2, "hung")
+    assert not is_alive(hung.pid)
+    assert unruly.failure(kind, id).last_error == "timed out after 0.5s"
+    assert unruly.attempts("hung")[0][:2] == [1, 2]
+    assert (unruly.attempts(*KINDS), service.notes("interrupted")) == ([[1]] * 4, [])
+
+
+def test_hung_jobs_in_every_slot_die_and_their_later_attempts_run_isolated(unruly):
+    s, labels = unruly.module, [str(n) for n in range(4)]
+    unruly.service.worker("--concurrency", "4")
+    unruly.app.add_many((s.job("hang", label) for label in labels), timeout=0.3, attempts=2)
+    until(lambda: len(unruly.app.list(state="dead")) == 4)
+    assert unruly.attempts(*labels) == [[1, 2]] * 4
+    assert len({unruly.starts(label)[1].pid for label in labels}) == 4
+
+
+def test_an_agents_next_run_waits_until_the_hung_one_is_gone(unruly):
+    unruly.service.worker()
+    unruly.service.worker()
+    id = unruly.add("agent", "hang", "hung", timeout=0.3)
+    for count in (2, 3):
+        unruly.app.run_now(id)
+        unruly.wait_for_starts(count, "hung")
+        assert not any(is_alive(run.pid) for run, _ in pairwise(unruly.starts("hung")))
+
+
+def test_a_job_that_hangs_with_the_gil_costs_its_neighbours_no_attempt(unruly):
+    unruly.service.worker()
+    unruly.add_neighbours()
+    id = unruly.add("job", "hang with the GIL", "hung", timeout=0.5)
+    assert unruly.failure("job", id).last_error == "timed out after 0.5s"
+    unruly.service.open()
+    unruly.wait_until_done(*KINDS)
+    assert unruly.attempts(*KINDS) == [[1, 1]] * 4
+
+
+def test_a_job_that_blocks_the_event_loop_for_good_costs_its_neighbours_no_attempt(unruly):
+    s = unruly.module
+    unruly.service.worker()
+    neighbour = unruly.app.add(s.on_the_loop("wait", "neighbour"), key="n")
+    unruly.wait_for_starts(1, "neighbour")
+    hung = unruly.app.add(s.on_the_loop("hang", "hung"), key="h", timeout=0.5)
+    assert unruly.service.entry(hung, state="dead").last_error == "timed out after 0.5s"
+    unruly.service.open()
+    unruly.service.entry(neighbour, state="finished")
+    assert unruly.attempts("neighbour") == [[1, 1]]
