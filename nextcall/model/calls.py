@@ -1,12 +1,13 @@
 """A call: a name and JSON arguments."""
 
 import ast
+import copy
 import re
 import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
-from nextcall.model import values
+from nextcall.model import arguments, values, zones
 from nextcall.model.errors import InvalidError
 from nextcall.model.text import cut, one_line
 from nextcall.model.times import Duration, seconds
@@ -29,6 +30,10 @@ class CallData:
         """Short enough for Temporal's 400 bytes, also as escaped JSON."""
         return cut(one_line(str(self), 100), 120)
 
+    def without_zone_names(self) -> "CallData":
+        """The call as it identifies an entry, when its function's annotations are not known."""
+        return CallData(self.name, zones.without_names(self.args), zones.without_names(self.kwargs))
+
 
 class Call:
     """What to run. Add it, or return it from an agent.
@@ -36,17 +41,30 @@ class Call:
     Calling a declared function builds one. `Call("name", ...)` builds one without the code.
     """
 
-    __slots__ = ("checked_by", "data", "size", "used", "wait")
+    __slots__ = ("checked_by", "data", "originals", "size", "used", "wait")
 
     def __init__(self, name: str, /, *args: object, **kwargs: object) -> None:
         self.used = True
         check_name(name, "a call's name")
+        originals: dict[int | str, object] = {}
+
+        def dump(place: int | str, value: object, what: str) -> Any:
+            sent = values.read_iterators(value, what)
+            if values.is_json(sent):
+                return sent
+            stored = arguments.dump_unannotated(sent, what)
+            originals[place] = _snapshot(sent)
+            return stored
+
         data = CallData(
             name,
-            [values.jsonable(value, f"an argument of {name}") for value in args],
-            {key: values.jsonable(value, f"{name}({key}=)") for key, value in kwargs.items()},
+            [dump(index, value, f"an argument of {name}") for index, value in enumerate(args)],
+            {key: dump(key, value, f"{name}({key}=)") for key, value in kwargs.items()},
         )
         self._fill(data, None)
+        # The arguments that were not JSON, by position or keyword. An app that has the function
+        # checks that they would arrive as they are here.
+        self.originals: dict[int | str, object] | None = originals
 
     @classmethod
     def of(cls, data: CallData, checked_by: object = None) -> "Call":
@@ -67,6 +85,7 @@ class Call:
         self.data = data
         self.size = values.measure((data.args, data.kwargs), f"the arguments of {data.name}")
         self.checked_by = checked_by
+        self.originals = None
         self.wait: float | None = None
         self.used = False
 
@@ -91,7 +110,7 @@ class Call:
         """The same call, to run after `wait`. An agent's later runs keep their interval."""
         data, total = self.take(), seconds(wait, "after")
         later = Call.of(data, self.checked_by)
-        later.wait = total
+        later.wait, later.originals = total, self.originals
         return later
 
     def __eq__(self, other: object) -> bool:
@@ -111,6 +130,14 @@ class Call:
                 RuntimeWarning,
                 stacklevel=2,
             )
+
+
+def _snapshot(value: object) -> object:
+    """A copy, since the caller may change the value between building a call and adding it."""
+    try:
+        return copy.deepcopy(value)
+    except (TypeError, copy.Error):
+        return value
 
 
 def check_name(value: object, what: str) -> str:

@@ -1,16 +1,17 @@
 """What an app declares: its functions, schedules, queues and hooks."""
 
 import inspect
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, ParamSpec, TypeVar
 
+from nextcall.model import callables
 from nextcall.model import options as opts
 from nextcall.model.calls import Call, CallData, check_name
 from nextcall.model.current import running
 from nextcall.model.errors import BadCallError, InvalidError
 from nextcall.model.options import Kind, Options
+from nextcall.model.origins import Origin
 from nextcall.model.signatures import Signature
 from nextcall.model.text import hint
 from nextcall.model.times import per_second
@@ -34,15 +35,20 @@ class Declaration(Generic[P, R]):
         given = dict(given)
         self.kind = kind
         self.fn = fn
+        if "name" not in given and not hasattr(fn, "__name__"):
+            raise InvalidError(f"a {type(fn).__name__} has no name of its own; give it name=")
         self.name = check_name(given.pop("name", getattr(fn, "__name__", None)), "name")
         self.aliases = opts.names(given.pop("aliases", ()), "aliases")
         self.options = opts.check(kind, given, _OFFERED[kind])
         self.signature = Signature(self.name, fn)
-        self.is_async = inspect.iscoroutinefunction(inspect.unwrap(fn)) or (
-            inspect.iscoroutinefunction(fn)
-        )
+        # Only the outermost function counts: a wrapper may itself drive what it wraps.
+        entry = callables.entry_function(fn)
+        flags = entry.__code__.co_flags if entry else 0
+        self.is_async = bool(flags & inspect.CO_COROUTINE)
         self.__doc__ = fn.__doc__
-        if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
+        # Set by the registry, to know this declaration again when its module is reloaded.
+        self.origin: Origin | None = None
+        if flags & (inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR):
             raise InvalidError(f"{self.name} is a generator, so its body would never run")
         self.check_key_by(self.options.get("key_by", ()))
 
@@ -116,32 +122,85 @@ class Registry:
     guards: list[Callable[[], Any]] = field(default_factory=list)
     arounds: list[Callable[[], Any]] = field(default_factory=list)
     on_stop: list[Callable[..., Any]] = field(default_factory=list)
+    # Where things were declared, so that reloading a module replaces them: the last run of each
+    # module, each queue's limits by its name, and each hook by its `id`.
+    latest_runs: dict[str, Origin] = field(default_factory=dict)
+    queue_origins: dict[str, Origin | None] = field(default_factory=dict)
+    hook_origins: dict[int, Origin | None] = field(default_factory=dict)
 
     def declare(self, declaration: Declared, call: CallData | None = None) -> None:
-        for name in (declaration.name, *declaration.aliases):
-            taken = self.functions.get(name)
-            if taken and not _is_imported_twice(taken.fn, declaration.fn):
+        """`call` gives the arguments of a schedule that a TOML file declares."""
+        # A TOML file is read once, so a reload must leave its declarations alone.
+        declaration.origin = Origin.of_caller() if call is None else None
+        names = (declaration.name, *declaration.aliases)
+        replaced = [self.functions[name] for name in names if name in self.functions]
+        for taken in replaced:
+            if not _replaces(declaration, taken):
+                name = next(name for name in names if self.functions.get(name) is taken)
                 where = getattr(taken.fn, "__module__", "?")
                 raise InvalidError(
                     f"the name {name!r} is declared twice, first in {where}; "
                     "give one of them another name="
                 )
+        schedule = None
         if declaration.kind == "cron":
             schedule = Schedule(call or CallData(declaration.name), declaration.options)
-            if schedule.enabled and call is None and declaration.signature.required:
+            if schedule.enabled and call is None and declaration.signature.needed:
                 raise InvalidError(
                     f"{declaration.name} needs arguments, which its schedule cannot give; "
                     "declare it with enabled=False, and add a call"
                 )
+        for outdated in (*replaced, *self._left_by_reload(declaration.origin)):
+            self._forget(outdated)
+        if schedule:
             self.schedules[declaration.name] = schedule
-        self.functions |= dict.fromkeys((declaration.name, *declaration.aliases), declaration)
+        self.functions |= dict.fromkeys(names, declaration)
+
+    def _left_by_reload(self, origin: Origin | None) -> list[Declared]:
+        """A module's functions from before its reload, which declares anew those it still has."""
+        if origin is None:
+            return []
+        previous = self.latest_runs.get(origin.module)
+        # A new dict, since a draft copy of the registry shares the old one with the real registry.
+        self.latest_runs = self.latest_runs | {origin.module: origin}
+        if previous is None or not previous.was_reloaded:
+            return []
+        return [
+            one
+            for one in self.all()
+            if one.origin and one.origin.module == origin.module and _is_from_its_module(one)
+        ]
+
+    def _forget(self, declaration: Declared) -> None:
+        for name in (declaration.name, *declaration.aliases):
+            if self.functions.get(name) is declaration:
+                del self.functions[name]
+                # A plain job's schedule is a TOML file's, and stays.
+                if declaration.kind == "cron":
+                    self.schedules.pop(name, None)
 
     def bound_queue(self, queue: Queue) -> None:
         unbounded = Queue(queue.name)
-        known = self.queues.get(queue.name, unbounded)
-        if known != queue and unbounded not in (known, queue):
+        if queue == unbounded:
+            self.queues.setdefault(queue.name, queue)
+            return
+        origin = self.queue_origins.get(queue.name)
+        is_outdated = origin is not None and origin.was_reloaded
+        if not is_outdated and self.queues.get(queue.name, unbounded) not in (unbounded, queue):
             raise InvalidError(f"the queue {queue.name!r} is declared twice, with other limits")
-        self.queues[queue.name] = queue if known == unbounded else known
+        self.queues[queue.name] = queue
+        self.queue_origins = self.queue_origins | {queue.name: Origin.of_caller()}
+
+    def add_hook(self, hooks: list[Callable[..., Any]], hook: Callable[..., Any]) -> None:
+        """Add to `arounds` or `on_stop`, dropping the hooks of modules that were reloaded since."""
+        origins = self.hook_origins
+        for old in list(hooks):
+            origin = origins.get(id(old))
+            if origin and origin.was_reloaded:
+                hooks.remove(old)
+                del origins[id(old)]
+        hooks.append(hook)
+        origins[id(hook)] = Origin.of_caller()
 
     def find(self, name: str) -> Declared | None:
         found = self.functions.get(name)
@@ -190,18 +249,26 @@ class Registry:
             data = self.schedules[found.name].call
         elif found is None or call.checked_by is found:
             return call, found
-        checked = Call.of(found.signature.check(data), found)
+        checked = Call.of(found.signature.check(data, call.originals), found)
         checked.wait, checked.used = call.wait, True
         return checked, found
 
 
-def _is_imported_twice(one: Callable[..., Any], other: Callable[..., Any]) -> bool:
-    """A script's functions are declared again when a worker imports it under its own name."""
-    try:
-        places = {
-            (os.path.abspath(code.co_filename), code.co_firstlineno)
-            for code in (inspect.unwrap(one).__code__, inspect.unwrap(other).__code__)
-        }
-    except AttributeError:
+def _replaces(new: Declared, old: Declared) -> bool:
+    """Whether a declaration is a later version of the one that has its name, and not a rival."""
+    if new.origin is None or old.origin is None:
         return False
-    return len(places) == 1 and one.__module__ != other.__module__
+    if old.origin.was_reloaded or old.origin.is_same_script(new.origin):
+        return True
+    return (
+        old.origin.is_run_again_by(new.origin)
+        and _is_from_its_module(old)
+        and getattr(old.fn, "__qualname__", None) == getattr(new.fn, "__qualname__", None)
+    )
+
+
+def _is_from_its_module(declaration: Declared) -> bool:
+    """False for what a library declares once on a module's behalf, such as a Django task."""
+    function = getattr(declaration.fn, "func", declaration.fn)
+    module = getattr(function, "__module__", None)
+    return declaration.origin is not None and declaration.origin.module == module

@@ -1,185 +1,207 @@
-"""Arguments against a function's annotations: to JSON in the caller, and back in the worker."""
+"""A call's arguments against its function's parameters."""
 
-import inspect
+import re
 import typing
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from functools import cached_property
 from inspect import Parameter
-from itertools import product
+from types import SimpleNamespace
 from typing import Any
 
-import pydantic
-from pydantic_core import to_json
-
-from nextcall.model import values
+from nextcall.model import callables
+from nextcall.model.arguments import Converter, reasons
+from nextcall.model.callables import POSITIONAL, VARIADIC
 from nextcall.model.calls import Call, CallData
 from nextcall.model.errors import InvalidError
 from nextcall.model.text import hint, one_line
 
-_BYTES = pydantic.ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
-_VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
-
-
-def reasons(error: pydantic.ValidationError) -> str:
-    """Pydantic's complaints without the input, which may be secret."""
-    found = error.errors(include_input=False, include_url=False)[:3]
-    return "; ".join(": ".join([*map(str, one["loc"]), one["msg"]]) for one in found)
-
-
-class _Parameter:
-    def __init__(self, what: str, annotation: Any) -> None:
-        self.what = what
-        self.plain = annotation if annotation in values.PLAIN else None
-        try:
-            # The tuple lets one config reach any annotation; pydantic refuses it on a bare model.
-            self.adapter = pydantic.TypeAdapter(tuple[annotation], config=_BYTES)
-        except pydantic.PydanticUserError as error:
-            if error.code == "typed-dict-version":
-                raise InvalidError(f"{what}: {error.message}") from None
-            raise InvalidError(
-                f"{what} is annotated {annotation!r}, which cannot travel as JSON; "
-                "pass an id or a pydantic model"
-            ) from None
-
-    def dump(self, value: object) -> Any:
-        if type(value) is self.plain:
-            return value
-        values.refuse_lossy(value, self.what)
-        (valid,) = self._valid(self.adapter.validate_python, (value,))
-        values.refuse_lossy(valid, self.what)
-        # A model's unset fields should stay unset, and its aliases may work only one way.
-        sparse = not values.has_made_default(valid)
-        for by_alias, unset in product((True, False), dict.fromkeys((sparse, False))):
-            try:
-                (stored,) = self.adapter.dump_python(
-                    (valid,),
-                    mode="json",
-                    by_alias=by_alias,
-                    exclude_unset=unset,
-                    round_trip=True,
-                    warnings=False,
-                )
-            except (ValueError, TypeError) as error:
-                raise InvalidError(f"{self.what} is not JSON: {error}") from None
-            with suppress(InvalidError):
-                if values.same(valid, self.load(stored)):
-                    return values.sort_sets(valid, stored)
-        raise InvalidError(
-            f"{self.what} would not arrive as it was sent; pass plain JSON values, "
-            "or annotate it with a type that pydantic reads back from JSON"
-        )
-
-    def load(self, stored: object) -> Any:
-        if type(stored) is self.plain:
-            return stored
-        return self._valid(self.adapter.validate_json, to_json([stored]))[0]
-
-    def check(self, stored: object) -> Any:
-        return self.dump(self.load(stored))
-
-    def _valid(self, validate: Callable[..., tuple[Any]], value: object) -> tuple[Any]:
-        try:
-            return validate(value, by_alias=True, by_name=True)
-        except pydantic.ValidationError as error:
-            why = one_line(reasons(error).replace("; 0: ", "; ").removeprefix("0: "), 300)
-            raise InvalidError(f"{self.what}: {why}") from None
+__all__ = ["Signature", "reasons"]
 
 
 class Signature:
     def __init__(self, name: str, fn: Callable[..., Any]) -> None:
         self.name = name
-        self._fn = fn
-        self._signature = inspect.signature(fn)
-        every = list(self._signature.parameters.values())
-        named = [p for p in every if p.kind not in _VARIADIC]
-        self.names = [p.name for p in named]
-        self.required = [p.name for p in named if p.default is Parameter.empty]
-        self._defaults = {p.name: p.default for p in named if p.default is not Parameter.empty}
-        self._ordered = [p.name for p in named if p.kind is not Parameter.KEYWORD_ONLY]
+        self._interface = callables.interface(fn)
+        self._parameters = {one.name: one for one in self._interface.parameters}
+        named = [one for one in self._parameters.values() if one.kind not in VARIADIC]
+        self.names = [one.name for one in named]
+        # The parameters with no default, which by default identify an agent or a cron job.
+        self.required = [one.name for one in named if one.default is Parameter.empty]
+        # Those of them that no decorator may supply, so that every call must.
+        self.needed = frozenset(self.required) - self._interface.maybe_supplied
+        self._keywords = {one.name for one in named if one.kind is not Parameter.POSITIONAL_ONLY}
         self._rest, self._extra = (
-            next((p.name for p in every if p.kind is kind), "") for kind in _VARIADIC
+            next((one.name for one in self._parameters.values() if one.kind is kind), "")
+            for kind in VARIADIC
         )
         # Arguments are stored by name, so that a signature can change, unless it forbids that.
-        self._by_position = self._rest or any(p.kind is Parameter.POSITIONAL_ONLY for p in every)
-
-    @cached_property
-    def _hints(self) -> dict[str, Any]:
-        """Read at the first call: annotations may name what is defined below the function."""
-        try:
-            return typing.get_type_hints(self._fn, None, {"Call": Call}, include_extras=True)
-        except NameError as error:
-            raise InvalidError(
-                f"cannot read the annotations of {self.name}: {error}; import it at run time"
-            ) from None
-
-    @cached_property
-    def _parameters(self) -> dict[str, _Parameter]:
-        return {
-            name: _Parameter(f"{self.name}({name}=)", self._hints.get(name, Any))
-            for name in self._signature.parameters
-        }
+        has_positional_only = len(self._keywords) < len(named)
+        self._by_position = bool(
+            self._rest or has_positional_only or self._interface.keeps_positions
+        )
 
     def prepare(self) -> None:
         """Raise now for an annotation that could never be used."""
-        _ = self._parameters
+        _ = self._converters
+
+    @cached_property
+    def _converters(self) -> dict[str, Converter]:
+        """Made at the first call: annotations may name what is defined below the function."""
+        converters = {}
+        for name in self._parameters:
+            try:
+                converters[name] = self._make_converter(name)
+            except InvalidError:
+                # What no caller could pass, such as a connection, must be the decorator's to give.
+                if name not in self._interface.maybe_supplied:
+                    raise
+        return converters
+
+    def _make_converter(self, name: str) -> Converter:
+        what = f"{self.name}({name}=)"
+        try:
+            annotation = self._resolve(self._parameters[name].annotation)
+        except Exception as error:
+            fix = "import it at run time" if isinstance(error, NameError) else "correct it"
+            why = one_line(str(error), 200)
+            raise InvalidError(f"cannot read the annotation of {what}: {why}; {fix}") from None
+        return Converter(what, annotation)
+
+    def _resolve(self, annotation: Any) -> Any:
+        """Each annotation is read alone, so that one which cannot be read spoils no other."""
+        if annotation is Parameter.empty:
+            return Any
+        namespace = self._interface.namespace
+        holder = SimpleNamespace(__annotations__={"value": annotation})
+        fallback = {} if "Call" in namespace else {"Call": Call}
+        return typing.get_type_hints(holder, namespace, fallback, include_extras=True)["value"]
 
     @cached_property
     def never_ends(self) -> bool:
-        return self._hints.get("return") is Call
+        """Whether it is annotated `-> Call`."""
+        returns = self._interface.returns
+        try:
+            return self._resolve(returns) is Call
+        except Exception:
+            # Only the type checker imports a name in it, so its spelling has to tell.
+            text = str(getattr(returns, "__forward_arg__", returns)).strip("'\"")
+            return re.fullmatch(r"(\w+\.)*Call", text) is not None
+
+    @cached_property
+    def _positional(self) -> list[str]:
+        """The parameters that a caller can fill by position."""
+        names = [one.name for one in self._parameters.values() if one.kind in POSITIONAL]
+        if self._interface.may_shift:
+            return [name for name in names if name in self._converters]
+        return names
 
     def dump(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> CallData:
-        return CallData(self.name, *self._convert(args, kwargs, _Parameter.dump))
+        return CallData(self.name, *self._convert(args, kwargs, Converter.dump))
 
     def load(self, call: CallData) -> tuple[list[Any], dict[str, Any]]:
-        return self._convert(call.args, call.kwargs, _Parameter.load)
+        return self._convert(call.args, call.kwargs, Converter.load)
 
-    def check(self, call: CallData) -> CallData:
-        """Make a call by name the same as one built from the function."""
-        return CallData(self.name, *self._convert(call.args, call.kwargs, _Parameter.check))
+    def check(self, call: CallData, originals: Mapping[int | str, Any] | None = None) -> CallData:
+        """Make a call by name the same as one built from the function. See `Call.originals`."""
+        known = originals or {}
+
+        def check_argument(converter: Converter, argument: tuple[int | str, Any]) -> Any:
+            place, stored = argument
+            if place in known:
+                return converter.check_original(stored, known[place])
+            return converter.check(stored)
+
+        args = list(enumerate(call.args))
+        kwargs = {key: (key, stored) for key, stored in call.kwargs.items()}
+        return CallData(self.name, *self._convert(args, kwargs, check_argument))
 
     def _convert(
         self,
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
-        convert: Callable[[_Parameter, Any], Any],
+        convert: Callable[[Converter, Any], Any],
     ) -> tuple[list[Any], dict[str, Any]]:
-        parameters = self._parameters
-        named = dict(zip(self._ordered, args, strict=False), **kwargs)
-        plain = len(named) == len(args) + len(kwargs) and not self._by_position
-        if not plain or not named.keys() <= parameters.keys() or self._lacks(named):
-            self._bind(args, kwargs)
-        positional = []
-        if self._by_position:
-            owners = [*self._ordered, *[self._rest] * len(args)]
-            positional = [convert(parameters[n], v) for n, v in zip(owners, args, strict=False)]
-            named = dict(kwargs)
-        return positional, {
-            key: convert(parameters.get(key) or parameters[self._extra], value)
-            for key, value in named.items()
+        converters = self._converters
+        if not self._by_position:
+            # The usual call, which is built and loaded tens of thousands of times a second.
+            named = dict(zip(self._positional, args, strict=False), **kwargs) if args else kwargs
+            keys = named.keys()
+            if len(keys) == len(args) + len(kwargs) and self.needed <= keys <= converters.keys():
+                return [], {key: convert(converters[key], named[key]) for key in keys}
+        owners = self._owners(args, kwargs)
+        self._refuse_misfit(owners, args, kwargs)
+        owners += [self._rest] * (len(args) - len(owners))
+        positional = [
+            convert(self._converter(name), value) for name, value in zip(owners, args, strict=True)
+        ]
+        keywords = {
+            key: convert(self._converter(key if key in self._keywords else self._extra), value)
+            for key, value in kwargs.items()
         }
+        if self._by_position:
+            return positional, keywords
+        return [], dict(zip(owners, positional, strict=True), **keywords)
 
-    def _lacks(self, named: Mapping[str, Any]) -> bool:
-        return not all(map(named.__contains__, self.required))
+    def _converter(self, name: str) -> Converter:
+        """A parameter with no converter raises its error only now that a caller has filled it."""
+        return self._converters.get(name) or self._make_converter(name)
 
-    def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        for key in () if self._extra else kwargs:
-            if key not in self.names:
+    def _owners(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[str]:
+        """The parameter that each positional argument fills, short of those for `*args`."""
+        names = self._positional
+        if self._interface.may_shift:
+            # We could not read the decorator. It supplies what the call leaves out, and by custom
+            # those are the first parameters, unless only they are annotated.
+            left_out = [n for n in names[len(args) :] if n in self.required and n not in kwargs]
+            if any(map(self._is_annotated, left_out)) or not all(
+                map(self._is_annotated, names[: len(args)])
+            ):
+                names = names[len(left_out) :]
+        return names[: len(args)]
+
+    def _is_annotated(self, name: str) -> bool:
+        return self._parameters[name].annotation is not Parameter.empty
+
+    def _refuse_misfit(
+        self, owners: list[str], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> None:
+        for key in kwargs:
+            if key in self._keywords:
+                if key in owners:
+                    raise InvalidError(f"{self.name}(): multiple values for argument {key!r}")
+            elif not self._extra:
+                if key in self.names:
+                    raise InvalidError(f"{self.name}() takes {key!r} only by position")
                 raise InvalidError(f"{self.name}() has no parameter {key!r}{hint(key, self.names)}")
-        try:
-            self._signature.bind(*args, **kwargs)
-        except TypeError as error:
-            raise InvalidError(f"{self.name}(): {error}") from None
+        if len(args) > len(owners) and not self._rest:
+            raise InvalidError(f"{self.name}(): too many positional arguments")
+        for name in self.required:
+            is_given = name in owners or (name in kwargs and name in self._keywords)
+            if name in self.needed and not is_given:
+                raise InvalidError(f"{self.name}(): missing a required argument: {name!r}")
 
     def chosen(self, call: CallData, names: Iterable[str] | None = None) -> CallData:
         """The call with only these arguments, less those that merely spell out a default."""
-        kwargs = {**dict(zip(self._ordered, call.args, strict=False)), **call.kwargs}
-        kept = {
-            key: kwargs[key]
-            for key in (kwargs if names is None else names)
-            if key in kwargs and not self._is_default(key, kwargs[key])
-        }
-        return CallData(call.name, call.args[len(self._ordered) :], kept)
+        owners = self._owners(call.args, call.kwargs)
+        given = {**dict(zip(owners, call.args, strict=False)), **call.kwargs}
+        kept = {}
+        for key in given if names is None else names:
+            if key in given:
+                stored = self._identity(key if key in self.names else self._extra, given[key])
+                if not self._is_default(key, stored):
+                    kept[key] = stored
+        rest = [self._identity(self._rest, stored) for stored in call.args[len(owners) :]]
+        return CallData(call.name, rest, kept)
+
+    def _identity(self, name: str, stored: object) -> Any:
+        converter = self._converters.get(name)
+        return converter.without_zone_names(stored) if converter else stored
 
     def _is_default(self, key: str, stored: object) -> bool:
-        return key in self._defaults and self._parameters[key].load(stored) == self._defaults[key]
+        if key not in self.names or key in self.required:
+            return False
+        try:
+            return bool(self._converter(key).load(stored) == self._parameters[key].default)
+        except InvalidError:
+            # A validator wants the zone's name, which `chosen` has taken off.
+            return False

@@ -2,18 +2,66 @@
 
 import dataclasses
 import math
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
+from itertools import islice
 from typing import Any
 
 import pydantic
+from pydantic.fields import FieldInfo
 from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
 
 from nextcall.model.errors import InvalidError
 from nextcall.model.limits import ARGUMENT_BYTES, ARGUMENT_DEPTH
 from nextcall.model.text import one_line
 
-PLAIN = (str, int, bool, type(None))
+# The types whose every value is its own JSON.
+PLAIN: frozenset[type] = frozenset({str, int, bool, type(None)})
+COLLECTIONS = (list, tuple, set, frozenset, deque)
 _SECRETS = (pydantic.SecretStr, pydantic.SecretBytes, pydantic.Secret)
+
+
+class IteratorItems(list[Any]):
+    """What an iterator gave. Unlike the iterator, it can be compared with what would arrive."""
+
+
+def read_iterators(value: Any, what: str, depth: int = 0) -> Any:
+    """The value, with each iterator in its lists, tuples and dicts replaced by its items."""
+    kind = type(value)
+    if kind in PLAIN:
+        return value
+    if depth >= ARGUMENT_DEPTH:
+        raise _too_deep(what)
+    if kind is dict:
+        return {key: read_iterators(part, what, depth + 1) for key, part in value.items()}
+    if kind is list or kind is tuple:
+        return kind([read_iterators(part, what, depth + 1) for part in value])
+    if not isinstance(value, Iterator):
+        return value
+    # An item and its comma take two bytes or more, so an endless iterator is stopped here.
+    most = ARGUMENT_BYTES // 2
+    items = IteratorItems(read_iterators(part, what, depth + 1) for part in islice(value, most))
+    if len(items) == most:
+        raise InvalidError(
+            f"{what} holds an iterator of over {ARGUMENT_BYTES // 1024} KiB; "
+            "store the data elsewhere and pass its id"
+        )
+    return items
+
+
+def is_json(value: Any, depth: int = 0) -> bool:
+    """Whether it is made of nothing but what reading JSON gives."""
+    kind = type(value)
+    if kind in PLAIN:
+        return True
+    if kind is float:
+        return math.isfinite(value)
+    if kind is dict and all(type(key) is str for key in value):
+        value = value.values()
+    elif kind is not list:
+        return False
+    return depth < ARGUMENT_DEPTH and all(is_json(part, depth + 1) for part in value)
 
 
 def refuse_lossy(value: object, what: str, depth: int = 0) -> None:
@@ -21,61 +69,87 @@ def refuse_lossy(value: object, what: str, depth: int = 0) -> None:
     if type(value) in PLAIN:
         return
     if depth >= ARGUMENT_DEPTH:
-        raise InvalidError(f"{what} is nested more than {ARGUMENT_DEPTH} deep; flatten it")
-    if isinstance(value, datetime) and value.utcoffset() is None:
-        raise InvalidError(f"{what} holds a naive datetime; give it a time zone")
-    if isinstance(value, float) and not math.isfinite(value):
-        raise InvalidError(f"{what} holds {value}, which JSON cannot carry")
-    if isinstance(value, _SECRETS):
-        raise InvalidError(f"{what} holds a secret; pass its name, and look it up in the job")
+        raise _too_deep(what)
+    if type(value) is not dict and type(value) is not list:
+        if isinstance(value, datetime) and value.utcoffset() is None:
+            raise InvalidError(f"{what} holds a naive datetime; give it a time zone")
+        if isinstance(value, float) and not math.isfinite(value):
+            raise InvalidError(f"{what} holds {value}, which JSON cannot carry")
+        if isinstance(value, _SECRETS):
+            raise InvalidError(f"{what} holds a secret; pass its name, and look it up in the job")
     for part in _parts(value):
         refuse_lossy(part, what, depth + 1)
 
 
-def _parts(value: object) -> Any:
+def _too_deep(what: str) -> InvalidError:
+    return InvalidError(f"{what} is nested more than {ARGUMENT_DEPTH} deep; flatten it")
+
+
+def _parts(value: object) -> Iterable[Any]:
     if isinstance(value, dict):
         return value.values()
-    if isinstance(value, list | tuple | set | frozenset):
+    if isinstance(value, COLLECTIONS):
         return value
-    return _fields(value).values()
+    return fields(value).values()
 
 
-def _fields(value: object) -> dict[str, Any]:
+def has_fields(value: object) -> bool:
+    """Whether it is an instance of a model or of a dataclass."""
+    return isinstance(value, pydantic.BaseModel) or dataclasses.is_dataclass(type(value))
+
+
+def fields(value: Any) -> dict[str, Any]:
+    """The fields of a model or a dataclass, by name. Any other value has none."""
     if isinstance(value, pydantic.BaseModel):
-        return dict(value)
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        declared = type(value).model_fields
+        own = {name: part for name, part in vars(value).items() if name in declared}
+        return own | (value.model_extra or {})
+    if has_fields(value):
+        names = [field.name for field in dataclasses.fields(value)]
+        return {name: getattr(value, name) for name in names if hasattr(value, name)}
     return {}
 
 
-def has_made_default(value: object) -> bool:
-    """Whether a model in it got a default, such as today's date, that would differ later."""
-    if isinstance(value, pydantic.BaseModel):
-        unset = type(value).model_fields.keys() - value.model_fields_set
-        factories = {type(value).model_fields[name].default_factory for name in unset}
-        if factories - {None, list, dict, set}:
-            return True
-    return type(value) not in PLAIN and any(map(has_made_default, _parts(value)))
+def field_settings(value: object) -> dict[str, FieldInfo]:
+    """What pydantic knows about each field, such as its aliases."""
+    return getattr(type(value), "__pydantic_fields__", {})
 
 
-def sort_sets(value: object, stored: Any) -> Any:
-    """A set has another order in every process, and the digest of its JSON must not."""
+def walk(value: object) -> Iterator[Any]:
+    """The value and all that it holds, dict keys too, except for the plain values."""
+    waiting = [value]
+    while waiting:
+        part = waiting.pop()
+        if type(part) not in PLAIN:
+            yield part
+            waiting.extend(_parts(part))
+            if isinstance(part, dict):
+                waiting.extend(part)
+
+
+def rewrite(value: object, stored: Any, change: Callable[[Any, Any], Any]) -> Any:
+    """Rebuild a value's JSON from the inside out, with `change(part, the part's JSON)`."""
     if isinstance(value, pydantic.RootModel):
-        return sort_sets(value.root, stored)
-    if isinstance(value, set | frozenset | list | tuple) and isinstance(stored, list):
-        parts = list(map(sort_sets, value, stored)) if len(value) == len(stored) else stored
-        return sorted(parts, key=repr) if isinstance(value, set | frozenset) else parts
-    if not isinstance(stored, dict):
-        return stored
-    fields = _fields(value)
-    if isinstance(value, dict):
-        fields = dict(zip(stored, value.values(), strict=False))
-    for name, field in getattr(type(value), "model_fields", {}).items():
-        fields.setdefault(field.serialization_alias, fields[name])
-    return {key: sort_sets(fields.get(key), part) for key, part in stored.items()}
+        return rewrite(value.root, stored, change)
+    if isinstance(value, COLLECTIONS) and isinstance(stored, list) and len(value) == len(stored):
+        stored = [rewrite(*pair, change) for pair in zip(value, stored, strict=True)]
+    elif isinstance(value, dict) and isinstance(stored, dict) and len(value) == len(stored):
+        stored = {
+            change(key, stored_key): rewrite(value[key], stored[stored_key], change)
+            for key, stored_key in zip(value, stored, strict=True)
+        }
+    elif isinstance(stored, dict):
+        parts = fields(value)
+        for name, settings in field_settings(value).items():
+            if settings.serialization_alias:
+                parts.setdefault(settings.serialization_alias, parts.get(name))
+        stored = {key: rewrite(parts.get(key), part, change) for key, part in stored.items()}
+    return change(value, stored)
 
 
 def jsonable(value: object, what: str) -> Any:
+    if type(value) in PLAIN:
+        return value
     refuse_lossy(value, what)
     try:
         return to_jsonable_python(value, by_alias=True, bytes_mode="base64")
@@ -94,17 +168,3 @@ def measure(value: object, what: str) -> int:
             "store the data elsewhere and pass its id"
         )
     return size
-
-
-def same(sent: object, arrived: object) -> bool:
-    """Equality, but a tuple may arrive as a list."""
-    if isinstance(sent, list | tuple) and isinstance(arrived, list | tuple):
-        return len(sent) == len(arrived) and all(map(same, sent, arrived))
-    if isinstance(sent, dict) and isinstance(arrived, dict):
-        return sent.keys() == arrived.keys() and all(same(sent[k], arrived[k]) for k in sent)
-    if type(sent) is type(arrived) and _fields(sent):
-        return same(_fields(sent), _fields(arrived))
-    if isinstance(sent, datetime) and isinstance(arrived, datetime):
-        # In the hour that clocks repeat, Python calls the same instant in two zones unequal.
-        return sent.timestamp() == arrived.timestamp()
-    return sent == arrived

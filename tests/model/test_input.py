@@ -147,7 +147,7 @@ def test_what_is_stored_of_a_model_is_the_same_in_every_process_and_on_every_day
     assert stored == {"user_id": 1, "tags": list("abcdef")}
     assert take(Stamped()).kwargs["model"] == {"day": "2027-01-01"}
     repeated = datetime(2027, 10, 31, 2, 30, tzinfo=ZoneInfo("Europe/Berlin"), fold=1)
-    assert take(repeated).kwargs["model"] == "2027-10-31T02:30:00+01:00"
+    assert take(repeated).kwargs["model"] == "2027-10-31T02:30:00+01:00[Europe/Berlin]"
 
 
 def test_every_kind_of_parameter_works_and_defaults_are_not_stored():

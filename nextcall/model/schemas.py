@@ -1,0 +1,70 @@
+"""Changes to pydantic's schemas, for the annotations that it writes but does not read back."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from enum import Enum
+from typing import Any
+
+from pydantic_core import CoreConfig, SchemaValidator, core_schema, to_json
+
+Schema = dict[str, Any]
+
+_CONFIG = CoreConfig(val_json_bytes="base64")
+# These keys of a schema hold the user's values, or nothing that validation uses.
+_NOT_SCHEMAS = frozenset({"default", "expected", "members", "metadata", "serialization", "config"})
+
+
+def validator(schema: Any) -> SchemaValidator:
+    """Reads `Iterable[...]` as a list. Pydantic's own iterator is lazy, and can be read once."""
+    return SchemaValidator(_rewrite(schema, _list_for_iterable), _CONFIG)
+
+
+def enum_validator(schema: Any) -> SchemaValidator:
+    """Also finds each literal and enum member by its JSON, as a value or as a dict's key."""
+    schema = _rewrite(_rewrite(schema, _list_for_iterable), _find_members)
+    # A model brings a ready validator that ignores our changes. Only a recent pydantic can be
+    # told to build another; with an older one, such a model is refused when it is sent.
+    with suppress(TypeError):
+        return SchemaValidator(schema, _CONFIG, _use_prebuilt=False)
+    return SchemaValidator(schema, _CONFIG)
+
+
+def _rewrite(node: Any, change: Callable[[Schema], Any]) -> Any:
+    """A copy of the schema, with `change` applied to each schema in it."""
+    if type(node) in (list, tuple):
+        return type(node)(_rewrite(part, change) for part in node)
+    if not isinstance(node, dict):
+        return node
+    if not isinstance(node.get("type"), str):
+        # These are a model's fields or a union's choices, under names that the user chose.
+        return {name: _rewrite(part, change) for name, part in node.items()}
+    return change(
+        {key: part if key in _NOT_SCHEMAS else _rewrite(part, change) for key, part in node.items()}
+    )
+
+
+def _list_for_iterable(schema: Schema) -> Schema:
+    return schema | {"type": "list"} if schema["type"] == "generator" else schema
+
+
+def _find_members(schema: Schema) -> Any:
+    if schema["type"] == "tagged-union":
+        choices = schema["choices"]
+        by_value = {tag.value: choices[tag] for tag in choices if isinstance(tag, Enum)}
+        return schema | {"choices": by_value | choices}
+    if schema["type"] not in ("literal", "enum"):
+        return schema
+    members = schema["expected" if schema["type"] == "literal" else "members"]
+    by_json = {_json(member): member for member in members}
+
+    def find_member(stored: object) -> object:
+        # A dict's key is always text, so the key 1 was stored as "1".
+        as_key = by_json.get(stored, stored) if isinstance(stored, str) else stored
+        return by_json.get(_json(stored), as_key)
+
+    inner: Any = {key: part for key, part in schema.items() if key != "ref"}
+    return core_schema.no_info_before_validator_function(find_member, inner, ref=schema.get("ref"))
+
+
+def _json(value: object) -> str:
+    return to_json(value, bytes_mode="base64", serialize_unknown=True).decode()
