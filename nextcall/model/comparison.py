@@ -9,7 +9,7 @@ import inspect
 import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, is_dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal, InvalidOperation
 from enum import Enum
@@ -59,6 +59,8 @@ class _Comparison:
             if kind in values.PLAIN:
                 return None if sent == arrived else _ALTERED
             return self._same_type(sent, arrived)
+        if _generic_origin(kind) is _generic_origin(type(arrived)):
+            return self._objects(sent, arrived)
         if kind is tuple and type(arrived) is list:
             return self._in_order(sent, arrived)
         # Nothing validates a dataclass's fields or a model's defaults until they are read back.
@@ -133,6 +135,8 @@ class _Comparison:
     def _each_attribute(self, sent: object, arrived: object) -> str | None:
         received = _attributes(arrived)
         for name, part in _attributes(sent).items():
+            if is_dataclass(sent):
+                part = _as_declared(part, received.get(name))
             reason = self.compare(part, received[name]) if name in received else _ALTERED
             if reason and not _is_written(sent, name):
                 return (
@@ -264,6 +268,20 @@ def _attributes(value: object) -> dict[str, Any]:
         and not name.startswith("__")
     }
     return own | values.fields(value) | (getattr(value, "__pydantic_private__", None) or {})
+
+
+def _as_declared(part: Any, arrived: object) -> Any:
+    """A dataclass takes a list for a tuple, or a set for a frozenset, without converting it."""
+    if (type(part), type(arrived)) == (list, tuple):
+        return tuple(part)
+    if (type(part), type(arrived)) == (set, frozenset):
+        return frozenset(part)
+    return part
+
+
+def _generic_origin(kind: type) -> type:
+    """`Page` for the model `Page[int]`, which pydantic makes a class of its own."""
+    return getattr(kind, "__pydantic_generic_metadata__", {}).get("origin") or kind
 
 
 def _is_written(value: object, name: str) -> bool:

@@ -65,7 +65,9 @@ class Signature:
             fix = "import it at run time" if isinstance(error, NameError) else "correct it"
             why = one_line(str(error), 200)
             raise InvalidError(f"cannot read the annotation of {what}: {why}; {fix}") from None
-        return Converter(what, annotation)
+        # A generic wrapper's `*args: P.args` says nothing about the values.
+        is_generic = isinstance(annotation, typing.ParamSpecArgs | typing.ParamSpecKwargs)
+        return Converter(what, Any if is_generic else annotation)
 
     def _resolve(self, annotation: Any) -> Any:
         """Each annotation is read alone, so that one which cannot be read spoils no other."""

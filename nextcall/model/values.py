@@ -10,7 +10,7 @@ from typing import Any
 
 import pydantic
 from pydantic.fields import FieldInfo
-from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
+from pydantic_core import PydanticSerializationError, from_json, to_json, to_jsonable_python
 
 from nextcall.model.errors import InvalidError
 from nextcall.model.limits import ARGUMENT_BYTES, ARGUMENT_DEPTH
@@ -19,6 +19,8 @@ from nextcall.model.text import one_line
 # The types whose every value is its own JSON.
 PLAIN: frozenset[type] = frozenset({str, int, bool, type(None)})
 COLLECTIONS = (list, tuple, set, frozenset, deque)
+# JSON readers refuse a number with more digits than this, though writers write it.
+_LONGEST_NUMBER = 4300
 _SECRETS = (pydantic.SecretStr, pydantic.SecretBytes, pydantic.Secret)
 
 
@@ -159,12 +161,20 @@ def jsonable(value: object, what: str) -> Any:
 
 def measure(value: object, what: str) -> int:
     try:
-        size = len(to_json(value))
+        json = to_json(value)
     except PydanticSerializationError as error:
         raise InvalidError(f"{what} cannot be written as JSON: {error}") from None
+    size = len(json)
     if size > ARGUMENT_BYTES:
         raise InvalidError(
             f"{what} would take {size:,} bytes, and the limit is {ARGUMENT_BYTES // 1024} KiB; "
             "store the data elsewhere and pass its id"
         )
+    if size > _LONGEST_NUMBER:
+        try:
+            from_json(json)
+        except ValueError:
+            raise InvalidError(
+                f"{what} would hold a number too long to read back from JSON; pass it as text"
+            ) from None
     return size

@@ -9,6 +9,7 @@ import inspect
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
+from tokenize import TokenError
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -55,7 +56,7 @@ def _parse(code: CodeType) -> _Definition | None:
         source = inspect.getsource(code)
         # Under an `if`, an indented definition parses as it stands.
         tree = ast.parse(f"if True:\n{source}" if source[0].isspace() else source)
-    except (OSError, SyntaxError):
+    except (OSError, SyntaxError, TokenError):
         return None
     found = next((node for node in ast.walk(tree) if isinstance(node, _Definition)), None)
     return found if found and found.name == code.co_name else None

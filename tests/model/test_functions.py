@@ -6,7 +6,7 @@ import inspect
 import sqlite3
 from collections.abc import Generator
 from datetime import date
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ParamSpec
 
 import pydantic
 import pytest
@@ -348,6 +348,16 @@ def test_any_callable_can_be_declared_with_a_name(fn, is_async):
 def test_a_builtin_that_does_not_say_what_it_takes_can_be_declared():
     app = App("shop")
     assert results(app, app.job(max)(1, 2)) == [2]
+
+
+def test_a_wrapper_that_is_annotated_with_a_param_spec_takes_any_json():
+    app, parameters = App("shop"), ParamSpec("parameters")
+
+    @app.job
+    def wrapper(*args: parameters.args, **kwargs: parameters.kwargs):
+        return [args, kwargs]
+
+    assert results(app, wrapper(1, b=2)) == [[[1], {"b": 2}]]
 
 
 def test_a_callable_without_a_name_is_asked_for_one():

@@ -9,7 +9,7 @@ from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -115,6 +115,19 @@ class Slot:
     when: datetime
 
 
+@dataclasses.dataclass
+class Route:
+    stops: tuple[int, ...]
+    tags: frozenset[str]
+
+
+T = TypeVar("T")
+
+
+class Page(pydantic.BaseModel, Generic[T]):
+    first: T
+
+
 class Seasonal(tzinfo):
     def utcoffset(self, when):
         return when and timedelta(hours=when.month // 7)
@@ -178,6 +191,7 @@ both_ways = pytest.mark.parametrize("by_name", [False, True], ids=["by function"
         (set[int], [1, "1"]),
         (dict[int, str], {"1": "a", "01": "b"}),
         (float, 2**53 + 1),
+        pytest.param(int, 10**5000, id="a number too long to read"),
         (float, Decimal("0.12345678901234567890123")),
         (float, "0.12345678901234567890123"),
         (Any, OrderedDict(a=1)),
@@ -228,6 +242,9 @@ def test_what_would_arrive_changed_is_refused(annotation, value, by_name):
         (Row, {"name": "a", "id": 1}, {"id": 1, "name": "a"}),
         (Point, {"x": 1}, Point(1.0)),
         (Point, Point(1), Point(1.0)),
+        (Route, Route([1], {"a"}), Route((1,), frozenset("a"))),
+        (Page[int], Page(first=1), Page[int](first=1)),
+        (Page, Page[int](first=1), Page(first=1)),
         (Pair, [1], Pair(1, 0)),
         (Any, (1, (2,)), [1, [2]]),
         (Sequence[int], (1, 2), [1, 2]),
