@@ -124,14 +124,13 @@ class App:
         if inspect.isasyncgenfunction(inspect.unwrap(manager)):
             raise InvalidError("@app.around also wraps plain functions; write it with def")
         plain: Any = manager
-        self.registry.arounds.append(
-            contextmanager(plain) if inspect.isgeneratorfunction(plain) else plain
-        )
+        around = contextmanager(plain) if inspect.isgeneratorfunction(plain) else plain
+        self.registry.add_hook(self.registry.arounds, around)
         return manager
 
     def on_stop(self, hook: _OnStop) -> _OnStop:
         """Hear, in the worker, of each entry that finished, died or was paused by an error."""
-        self.registry.on_stop.append(hook)
+        self.registry.add_hook(self.registry.on_stop, hook)
         return hook
 
     def load(self, path: str | os.PathLike[str]) -> None:

@@ -52,7 +52,11 @@ def plan(
         return JobRecord(
             root=id, name=data.name, items=items, options=for_runs(added), at=at, **common
         )
-    first = None if keyed else _digest(found.signature.chosen(data) if found else data)
+    first = (
+        None
+        if keyed
+        else _digest(found.signature.chosen(data) if found else data.without_zone_names())
+    )
     paused = added.get("paused", False)
     common |= {"id": id, "call": data, "first": first}
     if kind == "agent":
@@ -97,6 +101,8 @@ def _key(call: CallData, found: Declared | None, options: Options) -> str:
         for name in set(names) - call.kwargs.keys():
             raise InvalidError(f"key_by names {name!r}; pass it to the call by keyword")
         call = CallData(call.name, [], {name: call.kwargs[name] for name in names})
+    if not found:
+        call = call.without_zone_names()
     return ids.DIGEST + _digest(call) if call.args or call.kwargs else ids.NONE
 
 
