@@ -6,74 +6,93 @@ import signal
 import threading
 import time
 from collections import Counter, defaultdict
+from contextlib import suppress
 
+import psutil
 import pytest
 
 from nextcall import PartlyAddedError, UnavailableError
 from nextcall.model.limits import LOST_AFTER
+from tests.link import Link
 from tests.support import until
 
 SECONDS = float(os.environ.get("FAULT_SECONDS", "45"))
 SEED = int(os.environ.get("FAULT_SEED", "1"))
 AGENTS = 6
 
-CODE = """
-app.queue("limited", limit=3)
-
-@app.agent(every=0.2)
-def walk(agent: int, step: int = 0) -> Call | None:
-    note("in", agent, step, os.getpid(), time.time())
-    try:
-        time.sleep(0.1)
-    finally:
-        note("out", agent, step, os.getpid(), time.time())
-    return None if is_open("end") else walk(agent, step + 1)
-
-@app.job(backoff=0.2, attempts=20)
-def work(n: int):
-    if n % 20 == 0 and first_time(n):
-        raise OSError("once")
-    time.sleep(0.01)
-    note("job", n)
-
-@app.cron("* * * * *", overlap="queue", missed="all")
-def tick():
-    note("tick", current().scheduled_at.timestamp())
-"""
-
 
 class Faults:
-    def __init__(self, service):
-        self.service = service
-        self.workers = [self._worker(), self._worker()]
-        self.done = Counter()
-        # When some worker was cut off from the server: the one time that an agent may overlap.
-        self.cut_off = []
+    """Each public method is one kind of fault. `which` is 0 or 1, and mostly picks the worker."""
 
-    def _worker(self):
-        return self.service.worker("--grace", "1s", wait=False)
+    KINDS = (
+        "kill_worker",
+        "kill_job_process",
+        "deploy",
+        "freeze_machine",
+        "kill_server",
+        "cut_network",
+        "hang",
+        "hold_the_gil",
+    )
+
+    def __init__(self, service, links):
+        self.service, self.links = service, links
+        self.workers = [self._worker(0), self._worker(1)]
+        self.done = Counter()
+        self.gil_holds = set()
+        # When which processes were frozen: the one time that an agent may overlap itself.
+        self.frozen = []
+
+    def _worker(self, which):
+        self.service.connect_workers_to(self.links[which].address)
+        return self.service.worker("--grace", "1s", "--processes", 1 + which, wait=False)
 
     def kill_worker(self, which):
         self.workers[which].kill()
-        self.workers[which] = self._worker()
+        self.workers[which] = self._worker(which)
+
+    def kill_job_process(self, which):
+        """One that is running agents, as the kernel would when memory runs out."""
+        before = len(self.service.notes("in"))
+        pid = self.service.noted(before + 1, "in", 120)[-1][2]
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
 
     def deploy(self, which):
         for place in (which, 1 - which):
-            old, self.workers[place] = self.workers[place], self._worker()
+            old, self.workers[place] = self.workers[place], self._worker(place)
             until(lambda old=old: " serves " in old.log())
             self.service.stop(old)
 
-    def freeze_worker(self, which):
-        began = time.time()
-        self.workers[which].send_signal(signal.SIGSTOP)
+    def freeze_machine(self, which):
+        supervisor, began = psutil.Process(self.workers[which].pid), time.time()
+        supervisor.suspend()
+        processes = supervisor.children(recursive=True)
+        for process in processes:
+            process.suspend()
         time.sleep(LOST_AFTER + 2)
-        self.workers[which].send_signal(signal.SIGCONT)
-        self.cut_off.append((began, time.time() + 2, self.workers[which].pid))
+        for process in (*processes, supervisor):
+            with suppress(psutil.NoSuchProcess):
+                process.resume()
+        self.frozen.append((began, time.time() + 2, {process.pid for process in processes}))
 
     def kill_server(self, which):
         self.service.server.kill()
         time.sleep(1 + 2 * which)
         self.service.server.start()
+
+    def cut_network(self, which):
+        link = self.links[which]
+        link.cut() if self.done["cut_network"] % 2 else link.stall()
+        time.sleep(LOST_AFTER + 2)
+        link.mend()
+
+    def hang(self, which):
+        self.service.app.add(self.service.module.hang())
+
+    def hold_the_gil(self, which):
+        self.service.app.add(self.service.module.hold_the_gil(len(self.gil_holds)))
+        self.gil_holds.add(len(self.gil_holds))
 
 
 def produce(s, acknowledged, stop):
@@ -103,28 +122,33 @@ def overlaps(service, faults):
         for run in runs[1:]:
             if run[0] < latest[1]:
                 yield any(
-                    pid in (run[2], latest[2]) and start <= run[0] <= end
-                    for start, end, pid in faults.cut_off
+                    pids & {run[2], latest[2]} and start <= run[0] <= end
+                    for start, end, pids in faults.frozen
                 )
             latest = max(latest, run, key=lambda span: span[1])
 
 
+@pytest.fixture
+def links(alone):
+    with Link(alone.address) as one, Link(alone.address) as other:
+        yield one, other
+
+
 @pytest.mark.timeout(SECONDS + 300)
-def test_nothing_is_lost_skipped_or_run_twice_at_once(alone):
+def test_nothing_is_lost_skipped_or_run_twice_at_once(alone, links):
     alone.server.start()
-    s = alone.write(CODE)
+    s = alone.use("fault_jobs.py")
     s.app.sync()
     began = time.time()
     agents = [s.app.add(s.walk(agent)) for agent in range(AGENTS)]
-    faults, chance = Faults(alone), random.Random(SEED)
+    faults, chance = Faults(alone, links), random.Random(SEED)
     acknowledged, stop = set(), threading.Event()
     producer = threading.Thread(target=produce, args=(s, acknowledged, stop))
     producer.start()
     try:
-        kinds = ["kill_worker", "kill_worker", "deploy", "freeze_worker", "kill_server"]
         while time.time() < began + SECONDS:
-            for kind in chance.sample(kinds, len(kinds)):
-                time.sleep(chance.uniform(1, 4))
+            for kind in chance.sample(Faults.KINDS, len(Faults.KINDS)):
+                time.sleep(chance.uniform(1, 3))
                 getattr(faults, kind)(chance.randrange(2))
                 faults.done[kind] += 1
     finally:
@@ -142,13 +166,15 @@ def test_nothing_is_lost_skipped_or_run_twice_at_once(alone):
         assert steps >= set(range(entry.runs))
     excused = list(overlaps(alone, faults))
     assert all(excused)
-    assert s.app.list(state="dead") == []
+    until(lambda: faults.gil_holds <= set(alone.notes("held")) and not s.app.list(kind="job"), 120)
+    dead = {(entry.name, entry.last_error[:9]) for entry in s.app.list(state="dead")}
+    assert dead in ({("hang", "timed out")}, {("hang", "timed out"), ("hang", "crashed: ")})
     assert [worker.poll() for worker in faults.workers] == [None, None]
     jobs, steps = alone.notes("job"), sum(entry.runs for entry in finished)
     print(
         f"\nFaults: {dict(faults.done)}\n"
         f"Jobs: {len(acknowledged)} acknowledged, 0 lost, {len(jobs) - len(set(jobs))} repeats\n"
         f"Steps: {steps}, 0 skipped, {len(alone.notes('in')) - steps} repeats, "
-        f"{len(excused)} overlaps with a frozen worker, 0 others\n"
+        f"{len(excused)} overlaps on a frozen machine, 0 others\n"
         f"Cron: {len(minutes)} firings, 0 missed"
     )

@@ -11,13 +11,14 @@ import pydantic
 from pydantic_core import from_json, to_json
 from temporalio import activity
 from temporalio.common import RawValue
-from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+from temporalio.exceptions import ApplicationError
 
 from nextcall.activities.agents import run_agent
 from nextcall.activities.answers import Answer, Complete, Fail, JobTask, PutBack, leave_to_another
 from nextcall.activities.crons import run_cron
 from nextcall.activities.jobs import die, run_job
 from nextcall.activities.packs import run_pack
+from nextcall.client.server import GoneError
 from nextcall.model import ids, records
 from nextcall.model.agents import AgentRecord
 from nextcall.model.attempts import Attempts
@@ -30,8 +31,6 @@ from nextcall.worker.task import Task
 
 _Input = Annotated[AgentRecord | Firing | JobRecord, pydantic.Field(discriminator="kind")]
 _PLAIN_ENCODINGS = (b"json/plain", b"binary/plain", b"binary/null")
-# The SDK logs a traceback for any other category, and the run has logged its own line.
-_QUIET = ApplicationErrorCategory.BENIGN
 
 
 class Dispatcher:
@@ -47,7 +46,8 @@ class Dispatcher:
                 # The task hears of a cancellation from its own heartbeats, and ends its runs first.
                 with suppress(asyncio.CancelledError):
                     await asyncio.wait([answering])
-        return _pass_on(task, answering.result())
+        answering.result()
+        activity.raise_complete_async()  # This tells the SDK that we have answered ourselves.
 
     def _choose(self, args: Sequence[RawValue]) -> tuple[Task[Any], Coroutine[Any, Any, Answer]]:
         try:
@@ -74,36 +74,33 @@ class Dispatcher:
         return Task(self._queue, group, details)
 
 
-async def _answer(task: Task[Any], steps: Coroutine[Any, Any, Answer]) -> Answer:
+async def _answer(task: Task[Any], steps: Coroutine[Any, Any, Answer]) -> None:
+    """The SDK would drop an answer after a few seconds of an outage, and the job would repeat."""
     answer = await steps
-    if isinstance(answer, PutBack):
-        details: JobHeartbeat = task.details
-        details.attempts, details.answered = answer.attempts, task.info.attempt
-        task.stop_describing_runs()
-        await task.store_details()
-    return answer
+    with suppress(GoneError):  # It was removed a moment ago.
+        await task.keep_trying(lambda: _send(task, answer))
 
 
-def _pass_on(task: Task[Any], answer: Answer) -> Any:
-    """The SDK takes a result as a return value, and every other answer as an exception."""
-    if task.heartbeats.is_gone:
-        activity.raise_complete_async()  # The server expects no answer from us any longer.
-    match answer:
-        case Complete():
-            return answer.result
-        case Fail():
-            error = answer.ended.heartbeat.attempts.error or "dead"
-            raise ApplicationError(
-                error, answer.ended, type="Dead", non_retryable=True, category=_QUIET
-            )
-        case PutBack():
-            wait = max((answer.attempts.retry_at or 0) - task.now(), 0.001)
-            raise ApplicationError(
-                answer.attempts.error or "waiting for its turn",
-                type="Retrying",
-                next_retry_delay=timedelta(seconds=wait),
-                category=_QUIET,
-            )
+async def _send(task: Task[Any], answer: Answer) -> None:
+    async with task.worker.server.asking() as client:
+        handle = client.get_async_activity_handle(task_token=task.info.task_token)
+        match answer:
+            case Complete():
+                await handle.complete(answer.result)
+            case Fail():
+                error = answer.ended.heartbeat.attempts.error or "dead"
+                await handle.fail(
+                    ApplicationError(error, answer.ended, type="Dead", non_retryable=True)
+                )
+            case PutBack():
+                wait = max((answer.attempts.retry_at or 0) - task.now(), 0.001)
+                again = ApplicationError(
+                    answer.attempts.error or "waiting for its turn",
+                    type="Retrying",
+                    next_retry_delay=timedelta(seconds=wait),
+                )
+                details = task.details.put_back(answer.attempts, task.info.attempt)
+                await handle.fail(again, last_heartbeat_details=[details])
 
 
 async def _handle_unreadable(

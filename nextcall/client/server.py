@@ -25,18 +25,11 @@ from nextcall.client.payloads import data_converter
 from nextcall.loops import PerProcess
 from nextcall.model import names, records
 from nextcall.model.errors import InvalidError, UnavailableError
-from nextcall.model.limits import LOST_AFTER
 
 _T = TypeVar("_T")
 
 DEADLINE = 4.0
 _BUSY = 26.0
-
-# Our own requests end at their deadline. A worker's answer to an activity must outlast an outage,
-# for as long as the server would still take it.
-_RETRIES = RetryConfig(
-    max_interval_millis=1000, max_retries=0, max_elapsed_time_millis=int(1000 * max(LOST_AFTER, 10))
-)
 
 # Where `nextcall dev` leaves its address for other commands in the same folder.
 DEV_ADDRESS = Path(".nextcall/address")
@@ -93,7 +86,7 @@ class Server:
                         **settings,
                         runtime=self.runtime or _runtime(),
                         data_converter=self.converter,
-                        retry_config=_RETRIES,
+                        retry_config=RetryConfig(max_interval_millis=1000, max_retries=0),
                         grpc_compression=GrpcCompression.NONE,
                         payload_limits=PayloadLimitsConfig(payloads_warn_size=0, memo_warn_size=0),
                     )

@@ -46,6 +46,12 @@ class JobHeartbeat(Heartbeat):
     # The ids of the parts that it has handed on, which a list may not show yet.
     children: list[str] = field(default_factory=list)
 
+    def put_back(self, attempts: Attempts, delivery: int) -> "JobHeartbeat":
+        """The details to keep until the next delivery, once this one is answered."""
+        return replace(
+            self, attempts=attempts, answered=delivery, waiting=False, stuck=None, running=[]
+        )
+
 
 @dataclass(slots=True, kw_only=True)
 class Ended:

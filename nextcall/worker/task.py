@@ -133,11 +133,6 @@ class Task(Generic[Details]):
         """Heartbeat until the server has the details. False once the activity is no longer ours."""
         return await self.keep_trying(self.heartbeats.send)
 
-    def stop_describing_runs(self) -> None:
-        """The details outlive this delivery, and must not then say that it waits or is stuck."""
-        self._has_started = True
-        self.details.waiting, self.details.stuck = False, None
-
     def tend(self, now: float) -> None:
         """One round of the supervisor's loop."""
         if self.is_ending():
