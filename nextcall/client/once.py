@@ -1,0 +1,205 @@
+"""Stores a record at most once, however often it is sent, and however late.
+
+Temporal refuses an id that is in use, but a keyed job, an agent or a cron job may use its id again
+once it has ended. So a sender first takes a checkpoint, which says what had last happened under
+the id, and keeps it with the record. If something else has ended under the id by the time of a
+send, then that was either this record or an entry that it would have joined, and nothing is sent.
+"""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from temporalio.api.enums.v1 import ActivityIdReusePolicy, WorkflowIdReusePolicy
+from temporalio.client import Client
+from temporalio.common import WorkflowIDConflictPolicy
+from temporalio.exceptions import WorkflowAlreadyStartedError
+
+from nextcall.client import agents, queues, schedules
+from nextcall.client.server import GoneError, Server
+from nextcall.model import ids
+from nextcall.model.agents import AgentRecord
+from nextcall.model.crons import CronRecord
+from nextcall.model.errors import InvalidError
+from nextcall.model.jobs import JobRecord
+from nextcall.model.records import Record
+
+# Two checkpoints. Any other names the last entry that ended under the id.
+_UNUSED = "unused"
+_LIVE = "live"
+
+
+@dataclass(frozen=True)
+class _Latest:
+    """The latest entry under an id."""
+
+    checkpoint: str
+    is_live: bool = False
+    # The `life` of the record that made it.
+    life: str | None = None
+
+
+async def checkpoint(server: Server, record: Record) -> str:
+    if isinstance(record, JobRecord) and ids.of(record.root).key.startswith(
+        (ids.UNTRACKED, ids.DELAYED)
+    ):
+        return _UNUSED
+    return (await _latest(server, record)).checkpoint
+
+
+async def put(server: Server, record: Record, checkpoint: str) -> None:
+    repeatable = _RepeatableStarts(server, record.life, only_if_unused=checkpoint == _UNUSED)
+    if isinstance(record, JobRecord):
+        # Temporal itself refuses the start if an id that was unused has been used since.
+        if checkpoint == _UNUSED or await _is_owed(server, record, checkpoint):
+            await queues.start(repeatable, record)
+    elif await _is_owed(server, record, checkpoint):
+        if isinstance(record, CronRecord):
+            await schedules.add(server, record)
+        else:
+            with suppress(WorkflowAlreadyStartedError):
+                await agents.add(repeatable, record)
+
+
+async def _is_owed(server: Server, record: Record, checkpoint: str) -> bool:
+    latest = await _latest(server, record)
+    if latest.life == record.life:
+        return False
+    if latest.is_live:
+        # Adding again does nothing to a job, but may change an agent's or a cron job's options.
+        return not isinstance(record, JobRecord)
+    # The entry that the checkpoint names may have passed the namespace's retention since.
+    return checkpoint != _LIVE and latest.checkpoint in (checkpoint, _UNUSED)
+
+
+async def _latest(server: Server, record: Record) -> _Latest:
+    if isinstance(record, JobRecord):
+        return await _latest_job(server, record.id)
+    if isinstance(record, AgentRecord):
+        return await _latest_agent(server, record.id)
+    return await _latest_cron(server, record.id)
+
+
+async def _latest_job(server: Server, id: str) -> _Latest:
+    await server.need_queues("queued jobs")
+    seen = await queues.describe(server, id, whole=True)
+    if seen is None:
+        return _Latest(_UNUSED)
+    if seen.info.status == queues.OPEN:
+        return _Latest(_LIVE, is_live=True)
+    try:
+        job: JobRecord = await server.decode(JobRecord, seen.input.payloads[0])
+    except (InvalidError, IndexError):
+        return _Latest(seen.run_id)
+    return _Latest(seen.run_id, life=job.life)
+
+
+async def _latest_agent(server: Server, id: str) -> _Latest:
+    known = await agents.state(server, id)
+    if known is None:
+        # A workflow that was terminated in Temporal's UI has no state, but its id is used.
+        return _Latest(await _latest_run(server, id))
+    agent, heartbeat = known
+    if agent.ended:
+        return _Latest(f"{agent.life} {agent.ended} after {agent.runs}", life=agent.life)
+    if heartbeat is None:
+        return _Latest(_LIVE, is_live=True, life=agent.life)
+    # The run in progress may be its last, and an add during that run is still owed after it.
+    return _Latest(f"{agent.life} finished after {agent.runs + 1}", is_live=True, life=agent.life)
+
+
+async def _latest_cron(server: Server, id: str) -> _Latest:
+    try:
+        cron, _ = await schedules.describe(server, id)
+    except GoneError:
+        return _Latest(await _latest_run(server, _tombstone_id(id)))
+    return _Latest(_LIVE, is_live=True, life=cron.life)
+
+
+async def _latest_run(server: Server, workflow_id: str) -> str:
+    try:
+        seen = await agents.describe(server, workflow_id)
+    except GoneError:
+        return _UNUSED
+    return str(seen.workflow_execution_info.execution.run_id)
+
+
+async def leave_tombstone(server: Server, cron_id: str) -> None:
+    """A deleted schedule leaves no trace, so a workflow that nobody runs records the removal."""
+    async with server.asking() as client:
+        await client.start_workflow(
+            "nextcall.removed",
+            id=_tombstone_id(cron_id),
+            task_queue=ids.own_queue(ids.of(cron_id).app, "marks"),
+            execution_timeout=timedelta(seconds=1),
+            id_conflict_policy=WorkflowIDConflictPolicy.TERMINATE_EXISTING,
+        )
+
+
+def _tombstone_id(cron_id: str) -> str:
+    return ids.own_queue(ids.of(cron_id).app, f"removed/{ids.digest(cron_id)}")
+
+
+class _RepeatableStarts(Server):
+    """A view of a server on which two senders of one record make the same start request.
+
+    Temporal answers a repeated request id with the run that it started the first time, even if
+    that has ended. The SDK makes up a new id for each call and offers no way to pass one, so we
+    set it on the way out.
+    """
+
+    def __init__(self, server: Server, request_id: str, *, only_if_unused: bool) -> None:
+        vars(self).update(vars(server))
+        self._server = server
+        self._request_id = request_id
+        self._only_if_unused = only_if_unused
+
+    async def has_queues(self) -> bool:
+        return await self._server.has_queues()
+
+    @asynccontextmanager
+    async def asking(self) -> AsyncIterator[Client]:
+        async with self._server.asking() as client:
+            config: dict[str, Any] = dict(client.config())
+            config["service_client"] = _EditingService(client.service_client, self._edit)
+            yield Client(**config)
+
+    def _edit(self, method: str, request: Any) -> None:
+        if method == "start_activity_execution":
+            request.request_id = self._request_id
+            if self._only_if_unused:
+                request.id_reuse_policy = (
+                    ActivityIdReusePolicy.ACTIVITY_ID_REUSE_POLICY_REJECT_DUPLICATE
+                )
+        elif method in ("start_workflow_execution", "signal_with_start_workflow_execution"):
+            request.request_id = self._request_id
+            if self._only_if_unused:
+                request.workflow_id_reuse_policy = (
+                    WorkflowIdReusePolicy.WORKFLOW_ID_REUSE_POLICY_REJECT_DUPLICATE
+                )
+
+
+class _EditingService:
+    """Stands in for the SDK's `ServiceClient`, and shows each request to `edit` before it goes."""
+
+    def __init__(self, service_client: Any, edit: Callable[[str, Any], None]) -> None:
+        self._service_client = service_client
+        self.workflow_service = _EditingMethods(service_client.workflow_service, edit)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._service_client, name)
+
+
+class _EditingMethods:
+    def __init__(self, workflow_service: Any, edit: Callable[[str, Any], None]) -> None:
+        self._workflow_service = workflow_service
+        self._edit = edit
+
+    def __getattr__(self, method: str) -> Any:
+        def send(request: Any, **options: Any) -> Any:
+            self._edit(method, request)
+            return getattr(self._workflow_service, method)(request, **options)
+
+        return send
