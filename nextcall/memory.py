@@ -52,6 +52,8 @@ class Schedule:
 class Memory:
     """The `Store` of a test."""
 
+    durable = False
+
     def __init__(self, now: float) -> None:
         self.clock = now
         self.added: list[Call] = []
@@ -99,6 +101,13 @@ class Memory:
         else:
             self._rewrite(Schedule(new), new)
         return new.id
+
+    async def checkpoint(self, record: Record) -> str:
+        return ""
+
+    async def put_once(self, record: Record, checkpoint: str) -> None:
+        """No sender can crash and leave this store behind, so nothing is sent to it twice."""
+        await self.put(record)
 
     def _rewrite(self, schedule: Schedule, cron: CronRecord) -> None:
         schedule.cron = cron

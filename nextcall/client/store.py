@@ -13,7 +13,7 @@ from temporalio.api.enums.v1 import TaskQueueType, WorkerStatus
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice import v1 as service
 
-from nextcall.client import agents, queues, schedules
+from nextcall.client import agents, once, queues, schedules
 from nextcall.client.packer import Packer
 from nextcall.client.server import WORKER_BEAT, GoneError, Server
 from nextcall.loops import each
@@ -38,6 +38,8 @@ _POLL = 70.0
 
 
 class TemporalStore:
+    durable = True
+
     def __init__(self, app: str, server: Server) -> None:
         self.app = app
         self.server = server
@@ -69,6 +71,13 @@ class TemporalStore:
         self._wrote(record.id)
         return record.id
 
+    async def checkpoint(self, record: Record) -> str:
+        return await once.checkpoint(self.server, record)
+
+    async def put_once(self, record: Record, checkpoint: str) -> None:
+        await once.put(self.server, record, checkpoint)
+        self._wrote(record.id)
+
     async def read(self, id: str) -> Found | None:
         kind = ids.of(id).kind
         read = {"agent": agents.read, "cron": schedules.read}.get(kind, queues.read)
@@ -78,6 +87,8 @@ class TemporalStore:
         self._wrote(record.id)
         if isinstance(record, AgentRecord):
             return await agents.send(self.server, record, command)
+        if command.verb == "remove":
+            await once.leave_tombstone(self.server, record.id)
         return await schedules.send(self.server, record, command)
 
     async def drop(self, id: str) -> bool:

@@ -51,6 +51,10 @@ class Facade:
         self._store = store
 
     @property
+    def store(self) -> Store:
+        return self._store()
+
+    @property
     def _finder(self) -> Finder:
         return Finder(self._registry, self._store())
 
@@ -61,12 +65,14 @@ class Facade:
     @_on_hub
     async def put(self, record: Record, *, pack: bool = False) -> str:
         """Store a record. Storing an unkeyed job's record twice stores one job."""
-        store = self._store()
-        # After a rename, the entry lives on under its old name.
+        return await self._store().put(await self.locate(record), pack=pack)
+
+    async def locate(self, record: Record) -> Record:
+        """The record with the id to store it under. After a rename, an entry keeps its old one."""
         if not isinstance(record, JobRecord) and len(self._registry.names(record.call.name)) > 1:
             known = await self._finder.first(plans.candidates(self._registry, record.id))
             record = replace(record, id=known.id) if known and known.is_live else record
-        return await store.put(record, pack=pack)
+        return record
 
     async def add(self, call: Call, **options: Unpack[AddOptions]) -> str:
         """Store an agent, a cron job or a queued job, and return its id."""

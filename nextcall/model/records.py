@@ -82,10 +82,19 @@ class QueueStatus:
 class Store(Protocol):
     """Temporal, or memory in tests."""
 
+    # Whether what it stores outlives this process.
+    durable: bool
+
     def now(self) -> float: ...
 
     async def put(self, record: Record, *, pack: bool = False) -> str:
         """Store it, or add it again, and return its id. With `pack`, a job may get another id."""
+
+    async def checkpoint(self, record: Record) -> str:
+        """What has last happened under the record's id, for `put_once`."""
+
+    async def put_once(self, record: Record, checkpoint: str) -> None:
+        """Like `put`, but a repeat with the same checkpoint does nothing, even after its end."""
 
     async def read(self, id: str) -> Found | None: ...
 
