@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import sys
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import Any, Generic, TypeVar
@@ -35,6 +36,7 @@ class LoopThread:
         threading.Thread(target=self._serve, name=name, daemon=True).start()
 
     def _serve(self) -> None:
+        _confine_to_greenlet(self.loop)
         while True:
             # asyncio lets these two out of any task, also of one that a job left behind.
             with contextlib.suppress(SystemExit, KeyboardInterrupt):
@@ -48,6 +50,38 @@ class LoopThread:
         if asyncio.get_running_loop() is self.loop:
             return await work
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self.loop))
+
+
+def _confine_to_greenlet(loop: asyncio.AbstractEventLoop) -> None:
+    """Under gevent, keep the other greenlets from seeing this loop as running.
+
+    gevent turns threads into greenlets of one thread, and asyncio keeps the running loop for each
+    real thread. Every request would seem to be async code, and Django would refuse its queries.
+    A real thread is no way out: the threads that it starts, such as `sync_to_async`'s, would be
+    greenlets beside its loop again.
+    """
+    greenlet: Any = sys.modules.get("greenlet")
+    scheduler = greenlet.getcurrent().parent if greenlet else None
+    if scheduler is None:
+        return
+    # The loop's greenlet while it waits, or one that a task has started, as SQLAlchemy does.
+    suspended: object = None
+    outer_loop = asyncio._get_running_loop()
+    asyncio._set_running_loop(None)
+
+    def on_switch(event: str, greenlets: tuple[object, object]) -> None:
+        nonlocal suspended, outer_loop
+        origin, target = greenlets
+        if target is suspended:
+            suspended, outer_loop = None, asyncio._get_running_loop()
+            asyncio._set_running_loop(loop)
+        elif target is scheduler and asyncio._get_running_loop() is loop:
+            suspended = origin
+            asyncio._set_running_loop(outer_loop)
+        if earlier_tracer:
+            earlier_tracer(event, greenlets)
+
+    earlier_tracer = greenlet.settrace(on_switch)
 
 
 # Everything that talks to Temporal runs here, and no user's code ever does.
