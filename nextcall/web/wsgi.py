@@ -48,8 +48,8 @@ class _Body:
 
     def __iter__(self) -> Iterator[bytes]:
         yield from streamed(self._body, self._held)
-        if self._held.app.memory:  # Flask's test client does not close a response by itself.
-            self._held.finish()
+        # The server has taken the last chunk. Some callers, like Flask's test client, never close.
+        self._held.finish()
 
     def close(self) -> None:
         """The server calls this once it has sent the last byte, or the client has gone."""

@@ -1,6 +1,6 @@
 from django.apps import AppConfig
 from django.conf import settings
-from django.utils.module_loading import autodiscover_modules
+from django.utils.module_loading import autodiscover_modules, import_string
 
 from nextcall.web.django import get_app
 
@@ -19,6 +19,19 @@ class NextcallConfig(AppConfig):
         if FreshConnections not in app.registry.arounds:
             app.registry.arounds.insert(0, FreshConnections)
         autodiscover_modules("jobs")
-        backends = [one.get("BACKEND", "") for one in getattr(settings, "TASKS", {}).values()]
-        if any(backend.startswith("nextcall.") for backend in backends):
+        backends = getattr(settings, "TASKS", {})
+        ours = [alias for alias, options in backends.items() if _is_ours(options.get("BACKEND"))]
+        if ours:
+            from nextcall.web.django.tasks import serve_backends
+
+            serve_backends(ours)
             autodiscover_modules("tasks")
+
+
+def _is_ours(backend: str | None) -> bool:
+    """Whether the path names our tasks backend, or a subclass of it."""
+    try:
+        ancestors = getattr(import_string(backend or ""), "__mro__", ())
+    except ImportError:
+        return False  # Django reports that when the backend is used.
+    return any(one.__module__ == "nextcall.web.django.tasks" for one in ancestors)

@@ -3,38 +3,60 @@
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
-from asgiref.sync import async_to_sync, iscoroutinefunction, markcoroutinefunction
+from asgiref.sync import async_to_sync, iscoroutinefunction, markcoroutinefunction, sync_to_async
 from django.core.handlers.asgi import ASGIRequest
-from django.db import transaction
+from django.db.backends.base.base import BaseDatabaseWrapper as Connection
 from django.http import HttpRequest
 
+from nextcall.app import App
 from nextcall.loops import hub
 from nextcall.model.declarations import Registry
 from nextcall.model.jobs import JobRecord
 from nextcall.web.django import get_app
-from nextcall.web.django.outbox import open_transaction
+from nextcall.web.django.transactions import (
+    CommitHook,
+    is_manual,
+    open_transactions,
+    run_hooks_of_finished_blocks,
+)
 from nextcall.web.pool import close_on_signals
 from nextcall.web.requests import Held
 from nextcall.web.wsgi import streamed
 
 
 class _Held(Held):
+    def __init__(self, app: App) -> None:
+        super().__init__(app)
+        self.has_hooks = False
+
     def collect(self, registry: Registry, job: JobRecord) -> bool:
         """A job that was held in a transaction goes with its rollback."""
-        alias, collect = open_transaction(), super().collect
-        if alias is None or registry is not self.app.registry:
+        transactions, collect = open_transactions(), super().collect
+        if not transactions or registry is not self.app.registry:
             return collect(registry, job)
-        if self.app.memory:  # TestCase never commits, so there the outbox takes it.
-            return False
+        if any(map(is_manual, transactions)):
+            return False  # Django does not tell us of a manual commit, so the outbox takes it.
+        uncommitted = set(transactions)
 
-        def committed() -> None:
-            if not collect(registry, job):
+        def committed(connection: Connection) -> None:
+            uncommitted.remove(connection)
+            if not uncommitted and not collect(registry, job):
                 hub().wait(self.app.aio.put(job))
 
-        transaction.on_commit(committed, using=alias)
+        for connection in transactions:
+            CommitHook(partial(committed, connection)).register(connection)
+        self.has_hooks = True
         return True
+
+    @contextmanager
+    def collecting(self) -> Iterator[None]:
+        with super().collecting():
+            yield
+            if self.has_hooks:
+                run_hooks_of_finished_blocks()
 
 
 class AfterResponseMiddleware:
@@ -57,7 +79,10 @@ class AfterResponseMiddleware:
     async def _call_async(self, request: HttpRequest) -> Any:
         await self._hear_of_shutdown()
         with _holding() as held:
-            return _finish_with(await self._get_response(request), held)
+            response = await self._get_response(request)
+            if held.has_hooks:  # Only the thread of the request's sync code sees its connections.
+                await sync_to_async(run_hooks_of_finished_blocks)()
+            return _finish_with(response, held)
 
     async def _hear_of_shutdown(self) -> None:
         if not self._hears_of_shutdown:
@@ -66,7 +91,7 @@ class AfterResponseMiddleware:
 
 
 @contextmanager
-def _holding() -> Iterator[Held]:
+def _holding() -> Iterator[_Held]:
     held = _Held(get_app())
     try:
         with held.collecting():

@@ -1,93 +1,197 @@
 """`add` inside a transaction: a row that commits with it, and is sent after."""
 
 import time
-from collections.abc import Sequence
-from datetime import timedelta
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from weakref import WeakKeyDictionary
 
-from django.db import DEFAULT_DB_ALIAS, connections, router, transaction
-from django.utils import timezone
+from django.core.exceptions import ImproperlyConfigured
+from django.db import DEFAULT_DB_ALIAS, Error, connections, router
+from django.db.backends.base.base import BaseDatabaseWrapper as Connection
 
 from nextcall.app import App
 from nextcall.log import log
-from nextcall.loops import each, hub
-from nextcall.model import records
-from nextcall.model.errors import InvalidError, UnavailableError
+from nextcall.loops import PerProcess
+from nextcall.model import ids, records
 from nextcall.model.records import Record
+from nextcall.outbox.packing import Places
+from nextcall.outbox.sender import Sender
+from nextcall.web.django import witnesses
 from nextcall.web.django.connections import refresh
 from nextcall.web.django.models import OutboxRow
+from nextcall.web.django.table import DjangoTable
+from nextcall.web.django.transactions import CommitHook, open_transactions, waiting_hooks
 
-# After a send has failed, commits leave their rows to the workers for this long, and do not wait.
-_REST = 10.0
-_BATCH = 50
+# How long we believe that a database has no outbox table, before we look again.
+_LOOK_AGAIN = 30.0
 
 
-def open_transaction() -> str | None:
-    """A database on which this thread is in a transaction, other than a TestCase's."""
-    aliases = [
-        connection.alias
-        for connection in connections.all(initialized_only=True)
-        if any(not getattr(block, "_from_testcase", False) for block in connection.atomic_blocks)
-    ]
-    return DEFAULT_DB_ALIAS if DEFAULT_DB_ALIAS in aliases else next(iter(aliases), None)
+class _Batch:
+    """The rows that one connection has written since its rows were last sent."""
+
+    def __init__(self, alias: str) -> None:
+        self.table = DjangoTable(alias)
+        self.token = ids.token()
+        self.places = Places()
+        # The other databases whose transactions some of the rows depend on.
+        self.other_aliases: set[str] = set()
+        # The databases whose hooks have run, which are those that may hold its witnesses.
+        self.committed_aliases: set[str] = set()
+        # The hook that will send the rows, for each database that they depend on.
+        self.hooks: dict[str, CommitHook] = {}
 
 
 class DjangoOutbox:
     def __init__(self, app: App) -> None:
         self._app = app
-        self._rest_until = 0.0
-        self._written: set[str] = set()
+        self._sender = Sender(app.aio)
+        # A forked child that went on with its parent's batch would give out the same job ids.
+        self._batches: PerProcess[WeakKeyDictionary[Connection, _Batch]] = PerProcess(
+            WeakKeyDictionary
+        )
+        self._with_table: set[str] = set()
+        self._without_table_until: dict[str, float] = {}
 
     def takes(self, record: Record) -> bool:
-        alias = open_transaction()
-        if alias is None:
+        transactions = open_transactions()
+        if not transactions:
             return False
-        self._written.add(alias)
-        rows = OutboxRow.objects.using(alias)
-        key = rows.create(entry=record.id, record=records.dump(record).decode()).pk
+        home = self._home(transactions)
+        others = [connection for connection in transactions if connection is not home]
+        batch = self._batches().get(home)
+        if batch is None:
+            batch = self._batches()[home] = _Batch(home.alias)
+        batch.places.assign(record)
+        batch.other_aliases.update(connection.alias for connection in others)
+        batch.table.rows.create(
+            entry=record.id,
+            record=records.dump(record).decode(),
+            batch=batch.token,
+            awaits=witnesses.write(others, batch.table, batch.token, self._has_table),
+        )
+        for connection in transactions:
+            self._send_on_commit(batch, connection)
+        return True
 
-        def send() -> None:
-            if time.monotonic() > self._rest_until:
-                try:
-                    self._send(alias, list(rows.filter(pk=key)))
-                except UnavailableError as error:
-                    self._rest_until = time.monotonic() + _REST
-                    log.warning(
-                        "%s stays in the outbox, for a worker to send: %s", record.id, error
-                    )
+    def _home(self, transactions: Sequence[Connection]) -> Connection:
+        """The connection to write the row on: if possible, one that is in a transaction."""
+        for connection in (*transactions, connections[DEFAULT_DB_ALIAS]):
+            if self._has_table(connection):
+                return connection
+        # It may have been migrated a moment ago, so the next `add` looks again.
+        self._without_table_until.clear()
+        alias = transactions[0].alias
+        raise ImproperlyConfigured(
+            f"add() inside a transaction needs the table nextcall_outbox, and the database "
+            f"{alias!r} lacks it; run `manage.py migrate --database {alias}`"
+        )
 
-        transaction.on_commit(send, using=alias, robust=True)
+    def _has_table(self, connection: Connection) -> bool:
+        alias = connection.alias
+        if alias in self._with_table:
+            return True
+        is_unused = connection.settings_dict["ENGINE"] == "django.db.backends.dummy"
+        if is_unused or time.monotonic() < self._without_table_until.get(alias, 0):
+            return False
+        if OutboxRow._meta.db_table in connection.introspection.table_names():
+            self._with_table.add(alias)
+            return True
+        self._without_table_until[alias] = time.monotonic() + _LOOK_AGAIN
+        return False
+
+    def _send_on_commit(self, batch: _Batch, connection: Connection) -> None:
+        # One hook serves a run of adds in one block, so `add_many` takes constant memory.
+        hook = batch.hooks.get(connection.alias)
+        if connection.run_on_commit[-1:] != [(set(connection.savepoint_ids), hook, False)]:
+            hook = CommitHook(partial(self._committed, batch, connection.alias))
+            hook.register(connection)
+            batch.hooks[connection.alias] = hook
+
+    def _committed(self, batch: _Batch, alias: str) -> None:
+        batch.committed_aliases.add(alias)
+        # A hook runs only once, so a later add must register another.
+        batch.hooks.clear()
+        aliases = {batch.table.alias, *batch.other_aliases}
+        if any(connection.alias in aliases for connection in open_transactions()):
+            return  # The last of these transactions to commit sends the batch.
+        if self._close(batch):
+            self._sender.send_after_commit(batch.table, batch.token)
+
+    def _close(self, batch: _Batch) -> bool:
+        """Decide which of its rows count. False if an earlier hook has done so already."""
+        home = connections[batch.table.alias]
+        if self._batches().get(home) is not batch:
+            return False
+        del self._batches()[home]
+        if batch.other_aliases:
+            witnesses.release(batch.table.rows.filter(batch=batch.token))
+            for alias in {batch.table.alias, *batch.committed_aliases} & self._with_table:
+                witnesses.discard(DjangoTable(alias).rows.filter(batch=batch.token))
         return True
 
     def relay(self, older_than: float) -> int:
-        sent = 0
-        aliases = [one for one in connections if router.allow_migrate_model(one, OutboxRow)]
-        if self._app.memory:  # A test may use only the databases that it has asked for.
-            aliases, self._written = list(self._written), set()
-        else:
+        sent = self._send_own_rows()
+        # A row is deleted once it is stored, so other processes' rows need a store that lasts.
+        if self._app.aio.store.durable:
             refresh(ping=True)
-        for alias in aliases:
-            before = timezone.now() - timedelta(seconds=older_than)
-            due = (
-                OutboxRow.objects.using(alias).filter(error="", created__lte=before).order_by("pk")
-            )
-            while rows := list(due[:_BATCH]):
-                sent += self._send(alias, rows)
+            sent += sum(self._relay_from(one, older_than) for one in connections.all())
         return sent
 
-    def _send(self, alias: str, rows: Sequence[OutboxRow]) -> int:
-        """Two senders may race for a row, which is harmless: its record has its id already."""
+    def _send_own_rows(self) -> int:
+        """Send what this thread has added in a transaction that it has not rolled back."""
+        own = connections.all(initialized_only=True)
+        for hook in waiting_hooks(own):
+            hook()
+        sent = 0
+        for connection in own:
+            batch = self._batches().get(connection)
+            if batch and connection.in_atomic_block and self._close(batch):
+                sent += self._sender.send(batch.table, batch.token)
+        return sent
 
-        async def put(row: OutboxRow) -> str:
-            try:
-                await self._app.aio.put(records.load(Record, row.record))
-            except InvalidError as error:
-                log.error("%s cannot be sent, and stays in the outbox: %s", row.entry, error)
-                return str(error)
-            return ""
+    def _relay_from(self, connection: Connection, older_than: float) -> int:
+        """One database's trouble must not hold up the rows of the others."""
+        alias, table = connection.alias, DjangoTable(connection.alias)
+        is_expected = router.allow_migrate_model(alias, OutboxRow)
+        if is_expected:
+            self._without_table_until.pop(alias, None)
+        try:
+            if not self._has_table(connection):
+                return 0
+            with _autocommit(connection):
+                witnesses.release(table.rows)
+                witnesses.discard_abandoned(table)
+                return self._sender.relay(table, older_than)
+        except Error as error:
+            log.warning("cannot relay the outbox of the database %r: %s", alias, error)
+            if not is_expected:
+                self._without_table_until[alias] = time.monotonic() + _LOOK_AGAIN
+            return 0
 
-        errors = hub().wait(each(rows, put, at_once=1))
-        table = OutboxRow.objects.using(alias)
-        for row, error in zip(rows, errors, strict=True):
-            if error:
-                table.filter(pk=row.pk).update(error=error)
-        return table.filter(pk__in=[row.pk for row in rows], error="").delete()[0]
+    def find(self, entry: str) -> Record | None:
+        """The record with this id, if it waits in the outbox for `relay` or for its commit."""
+        is_in_transaction = bool(open_transactions())
+        for connection in connections.all():
+            is_relayed = self._app.aio.store.durable or connection.in_atomic_block
+            if is_relayed and self._has_table(connection):
+                rows = DjangoTable(connection.alias).rows.filter(entry=entry)
+                # Seen from outside its transactions, a row that awaits a witness does not count.
+                if row := (rows if is_in_transaction else rows.filter(awaits=None)).first():
+                    found: Record = records.load(Record, row.record)
+                    return found
+        return None
+
+
+@contextmanager
+def _autocommit(connection: Connection) -> Iterator[None]:
+    """With AUTOCOMMIT off in the settings, a claim would never be committed."""
+    if connection.settings_dict["AUTOCOMMIT"]:
+        yield
+        return
+    connection.rollback()
+    connection.set_autocommit(True)
+    try:
+        yield
+    finally:
+        connection.close()

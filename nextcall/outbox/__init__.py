@@ -1,0 +1,1 @@
+"""Sends what was added inside a database transaction, exactly once. It knows no ORM."""

@@ -1,0 +1,84 @@
+"""The outbox table of one Django database."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from django.conf import settings
+from django.db import transaction
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from nextcall.outbox.table import Claim, Row
+from nextcall.web.django.models import OutboxRow
+
+# Below the number of parameters that every database takes in one query.
+_IDS_PER_QUERY = 900
+
+
+class DjangoTable:
+    def __init__(self, alias: str) -> None:
+        self.alias = alias
+
+    @property
+    def rows(self) -> QuerySet[OutboxRow]:
+        return OutboxRow.objects.using(self.alias)
+
+    def read(self, *, after: int, limit: int, batch: str | None, before: float) -> list[Row]:
+        rows = self.rows.filter(
+            Q(error=None) | Q(error=""),
+            Q(claimed_at=None) | Q(claimed_at__lte=before),
+            Q(batch=batch) if batch else Q(created__lte=_as_stored(before)),
+            awaits=None,
+            pk__gt=after,
+        ).exclude(record="")  # A row with no record is a witness.
+        columns = rows.values_list("pk", "entry", "record", "claimed_at", "checkpoint")
+        return [Row(*values) for values in columns.order_by("pk")[:limit]]
+
+    def claim(self, claims: Sequence[Claim], now: float) -> bool:
+        # This only writes. SQLite does not wait for the write lock in a transaction that has read.
+        with transaction.atomic(using=self.alias):
+            if all(self._apply(claim, now) for claim in claims):
+                return True
+            transaction.set_rollback(True, using=self.alias)
+        return False
+
+    def _apply(self, claim: Claim, now: float) -> bool:
+        first, *others = claim.rows
+        updated = self.rows.filter(pk=first.id, claimed_at=first.claimed_at).update(
+            entry=claim.entry,
+            record=claim.record,
+            checkpoint=claim.checkpoint,
+            claimed_at=now,
+            error=None,
+        )
+        if not updated:
+            return False
+        unclaimed = self.rows.filter(claimed_at=None)
+        return _delete(unclaimed, [row.id for row in others]) == len(others)
+
+    def delete(self, ids: Sequence[int]) -> None:
+        _delete(self.rows, ids)
+
+    def fail(self, id: int, error: str) -> None:
+        self.rows.filter(pk=id).update(error=error)
+
+
+def delete_all(rows: QuerySet[OutboxRow]) -> int:
+    """One DELETE statement, whose count can be trusted.
+
+    If the project listens to every model's delete signals, `delete()` reads the rows first and then
+    deletes them by id alone, which would take a row that another sender has claimed in between.
+    """
+    return rows._raw_delete(rows.db)
+
+
+def _delete(rows: QuerySet[OutboxRow], ids: Sequence[int]) -> int:
+    return sum(
+        delete_all(rows.filter(pk__in=ids[start : start + _IDS_PER_QUERY]))
+        for start in range(0, len(ids), _IDS_PER_QUERY)
+    )
+
+
+def _as_stored(seconds: float) -> datetime:
+    moment = datetime.fromtimestamp(seconds, UTC)
+    return moment if settings.USE_TZ else timezone.make_naive(moment)

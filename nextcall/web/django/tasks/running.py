@@ -1,0 +1,77 @@
+"""The job that runs a task, and sends Django's signals about it."""
+
+import json
+import time
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from django.utils import timezone
+
+from nextcall.model import ids, values
+from nextcall.model.current import current
+from nextcall.model.options import Settings
+from nextcall.model.outcomes import Fatal, Retry
+from nextcall.web.django.tasks import results
+from nextcall.web.django.tasks.api import base, normalize_json, signals
+
+# The clock of a run's timeout starts a moment before the job does.
+_HEAD_START = 0.1
+
+
+def job_for(task: Any, settings_of: Callable[[dict[str, Any]], Settings]) -> Callable[..., Any]:
+    def job(args: list[Any], kwargs: dict[str, Any], about: dict[str, Any]) -> list[Any]:
+        result = results.ready(task, ids.of(current().id).key, args, kwargs, about)
+        return _run(result, settings_of(about))
+
+    return job
+
+
+def _run(result: Any, settings: Settings) -> list[Any]:
+    task, now, began = result.task, timezone.now(), time.monotonic()
+    sender = type(task.get_backend())
+    results.update(
+        result,
+        status="RUNNING",
+        started_at=now,
+        last_attempted_at=now,
+        worker_ids=["nextcall"] * current().attempt,
+    )
+    context = [base.TaskContext(task_result=result)] if task.takes_context else []
+    try:
+        signals.task_started.send(sender, task_result=result)
+        value = task.call(*context, *result.args, **result.kwargs)
+        finished_at = timezone.now()
+        stored = _storable([normalize_json(value), finished_at.isoformat()])
+    except BaseException as error:
+        finished_at, trace = timezone.now(), traceback.format_exc()
+        if path := _final_failure(error, settings, time.monotonic() - began):
+            failure = base.TaskError(exception_class_path=path, traceback=trace)
+            results.update(result, status="FAILED", errors=[failure], finished_at=finished_at)
+            # Django's own receiver logs the exception that is being handled.
+            signals.task_finished.send_robust(sender, task_result=result)
+            results.note_failure(error, finished_at)
+        raise
+    results.update(result, status="SUCCESSFUL", _return_value=stored[0], finished_at=finished_at)
+    # A receiver that fails is logged, and must not undo a task that has succeeded.
+    signals.task_finished.send_robust(sender, task_result=result)
+    return stored
+
+
+def _storable(job_result: list[Any]) -> list[Any]:
+    """A job whose result cannot be stored still succeeds, but a task must fail."""
+    stored: list[Any] = json.loads(json.dumps(job_result))
+    values.measure(values.jsonable(stored, "the task's result"), "the task's result")
+    return stored
+
+
+def _final_failure(error: BaseException, settings: Settings, took: float) -> str | None:
+    """The path of the exception class that the task ends with, or None if it will run again."""
+    run = current()
+    is_last_attempt = run.attempt >= settings.attempts
+    if run.stopping and took >= settings.timeout - _HEAD_START:
+        return "builtins.TimeoutError" if is_last_attempt else None
+    was_interrupted_by_shutdown = run.stopping and not isinstance(error, Exception | SystemExit)
+    if was_interrupted_by_shutdown or isinstance(error, Retry):
+        return None
+    return results.class_path(error) if is_last_attempt or isinstance(error, Fatal) else None

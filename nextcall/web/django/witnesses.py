@@ -1,0 +1,77 @@
+"""An `add` inside transactions on several databases, any of which may still roll back.
+
+The job's row goes to one database. Each other transaction gets a witness: a row with no record,
+which commits or rolls back with it. The job's row names its witnesses, and is released for sending
+once they all exist. So the job needs every commit, and survives a crash after the last one.
+"""
+
+import json
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import timedelta
+
+from django.db import DatabaseError, transaction
+from django.db.backends.base.base import BaseDatabaseWrapper as Connection
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from nextcall.model import ids
+from nextcall.web.django.models import OutboxRow
+from nextcall.web.django.table import DjangoTable, delete_all
+from nextcall.web.django.transactions import CommitHook
+
+# Another process cannot tell a transaction that rolled back from one that is still open, so it
+# keeps what is left of one for longer than any transaction lasts.
+_LONGEST_TRANSACTION = timedelta(days=7)
+
+
+def write(
+    others: Sequence[Connection],
+    home: DjangoTable,
+    batch: str,
+    has_table: Callable[[Connection], bool],
+) -> str | None:
+    """Give each transaction a witness, and return the value for the job row's `awaits`."""
+    awaited = [_write_one(connection, home, batch, has_table(connection)) for connection in others]
+    return json.dumps(awaited) if awaited else None
+
+
+def _write_one(
+    connection: Connection, home: DjangoTable, batch: str, has_table: bool
+) -> tuple[str, str]:
+    token = ids.token()
+
+    def write_to(table: DjangoTable) -> None:
+        table.rows.create(entry=token, record="", batch=batch)
+
+    if has_table:
+        # A read-only replica has the table, and refuses the row.
+        with suppress(DatabaseError), transaction.atomic(using=connection.alias):
+            write_to(DjangoTable(connection.alias))
+            return connection.alias, token
+    # This hook goes first, so that the witness is there when the batch is sent.
+    CommitHook(lambda: write_to(home)).register(connection, first=True)
+    return home.alias, token
+
+
+def release(rows: QuerySet[OutboxRow]) -> None:
+    """Let those of the rows be sent whose transactions have all committed."""
+    for id, awaits in list(rows.exclude(awaits=None).values_list("pk", "awaits")):
+        witnesses = [
+            DjangoTable(alias).rows.filter(entry=token) for alias, token in json.loads(awaits or "")
+        ]
+        if all(witness.exists() for witness in witnesses):
+            rows.filter(pk=id).update(awaits=None)
+            for witness in witnesses:
+                delete_all(witness)
+
+
+def discard(rows: QuerySet[OutboxRow]) -> None:
+    """Delete the witnesses among the rows, and the rows that still wait for one."""
+    left = rows.filter(Q(record="") | Q(awaits__isnull=False))
+    if left.exists():  # On SQLite, even a DELETE that finds nothing takes the write lock.
+        delete_all(left)
+
+
+def discard_abandoned(table: DjangoTable) -> None:
+    discard(table.rows.filter(created__lt=timezone.now() - _LONGEST_TRANSACTION))
