@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
@@ -36,7 +36,11 @@ class LoopThread:
         threading.Thread(target=self._serve, name=name, daemon=True).start()
 
     def _serve(self) -> None:
-        _confine_to_greenlet(self.loop)
+        greenlet: Any = sys.modules.get("greenlet")
+        # Under gevent a thread is a greenlet, whose parent is gevent's scheduler.
+        if greenlet and greenlet.getcurrent().parent is not None:
+            _confine_to_greenlet(self.loop, greenlet)
+            _park_in_forked_children(self.loop)
         while True:
             # asyncio lets these two out of any task, also of one that a job left behind.
             with contextlib.suppress(SystemExit, KeyboardInterrupt):
@@ -52,7 +56,7 @@ class LoopThread:
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self.loop))
 
 
-def _confine_to_greenlet(loop: asyncio.AbstractEventLoop) -> None:
+def _confine_to_greenlet(loop: asyncio.AbstractEventLoop, greenlet: Any) -> None:
     """Under gevent, keep the other greenlets from seeing this loop as running.
 
     gevent turns threads into greenlets of one thread, and asyncio keeps the running loop for each
@@ -60,10 +64,7 @@ def _confine_to_greenlet(loop: asyncio.AbstractEventLoop) -> None:
     A real thread is no way out: the threads that it starts, such as `sync_to_async`'s, would be
     greenlets beside its loop again.
     """
-    greenlet: Any = sys.modules.get("greenlet")
-    scheduler = greenlet.getcurrent().parent if greenlet else None
-    if scheduler is None:
-        return
+    scheduler = greenlet.getcurrent().parent
     # The loop's greenlet while it waits, or one that a task has started, as SQLAlchemy does.
     suspended: object = None
     outer_loop = asyncio._get_running_loop()
@@ -82,6 +83,23 @@ def _confine_to_greenlet(loop: asyncio.AbstractEventLoop) -> None:
             earlier_tracer(event, greenlets)
 
     earlier_tracer = greenlet.settrace(on_switch)
+
+
+def _park_in_forked_children(loop: asyncio.AbstractEventLoop) -> None:
+    """A greenlet survives a fork, and its copy would read the wake-ups meant for the parent.
+
+    asyncio has no public hook between its wait for events and its handling of them.
+    """
+    if not isinstance(loop, asyncio.SelectorEventLoop):
+        return
+    pid, process_events = os.getpid(), cast(Any, loop)._process_events
+
+    def process_own_events(events: object) -> None:
+        if os.getpid() != pid:
+            threading.Event().wait()
+        process_events(events)
+
+    cast(Any, loop)._process_events = process_own_events
 
 
 # Everything that talks to Temporal runs here, and no user's code ever does.

@@ -1,0 +1,96 @@
+"""One row makes one job, and a rollback makes none, on SQLite and on PostgreSQL."""
+
+import signal
+
+import pytest
+
+from tests.web.django_site import Site
+
+
+@pytest.fixture(scope="module", params=["sqlite", "postgres"])
+def running_site(request, temporal, tmp_path_factory):
+    site = Site(tmp_path_factory.mktemp("site"), temporal.address, request.param)
+    site.worker_without_relay()
+    yield site
+    site.close()
+
+
+@pytest.fixture
+def site(running_site):
+    running_site.forget()
+    return running_site
+
+
+def test_racing_senders_make_one_job_of_each_row(site):
+    site.step("race")
+    names = [f"{kind} {number}" for kind in ("keyed", "unkeyed") for number in range(60)]
+    assert site.ran() == sorted(names)
+
+
+def test_a_resend_repeats_nothing_that_has_finished_or_was_removed(site):
+    assert site.step("crash_before_the_delete") == {"rows": [8, 0], "came back": []}
+    assert site.ran() == [
+        "agent",
+        "key used again",
+        "key used before",
+        "key used since",
+        "new key",
+        "unkeyed 1",
+        "unkeyed 2",
+    ]
+
+
+def test_a_claimed_row_that_never_arrived_is_sent_though_its_id_was_used_before(site):
+    assert site.step("crash_before_the_send") == [1, 1]
+    assert site.ran() == ["first", "second"]
+
+
+def test_temporal_drops_the_start_of_a_sender_that_stalled(site):
+    site.step("stall_before_the_start")
+    assert site.ran() == ["first", "second"]
+
+
+def test_what_savepoints_leave_travels_as_one_pack_under_the_ids_that_add_gave(site):
+    answer = site.step("savepoints_and_packs")
+    assert answer["sent"] == [100]
+    assert sorted(map(tuple, site.notes("ran"))) == sorted(answer["ids"].items())
+
+
+def test_the_previous_releases_rows_are_sent_once_and_its_relay_sees_none_of_ours(site):
+    assert site.step("rows_of_the_previous_release") == [4, 0]
+    assert site.ran() == ["new", "sent False", "sent True", "unsent False", "unsent True"]
+
+
+def test_a_row_that_cannot_be_sent_keeps_its_error_and_holds_up_no_other(site):
+    assert "not a record" in site.step("a_row_that_is_refused")
+    assert site.ran() == ["behind it"]
+
+
+def test_a_job_needs_the_commit_of_every_database_that_was_in_a_transaction(site):
+    assert site.step("several_databases") == 0
+    site.noted(6, "ran")
+    assert site.ran() == [
+        "archive",
+        "archive in default",
+        "billing",
+        "billing in default",
+        "default in billing",
+        "held and committed",
+    ]
+
+
+def test_a_crash_after_the_last_commit_loses_no_job_on_any_database(site):
+    site.step("die_after_both_commits", status=-signal.SIGKILL)
+    site.step("die_after_a_routed_commit", status=-signal.SIGKILL)
+    site.step("relay")
+    assert site.ran() == ["both", "routed"]
+
+
+def test_with_autocommit_off_a_job_follows_the_programs_own_commit(site):
+    assert site.step("manual_transactions") == 0
+    assert site.ran() == ["committed", "committed before a rollback", "committed in a block"]
+
+
+def test_the_test_clock_takes_no_row_that_waits_for_temporal(site):
+    assert site.step("a_test_beside_real_rows") == 0
+    assert site.ran() == ["real"]

@@ -1,0 +1,314 @@
+"""What the tests do inside the project: `python steps.py NAME ARGUMENTS...` prints JSON."""
+
+import json
+import os
+import sys
+import threading
+from contextlib import contextmanager, suppress
+
+from django.core.management import call_command
+from django.db import connection, connections, transaction
+from django.test import Client
+from django.utils import timezone
+from shop import app, forever, once, until, work
+from tasks import ends, foreign, second_try, summary
+
+from nextcall.client import once as stores_once
+from nextcall.loops import hub
+from nextcall.model import records
+from nextcall.web.django.models import OutboxRow
+from nextcall.web.django.table import DjangoTable
+
+
+class CrashError(BaseException):
+    """Nothing catches it, so it leaves the table and Temporal as a killed process would."""
+
+
+@contextmanager
+def crashing_in(owner, method):
+    def crash(*args, **kwargs):
+        raise CrashError
+
+    original = getattr(owner, method)
+    setattr(owner, method, crash)
+    try:
+        yield
+        raise AssertionError(f"{method} was never called")
+    except CrashError:
+        pass
+    finally:
+        setattr(owner, method, original)
+
+
+@contextmanager
+def rolled_back(alias="default"):
+    with suppress(KeyError), transaction.atomic(using=alias):
+        yield
+        raise KeyError
+
+
+def settle():
+    """Wait until every job has run. A dry run first waits for Temporal's lists."""
+    until(lambda: not app.remove(kind="job", dry_run=True))
+
+
+def wait_until_finished(id):
+    until(lambda: (entry := app.get(id)) and entry.state == "finished")
+
+
+def rows():
+    return sum(OutboxRow.objects.using(alias).count() for alias in ("default", "billing"))
+
+
+def migrate():
+    """From the previous release's tables. The archive is never migrated, and so has none."""
+    for alias in ("default", "billing"):
+        call_command("migrate", "nextcall", "0001", database=alias, verbosity=0)
+        call_command("migrate", database=alias, verbosity=0)
+    call_command("migrate", "nextcall", "0001", verbosity=0)
+    call_command("migrate", verbosity=0)
+
+
+def race():
+    """Three relays compete with a commit for its rows, and take over each other's claims."""
+    done = threading.Event()
+
+    def relay():
+        while not done.wait(0.01):
+            app.outbox.relay(older_than=0)
+
+    relays = [threading.Thread(target=relay) for _ in range(3)]
+    for thread in relays:
+        thread.start()
+    with transaction.atomic():
+        for number in range(60):
+            app.add(work(f"keyed {number}"), key=f"race {number}")
+            app.add(work(f"unkeyed {number}"))
+    until(lambda: not rows())
+    done.set()
+    for thread in relays:
+        thread.join()
+    settle()
+
+
+def crash_before_the_delete():
+    wait_until_finished(app.add(work("key used before"), key="used"))
+    app.add(forever("joined"))
+    with crashing_in(DjangoTable, "delete"), transaction.atomic():
+        ending = [
+            app.add(work("new key"), key="new"),
+            app.add(work("key used again"), key="used"),
+            app.add(once("agent")),
+        ]
+        removed = [
+            app.add(work("removed"), key="removed", delay="1h"),
+            app.add(forever("new")),
+            app.add(forever("joined")),
+            app.add(work("cron"), cron="0 0 1 1 *"),
+        ]
+        app.add(work("unkeyed 1"))
+        app.add(work("unkeyed 2"))
+    for id in ending:
+        wait_until_finished(id)
+    assert [app.remove(id) for id in removed] == [1, 1, 1, 1]
+    wait_until_finished(app.add(work("key used since"), key="new"))
+    left = rows()
+    app.outbox.relay(older_than=0)
+    wait_until_finished(ending[2])
+    settle()
+    return {"rows": [left, rows()], "came back": [id for id in removed if app.get(id)]}
+
+
+def crash_before_the_send():
+    """Each id has been used before, so Temporal's having seen it proves nothing."""
+    wait_until_finished(app.add(work("first"), key="unsent"))
+    app.remove(app.add(forever("unsent")))
+    app.remove(app.add(work("unsent"), cron="0 0 1 1 *"))
+    with crashing_in(stores_once, "put"), transaction.atomic():
+        app.add(work("second"), key="unsent")
+        ids = [app.add(forever("unsent")), app.add(work("unsent"), cron="0 0 1 1 *")]
+    app.outbox.relay(older_than=0)
+    settle()
+    return [app.remove(id) for id in ids]
+
+
+def stall_before_the_start():
+    """A sender that found its job still owed goes on after another has sent it."""
+    wait_until_finished(app.add(work("first"), key="stalled"))
+    record, store = app.aio.plan(work("second"), {"key": "stalled"}), app.aio.store
+    checkpoint = hub().wait(store.checkpoint(record))
+    hub().wait(store.put_once(record, checkpoint))
+    wait_until_finished(record.id)
+
+    async def as_it_saw_before(*args):
+        return True
+
+    stores_once._is_owed = as_it_saw_before
+    hub().wait(store.put_once(record, checkpoint))
+    settle()
+
+
+def savepoints_and_packs():
+    ids, sent = {}, []
+    put = stores_once.put
+
+    async def counting(server, record, checkpoint):
+        sent.append(len(record.items))
+        await put(server, record, checkpoint)
+
+    stores_once.put = counting
+    with transaction.atomic():
+        with rolled_back():
+            app.add(work("rolled back first"))
+        for number in range(100):
+            ids[f"kept {number}"] = app.add(work(f"kept {number}"))
+            with rolled_back():
+                app.add(work("rolled back"))
+        savepoint = transaction.savepoint()
+        app.add(work("rolled back by hand"))
+        transaction.savepoint_rollback(savepoint)
+    settle()
+    return {"ids": ids, "sent": sent}
+
+
+def rows_of_the_previous_release():
+    def write(record):
+        with connection.cursor() as cursor:
+            cursor.execute(
+                "INSERT INTO nextcall_outbox (entry, record, created, error) "
+                "VALUES (%s, %s, %s, '')",
+                [record.id, records.dump(record).decode(), timezone.now().replace(tzinfo=None)],
+            )
+
+    for options in ({}, {"key": "old unsent"}):
+        write(app.aio.plan(work(f"unsent {bool(options)}"), options))
+    for options in ({}, {"key": "old sent"}):
+        write(record := app.aio.plan(work(f"sent {bool(options)}"), options))
+        hub().wait(app.aio.put(record))
+    settle()
+    with crashing_in(DjangoTable, "read"), transaction.atomic():
+        app.add(work("new"))
+    seen_by_the_old_relay = OutboxRow.objects.filter(error="").count()
+    app.outbox.relay(older_than=0)
+    settle()
+    return [seen_by_the_old_relay, rows()]
+
+
+def a_row_that_is_refused():
+    with transaction.atomic():
+        id = app.add(forever("refused"), group="refused")
+        app.add(work("behind it"))
+        OutboxRow.objects.filter(entry=id).update(record="{}")
+    app.outbox.relay(older_than=0)
+    (error,) = OutboxRow.objects.values_list("error", flat=True)
+    OutboxRow.objects.all().delete()
+    settle()
+    return error
+
+
+def several_databases():
+    for outer, inner in (("default", "billing"), ("billing", "default"), ("default", "archive")):
+        with transaction.atomic(using=outer):
+            with transaction.atomic(using=inner):
+                app.add(work(f"{inner} in {outer}"))
+            with rolled_back(inner):
+                app.add(work("the inner block rolled back"))
+        with rolled_back(outer), transaction.atomic(using=inner):
+            app.add(work("the outer block rolled back"))
+        app.outbox.relay(older_than=0)
+    for alias in ("billing", "archive"):
+        with rolled_back(alias):
+            app.add(work("its only block rolled back"))
+        with transaction.atomic(using=alias):
+            app.add(work(alias))
+    assert Client().get("/nested").status_code == 200
+    app.outbox.relay(older_than=0)
+    settle()
+    for alias in ("default", "billing"):
+        OutboxRow.objects.using(alias).update(created=timezone.now().replace(year=2001))
+    app.outbox.relay(older_than=0)
+    return rows()
+
+
+def die_after_both_commits():
+    with transaction.atomic():
+        transaction.on_commit(lambda: os.kill(os.getpid(), 9))
+        with transaction.atomic(using="billing"):
+            app.add(work("both"))
+
+
+def die_after_a_routed_commit():
+    with transaction.atomic(using="billing"):
+        transaction.on_commit(lambda: os.kill(os.getpid(), 9), using="billing")
+        app.add(work("routed"))
+
+
+def relay():
+    app.outbox.relay(older_than=0)
+    settle()
+
+
+def a_test_beside_real_rows():
+    with crashing_in(DjangoTable, "read"), transaction.atomic():
+        app.add(work("real"))
+    with app.testing() as jobs:
+        added = len(jobs.added)
+    relay()
+    return added
+
+
+def manual_transactions():
+    transaction.set_autocommit(False)
+    app.add(work("rolled back"))
+    transaction.rollback()
+    app.add(work("committed"))
+    with transaction.atomic():
+        app.add(work("committed in a block"))
+    with rolled_back():
+        app.add(work("its block rolled back"))
+    transaction.commit()
+    transaction.set_autocommit(True)
+    left = rows()
+    transaction.set_autocommit(False)
+    app.add(work("committed before a rollback"))
+    transaction.commit()
+    transaction.rollback()
+    connections.close_all()
+    relay()
+    return left
+
+
+def finished(result):
+    until(lambda: result.refresh() or result.is_finished)
+    assert result.enqueued_at <= result.started_at <= result.finished_at
+    return [result.id, summary(result)]
+
+
+def tasks_on_both_backends(*endings):
+    ours = [ends.enqueue(how) for how in endings]
+    theirs = [summary(ends.using(backend="immediate").enqueue(how)) for how in endings]
+    return {"ours": [finished(result) for result in ours], "theirs": theirs}
+
+
+def unusual_tasks():
+    results = {
+        "another backend": foreign.using(backend="default").enqueue("fine"),
+        "any queue": ends.using(queue_name="made up").enqueue("fine"),
+        "retried": second_try.using(backend="patient").enqueue(),
+        "timed out": ends.using(backend="hasty").enqueue("slow"),
+        "too large": ends.enqueue("too large"),
+        "receiver fails": ends.enqueue("receiver fails"),
+    }
+    return {name: finished(result) for name, result in results.items()}
+
+
+def foreign_result(id):
+    return summary(ends.get_backend().get_result(id))
+
+
+def unit_tests():
+    call_command("test", "unit_tests", verbosity=0)
+
+
+if __name__ == "__main__":
+    print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))
