@@ -94,7 +94,10 @@ class DjangoOutbox:
         is_unused = connection.settings_dict["ENGINE"] == "django.db.backends.dummy"
         if is_unused or time.monotonic() < self._without_table_until.get(alias, 0):
             return False
-        if OutboxRow._meta.db_table in connection.introspection.table_names():
+        # The usual case needs no query. On SQLite, a transaction that begins with a read fails at
+        # once if it meets another writer, where one that begins with a write would wait.
+        is_usual = alias == DEFAULT_DB_ALIAS and router.allow_migrate_model(alias, OutboxRow)
+        if is_usual or OutboxRow._meta.db_table in connection.introspection.table_names():
             self._with_table.add(alias)
             return True
         self._without_table_until[alias] = time.monotonic() + _LOOK_AGAIN

@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 from django.conf import settings
 from django.db import transaction
 from django.db.models import Q, QuerySet
-from django.utils import timezone
 
 from nextcall.outbox.table import Claim, Row
 from nextcall.web.django.models import OutboxRow
@@ -80,5 +79,6 @@ def _delete(rows: QuerySet[OutboxRow], ids: Sequence[int]) -> int:
 
 
 def _as_stored(seconds: float) -> datetime:
+    """As `timezone.now()` gives it: with USE_TZ off, naive and in the zone of the process."""
     moment = datetime.fromtimestamp(seconds, UTC)
-    return moment if settings.USE_TZ else timezone.make_naive(moment)
+    return moment if settings.USE_TZ else moment.astimezone().replace(tzinfo=None)

@@ -39,6 +39,8 @@ settings.configure(
     DATABASE_ROUTERS=[Router()],
     ROOT_URLCONF="views",
     ALLOWED_HOSTS=["*"],
+    # So that the tests cover both settings.
+    USE_TZ="postgresql" in SHOP["databases"]["default"]["ENGINE"],
     SECRET_KEY="only for tests",
     TASKS=TASKS,
 )

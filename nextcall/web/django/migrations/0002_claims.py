@@ -39,6 +39,10 @@ class OnEveryDatabase(migrations.operations.base.Operation):
     def database_backwards(
         self, app_label: str, schema_editor: Any, from_state: Any, to_state: Any
     ) -> None:
+        # The previous release would send a row whose other transactions have rolled back.
+        model = from_state.apps.get_model(app_label, "OutboxRow")
+        rows = model.objects.using(schema_editor.connection.alias)
+        rows.filter(models.Q(record="") | models.Q(awaits__isnull=False)).delete()
         for change, before, after in reversed(self._steps(app_label, to_state)):
             field = after._meta.get_field(change.name)
             if isinstance(change, migrations.AddField):

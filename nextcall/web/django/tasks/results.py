@@ -106,4 +106,4 @@ def _in_django_time(moment: datetime | None) -> datetime | None:
     """With USE_TZ off, Django's times are naive, and ours must be comparable with them."""
     if moment is None or timezone.is_aware(timezone.now()):
         return moment
-    return timezone.make_naive(moment)
+    return moment.astimezone().replace(tzinfo=None)
