@@ -33,7 +33,8 @@ class ChunkFeeder:
         # Each lane is a loop that sends one chunk after another.
         self._lanes = 0
         self._lanes_wanted = 1
-        self._is_limited = False
+        # Whether the queue's limits allow fewer runs than this worker has slots for.
+        self._is_limited = task.queue.most_at_once < task.worker.options.concurrency
         self._all_ended = asyncio.Event()
         self._add_lane(first_turn)
         self._adjust()

@@ -19,6 +19,8 @@ from nextcall.testing.schedule import Schedule
 class Memory:
     """The `Store` of a test."""
 
+    durable = False
+
     def __init__(self, now: float) -> None:
         self.clock = now
         self.added: list[Call] = []
@@ -66,6 +68,13 @@ class Memory:
         else:
             self._rewrite(Schedule(new), new)
         return new.id
+
+    async def checkpoint(self, record: Record) -> str:
+        return ""
+
+    async def put_once(self, record: Record, checkpoint: str) -> None:
+        """No sender can crash and leave this store behind, so nothing is sent to it twice."""
+        await self.put(record)
 
     def _rewrite(self, schedule: Schedule, cron: CronRecord) -> None:
         schedule.cron = cron

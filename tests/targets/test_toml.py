@@ -185,7 +185,7 @@ def test_an_action_is_a_job_by_name_and_editing_its_params_keeps_one_schedule(tm
     app = make("eu")
     with app.testing() as t:
         edited = make("us")
-        edited.memory = app.memory
+        edited.store = app.store
         assert [change.action for change in edited.sync()] == ["change"]
         for entry in app.list():
             app.run_now(entry.id)
