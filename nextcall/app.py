@@ -7,12 +7,13 @@ import os
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import contextmanager
 from datetime import datetime
+from functools import wraps
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from nextcall.facade.finding import Key, Target
 from nextcall.facade.verbs import Facade
 from nextcall.loops import PerProcess, hub
-from nextcall.model import crontimes
+from nextcall.model import crontimes, ids
 from nextcall.model.calls import Call, check_name
 from nextcall.model.declarations import Declaration, Declared, Queue, Registry
 from nextcall.model.entries import Entry, Filters
@@ -53,6 +54,18 @@ class _DeclareAgent(Protocol):
     def __call__(self, fn: Callable[_P, _Next], /) -> Declaration[_P, _Next]: ...
 
 
+def _needs_every(agent: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Python's own error for a bare `@app.agent` speaks of positional arguments."""
+
+    @wraps(agent)
+    def checked(*args: _P.args, **options: _P.kwargs) -> _R:
+        if len(args) > 1 or options.get("every") is None:
+            raise InvalidError('an agent needs an interval; write @app.agent(every="1h")')
+        return agent(*args, **options)
+
+    return checked
+
+
 class App:
     """One service's background work. Nothing connects until a verb is used."""
 
@@ -79,10 +92,9 @@ class App:
         self.outbox: Outbox | None = None
         self.aio = Facade(self.registry, lambda: self.store(), self.import_included)
 
+    @_needs_every
     def agent(self, *, every: Duration, **options: Unpack[AgentOptions]) -> _DeclareAgent:
         """Declare an agent: a function that returns its next call, or None when it has finished."""
-        if every is None:
-            raise InvalidError('an agent needs an interval, such as every="1h"')
         return self._declarer("agent", {"every": every, **options})
 
     def cron(self, expression: str, **options: Unpack[CronOptions]) -> _Declare:
@@ -154,6 +166,8 @@ class App:
         return self._put(self.aio.plan(call, options))
 
     def _put(self, record: Record) -> str:
+        if ids.is_too_long(record.id):  # The outbox would find that out only after the commit.
+            record = hub().wait(self.aio.locate(record))
         if self.outbox and self.outbox.takes(record):
             return record.id
         return hub().wait(self.aio.put(record, pack=True))

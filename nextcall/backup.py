@@ -1,33 +1,67 @@
 """`nextcall export`, and its way back in: versioned JSON Lines of the stored records."""
 
+import base64
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
+
+from temporalio.api.common.v1 import Payload
 
 from nextcall.app import App
 from nextcall.client import queues
 from nextcall.loops import each, hub
 from nextcall.model import ids, records
 from nextcall.model.entries import Selection
-from nextcall.model.errors import InvalidError
+from nextcall.model.errors import InvalidError, NextcallError
 from nextcall.model.jobs import JobRecord
 from nextcall.model.names import jobs_summary
-from nextcall.model.records import Record
+from nextcall.model.records import Record, Unreadable
+from nextcall.tracebacks import describe
 
 _FORMAT = "nextcall-export"
 
 
-def export(app: App) -> Iterator[str]:
-    """A header, a line for each record, and a count that shows the file is whole."""
-    yield json.dumps({"format": _FORMAT, "version": 1, "app": app.name})
-    count = 0
+def export(app: App, *, plain: bool) -> Iterator[str]:
+    """A header, a line for each record, and a count that shows the file is whole.
+
+    With a codec, each line holds the record as that codec encodes it, unless `plain` is set.
+    """
+    store = app.temporal()
+    is_encoded = store.server.converter.payload_codec is not None and not plain
+    header = {"format": _FORMAT, "version": 2 if is_encoded else 1, "app": app.name}
+    yield json.dumps(header | ({"encoded": True} if is_encoded else {}))
+    count, unreadable = 0, []
     for kind in ("agent", "cron", "job", "dead"):
-        for found in hub().wait(app.temporal().scan([kind], Selection(), thorough=True)):
-            if found.is_live:
+        for found in hub().wait(store.scan([kind], Selection(), thorough=True)):
+            if isinstance(found.record, Unreadable):
+                unreadable.append(found.record)
+            elif found.is_live:
                 count += 1
-                yield records.dump(found.record).decode()
+                record = found.record
+                yield _encode(app, record) if is_encoded else records.dump(record).decode()
     yield json.dumps({"end": count})
+    if unreadable:
+        raise NextcallError(
+            f"the export lacks {len(unreadable):,} that cannot be read, such as "
+            f"{unreadable[0].id}: {unreadable[0].why}"
+        )
+
+
+def _encode(app: App, record: Record) -> str:
+    (payload,) = hub().wait(app.temporal().server.encode(record)).payloads
+    return json.dumps({"payload": base64.b64encode(payload.SerializeToString()).decode()})
+
+
+def _decode(app: App, line: str) -> Record:
+    try:
+        payload = Payload.FromString(base64.b64decode(json.loads(line)["payload"]))
+        record: Record = hub().wait(app.temporal().server.decode(Record, payload))
+    except InvalidError:
+        raise
+    except Exception as error:  # A codec may raise anything.
+        raise InvalidError(f"the app's codec cannot decode it: {describe(error)}") from None
+    return record
 
 
 def is_export(path: Path) -> bool:
@@ -35,20 +69,26 @@ def is_export(path: Path) -> bool:
         return f'"{_FORMAT}"'.encode() in file.readline(200)
 
 
-def read(path: Path, app: str | None) -> Iterator[Record]:
-    """Raises at the first bad line, so go through it once before storing anything."""
-    count, end = 0, None
+def read(path: Path, load_app: Callable[[], App], name: str | None) -> Iterator[Record]:
+    """The records of an export, which must be of the app with this `name`, if one is given.
+
+    The app is loaded only if its codec is needed. This raises at the first bad line, so go through
+    it once before storing anything.
+    """
+    count, end, codecs_app = 0, None, None
     with path.open(encoding="utf-8-sig") as file:
         number = 1
         try:
             for number, line in enumerate(file, 1):
                 if number == 1:
-                    _check_header(json.loads(line), app)
+                    _check_header(header := json.loads(line), name)
+                    codecs_app = load_app() if header.get("encoded") else None
                 elif line.lstrip().startswith('{"end"'):
                     end = json.loads(line)["end"]
                 elif line.strip():
                     count += 1
-                    yield _checked(records.load(Record, line), app)
+                    record = _decode(codecs_app, line) if codecs_app else records.load(Record, line)
+                    yield _checked(record, name)
         except ValueError as error:
             raise InvalidError(f"{path}, line {number}: {error}") from None
     if end != count:
@@ -59,17 +99,15 @@ def read(path: Path, app: str | None) -> Iterator[Record]:
 
 
 def _check_header(header: dict[str, object], app: str | None) -> None:
-    if header.get("version") != 1:
+    if header.get("version") not in (1, 2):
         raise InvalidError("a later nextcall wrote this export; upgrade to read it")
     if app not in (None, header.get("app")):
         raise InvalidError(f"this is an export of the app {header.get('app')!r}, not of {app!r}")
 
 
 def _checked(record: Record, app: str | None) -> Record:
-    if isinstance(record, JobRecord) and not (record.items and ids.parse(record.root)):
-        raise InvalidError("a job needs an id and a call")
-    id = ids.parse(record.id)
-    if id is None or app not in (None, id.app):
+    records.check(record)
+    if app not in (None, ids.of(record.id).app):
         raise InvalidError(f"{record.id!r} is not an id of this app")
     return record
 
@@ -93,7 +131,7 @@ def restore(app: App, path: Path) -> int:
         await store.put(replace(record, life=ids.token()))
         return True
 
-    pending = read(path, app.name)
+    pending = read(path, lambda: app, app.name)
     while batch := [record for _, record in zip(range(64), pending, strict=False)]:
         stored += sum(hub().wait(each(batch, put)))
     return stored

@@ -80,17 +80,25 @@ def _server_version(program: str) -> tuple[int, int]:
 def _check_file(database: Path, version: tuple[int, int], program: str) -> None:
     """The server never migrates its file: on another version's it starts, and fails later."""
     try:
-        with closing(sqlite3.connect(f"{database.resolve().as_uri()}?immutable=1", uri=True)) as db:
+        # Read-only, but not "immutable": that would ignore the WAL, which holds data too.
+        with closing(sqlite3.connect(f"{database.resolve().as_uri()}?mode=ro", uri=True)) as db:
             made = divmod(db.execute("PRAGMA user_version").fetchone()[0], 1000)
     except sqlite3.DatabaseError as error:
-        raise UnavailableError(f"cannot read {database}: {error}; move it away") from None
+        raise _cannot_use(database, error) from None
     if made not in ((0, 0), version):
         raise UnavailableError(
             f"{database} was made by Temporal server {made[0]}.{made[1]}, and {program} has "
             f"{version[0]}.{version[1]}, which cannot use it. Start with the earlier program "
-            "(--temporal), run `nextcall export > jobs.jsonl`, move the file away, start with "
+            "(--temporal), run `nextcall export > jobs.jsonl`, move its folder away, start with "
             "this one, and run `nextcall import jobs.jsonl --apply`"
         )
+
+
+def _cannot_use(database: Path, error: Exception) -> UnavailableError:
+    return UnavailableError(
+        f"cannot use {database}: {error}. Check that its disk has room and is writable. It holds "
+        "your jobs together with the files beside it, so copy the whole folder before any repair"
+    )
 
 
 def _stamp(database: Path, version: tuple[int, int]) -> None:
@@ -137,11 +145,14 @@ def serving(
         _check_file(database, version, program)
     if version < _OLDEST_SERVER:
         raise UnavailableError(f"{program} is too old for queued jobs; {_INSTALL}")
-    folder.mkdir(mode=0o700, exist_ok=True)
-    (folder / ".gitignore").write_text("*\n")
     with ExitStack() as stack:
-        log = stack.enter_context((folder / "temporal.log").open("ab"))
-        lock = stack.enter_context((folder / "lock").open("w"))
+        try:
+            folder.mkdir(mode=0o700, exist_ok=True)
+            (folder / ".gitignore").write_text("*\n")
+            log = stack.enter_context((folder / "temporal.log").open("ab"))
+            lock = stack.enter_context((folder / "lock").open("w"))
+        except OSError as error:
+            raise _cannot_use(database, error) from None
         _acquire(lock.fileno(), folder)
         _check_free(port, "--port")
         command = [program, "server", "start-dev", "--ip", "127.0.0.1", "--port", str(port)]

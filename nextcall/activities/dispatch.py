@@ -30,6 +30,7 @@ from nextcall.worker.queues import ServedQueue
 from nextcall.worker.task import Task
 
 _Input = Annotated[AgentRecord | Firing | JobRecord, pydantic.Field(discriminator="kind")]
+_Steps = Coroutine[Any, Any, Answer]
 _PLAIN_ENCODINGS = (b"json/plain", b"binary/plain", b"binary/null")
 
 
@@ -49,20 +50,23 @@ class Dispatcher:
         answering.result()
         activity.raise_complete_async()  # This tells the SDK that we have answered ourselves.
 
-    def _choose(self, args: Sequence[RawValue]) -> tuple[Task[Any], Coroutine[Any, Any, Answer]]:
+    def _choose(self, args: Sequence[RawValue]) -> tuple[Task[Any], _Steps]:
         try:
-            given: AgentRecord | Firing | JobRecord = records.load(_Input, _data(args))
+            return self._choose_for(records.load(_Input, _data(args)))
         except InvalidError as error:
             if activity.info().workflow_id:
                 raise
             task = self._job_task(None, Attempts())
             return task, _handle_unreadable(task, args, error)
+
+    def _choose_for(self, given: AgentRecord | Firing | JobRecord) -> tuple[Task[Any], _Steps]:
         if isinstance(given, AgentRecord):
             agent_task = Task(self._queue, ids.of(given.id).group, Heartbeat())
             return agent_task, run_agent(agent_task, given)
         if isinstance(given, Firing):
             task = self._job_task(ids.of(given.cron.id).group, Attempts())
             return task, run_cron(task, given)
+        records.check(given)
         task = self._job_task(given.group, given.attempts)
         return task, run_pack(task, given) if len(given.items) > 1 else run_job(task, given)
 
@@ -70,11 +74,12 @@ class Dispatcher:
         """A job that was delivered before goes on from the details of its last heartbeat."""
         details = JobHeartbeat(attempts=attempts)
         for stored in activity.info().heartbeat_details[:1]:
-            details = records.load(JobHeartbeat, to_json(stored))
+            with suppress(InvalidError):  # If they are not ours, it starts from the beginning.
+                details = records.load(JobHeartbeat, to_json(stored))
         return Task(self._queue, group, details)
 
 
-async def _answer(task: Task[Any], steps: Coroutine[Any, Any, Answer]) -> None:
+async def _answer(task: Task[Any], steps: _Steps) -> None:
     """The SDK would drop an answer after a few seconds of an outage, and the job would repeat."""
     answer = await steps
     with suppress(GoneError):  # It was removed a moment ago.

@@ -1,5 +1,6 @@
 """The commands that add, show and change entries."""
 
+import sys
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -8,10 +9,12 @@ from cyclopts import Parameter
 from nextcall.cli import output
 from nextcall.cli.loading import AppOption, DryRun, JsonOption, load_app, parse_call, parse_time
 from nextcall.model.errors import InvalidError, NotFoundError
+from nextcall.model.text import one_line
 
 if TYPE_CHECKING:
     from nextcall.app import App
     from nextcall.model.commands import Verb
+    from nextcall.model.records import Record
 
 Target = Annotated[str, Parameter(help="An id, a call, or a name that only one entry has.")]
 MaybeTarget = Annotated[str | None, Parameter(help="An id, a call or a name; or use filters.")]
@@ -104,15 +107,33 @@ def add(
     options = _given(timing) | {"group": group, "key": key, "key_by": key_by, "queue": queue}
     options |= {"priority": priority, "paused": paused or None}
     parsed = parse_call(loaded, call)
-    if follow and ids.of(loaded.aio.plan(parsed, options).id).untracked:
+    record = loaded.aio.plan(parsed, options)
+    if follow and ids.of(record.id).untracked:
         options["key"] = ids.digest(str(parsed))
     id = loaded.add(parsed, **options)
-    output.print_json({"id": id}) if as_json else print(id, flush=True)
+    output.print_json({"id": id, "kind": record.kind}) if as_json else print(id, flush=True)
+    print(one_line(_what_was_added(loaded, record), 1000), file=sys.stderr)
     if not follow:
         return 0
     from nextcall.cli.follow import follow as watch
 
     return watch(loaded, id)
+
+
+def _what_was_added(app: "App", record: "Record") -> str:
+    if record.kind == "job":
+        return f"That is a queued job, which runs once on the queue {record.queue}."
+    if record.kind == "agent":
+        return f"That is an agent, which runs every {record.options.merged['every']}."
+    settings, name = record.options.settings, record.call.name
+    made = f"That is a cron job, which runs at {settings.cron} ({settings.tz}) until it is removed."
+    declared = app.registry.schedules.get(name)
+    if declared and declared.enabled and record.declared != "always":
+        made += (
+            " It is a second schedule, beside the declared one. For one extra run, remove it "
+            f"and use `nextcall run-now {name}`."
+        )
+    return made
 
 
 def list_(
@@ -179,9 +200,9 @@ def _apply(
     loaded, given = load_app(app), _given(filters)
     if target is not None:
         target, given = _resolve(loaded, target, given), {}
-        if loaded.get(target) is None:
-            raise NotFoundError(f"there is no entry {target}; see `nextcall list`")
     entries = hub().wait(loaded.aio.apply(verb, target, None, given, dry_run=dry_run))
+    if target is not None and not entries and loaded.get(target) is None:
+        raise NotFoundError(f"there is no entry {target}; see `nextcall list`")
     if as_json or (dry_run and entries):
         output.print_entries(entries, as_json=as_json)
     if not as_json:

@@ -14,11 +14,17 @@ if TYPE_CHECKING:
     from nextcall.importers.preview import CronRow, Hints, Preview
 
 
-def export(*, app: AppOption = None, as_json: JsonOption = True) -> None:
-    """Write the live agents, cron jobs, and queued and dead jobs as JSON Lines."""
+def export(*, plain: bool = False, app: AppOption = None, as_json: JsonOption = True) -> None:
+    """Write the live agents, cron jobs, and queued and dead jobs as JSON Lines.
+
+    Parameters
+    ----------
+    plain
+        Write readable records even if the app has a codec.
+    """
     from nextcall import backup
 
-    for line in backup.export(load_app(app)):
+    for line in backup.export(load_app(app), plain=plain):
         sys.stdout.buffer.write(f"{line}\n".encode())
 
 
@@ -87,7 +93,8 @@ def _restore(file: Path, app: str | None, *, apply: bool, as_json: bool) -> None
     from nextcall import backup
 
     loaded = load_app(app) if apply else None
-    entries = [backup.summary(one) for one in backup.read(file, loaded.name if loaded else None)]
+    stored = backup.read(file, lambda: loaded or load_app(app), loaded.name if loaded else None)
+    entries = [backup.summary(record) for record in stored]
     done = "Nothing was changed; --apply does it."
     if loaded:
         done = (

@@ -20,7 +20,7 @@ from temporalio.client import WorkflowQueryFailedError
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from nextcall.client.server import GoneError, Server
-from nextcall.model import ids, names
+from nextcall.model import ids, names, records
 from nextcall.model.agents import AgentRecord, Signal, receive
 from nextcall.model.commands import Command
 from nextcall.model.entries import Heartbeat
@@ -40,11 +40,14 @@ async def add(server: Server, new: AgentRecord) -> None:
     try:
         await _start(server, new, None)
     except WorkflowAlreadyStartedError:
-        known = await state(server, new.id)
-        if known:
-            check_same(known[0], new)
-        if not known or known[0].added_again(new) != known[0]:
-            await _start(server, new, Signal(known[0].run_token if known else "", add=new))
+        known, heartbeat = await state(server, new.id) or (None, None)
+        if known is None:
+            await _start(server, new, Signal("", add=new))
+            return
+        check_same(known, new)
+        is_running = heartbeat is not None
+        if is_running or known.added_again(new) != known:
+            await _start(server, new, Signal(known.run_token, add=new, during_run=is_running))
 
 
 async def _start(server: Server, agent: AgentRecord, signal: Signal | None) -> None:
@@ -166,13 +169,23 @@ async def _fold(server: Server, execution: WorkflowExecution) -> AgentRecord:
     return receive(agent, inbox, time.time(), last.run_token if last else None, last)
 
 
-async def listed(server: Server, prefix: str, status: str) -> dict[str, AgentRecord]:
+async def listed(server: Server, prefix: str, status: str) -> dict[str, AgentRecord | None]:
     """The memos of the agents whose ids begin so. They may lag, and lack unhandled signals."""
     query = f"WorkflowId STARTS_WITH '{prefix}' AND ExecutionStatus = '{status}'"
     request = ListWorkflowExecutionsRequest(query=query, page_size=1000)
     return {
-        info.execution.workflow_id: await server.decode(AgentRecord, info.memo.fields[names.STATE])
+        info.execution.workflow_id: await _memo_of(server, info)
         async for page in server.pages("list_workflow_executions", request)
         for info in page.executions
         if info.execution.workflow_id.startswith(prefix)  # On SQLite, STARTS_WITH ignores case.
     }
+
+
+async def _memo_of(server: Server, info: Any) -> AgentRecord | None:
+    """None if it cannot be read. Reading that agent alone then says why."""
+    try:
+        agent: AgentRecord = await server.decode(AgentRecord, info.memo.fields[names.STATE])
+        records.check(agent)
+    except Exception:
+        return None
+    return agent

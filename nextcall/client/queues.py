@@ -13,12 +13,13 @@ from temporalio.service import RPCStatusCode
 from nextcall.client.server import GoneError, Server
 from nextcall.model import ids, names
 from nextcall.model.errors import InvalidError
-from nextcall.model.jobs import Ended, JobHeartbeat, JobRecord, unreadable
+from nextcall.model.jobs import Ended, JobHeartbeat, JobRecord
 from nextcall.model.limits import FOREVER, LOST_AFTER
 from nextcall.model.records import Found
 
 _Status = ActivityExecutionStatus
 OPEN = _Status.ACTIVITY_EXECUTION_STATUS_RUNNING
+_FAILED = _Status.ACTIVITY_EXECUTION_STATUS_FAILED
 TERMINATED = _Status.ACTIVITY_EXECUTION_STATUS_TERMINATED
 
 
@@ -100,19 +101,21 @@ async def revive(server: Server, dead: JobRecord) -> bool:
 
 async def read(server: Server, id: str) -> Found | None:
     seen = await describe(server, id, whole=True) if await server.has_queues() else None
-    found = await decode(server, seen) if seen and seen.input.payloads else None
+    if seen is None or seen.info.status == TERMINATED:
+        return None
+    try:
+        found = await decode(server, seen)
+    except InvalidError:
+        if seen.info.status != _FAILED:
+            raise
+        return None  # A worker has made a dead job of what could not be read.
     return await read(server, found) if isinstance(found, str) else found
 
 
 async def decode(server: Server, seen: Any) -> Found | str | None:
     """What a described activity holds; or, if its job has died, the dead job's id."""
     id = seen.info.activity_id
-    try:
-        jobs: JobRecord = await server.decode(JobRecord, seen.input.payloads[0])
-    except InvalidError:
-        if seen.input.payloads[0].metadata.get("encoding") != b"json/plain":
-            raise
-        jobs = unreadable(id, seen.info.task_queue, seen.input.payloads[0].data, time.time())
+    jobs: JobRecord = await server.decode(JobRecord, seen.input.payloads[0])
     if seen.info.status == OPEN:
         details = seen.info.heartbeat_details.payloads
         heartbeat: JobHeartbeat | None = (

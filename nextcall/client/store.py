@@ -22,9 +22,10 @@ from nextcall.model.agents import AgentRecord
 from nextcall.model.commands import Command
 from nextcall.model.crons import CronRecord
 from nextcall.model.entries import Selection
-from nextcall.model.errors import UnavailableError
+from nextcall.model.errors import InvalidError, UnavailableError
 from nextcall.model.jobs import JobRecord
-from nextcall.model.records import Found, QueueStatus, Record
+from nextcall.model.records import Found, QueueStatus, Record, Unreadable
+from nextcall.tracebacks import describe
 
 WORKFLOWS = TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW
 ACTIVITIES = TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY
@@ -81,7 +82,13 @@ class TemporalStore:
     async def read(self, id: str) -> Found | None:
         kind = ids.of(id).kind
         read = {"agent": agents.read, "cron": schedules.read}.get(kind, queues.read)
-        return await read(self.server, id)
+        try:
+            return await read(self.server, id)
+        except UnavailableError:
+            raise
+        except Exception as error:  # Anyone may have written it, and a codec may raise anything.
+            why = str(error) if isinstance(error, InvalidError) else describe(error)
+            return Found(unreadable := Unreadable(id, why), [unreadable.entry()])
 
     async def send(self, record: AgentRecord | CronRecord, command: Command) -> bool:
         self._wrote(record.id)
@@ -92,7 +99,18 @@ class TemporalStore:
         return await schedules.send(self.server, record, command)
 
     async def drop(self, id: str) -> bool:
-        return await queues.terminate(self.server, id, "removed")
+        kind = ids.of(id).kind
+        if kind in ("job", "dead"):
+            return await queues.terminate(self.server, id, "removed")
+        try:
+            async with self.server.asking() as client:
+                if kind == "agent":
+                    await client.get_workflow_handle(id).terminate(reason="removed")
+                else:
+                    await client.get_schedule_handle(id).delete()
+        except GoneError:
+            return False
+        return True
 
     async def revive(self, record: JobRecord) -> bool:
         self._wrote(record.revived(0).id)
@@ -120,7 +138,7 @@ class TemporalStore:
             memos = await agents.listed(self.server, prefix, status)
             listed = list(memos)
             if len(memos) > _READ_EACH and status == "Running" and await self._keeps_up(listed[0]):
-                asleep = (one for one in memos.values() if not one.is_due(self.now()))
+                asleep = (one for one in memos.values() if one and not one.is_due(self.now()))
                 trusted = {one.id: one for one in asleep if one.id not in recent}
         elif kind == "cron":
             listed = await schedules.listed(self.server, prefix)
@@ -193,8 +211,8 @@ class TemporalStore:
         return {one.worker_identity for one in beats} - alive
 
     async def queue(self, name: str) -> QueueStatus:
-        describe = partial(self._describe_queue, ids.task_queue(self.app, name))
-        activities, workflows = await each([ACTIVITIES, WORKFLOWS], describe)
+        describe_queue = partial(self._describe_queue, ids.task_queue(self.app, name))
+        activities, workflows = await each([ACTIVITIES, WORKFLOWS], describe_queue)
         # A full worker stops polling for activities, but never for workflow tasks.
         recent = self.now() - _POLL
         workers = {p.identity for p in workflows.pollers if p.last_access_time.seconds > recent}

@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass, replace
 
-from nextcall.facade.finding import Finder, Key, Target, refuse_job
+from nextcall.facade.finding import Finder, Key, Target, refuse_job, refuse_unreadable
 from nextcall.facade.sync import refuse_if_declared
 from nextcall.loops import each
+from nextcall.model.agents import AgentRecord
 from nextcall.model.commands import Command, Verb
 from nextcall.model.crons import CronRecord
 from nextcall.model.entries import Entry, Filters, Selection
 from nextcall.model.errors import InvalidError
 from nextcall.model.jobs import JobRecord
-from nextcall.model.records import Found
+from nextcall.model.records import Found, Unreadable
 
 _ROUNDS = 20
 
@@ -31,7 +32,10 @@ class Changer:
             return await self._to_all(selection)
         if replace(selection, group=None) != Selection():
             raise InvalidError(f"{verb} takes one entry or filters, not both")
+        self.finder.refuse_other_text(target)
         found = await self.finder.one(target, selection.group, key)
+        if verb != "remove":
+            refuse_unreadable(found)
         if verb == "pause":
             refuse_job(verb, found)
         if not found or not self._affects(found):
@@ -53,7 +57,7 @@ class Changer:
             for one, did in zip(found, await each(found, self._act), strict=True):
                 done.update((entry.id, entry) for entry in one.entries if did)
             # A pack may hand its jobs on while we list, so look until there is nothing new.
-            if self.dry_run or not any(one.record.kind == "job" for one in found):
+            if self.dry_run or not any(isinstance(one.record, JobRecord) for one in found):
                 break
             if "job" not in (kinds := [one for one in kinds if one in ("job", "dead")]):
                 break
@@ -70,6 +74,8 @@ class Changer:
         return [kind for kind in selection.kinds("agent", "cron", *dead) if kind != "job"]
 
     def _affects(self, found: Found) -> bool:
+        if isinstance(found.record, Unreadable):
+            return self.verb == "remove"
         if self.verb == "resume":
             return found.entries[0].state in ("paused", "dead")
         record = found.record
@@ -81,6 +87,8 @@ class Changer:
         store, record = self.finder.store, found.record
         if self.dry_run:
             return True
-        if not isinstance(record, JobRecord):
+        if isinstance(record, AgentRecord | CronRecord):
             return await store.send(record, Command.of(self.verb, store.now()))
-        return await (store.drop(found.id) if self.verb == "remove" else store.revive(record))
+        if self.verb == "resume" and isinstance(record, JobRecord):
+            return await store.revive(record)
+        return await store.drop(found.id)

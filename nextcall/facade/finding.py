@@ -4,13 +4,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from nextcall.model import ids, plans
+from nextcall.model.agents import AgentRecord
 from nextcall.model.calls import Call
 from nextcall.model.commands import Verb
+from nextcall.model.crons import CronRecord
 from nextcall.model.declarations import Registry
 from nextcall.model.entries import Filters, Selection
 from nextcall.model.errors import InvalidError, NotFoundError
 from nextcall.model.jobs import JobRecord
-from nextcall.model.records import Found, Store
+from nextcall.model.records import Found, Store, Unreadable
 from nextcall.model.text import one_line
 
 Target = str | Call
@@ -52,14 +54,29 @@ class Finder:
             )
         return await self.first([target])
 
-    async def scheduled(self, verb: Verb, target: Target, group: str | None, key: Key) -> Found:
+    async def scheduled(
+        self, verb: Verb, target: Target, group: str | None, key: Key
+    ) -> AgentRecord | CronRecord:
         """A live agent or cron job, or an error."""
         found = await self.one(target, group, key)
         refuse_job(verb, found)
-        if not found or not found.is_live:
-            shown = one_line(target if isinstance(target, str) else target.name, 250)
-            raise NotFoundError(f"there is no live agent or cron job {shown}; add it first")
-        return found
+        refuse_unreadable(found)
+        if found and found.is_live and isinstance(found.record, AgentRecord | CronRecord):
+            return found.record
+        shown = one_line(target if isinstance(target, str) else target.name, 250)
+        raise NotFoundError(f"there is no live agent or cron job {shown}; add it first")
+
+    def refuse_other_text(self, target: Target) -> None:
+        """A verb that counts what it changed would answer 0, and hide the mistake."""
+        if not isinstance(target, str):
+            return
+        id, shown = ids.parse(target), one_line(target, 100)
+        if id is None:
+            raise InvalidError(
+                f"{shown!r} is not an id; pass one that add() gave, a call, or filters like name="
+            )
+        if id.app != self.registry.app:
+            raise InvalidError(f"{shown} is not an id of the app {self.registry.app!r}")
 
     async def first(self, candidates: Iterable[str]) -> Found | None:
         """The first that is live, or else the first that has finished."""
@@ -75,3 +92,8 @@ class Finder:
 def refuse_job(verb: Verb, found: Found | None) -> None:
     if found and isinstance(found.record, JobRecord):
         raise InvalidError(f"{found.id} is a queued job, which has no {verb}; remove it and add it")
+
+
+def refuse_unreadable(found: Found | None) -> None:
+    if found and isinstance(found.record, Unreadable):
+        raise InvalidError(f"{found.id} cannot be read: {found.record.why}")

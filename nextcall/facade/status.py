@@ -11,7 +11,7 @@ from nextcall.model.status import Status, judge
 async def status(registry: Registry, store: Store) -> Status:
     found = await store.scan(["agent", "cron", "job", "dead"], Selection())
     found = [one for one in found if one.is_live]
-    names = {*registry.queue_names(), *(one.record.queue for one in found)}
+    names = {*registry.queue_names(), *(one.entries[0].queue for one in found)} - {""}
     queues = await each(sorted(names), store.queue)
     drift = await sync(registry, store, dry_run=True, stored=found)
     return judge(found, queues, drift, store.now())

@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 from nextcall.loops import each
-from nextcall.model import plans
+from nextcall.model import ids, plans
 from nextcall.model.commands import Command
 from nextcall.model.crons import CronRecord
 from nextcall.model.declarations import Registry
 from nextcall.model.entries import Selection
 from nextcall.model.errors import InvalidError
-from nextcall.model.records import Found, Store
+from nextcall.model.records import Found, Store, Unreadable
 from nextcall.model.status import Change
 
 
@@ -39,10 +39,12 @@ async def sync(
     """Go through `stored`, or every schedule of the app, and through the declarations."""
     if stored is None:
         stored = await store.scan(["cron"], Selection())
-    others = {one.id: one for one in stored if one.record.kind == "cron"}
+    others = {one.id: one for one in stored if isinstance(one.record, CronRecord)}
     work: list[tuple[Found | None, CronRecord | None]] = []
     for new in _declared(registry, store.now()):
         found = await _stored_as(registry, store, new, others)
+        if found and isinstance(found.record, Unreadable):
+            continue  # `status` reports it.
         if found or new.declared == "always":
             work.append((found, _in_place_of(_cron(found), new) if found else new))
     work += [(found, _restated(registry, _cron(found))) for found in others.values()]
@@ -56,6 +58,8 @@ async def sync(
             return Change(
                 "prune" if prune else "stale", found.id, _cron(found).options.settings.cron
             )
+        if not found:
+            ids.check_length(new.id)
         after = _cron(found).added_again(new) if found else new
         if found and after == found.record and not await store.differs(found):
             return None

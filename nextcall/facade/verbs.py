@@ -9,19 +9,21 @@ from typing import Any, ParamSpec, TypeVar, Unpack
 
 from nextcall.facade.bulk import Bulk
 from nextcall.facade.changing import Changer
-from nextcall.facade.finding import Finder, Key, Target
+from nextcall.facade.finding import Finder, Key, Target, refuse_unreadable
 from nextcall.facade.status import status
 from nextcall.facade.sync import sync
 from nextcall.loops import hub
-from nextcall.model import plans
+from nextcall.model import ids, plans
+from nextcall.model.agents import AgentRecord
 from nextcall.model.calls import Call
 from nextcall.model.commands import Command, Verb
+from nextcall.model.crons import CronRecord
 from nextcall.model.declarations import Registry
 from nextcall.model.entries import Entry, Filters
 from nextcall.model.errors import InvalidError, NotFoundError
 from nextcall.model.jobs import JobRecord
 from nextcall.model.options import AddOptions, UpdateOptions
-from nextcall.model.records import Found, Record, Store
+from nextcall.model.records import Record, Store
 from nextcall.model.status import Change, Status
 
 _P = ParamSpec("_P")
@@ -69,9 +71,13 @@ class Facade:
 
     async def locate(self, record: Record) -> Record:
         """The record with the id to store it under. After a rename, an entry keeps its old one."""
-        if not isinstance(record, JobRecord) and len(self._registry.names(record.call.name)) > 1:
+        if isinstance(record, JobRecord):
+            return record
+        if len(self._registry.names(record.call.name)) > 1 or ids.is_too_long(record.id):
             known = await self._finder.first(plans.candidates(self._registry, record.id))
-            record = replace(record, id=known.id) if known and known.is_live else record
+            if known and known.is_live:
+                return replace(record, id=known.id)
+        ids.check_length(record.id)
         return record
 
     async def add(self, call: Call, **options: Unpack[AddOptions]) -> str:
@@ -106,6 +112,7 @@ class Facade:
     ) -> Entry | None:
         """The entry with this id or call, or None if it is unknown or was removed."""
         found = await self._finder.one(target, group, key)
+        refuse_unreadable(found)
         return found.entries[0] if found else None
 
     @_on_hub
@@ -151,8 +158,8 @@ class Facade:
         self, target: Target, /, *, group: str | None = None, key: Key = None
     ) -> None:
         """Run an agent or a cron job once more, even a paused one."""
-        found = await self._finder.scheduled("run_now", target, group, key)
-        await self._send(found, Command.of("run_now", self._store().now()))
+        record = await self._finder.scheduled("run_now", target, group, key)
+        await self._send(record, Command.of("run_now", self._store().now()))
 
     @_on_hub
     async def update(
@@ -165,9 +172,9 @@ class Facade:
         **changes: Unpack[UpdateOptions],
     ) -> None:
         """Change an agent's or a cron job's call, time or options. None clears an override."""
-        found = await self._finder.scheduled("update", target, group, key)
-        command = plans.update(self._registry, found.record.kind, changes, self._store().now())
-        await self._send(found, command)
+        record = await self._finder.scheduled("update", target, group, key)
+        command = plans.update(self._registry, record, changes, self._store().now())
+        await self._send(record, command)
 
     async def sync(self, *, prune: bool = False, dry_run: bool = False) -> builtins.list[Change]:
         """Make the stored schedules match the declared ones. Only `prune` deletes."""
@@ -193,7 +200,6 @@ class Facade:
         """`remove`, `pause` or `resume`, giving the entries that it changed or would change."""
         return await Changer(self._finder, verb, dry_run).apply(target, key, filters)
 
-    async def _send(self, found: Found, command: Command) -> None:
-        assert not isinstance(found.record, JobRecord)
-        if not await self._store().send(found.record, command):
-            raise NotFoundError(f"{found.id} has just ended")
+    async def _send(self, record: AgentRecord | CronRecord, command: Command) -> None:
+        if not await self._store().send(record, command):
+            raise NotFoundError(f"{record.id} has just ended")

@@ -4,13 +4,13 @@ The workflow, the facade's `get` and the test clock all drive this one. Times ar
 """
 
 import random
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Literal
 
 from pydantic import Field
 
 from nextcall.model.calls import CallData
-from nextcall.model.commands import Command
+from nextcall.model.commands import Command, Placement
 from nextcall.model.current import Current
 from nextcall.model.entries import Entry, Heartbeat, State, Trouble, diagnose
 from nextcall.model.limits import SUSPICIOUS_LOSSES
@@ -41,6 +41,8 @@ class AgentRecord:
     clock: Clock
     # A digest of the first add's arguments, or None if a key option was given.
     first: str | None
+    # The `key_by` that was given to `add`, if any.
+    key_by: list[str] | None = None
     # Tokens that tell a run's report whether it was overtaken: `life` changes when the agent is
     # added anew, `version` when its call is replaced, and the clock's when its time is set.
     life: str
@@ -66,6 +68,11 @@ class AgentRecord:
     last_error: str | None = None
     trouble: Trouble | None = None
     progress: Progress | None = None
+    # An `add` that came during the run in progress. If that run is the last, the agent starts anew
+    # as this. It is not stored, since replaying the workflow's signals brings it back.
+    restart: Annotated["AgentRecord | None", Field(exclude=True)] = field(
+        default=None, compare=False
+    )
 
     @property
     def planned(self) -> float:
@@ -94,7 +101,8 @@ class AgentRecord:
         return (due := self.due) is not None and due <= now
 
     def current(self) -> Current:
-        return Current(self.id, self.failures + 1, self._nominal(), [self.version, self.runs])
+        seed = (self.id, [self.version, self.runs])
+        return Current(self.id, self.failures + 1, self._nominal(), seed)
 
     def _nominal(self) -> float:
         return min(self.planned, self.asked_at) if self.asked > self.served else self.planned
@@ -103,10 +111,16 @@ class AgentRecord:
         """Whether an operator has called off the run that `sent` went out for."""
         return self.due is None or (self.life, self.version) != (sent.life, sent.version)
 
-    def added_again(self, new: "AgentRecord") -> "AgentRecord":
+    def placed(self, placement: Placement) -> "AgentRecord":
+        queue, priority = placement.queue or self.queue, placement.priority or self.priority
+        return replace(self, queue=queue, priority=priority)
+
+    def added_again(self, new: "AgentRecord", *, during_run: bool = False) -> "AgentRecord":
         if self.ended:
             return replace(new, run_token=self.run_token)
         after = replace(self, options=self.options.adding(self._own(new)))
+        if during_run:
+            after.restart = new
         if after.planned > self.planned:
             return replace(after, clock=replace(self.clock, at=self.planned))
         if after.planned < self.planned:
@@ -140,6 +154,7 @@ class AgentRecord:
 
     def _updated(self, command: Command, now: float) -> "AgentRecord":
         after = replace(self, options=self.options.updating(command.changes))
+        after = after.placed(command.placement)
         if "every" in command.changes and self.runs and self.clock.retry_at is None:
             after.clock = replace(self.clock, at=None)
         if command.call:
@@ -223,7 +238,7 @@ class AgentRecord:
 
     def settling(self, report: "AgentRecord") -> "AgentRecord":
         """Take in a run's report, as far as no operator has overtaken it."""
-        new = replace(self, run_token=report.run_token)
+        new = replace(self, run_token=report.run_token, restart=None)
         if self.ended or self.life != report.life:
             return new
         new.runs, new.last_run = report.runs, report.last_run
@@ -232,7 +247,13 @@ class AgentRecord:
             if self.clock.token == report.clock.token and report.runs > self.runs:
                 new.clock = Clock(self.clock.token, None, report.clock.anchor)
             return new
-        new.call, new.ended, new.progress = report.call, report.ended, report.progress
+        if report.ended and self.restart:
+            is_paused = self.paused or self.restart.paused
+            return replace(self.restart, run_token=report.run_token, paused=is_paused)
+        # A `run_now` that came during its last run is still owed.
+        new.ended = None if new.asked > new.served else report.ended
+        new.call, new.progress = report.call, report.progress
+        new.queue, new.priority = report.queue, report.priority
         new.failures, new.waits = report.failures, report.waits
         new.losses, new.isolated = report.losses, report.isolated
         new.last_error, new.halts = report.last_error, report.halts
@@ -290,6 +311,8 @@ class Signal:
     run_token: Annotated[str, Field(alias="turn")]
     command: Annotated[Command | None, Field(alias="order")] = None
     add: AgentRecord | None = None
+    # Whether the sender saw a run in progress.
+    during_run: bool = False
 
     @property
     def name(self) -> str:
@@ -313,5 +336,7 @@ def receive(
         if signal.command:
             agent = agent.obeying(signal.command, now)
         elif signal.add:
-            agent = agent.added_again(signal.add)
+            # If another run has reported since, the next one begins after the add anyway.
+            during_run = signal.during_run and signal.run_token == agent.run_token
+            agent = agent.added_again(signal.add, during_run=during_run)
     return receive(agent.settling(report), inbox, now, None, None) if report else agent

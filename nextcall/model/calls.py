@@ -76,9 +76,9 @@ class Call:
 
     @classmethod
     def shown(cls, data: CallData) -> "Call":
-        """A call that is only looked at, so nobody is warned if it goes unused."""
-        call = cls.of(data)
-        call.used = True
+        """A stored call that is only looked at. It is not checked, and may go unused."""
+        call = cls.of(CallData(data.name))
+        call.data, call.used, call.size = data, True, 0
         return call
 
     def _fill(self, data: CallData, checked_by: object) -> None:

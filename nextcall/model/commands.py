@@ -10,6 +10,14 @@ from nextcall.model.options import Options
 Verb = Literal["pause", "resume", "run_now", "update", "remove"]
 
 
+@dataclass(frozen=True, slots=True)
+class Placement:
+    """Where an agent runs from now on. None leaves that part as it is."""
+
+    queue: str | None = None
+    priority: int | None = None
+
+
 @dataclass(slots=True, kw_only=True)
 class Command:
     v: Literal[1] = 1
@@ -18,6 +26,7 @@ class Command:
     token: str
     call: CallData | None = None
     declared: Options | None = None
+    placement: Placement = Placement()
     at: float | None = None
     changes: Options = field(default_factory=dict)
 

@@ -27,6 +27,8 @@ class CronRecord:
     priority: int
     options: Layers
     first: str | None
+    # The `key_by` that was given to `add`, if any.
+    key_by: list[str] | None = None
     life: str
     # "always" if every worker's start brings it back, "switched" if `add` switched a declaration
     # on, and None if it was made at run time.

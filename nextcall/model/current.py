@@ -27,6 +27,7 @@ class Current:
     )
 
     def __init__(self, id: str, attempt: int, due: float, seed: object) -> None:
+        """`seed` is whatever tells this run from all others, and is the same on its repeats."""
         self.id = id
         self.attempt = attempt
         self.services: Any = None
@@ -45,7 +46,7 @@ class Current:
     @property
     def run_key(self) -> str:
         """An idempotency key: new for each run, and the same on its retries."""
-        return ids.digest([self.id, self._seed])
+        return ids.digest(self._seed)
 
     def progress(self, done: float, total: float | None = None) -> None:
         """Say how far the work is, for `get`, `list` and `--follow`."""

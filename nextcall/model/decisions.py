@@ -1,14 +1,16 @@
 """A run's settings, and what follows it. The worker, the web pool and tests all ask here."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from nextcall.model.agents import AgentRecord
 from nextcall.model.attempts import Attempts
+from nextcall.model.calls import CallData
+from nextcall.model.commands import Placement
 from nextcall.model.crons import CronRecord
 from nextcall.model.declarations import Registry
 from nextcall.model.jobs import JobRecord
-from nextcall.model.options import Settings
+from nextcall.model.options import DEFAULT_PRIORITY, DEFAULT_QUEUE, Settings
 from nextcall.model.outcomes import Outcome
 
 
@@ -54,4 +56,31 @@ def after_agent(
 ) -> AgentRecord:
     """The agent after one run, under today's declaration of the call that is next."""
     declared = registry.agent_options(outcome.next or agent.call)
-    return agent.after(outcome, now - outcome.seconds, now, declared)
+    after = agent.after(outcome, now - outcome.seconds, now, declared)
+    if after.call.name == agent.call.name:
+        return after
+    return after.placed(placement_after_hand_over(registry, agent.call, after.call))
+
+
+def placement_after_hand_over(registry: Registry, old: CallData, new: CallData) -> Placement:
+    """An agent that goes on as another function follows that one's queue, and so its limits.
+
+    Where the two declare the same, what was given to `add` stays.
+    """
+    if registry.find(new.name) is None:
+        return Placement()
+    before, after = registry.options(old.name), registry.options(new.name)
+
+    def changed(option: str, default: Any) -> Any:
+        wanted = after.get(option, default)
+        return None if wanted == before.get(option, default) else wanted
+
+    return Placement(changed("queue", DEFAULT_QUEUE), changed("priority", DEFAULT_PRIORITY))
+
+
+def may_run_in_its_place(registry: Registry, agent: AgentRecord, before: AgentRecord) -> bool:
+    """Whether an agent's next step may use the turn and the process that `before` was given."""
+    if agent.call.name == before.call.name:
+        return True
+    now, then = settings_for(registry, agent), settings_for(registry, before)
+    return (agent.queue, now.timeout, now.isolated) == (before.queue, then.timeout, then.isolated)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 from nextcall.model.errors import InvalidError
-from nextcall.model.limits import ID_CHARS
+from nextcall.model.limits import ID_BYTES, SERVER_ID_BYTES
 
 NONE = "-"
 
@@ -51,13 +51,36 @@ def prefix(app: str, kind: str, group: str | None = None) -> str:
 
 
 def make(app: str, kind: str, group: str | None, name: str, key: str) -> str:
+    """An id that an entry may be stored under. A new entry's must also pass `check_length`."""
     text = str(Id(app, kind, group, name, key))
-    if len(text) > ID_CHARS or len(text.encode()) > 4 * ID_CHARS:
-        raise InvalidError(
-            f"the id {text[:60]}… has {len(text)} characters, and the limit is {ID_CHARS}; "
-            "shorten the group or the name"
-        )
+    if len(text) > ID_BYTES:  # Format 1 counted characters, so such ids are the longest there are.
+        check_length(text)
     return text
+
+
+def is_too_long(text: str) -> bool:
+    return len(text.encode()) > ID_BYTES
+
+
+def check_length(text: str, what: str = "id", shorten: str = "the group, name or key") -> None:
+    if is_too_long(text):
+        raise InvalidError(
+            f"the {what} {text[:60]}… takes {len(text.encode())} bytes, and the limit is "
+            f"{ID_BYTES}; shorten {shorten}"
+        )
+
+
+def of_dead(id: str, run_id: str) -> str:
+    """The id of the dead job that this run of a job leaves."""
+    was = of(id)
+    dead = was._replace(kind="dead", key=f"{was.key}/{digest(run_id)[:8]}")
+    if len(id.encode()) <= SERVER_ID_BYTES < len(str(dead).encode()):
+        # The job is from format 1, and its server may take no longer id than the job's own.
+        dead = dead._replace(key=digest([id, run_id])[:8])
+        while len(str(dead).encode()) > SERVER_ID_BYTES:
+            part = "group" if dead.group else "name"
+            dead = dead._replace(**{part: getattr(dead, part)[:-1]})
+    return str(dead)
 
 
 def parse(text: str) -> Id | None:

@@ -12,7 +12,7 @@ from nextcall.model.attempts import Attempts
 from nextcall.model.calls import CallData
 from nextcall.model.current import Current
 from nextcall.model.entries import Entry, Heartbeat, State, diagnose
-from nextcall.model.limits import PACK_BYTES
+from nextcall.model.limits import ARGUMENT_BYTES
 from nextcall.model.options import Options
 from nextcall.model.outcomes import Outcome
 from nextcall.model.times import utc
@@ -86,6 +86,8 @@ class JobRecord:
     death: Death | None = None
     # How many times these jobs were handed on from one record to another.
     generation: int = 0
+    # For a cron run that was resumed as a queued job: the id that it first ran under.
+    first_id: str | None = None
 
     @property
     def id(self) -> str:
@@ -117,7 +119,8 @@ class JobRecord:
         return CallData(self.name, item[1], item[2])
 
     def current(self, item: Item) -> Current:
-        return Current(self.id_of(item), self.attempts.spent + 1, self.at, self.life)
+        id = self.id_of(item)
+        return Current(id, self.attempts.spent + 1, self.at, (self.first_id or id, self.life))
 
     def only(self, items: Sequence[Item], attempts: Attempts | None = None) -> "JobRecord":
         """This record with some of its jobs, and perhaps another count of their attempts."""
@@ -143,17 +146,16 @@ class JobRecord:
 
     def dead(self, attempts: Attempts, traceback: str | None, run_id: str) -> "JobRecord":
         """`run_id` tells this death from earlier ones of a job with the same key."""
-        was = ids.of(self.id)
-        id = str(was._replace(kind="dead", key=f"{was.key}/{ids.digest(run_id)[:8]}"))
-        return replace(
-            self, attempts=attempts, death=Death(id=id, run_id=run_id, traceback=traceback)
-        )
+        death = Death(id=ids.of_dead(self.id, run_id), run_id=run_id, traceback=traceback)
+        return replace(self, attempts=attempts, death=death)
 
     def revived(self, now: float) -> "JobRecord":
+        alive = replace(self, attempts=Attempts(retry_at=now), death=None)
         root = ids.of(self.root)
         if root.kind == "cron":
-            root = root._replace(kind="job", key=ids.DELAYED + ids.digest(self.id))
-        return replace(self, root=str(root), attempts=Attempts(retry_at=now), death=None)
+            alive.root = str(root._replace(kind="job", key=ids.DELAYED + ids.digest(self.id)))
+            alive.first_id = self.root
+        return alive
 
     def entries(
         self, heartbeat: JobHeartbeat | None = None, ended: Ended | None = None
@@ -197,8 +199,9 @@ class JobRecord:
 def unreadable(id: str, task_queue: str, payload: bytes, now: float) -> JobRecord:
     """A stand-in for a payload that is no record of ours. It keeps the payload as its argument."""
     app, _, queue = map(unquote, task_queue.partition("/"))
-    known = ids.parse(id) or ids.Id(app, "job", None, "unreadable", ids.user_key(id))
-    item: Item = (0, [payload[:PACK_BYTES].decode(errors="backslashreplace")], {})
+    known = ids.parse(id) or ids.Id(app, "job", None, "unreadable", ids.DIGEST + ids.digest(id))
+    # As escaped JSON, one byte may take six.
+    item: Item = (0, [payload[:ARGUMENT_BYTES].decode(errors="backslashreplace")], {})
     return JobRecord(
         root=str(known),
         name="unreadable",

@@ -9,8 +9,9 @@ PACK_BYTES = 1024 * 1024
 ERROR_CHARS = 600
 TRACEBACK_CHARS = 8000
 
-# Temporal on SQL keeps ids in 255 characters, and we and its scheduler add suffixes.
-ID_CHARS = 220
+# A cluster on SQL takes ids of 255 bytes, and we and its scheduler add suffixes to an entry's.
+SERVER_ID_BYTES = 255
+ID_BYTES = 220
 
 LONGEST_BACKOFF = 600.0
 

@@ -20,6 +20,9 @@ Overlap = Literal["skip", "queue", "allow"]
 # Checked options, as JSON. Durations stay as they were typed.
 Options = dict[str, Any]
 
+DEFAULT_QUEUE = "default"
+DEFAULT_PRIORITY = 3
+
 NOUNS: dict[Kind, str] = {"agent": "an agent", "cron": "a cron job", "job": "a queued job"}
 
 

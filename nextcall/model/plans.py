@@ -9,6 +9,7 @@ from nextcall.model.agents import AgentRecord, Clock
 from nextcall.model.calls import Call, CallData
 from nextcall.model.commands import Command
 from nextcall.model.crons import CronRecord
+from nextcall.model.decisions import placement_after_hand_over
 from nextcall.model.declarations import Declared, Registry, Schedule
 from nextcall.model.errors import InvalidError
 from nextcall.model.jobs import JobRecord
@@ -31,7 +32,7 @@ def plan(
     scheduled = scheduled or bool(found and found.kind == "cron")
     declared = registry.options(data.name, scheduled=scheduled)
     merged = declared | added
-    queue = merged.get("queue", "default")
+    queue = merged.get("queue", opts.DEFAULT_QUEUE)
     if found and "queue" in added and queue not in (known := registry.queue_names()):
         raise InvalidError(
             f"the queue {queue!r} is not declared by app.queue(){hint(queue, known)}"
@@ -46,19 +47,19 @@ def plan(
     else:
         key = (ids.DELAYED if "at" in added or delay is not None else ids.UNTRACKED) + life
     id = ids.make(registry.app, kind, merged.get("group"), data.name, key)
-    common: dict[str, Any] = {"queue": queue, "priority": merged.get("priority", 3), "life": life}
+    priority = merged.get("priority", opts.DEFAULT_PRIORITY)
+    common: dict[str, Any] = {"queue": queue, "priority": priority, "life": life}
+    ids.check_length(ids.task_queue(registry.app, queue), "queue", "its name")
     if kind == "job":
+        ids.check_length(id)
         items = [(0, data.args, data.kwargs)]
         return JobRecord(
             root=id, name=data.name, items=items, options=for_runs(added), at=at, **common
         )
-    first = (
-        None
-        if keyed
-        else _digest(found.signature.chosen(data) if found else data.without_zone_names())
-    )
+    identity = found.signature.chosen(data) if found else data.without_zone_names()
+    first = None if keyed else _digest(identity)
     paused = added.get("paused", False)
-    common |= {"id": id, "call": data, "first": first}
+    common |= {"id": id, "call": data, "first": first, "key_by": added.get("key_by")}
     if kind == "agent":
         if "every" not in merged:
             raise InvalidError(f"{data.name} is an agent; say how often it runs, with every=")
@@ -138,7 +139,10 @@ def ids_of(registry: Registry, call: Call, group: str | None, key: object) -> li
     return result
 
 
-def update(registry: Registry, kind: Kind, given: Mapping[str, Any], now: float) -> Command:
+def update(
+    registry: Registry, record: AgentRecord | CronRecord, given: Mapping[str, Any], now: float
+) -> Command:
+    kind = record.kind
     if not given:
         raise InvalidError("update needs something to change, such as every= or call=")
     rest = {option: value for option, value in given.items() if option != "call"}
@@ -152,10 +156,41 @@ def update(registry: Registry, kind: Kind, given: Mapping[str, Any], now: float)
             raise InvalidError(
                 f"{call.name} is {NOUNS[found.kind]}, so {NOUNS[kind]} cannot run it"
             )
+        ids.check_length(call.name, "name", "it")
+        _refuse_other_identity(registry, record, call.data)
         command.call, command.declared = call.data, found.options if found else None
+        if kind == "agent":
+            command.placement = placement_after_hand_over(registry, record.call, call.data)
         delay = call.wait if delay is None else delay
     command.at = checked.get("at", None if delay is None else now + delay)
     return command
+
+
+def _refuse_other_identity(
+    registry: Registry, record: AgentRecord | CronRecord, new: CallData
+) -> None:
+    """The id would no longer find the entry by its call, and `add` would then make a second one.
+
+    An agent that has itself changed those arguments keeps its state in them, and is left alone.
+    """
+    id, found = ids.of(record.id), registry.find(new.name)
+    if not {id.name, record.call.name} <= set(registry.names(new.name)):
+        return
+    options = registry.options(new.name, scheduled=bool(found and found.kind == "cron"))
+    options = options if record.key_by is None else {"key_by": record.key_by}
+    if found is None and not options:
+        return  # Without the code, we cannot know which arguments identify it.
+    try:
+        is_identified_by_its_call = _key(record.call, found, options) == id.key
+    except InvalidError:  # Its stored call no longer fits the function, and is being repaired.
+        return
+    if not is_identified_by_its_call or _key(new, found, options) == id.key:
+        return
+    names = options.get("key_by") or (found.signature.required if found else [])
+    raise InvalidError(
+        f"call= changes an argument that identifies {record.id} ({', '.join(names) or 'any'}); "
+        "remove it and add the new call, or add such entries with key="
+    )
 
 
 def plan_many(

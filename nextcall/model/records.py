@@ -7,13 +7,17 @@ from typing import Annotated, Any, Protocol, TypeVar
 
 import pydantic
 
+from nextcall.model import ids, options
 from nextcall.model.agents import AgentRecord
+from nextcall.model.arguments import reasons
+from nextcall.model.calls import CallData
 from nextcall.model.commands import Command
 from nextcall.model.crons import CronRecord
 from nextcall.model.entries import Entry, Selection
 from nextcall.model.errors import InvalidError
 from nextcall.model.jobs import JobRecord
-from nextcall.model.arguments import reasons
+from nextcall.model.limits import ERROR_CHARS
+from nextcall.model.text import one_line
 
 Record = Annotated[AgentRecord | CronRecord | JobRecord, pydantic.Field(discriminator="kind")]
 
@@ -37,6 +41,18 @@ def load(shape: type[_T] | Any, data: bytes | str) -> _T:
     return loaded
 
 
+def check(record: AgentRecord | CronRecord | JobRecord) -> None:
+    """Refuse a record that has the right fields, but values that we would never write."""
+    if isinstance(record, JobRecord) and not (record.items and ids.parse(record.root)):
+        raise InvalidError("a job needs an id and a call")
+    if ids.parse(record.id) is None:
+        raise InvalidError(f"{record.id!r} is not an id")
+    merged = record.options if isinstance(record, JobRecord) else record.options.merged
+    # A job that was a cron run has its schedule's options too.
+    kind: options.Kind = "agent" if record.kind == "agent" else "cron"
+    options.check(kind, options.for_runs(merged), frozenset(merged))
+
+
 def check_same(known: AgentRecord | CronRecord, new: AgentRecord | CronRecord) -> None:
     """Other arguments with no key option could mean either the same entry or a second one."""
     ended = isinstance(known, AgentRecord) and known.ended
@@ -47,11 +63,32 @@ def check_same(known: AgentRecord | CronRecord, new: AgentRecord | CronRecord) -
         )
 
 
+@dataclass(frozen=True)
+class Unreadable:
+    """Stands for what is stored under one of our ids and cannot be read. It can be removed."""
+
+    id: str
+    why: str
+
+    def entry(self) -> Entry:
+        id = ids.of(self.id)
+        kind: Any = "job" if id.kind == "dead" else id.kind
+        return Entry.of(
+            self.id,
+            kind,
+            CallData(id.name),
+            queue="",
+            state="dead" if id.kind == "dead" else "waiting",
+            last_error=one_line(f"it cannot be read: {self.why}", ERROR_CHARS),
+            trouble="unknown",
+        )
+
+
 @dataclass
 class Found:
     """A record and its entries: several for a pack, and none for an agent that was removed."""
 
-    record: Record
+    record: Record | Unreadable
     entries: list[Entry]
     # Since when a cron job's open run has been waiting for a worker.
     waiting_since: float | None = None
@@ -107,7 +144,7 @@ class Store(Protocol):
         """False if it is gone."""
 
     async def drop(self, id: str) -> bool:
-        """False if it has ended already."""
+        """Remove a queued job, or whatever is unreadable. False if it has ended already."""
 
     async def revive(self, record: JobRecord) -> bool:
         """False if a job with its key is open, and it stays dead."""

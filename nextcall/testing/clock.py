@@ -131,12 +131,14 @@ class Testing:
 
     def _run_agent(self, agent: AgentRecord) -> None:
         memory, registry = self._memory, self._app.registry
+        memory.running_agent = agent.id
         outcome = self._execute(self._runner.for_agent(agent))
+        memory.running_agent = None
         report = after_agent(registry, agent, outcome, memory.clock)
         latest = memory.kept[agent.id]
         assert isinstance(latest, AgentRecord)
         memory.keep(agent.id, after := latest.settling(report))
-        call_on_stop(registry, after.stop_entries(agent))
+        call_on_stop(registry, (after if after.life == agent.life else report).stop_entries(agent))
 
     def _attempt(self, job: JobRecord, cron: CronRecord | None) -> Attempts | Ended | JobRecord:
         """Run it once. Gives its count if it runs again, how it ended, or else its dead record."""

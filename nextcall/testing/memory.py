@@ -26,6 +26,8 @@ class Memory:
         self.added: list[Call] = []
         self.kept: dict[str, AgentRecord | JobRecord | Schedule] = {}
         self.ended: dict[str, tuple[JobRecord, Ended]] = {}
+        # The id of the agent whose run is in progress.
+        self.running_agent: str | None = None
         self._agenda: list[tuple[float, int, int, str]] = []
         self._count = itertools.count()
 
@@ -61,7 +63,8 @@ class Memory:
         if isinstance(new, AgentRecord):
             if isinstance(known, AgentRecord):
                 check_same(known, new)
-            self.keep(new.id, known.added_again(new) if isinstance(known, AgentRecord) else new)
+                new = known.added_again(new, during_run=new.id == self.running_agent)
+            self.keep(new.id, new)
         elif isinstance(known, Schedule):
             check_same(known.cron, new)
             self._rewrite(known, known.cron.added_again(new))

@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Callable
 
-from nextcall.model.decisions import after_agent
+from nextcall.model.decisions import after_agent, may_run_in_its_place
 from nextcall.model.outcomes import Outcome, Progress
 from nextcall.running.run import Run, Runner
 from nextcall.running.timeouts import TimeoutWatcher
@@ -79,9 +79,8 @@ class Execution:
             agent = after_agent(self._runner.registry, agent, outcome, now)
             self._row.marks[0] = scoreboard.WAITING
             self._send(messages.AgentStepped(self._work, agent))
-            # Another function may have another timeout, another queue or a process of its own.
-            goes_on = outcome.ending == "ok" and agent.call.name == request.agent.call.name
-            if not goes_on or not agent.is_due(now):
+            is_due = outcome.ending == "ok" and agent.is_due(now)
+            if not is_due or not may_run_in_its_place(self._runner.registry, agent, request.agent):
                 return
 
     def _execute(self, run: Run, position: int) -> Outcome | None:

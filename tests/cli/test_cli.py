@@ -1,6 +1,7 @@
 """The command line, the embedded server and the demo."""
 
 import hashlib
+import os
 import shutil
 import signal
 import socket
@@ -10,6 +11,7 @@ from contextlib import closing
 
 import pytest
 
+from nextcall import App, Call
 from tests.support import ROOT, free_port, is_listening, until
 
 CODE = """
@@ -183,3 +185,30 @@ def test_help_and_the_facade_load_only_what_they_need(service):
     }
     assert not heavy & loaded("from service import *; app.add(sync('a'))")
     assert "--drain" in service.python(ROOT / "worker.py", "--help").stdout
+
+
+def test_add_says_what_it_made_and_that_a_schedule_is_a_second_one(service):
+    service.write(CODE + "\n@app.cron('0 3 1 1 *')\ndef weekly(): ...")
+    assert "an agent, which runs every 1h" in service.cli("add", "sync('a')").stderr
+    said = service.cli("add", "weekly()", "--key", "rerun").stderr
+    assert "until it is removed" in said and "a second schedule" in said and "run-now" in said
+
+
+def test_a_database_whose_last_checkpoint_was_cut_short_still_opens(laptop):
+    """A full disk leaves the file shorter than its header says, with the rest in the WAL."""
+    laptop.server.folder = laptop.folder / ".nextcall"
+    laptop.server.start()
+    id = App("shop", address=laptop.address).add(Call("send_mail", to="ada"), key="k", delay="1h")
+    path = laptop.server.folder / "temporal.db"
+    with closing(sqlite3.connect(path, timeout=10)) as db:
+        db.execute("CREATE TABLE filler AS SELECT zeroblob(100000)")
+        laptop.server.kill()
+        wal = path.with_suffix(".db-wal").read_bytes()
+        size = path.stat().st_size
+    os.truncate(path, size)
+    path.with_suffix(".db-wal").write_bytes(wal)
+    without_wal = sqlite3.connect(f"{path.as_uri()}?immutable=1", uri=True)
+    with closing(without_wal), pytest.raises(sqlite3.DatabaseError, match="malformed"):
+        without_wal.execute("PRAGMA user_version")
+    laptop.dev()
+    assert laptop.json("show", id)["state"] == "waiting"

@@ -134,7 +134,7 @@ def test_djangos_tasks_have_priority_delay_queues_and_results(service):
 
 
 @pytest.mark.skipif(not POSTGRES, reason="no PostgreSQL: set TEST_POSTGRES_PORT, or run .ci/run")
-def test_a_job_never_meets_a_stale_connection(service):
+def test_neither_a_job_nor_a_hook_meets_a_stale_connection(service):
     admin = psycopg.connect(host="127.0.0.1", port=POSTGRES, user="postgres", autocommit=True)
     admin.execute(f"CREATE DATABASE {service.name}")
     database = {"ENGINE": "django.db.backends.postgresql", "NAME": service.name, "USER": "postgres"}
@@ -148,14 +148,21 @@ def test_a_job_never_meets_a_stale_connection(service):
 
         @app.job(attempts=1)
         async def awaited(): return await Order.objects.acount()
+
+        @app.on_stop
+        def plain_hook(entry): print(f"plain hook saw {Order.objects.count()}\\n", end="")
+
+        @app.on_stop
+        async def async_hook(entry): print(f"async hook saw {await Order.objects.acount()}")
         """,
     )
-    project.worker("--concurrency", "1")
+    worker = project.worker("--concurrency", "1")
     drop = "SELECT count(pg_terminate_backend(pid, 5000)) FROM pg_stat_activity WHERE datname = %s"
-    for key in "abc":
+    for count, key in enumerate("abc", 1):
         for name in ("plain", "awaited"):
             entry = service.entry(service.app.add(service.module.Call(name), key=key), runs=1)
             assert (entry.state, entry.result) == ("finished", 0)
+        until(lambda count=count: worker.log().count("hook saw 0") == 4 * count)
         assert admin.execute(drop, [service.name]).fetchone()[0] >= 1
     admin.close()
 

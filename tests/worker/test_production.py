@@ -224,7 +224,7 @@ def test_with_a_codec_no_argument_result_or_error_is_readable_on_the_server(alon
     s = alone.write(CODEC + EVERY_KIND)
     worker = alone.worker()
     secret = "TOPSECRET" + "я" * 200
-    agent = s.app.add(s.sync(secret))
+    agent = s.app.add(s.sync(secret), key="k")
     alone.entry(agent, runs=1)
     s.app.update(agent, call=s.sync(f"fail {secret}"), delay=0)
     alone.entry(agent, state="retrying")
@@ -243,3 +243,28 @@ def test_with_a_codec_no_argument_result_or_error_is_readable_on_the_server(alon
     # Every history, memo, summary and heartbeat is in these files.
     stored = b"".join(path.read_bytes() for path in alone.server.folder.glob("temporal.db*"))
     assert alone.name.encode() in stored and b"TOPSECRET" not in stored
+
+
+def test_with_a_codec_an_export_is_encoded_unless_plain_and_both_forms_import(service):
+    s = service.write(CODEC + EVERY_KIND)
+    id = s.app.add(s.mail("TOPSECRET"), key="k", delay="1h")
+    for words in ([], ["--plain"]):
+        exported = service.cli("export", *words).stdout
+        assert ("TOPSECRET" in exported) == bool(words)
+        (service.folder / "jobs.jsonl").write_text(exported)
+        if not words:
+            service.write(EVERY_KIND)
+            assert "codec" in service.refused("import", "jobs.jsonl")
+            service.write(CODEC + EVERY_KIND)
+        s.app.remove(id)
+        assert "Stored 1 of 1" in service.cli("import", "jobs.jsonl", "--apply").stdout
+        assert s.app.get(id).call == s.mail("TOPSECRET")
+
+
+def test_neither_dict_config_nor_an_unusable_declaration_hides_a_failure(service):
+    s = service.use("worker/awkward_jobs.py")
+    worker = service.worker()
+    assert "unusable(connection=)" in worker.log() and "Traceback" not in worker.log()
+    dead = service.entry(s.app.add(s.fail(), key="k"), state="dead")
+    until(lambda: "fail failed in" in worker.log() and "fail is dead" in worker.log())
+    assert dead.traceback.splitlines()[1].endswith(", in fail")

@@ -1,0 +1,29 @@
+from contextlib import ExitStack
+
+import pytest
+
+from tests.support import until
+
+
+@pytest.fixture(params=["memory", "temporal"])
+def world(request, service):
+    """The service in the test module's `JOBS`, with `reach(condition)`, which waits for it."""
+    s = service.use(request.module.JOBS)
+    s.notes, s.open_gate = service.notes, service.open
+    with ExitStack() as stack:
+        if request.param == "memory":
+            clock = stack.enter_context(s.app.testing(raise_errors=False))
+            s.reach = lambda condition: until(lambda: clock.advance(1) or condition(), 5)
+        else:
+            service.worker()
+            s.reach = until
+
+        def entry(target, **expected):
+            def matching():
+                found = s.app.get(target)
+                return found and expected.items() <= vars(found).items() and found
+
+            return s.reach(matching)
+
+        s.entry = entry
+        yield s

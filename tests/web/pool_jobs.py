@@ -1,0 +1,34 @@
+"""A program that holds jobs as a request would, and then exits as a web process does."""
+
+import sys
+
+from nextcall import Fatal, current
+from nextcall.web import pool
+from nextcall.web.requests import Held
+from tests.kit import hold, make_app, note
+
+app = make_app()
+
+
+@app.job
+def job(how: str):
+    note("run", current().id, current().run_key)
+    if how == "dies":
+        raise Fatal("never")
+    hold()
+
+
+@app.on_stop
+def stopped(entry):
+    if entry.state == "dead":
+        note("stored", app.get(entry.id) is not None)
+
+
+if __name__ == "__main__":
+    for how in sys.argv[1:]:
+        request = Held(app)
+        with request.collecting():
+            app.after_response(job(how))
+        request.finish()
+    hold("exit")
+    pool.pool_of(app).close(grace=0)

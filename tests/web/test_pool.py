@@ -1,0 +1,29 @@
+"""What the web pool does with the jobs that it cannot finish."""
+
+from tests.support import until
+
+
+def test_jobs_that_are_running_at_a_shutdown_keep_their_run_keys(service):
+    service.use("web/pool_jobs.py")
+    web = service.spawn("service.py", *["waits"] * 4)
+    first = service.noted(4, "run")
+    service.open("exit")
+    assert web.wait(60) == 0
+    service.open()
+    service.worker()
+    assert sorted(service.noted(8, "run")[4:]) == sorted(first)
+
+
+def test_on_stop_hears_of_a_dead_job_once_it_is_stored(service):
+    service.use("web/pool_jobs.py")
+    service.spawn("service.py", "dies")
+    assert service.noted(1, "stored") == [True]
+
+
+def test_a_shutdown_with_no_server_logs_each_job_that_it_loses(alone):
+    alone.use("web/pool_jobs.py")
+    web = alone.spawn("service.py", *["waits"] * 6)
+    running = alone.noted(4, "run")
+    alone.open("exit")
+    until(lambda: web.log().count("job is lost (") == 6)
+    assert all(f"job is lost ({id})" in web.log() for id, _ in running)
