@@ -19,12 +19,21 @@ PEERS = ("celery", "dramatiq", "huey")
 
 
 def _rate(system: str, how: str, count: int, *flags: str, **variables: str) -> float:
-    with rig(system, *flags, **variables) as one:
+    with rig(system, *flags, variables=variables) as one:
         return one.rate(how, count)
 
 
+def _family(process: psutil.Process) -> list[psutil.Process]:
+    """A worker is its supervisor, its job processes and its watchdog."""
+    return [process, *process.children(recursive=True)]
+
+
 def _megabytes(processes: list[psutil.Process]) -> float:
-    return max(process.memory_info().rss for process in processes) / 1e6
+    return max(sum(one.memory_info().rss for one in _family(top)) for top in processes) / 1e6
+
+
+def _cpu_seconds(process: psutil.Process) -> float:
+    return sum(sum(one.cpu_times()[:2]) for one in _family(process))
 
 
 def bulk() -> Figures:
@@ -48,6 +57,16 @@ def producers() -> Figures:
 
 def waiting() -> Figures:
     return {"waiting": _rate("nextcall", "waiting", 2000, "--concurrency", "32")}
+
+
+def cpu_bound() -> Figures:
+    """One worker, and jobs that compute for about a tenth of a second each."""
+
+    def measure(processes: int) -> float:
+        with rig("nextcall", "--processes", str(processes), workers=1) as one:
+            return one.rate("computing", 150)
+
+    return {"1 process": measure(1), "2 processes": measure(2)}
 
 
 def latency() -> Figures:
@@ -88,9 +107,9 @@ def sleepers() -> Figures:
         figures["late"] = max(after - before for before, after in pairwise(one.runs())) - 1
         one.produce("hush", 0)
         time.sleep(5)
-        before = [sum(worker.cpu_times()[:2]) for worker in one.workers]
+        before = [_cpu_seconds(worker) for worker in one.workers]
         time.sleep(20)
-        used = [sum(w.cpu_times()[:2]) - was for w, was in zip(one.workers, before, strict=True)]
+        used = [_cpu_seconds(w) - was for w, was in zip(one.workers, before, strict=True)]
         return figures | {"idle cpu": 100 * max(used) / 20, "idle memory": _megabytes(one.workers)}
 
 
@@ -156,6 +175,7 @@ ALL: list[Callable[[], Figures]] = [
     peers,
     producers,
     waiting,
+    cpu_bound,
     latency,
     agents,
     steps,

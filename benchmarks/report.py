@@ -38,6 +38,12 @@ _ROWS: list[tuple[str, str, str, Callable[[Figures], tuple[float, str]]]] = [
         lambda f: _ratio(f["waiting"], 2 * 32 / 0.05),
     ),
     (
+        "CPU-bound jobs, `--processes 2`",
+        "× one process",
+        ">= 1.7",
+        lambda f: _ratio(f["2 processes"], f["1 process"]),
+    ),
+    (
         "From `add` to start, when idle",
         "× a bare activity",
         "<= 1.5",

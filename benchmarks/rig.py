@@ -61,7 +61,9 @@ class Rig:
 
 
 @contextmanager
-def rig(system: str, *flags: str, **variables: str) -> Iterator[Rig]:
+def rig(
+    system: str, *flags: str, workers: int = 2, variables: dict[str, str] | None = None
+) -> Iterator[Rig]:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         with socket.socket() as probe:
@@ -75,10 +77,10 @@ def rig(system: str, *flags: str, **variables: str) -> Iterator[Rig]:
         (file := folder / "runs").touch()
         environment = {k: v for k, v in os.environ.items() if not k.startswith("TEMPORAL_")}
         environment |= {"BENCH_FILE": str(file), "BENCH_REDIS": f"redis://127.0.0.1:{port}"}
-        environment |= {"TEMPORAL_ADDRESS": f"127.0.0.1:{port}", **variables}
+        environment |= {"TEMPORAL_ADDRESS": f"127.0.0.1:{port}", **(variables or {})}
         made = Rig(system, file, environment)
         log = stack.enter_context((folder / "workers.log").open("wb"))
-        for line in _WORKERS[system]:
+        for line in _WORKERS[system][:workers]:
             command = [sys.executable, "-m", *line.split(), *flags]
             worker = tethered(command, patience=0.2, env=environment, stdout=log, stderr=log)
             made.workers.append(psutil.Process(stack.enter_context(worker).pid))

@@ -19,6 +19,12 @@ def work(n: int, wait: float = 0) -> None:
     append(wait)
 
 
+@app.job
+def compute(n: int) -> None:
+    sum(number * number for number in range(1_500_000))
+    append()
+
+
 @app.agent(every="1s")
 def tick(n: int, count: int = 0) -> Call:
     append()
@@ -68,6 +74,7 @@ def main(how: str, count: int, first: int = 0) -> None:
         calls = {
             "bulk": map(work, range(count)),
             "waiting": (work(n, 0.05) for n in range(count)),
+            "computing": map(compute, range(count)),
             "agents": map(tick, range(count)),
             "steps": map(step, [count]),
             "sleepers": map(sleeper, range(first, first + count)),

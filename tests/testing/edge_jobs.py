@@ -54,7 +54,7 @@ def raises_once(error: str):
 
 @app.agent(every=0)
 def collect() -> Call:
-    return deliver()
+    return deliver().after(0)
 
 
 @app.agent(every="1h", queue="mail", priority=1)
