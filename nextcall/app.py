@@ -138,7 +138,7 @@ class App:
         from nextcall.targets.file import load
 
         self.import_included()
-        load(self.registry, path)
+        load(self, path)
 
     def declared(self) -> builtins.list[Declared]:
         """Every declaration, with its `kind`, `name`, `aliases`, `options` and `fn`."""

@@ -66,7 +66,8 @@ class Run:
     def of_agent(cls, host: Host, agent: AgentRecord) -> "Run":
         settings = agent.options.declaring(host.registry.options(agent.call.name)).settings
         current = agent.current()
-        current.interval = settings.every
+        current.interval, current.catch_up = settings.every, settings.catch_up
+        current.now = host.now
         return cls(host, agent.call, current, settings.timeout, agent=True)
 
     @classmethod

@@ -1,6 +1,8 @@
 """What a run knows about itself."""
 
 import math
+import time
+from collections.abc import Callable
 from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import Any
@@ -19,8 +21,10 @@ class Current:
         "_seed",
         "attempt",
         "built",
+        "catch_up",
         "id",
         "interval",
+        "now",
         "reported",
         "services",
         "stopping",
@@ -32,6 +36,8 @@ class Current:
         self.services: Any = None
         self.stopping = False
         self.interval = 0.0
+        self.catch_up = False
+        self.now: Callable[[], float] = time.time
         self.reported: Progress | None = None
         self.built: list[Call] = []
         self._due = due
