@@ -1,13 +1,15 @@
 """A command as a job."""
 
+import getpass
 import os
 import re
 import select
 import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import IO, Any
 
 from nextcall.log import log
 from nextcall.processes import tethered
@@ -15,13 +17,25 @@ from nextcall.targets import webasyst
 from nextcall.targets.secrets import Secrets, TargetError
 
 _TAIL = 16 * 1024
+# How many more reads the output gets once the command has exited.
+_LAST_READS = 20
+_SECRET = re.compile(r"SECRET|TOKEN|PASS|CREDENTIAL|_KEY$|_PWD$", re.IGNORECASE)
+_PHP_FATAL = re.compile(r"^(?:PHP |<b>)?(?:Fatal|Parse) error(?:</b>)?: .*", re.MULTILINE)
 
 
 def execute(
-    arguments: Sequence[str], directory: str, environment: Mapping[str, str], input: str
+    arguments: Sequence[str],
+    directory: str,
+    environment: Mapping[str, str],
+    input: str,
+    *,
+    pass_fds: Sequence[int] = (),
+    while_waiting: Callable[[], None] | None = None,
 ) -> tuple[int, str]:
-    """The exit status and the end of the output. If the run is interrupted, the group is killed."""
-    output = b""
+    """The exit status and the end of the output.
+
+    If the run is interrupted, or `while_waiting` raises, the process group is killed.
+    """
     with tempfile.TemporaryFile() as stdin:
         stdin.write(input.encode())
         stdin.seek(0)
@@ -29,41 +43,91 @@ def execute(
             "stdin": stdin,
             "stdout": subprocess.PIPE,
             "stderr": subprocess.STDOUT,
+            "pass_fds": pass_fds,
         }
         try:
             with tethered(arguments, cwd=directory, env=environment, **streams) as process:
-                assert process.stdout
-                readable = select.poll()
-                readable.register(process.stdout)
-                # Short waits let a timeout in. What it put in the background may hold the pipe.
-                exited = 0
-                while exited < 20:
-                    exited += process.poll() is not None
-                    chunk = os.read(process.stdout.fileno(), 65536) if readable.poll(50) else None
-                    output = (output + (chunk or b""))[-_TAIL:]
-                    if exited and not chunk:
-                        break
-                    if chunk == b"":
-                        readable.unregister(process.stdout)
+                output = _read_until_exit(process, while_waiting)
         except OSError as error:
             what = "directory" if error.filename == directory else "program"
             raise TargetError(f"cannot use the command's {what}: {error.strerror}") from None
     return process.returncode, output.decode(errors="replace")
 
 
-@dataclass(frozen=True)
+def _read_until_exit(
+    process: "subprocess.Popen[bytes]", while_waiting: Callable[[], None] | None
+) -> bytes:
+    assert process.stdout
+    readable = select.poll()
+    readable.register(process.stdout)
+    output, is_open, reads_after_exit = b"", True, 0
+    while reads_after_exit < _LAST_READS:
+        if process.poll() is not None:
+            reads_after_exit += 1
+        elif while_waiting:
+            while_waiting()
+        # Short waits let a timeout in.
+        if readable.poll(50):
+            chunk = os.read(process.stdout.fileno(), 65536)
+            output = (output + chunk)[-_TAIL:]
+            if not chunk:
+                is_open = False
+                readable.unregister(process.stdout)
+        elif reads_after_exit:
+            break
+        if not is_open and process.poll() is not None:
+            break
+    if is_open:
+        _discard_the_rest(process.stdout)
+    return output
+
+
+def _discard_the_rest(pipe: IO[bytes]) -> None:
+    """What the command put in the background holds the pipe, and would die if nobody read it."""
+    subprocess.run(
+        ["/bin/sh", "-c", "exec 3<&0; cat <&3 &"],
+        env={"PATH": os.defpath},
+        stdin=pipe,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+
+
+def ending(status: int) -> str:
+    return f"killed by signal {-status}" if status < 0 else f"exit status {status}"
+
+
+def php_fatal_error(output: str) -> str | None:
+    """The first line of PHP's last fatal error. It has the cause, and a stack trace follows it."""
+    lines = _PHP_FATAL.findall(output)
+    return lines[-1] if lines else None
+
+
+def excerpt(output: str, secrets: Secrets) -> str:
+    """The part of the output that is likeliest to say why a command failed."""
+    if fatal := php_fatal_error(output):
+        return secrets.head(fatal)
+    return secrets.tail(output)
+
+
+@dataclass(frozen=True, kw_only=True)
 class CommandTarget:
     alias: str
     command: str | list[str]
     directory: str
     shell: str = "/bin/sh"
     environment: dict[str, str] = field(default_factory=dict)
+    inherit_environment: bool = True
     input: str = ""
+    # Those other than 0 that are no failure.
+    ok_exit_codes: Container[int] = ()
 
-    def run(self) -> None:
+    def run(self) -> str | None:
+        """The result says what there is to say about a run that did not fail."""
         secrets = Secrets()
         own = {name: secrets.expand(value) for name, value in self.environment.items()}
-        environment = os.environ | own
+        environment = self._base_environment() | own
         if isinstance(self.command, str):
             # The shell expands its own variables, so that a value can never become code.
             arguments = [self.shell, "-c", self.command]
@@ -76,18 +140,28 @@ class CommandTarget:
         secrets.hide(value for name, value in environment.items() if _SECRET.search(name))
         directory = os.path.expanduser(secrets.expand(self.directory))
         status, output = execute(arguments, directory, environment, secrets.expand(self.input))
+        result = None
         if status:
-            raise TargetError(f"{ending(status)}: {secrets.tail(output) or 'no output'}")
-        if webasyst.is_command(" ".join(arguments)) and (
-            why := webasyst.failure(output, expect_end=True)
-        ):
-            raise TargetError(secrets.tail(why))
-        if output.strip():
+            result = f"{ending(status)}: {excerpt(output, secrets) or 'no output'}"
+            if status not in self.ok_exit_codes:
+                raise TargetError(result)
+        if webasyst.is_command(" ".join(arguments)):
+            if why := webasyst.failure(output):
+                raise TargetError(secrets.head(why))
+            if not status and not webasyst.reached_its_end(output):
+                result = "Webasyst printed neither its end marker nor an error"
+        if result:
+            log.info("%s ended: %s", self.alias, result)
+        if output.strip() and not status:
             log.info("%s printed: %s", self.alias, secrets.tail(output))
+        return result
 
-
-_SECRET = re.compile(r"SECRET|TOKEN|PASS|CREDENTIAL|_KEY$|_PWD$", re.IGNORECASE)
-
-
-def ending(status: int) -> str:
-    return f"killed by signal {-status}" if status < 0 else f"exit status {status}"
+    def _base_environment(self) -> dict[str, str]:
+        """The worker's variables, or else the few that cron gives a job."""
+        if self.inherit_environment:
+            return dict(os.environ)
+        variables = {"PATH": "/usr/bin:/bin", "HOME": os.path.expanduser("~"), "SHELL": self.shell}
+        # In a container the worker's user may have no name.
+        with suppress(KeyError, OSError):
+            variables["LOGNAME"] = getpass.getuser()
+        return variables

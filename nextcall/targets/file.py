@@ -3,11 +3,11 @@
 import os
 import re
 import tomllib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pydantic
 
@@ -18,8 +18,13 @@ from nextcall.model.errors import InvalidError
 from nextcall.model.records import adapter
 from nextcall.model.signatures import reasons
 from nextcall.model.text import hint
-from nextcall.targets import bitrix
+from nextcall.targets.bitrix import rules, watcher
+from nextcall.targets.bitrix.settings import Settings
+from nextcall.targets.bitrix.site import Site
 from nextcall.targets.commands import CommandTarget
+
+if TYPE_CHECKING:
+    from nextcall.app import App
 
 Table = dict[str, Any]
 
@@ -28,8 +33,17 @@ _USUAL = options.CronOptions.__optional_keys__ - {"name", "key_by"} | {"group"}
 _TARGETS = {
     "action": ("params",),
     "url": ("method", "headers", "body"),
-    "command": ("directory", "environment", "input", "shell"),
+    "command": (
+        "directory",
+        "environment",
+        "inherit_environment",
+        "input",
+        "ok_exit_codes",
+        "shell",
+    ),
 }
+_AGENT_OPTIONS = ("queue", "priority", "timeout")
+_ONLY_TO_FOLLOW = ("modules", "pace", "poll")
 _LARGEST = 10 * 1024 * 1024
 
 
@@ -51,16 +65,16 @@ def read(path: str | os.PathLike[str]) -> Table:
     return document
 
 
-def load(registry: Registry, path: str | os.PathLike[str]) -> None:
-    where = Path(path).resolve()
+def load(app: "App", path: str | os.PathLike[str]) -> None:
+    registry, where = app.registry, Path(path).resolve()
     if str(where) not in registry.files:
         document = read(path)
         with _at(str(path)):
-            declare(registry, document, where.parent)
+            declare(app, registry, document, where.parent)
         registry.files.append(str(where))
 
 
-def declare(registry: Registry, document: Table, folder: Path) -> None:
+def declare(app: "App", registry: Registry, document: Table, folder: Path) -> None:
     """Try it on a copy first, so that a mistake anywhere leaves the app as it was."""
     draft = replace(
         registry,
@@ -68,12 +82,13 @@ def declare(registry: Registry, document: Table, folder: Path) -> None:
         schedules=dict(registry.schedules),
         queues=dict(registry.queues),
         finders=list(registry.finders),
+        added_at_start=list(registry.added_at_start),
     )
     for one in (draft, registry):
-        _declare(one, document, folder)
+        _declare(app, one, document, folder)
 
 
-def _declare(registry: Registry, document: Table, folder: Path) -> None:
+def _declare(app: "App", registry: Registry, document: Table, folder: Path) -> None:
     zone = {"tz": crontimes.zone(document["tz"]).key} if "tz" in document else {}
     for name, table in (_field(document, "queue", dict[str, Table]) or {}).items():
         with _at(f"[queue.{name}]"):
@@ -85,7 +100,7 @@ def _declare(registry: Registry, document: Table, folder: Path) -> None:
             _cron(registry, check_name(alias, "an alias"), zone | table, folder)
     if (table := _field(document, "bitrix", Table)) is not None:
         with _at("[bitrix]"):
-            _bitrix(registry, table, folder)
+            _bitrix(table, folder).declare(app, registry)
 
 
 def _cron(registry: Registry, alias: str, table: Table, folder: Path) -> None:
@@ -154,32 +169,46 @@ def _command(alias: str, table: Table, folder: Path) -> Callable[[], Any]:
     directory = _field(table, "directory", str) or "."
     environment = _field(table, "environment", dict[str, str | int]) or {}
     return CommandTarget(
-        alias,
-        command,
-        directory if directory.startswith(("~", "${")) else str(folder / directory),
-        _field(table, "shell", str) or "/bin/sh",
-        {name: str(value) for name, value in environment.items()},
-        _field(table, "input", str) or "",
+        alias=alias,
+        command=command,
+        directory=directory if directory.startswith(("~", "${")) else str(folder / directory),
+        shell=_field(table, "shell", str) or "/bin/sh",
+        environment={name: str(value) for name, value in environment.items()},
+        inherit_environment=_field(table, "inherit_environment", bool) is not False,
+        input=_field(table, "input", str) or "",
+        ok_exit_codes=_exit_codes(table.get("ok_exit_codes", [])),
     ).run
 
 
-def _bitrix(registry: Registry, table: Table, folder: Path) -> None:
-    _only(table, ("root", "php", "agents", "site_id", "queue", "priority", "timeout"))
+def _exit_codes(given: object) -> Container[int]:
+    every = range(256)
+    if isinstance(given, str) and given.strip().lower() == "any":
+        return every
+    if isinstance(given, list) and all(type(code) is int and code in every for code in given):
+        return given
+    raise InvalidError('ok_exit_codes: write a list of numbers up to 255, such as [1], or "any"')
+
+
+def _bitrix(table: Table, folder: Path) -> Settings:
+    _only(table, ("root", "php", "site_id", "follow", "agents", *_ONLY_TO_FOLLOW, *_AGENT_OPTIONS))
     root, php = _field(table, "root", str), _field(table, "php", str | list[str]) or "php"
     if not root:
         raise InvalidError("needs root, the site's document root")
-    agents = _field(table, "agents", list[str]) or []
-    for name in agents:
-        if not re.fullmatch(r"\\?\w[\w\\]*(::\w+|(::\w*)?\*)?", name):
-            raise InvalidError(f"agents: {name!r} is no PHP name, nor the start of one with a *")
-    given: Table = {key: table[key] for key in ("queue", "priority", "timeout") if key in table}
-    checked = options.check("agent", given, frozenset(given))
+    for key in _ONLY_TO_FOLLOW:
+        if key in table and "follow" not in table:
+            raise InvalidError(f"{key} goes with follow = true")
+    names = _field(table, "agents", list[str])
+    rules.check_patterns(names or (), "agents")
     program = [php] if isinstance(php, str) else php
-    site_id = _field(table, "site_id", str)
-    site = bitrix.Site(registry, str(folder / root), program, agents, site_id, checked)
-    registry.finders.append(site.find)
-    if "queue" in checked:
-        registry.bound_queue(Queue(checked["queue"]))
+    given: Table = {key: table[key] for key in _AGENT_OPTIONS if key in table}
+    return Settings(
+        site=Site(str(folder / root), program, _field(table, "site_id", str)),
+        follow=bool(_field(table, "follow", bool)),
+        filter=rules.RowFilter(_field(table, "modules", list[str]), names),
+        pace=rules.check_wait(table.get("pace", rules.DEFAULT_PACE), "pace"),
+        poll=rules.check_wait(table.get("poll", watcher.DEFAULT_POLL), "poll"),
+        options=options.check("agent", given, frozenset(given)),
+    )
 
 
 def _only(table: Table, known: Iterable[str]) -> None:

@@ -13,7 +13,12 @@ from pydantic_core import to_json
 from nextcall.model.current import current
 from nextcall.model.outcomes import Fatal, Retry
 from nextcall.targets import webasyst
+from nextcall.targets.commands import php_fatal_error
 from nextcall.targets.secrets import Secrets, TargetError
+
+# The client errors that pass: the request was too slow, too early or one too many, or an earlier
+# one with its Idempotency-Key is still being handled (409).
+_TRY_AGAIN = (408, 409, 425, 429)
 
 # The library logs each request with its URL, which may hold a secret.
 _ours: ContextVar[bool] = ContextVar("nextcall.http", default=False)
@@ -55,10 +60,8 @@ class Request:
             # Its text may quote the URL or a header.
             raise TargetError(f"the request failed: {type(error).__name__}") from None
         _judge(response)
-        if webasyst.is_url(url) and (
-            why := webasyst.failure(ends.decode(errors="replace"), expect_end=False)
-        ):
-            raise TargetError(secrets.tail(why))
+        if webasyst.is_url(url):
+            _judge_webasyst(response, ends.decode(errors="replace"), secrets)
 
 
 def _filled(body: Any, secrets: Secrets) -> Any:
@@ -75,9 +78,19 @@ def _judge(response: httpx2.Response) -> None:
     if response.is_success:
         return
     retry = Retry(after=response.headers.get("Retry-After"))
-    if code in (429, 503) and retry.after is not None:
+    if code in (*_TRY_AGAIN, 503) and retry.after is not None:
         raise retry
     why = f"HTTP {code} {httpx2.codes.get_reason_phrase(code)}".strip()
-    if response.is_client_error and code != 429:
+    if response.is_client_error and code not in _TRY_AGAIN:
         raise Fatal(why)
     raise TargetError(f"{why}; redirects are not followed" if 300 <= code < 400 else why)
+
+
+def _judge_webasyst(response: httpx2.Response, body: str, secrets: Secrets) -> None:
+    """These are fatal, because Webasyst would answer any retry with 204."""
+    if response.status_code == 204:
+        raise Fatal(webasyst.NOT_RUN)
+    if webasyst.reached_its_end(body):
+        return
+    if why := webasyst.failure(body) or php_fatal_error(body):
+        raise Fatal(secrets.head(why))

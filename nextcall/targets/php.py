@@ -1,5 +1,6 @@
 """PHP calls and literals, read with tree-sitter and never evaluated."""
 
+import json
 import math
 import re
 from collections.abc import Callable, Iterator
@@ -36,6 +37,11 @@ def _language() -> "Language":
     except ImportError:
         raise InvalidError("reading PHP needs nextcall's `php` extra; install it") from None
     return tree_sitter.Language(tree_sitter_php.language_php())
+
+
+def require_parser() -> None:
+    """Raise now if the `php` extra is missing, so that it is not taken for a fault in some text."""
+    _language()
 
 
 def statements(source: str) -> list["Node"]:
@@ -89,6 +95,27 @@ def parse_call(source: str) -> CallData:
         shown = one_line(source.strip(), 60)
         raise InvalidError(f"{shown!r} is not one call of a function or a static method")
     return CallData(check_name(name, "its name"), [value(argument) for argument in arguments(call)])
+
+
+def is_terminated(source: str) -> bool:
+    """Whether a call that `parse_call` reads has the `;` that PHP needs after it."""
+    try:
+        statements(f"<?php {source}\nnext_statement();")
+    except InvalidError:
+        return False
+    return True
+
+
+def literal(value: Any) -> str:
+    """The way back from `value`: PHP's text for a JSON value."""
+    if isinstance(value, str):
+        return "'" + re.sub(r"['\\]", r"\\\g<0>", value) + "'"
+    if isinstance(value, list):
+        return f"array({', '.join(map(literal, value))})"
+    if isinstance(value, dict):
+        items = (f"{literal(key)} => {literal(item)}" for key, item in value.items())
+        return f"array({', '.join(items)})"
+    return json.dumps(value)
 
 
 def arguments(call: "Node") -> Iterator["Node"]:

@@ -37,8 +37,14 @@ class Secrets:
     def hide(self, values: Iterable[str]) -> None:
         self._values.update(values)
 
+    def head(self, line: str, limit: int = 500) -> str:
+        return one_line(self._masked(line).strip()[:limit], 2 * limit)
+
     def tail(self, output: str, limit: int = 500) -> str:
+        return one_line(self._masked(output).strip()[-limit:].replace("\n", " | "), 2 * limit)
+
+    def _masked(self, text: str) -> str:
         """Values under four characters are left: they would blot out everything."""
         for value in sorted(self._values, key=len, reverse=True):
-            output = output.replace(value, "***") if len(value) >= 4 else output
-        return one_line(output.strip()[-limit:].replace("\n", " | "), 2 * limit)
+            text = text.replace(value, "***") if len(value) >= 4 else text
+        return text

@@ -3,6 +3,14 @@
 import re
 
 _END = "CRON long action end"
+# Webasyst prints a line break and then its error, and exits. The message may have several lines.
+# A job's own line of this form has neither an empty line before it nor the end after it.
+_ERROR = re.compile(r"(?:\A|\n)\r?\n(ERROR \w*: .*)|^(ERROR \w*: .*)\s*\Z", re.MULTILINE)
+
+NOT_RUN = (
+    "HTTP 204: Webasyst did not run the job. Once it has begun one, even one that then failed, "
+    "it waits until its own schedule is due again; `cli.php --cron` runs it at any time"
+)
 
 
 def is_command(command: str) -> bool:
@@ -14,11 +22,13 @@ def is_url(url: str) -> bool:
     return "api.php/cron/" in url
 
 
-def failure(output: str, *, expect_end: bool) -> str | None:
-    if output.rstrip().endswith(_END):
+def reached_its_end(output: str) -> bool:
+    return _END in output
+
+
+def failure(output: str) -> str | None:
+    """A missing end marker alone is no failure, since a good job may `exit` early."""
+    if reached_its_end(output):
         return None
-    if errors := re.findall(r"^ERROR \w*:.*", output, re.MULTILINE):
-        return str(errors[-1])
-    if _END not in output and (expect_end or "CRON long action start" in output):
-        return f"Webasyst's job stopped before its end: {output[-300:]}"
-    return None
+    errors = [found[1] or found[2] for found in _ERROR.finditer(output)]
+    return errors[-1] if errors else None

@@ -105,6 +105,8 @@ def test_a_file_alone_drives_an_endpoint_and_a_command_and_no_secret_travels(ser
         (503, {"Retry-After": "Fri, 01 Jan 2100 00:00:00 GMT"}, "retry"),
         (429, {}, "failed"),
         (503, {"Retry-After": "soon"}, "failed"),
+        *((status, {}, "failed") for status in (408, 409, 425)),
+        (409, {"Retry-After": "120"}, "retry"),
         (404, {}, "fatal"),
         (500, {}, "failed"),
         (302, {"Location": "/elsewhere"}, "failed"),
@@ -117,22 +119,59 @@ def test_what_an_http_status_means(tmp_path, site, status, headers, outcome):
 
 
 @pytest.mark.parametrize(
-    ("text", "ok"),
+    ("text", "error"),
     [
-        ("", True),
-        ("CRON long action start\n\nCRON long action end\n", True),
-        ("CRON long action start\n", False),
-        ("CRON long action start\n\nERROR 0: out of stock\n", False),
+        ("", None),
+        ("CRON long action start\n\nCRON long action end\n", None),
+        ("CRON long action start\nnothing to do", None),
+        ("ERROR 7: one row was bad\n\nCRON long action end\nERROR 8: in a destructor\n", None),
+        ("rows:\nERROR 7: one was bad\nbye\n", None),
+        ("ERROR: one was bad\n", None),
+        ("CRON long action start\n\nERROR 0: out of stock\n", "ERROR 0: out of stock"),
+        ("working...\nERROR 0: out of stock\n", "ERROR 0: out of stock"),
+        ("\nERROR 1064: bad query\nSELECT 1\n", "ERROR 1064: bad query"),
     ],
 )
-def test_a_webasyst_failure_counts_although_it_answers_200_or_exits_0(tmp_path, site, text, ok):
+def test_a_webasyst_job_fails_by_its_error_line_although_it_answers_200_or_exits_0(
+    tmp_path, site, text, error
+):
     site.answers = [(200, {}, text)]
-    (run,) = runs_of(tmp_path, f'url = "{site.url}/api.php/cron/shop/sync"')
-    assert (run.outcome == "ok") == ok
     (tmp_path / "cli.php").write_text("cat")
     command = f'command = ["sh", "cli.php", "--cron", "shop", "sync"]\ninput = {json.dumps(text)}'
-    (run,) = runs_of(tmp_path, command)
-    assert (run.outcome == "ok") == (ok and bool(text))
+    for table in (f'url = "{site.url}/api.php/cron/shop/sync"', command):
+        (run,) = runs_of(tmp_path, table)
+        assert run.error.endswith(error) if error else run.outcome == "ok"
+
+
+def test_a_204_from_webasyst_is_a_job_that_did_not_run(tmp_path, site):
+    site.answers = [(500, {}, ""), (204, {}, "")]
+    runs = runs_of(tmp_path, f'url = "{site.url}/api.php/cron/shop/sync"', wait="1h")
+    assert [run.outcome for run in runs] == ["failed", "fatal"]
+    assert "did not run" in runs[1].error
+
+
+def test_the_first_line_of_a_php_fatal_error_is_kept(tmp_path, site):
+    text = "PHP Fatal error:  Uncaught Error: the cause\n" + "#1 /www/a.php(1): f()\n" * 100
+    site.answers = [(200, {}, f"CRON long action start\n{text}")]
+    command = f'command = "cat; exit 255"\ninput = {json.dumps(text)}'
+    for table in (f'url = "{site.url}/api.php/cron/shop/sync"', command):
+        (run,) = runs_of(tmp_path, table)
+        assert run.error.endswith("Uncaught Error: the cause")
+
+
+@pytest.mark.parametrize(
+    ("setting", "status", "outcome"),
+    [
+        ("", 1, "failed"),
+        ("ok_exit_codes = [1]", 1, "ok"),
+        ("ok_exit_codes = [1]", 0, "ok"),
+        ("ok_exit_codes = [1]", 2, "failed"),
+        ('ok_exit_codes = "any"', 127, "ok"),
+    ],
+)
+def test_a_table_says_which_exit_codes_are_fine(tmp_path, setting, status, outcome):
+    (run,) = runs_of(tmp_path, f'command = "exit {status}"\n{setting}')
+    assert run.outcome == outcome
 
 
 def test_a_secret_in_a_list_of_arguments_stays_one_word(tmp_path, monkeypatch):
@@ -205,6 +244,7 @@ def test_an_action_is_a_job_by_name_and_editing_its_params_keeps_one_schedule(tm
         (f'{NEVER}\ncommand = "x"\nurl = "http://127.0.0.1"', "exactly one"),
         (f'{NEVER}\ncommand = "x"\nmethod = "GET"', "method goes with url"),
         (f'{NEVER}\ncommand = "x"\ntimeout = "15"', "no unit"),
+        (f'{NEVER}\ncommand = "x"\nok_exit_codes = [256]', "ok_exit_codes: "),
         (f"{NEVER}\ncommand = 7", "command: "),
         (f'{NEVER}\nurl = "ftp://127.0.0.1"', "url: "),
         (f'{NEVER}\naction = "reprot"', "action: .*did you mean 'report'"),

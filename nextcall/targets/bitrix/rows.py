@@ -1,0 +1,103 @@
+"""A row of a live `b_agent` table, and the nextcall agent that stands for it."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+from nextcall.model.calls import CallData
+from nextcall.model.errors import InvalidError
+from nextcall.model.text import one_line
+from nextcall.targets import php
+from nextcall.targets.bitrix import rules
+
+# A followed row's agent is named after its function, with this in front. No PHP name begins so,
+# and therefore it can never be run as an imported agent.
+FOLLOWED = "b_agent:"
+LEFT = "b_agent.left_to_bitrix"
+
+# A row that is left to Bitrix counts as neglected once it is this many seconds late.
+_NEGLECTED_AFTER = 900
+# A periodic row makes up this many missed runs at once. A longer backlog is paced.
+_BURST = 60
+# Modules park an agent in a year such as 9999, which is further off than we can wait.
+_YEAR_2100 = 4_102_444_800
+# An id has room for this much of a function's name.
+_NAME_CHARS = 60
+_MODULE = re.compile(r"[\w.-]{1,50}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Row:
+    """A row as `table.php` reports it. Its times are seconds on the database's own clock."""
+
+    id: int
+    module: str
+    # The NAME column.
+    text: str
+    active: bool
+    sort: int
+    interval: int
+    periodic: bool
+    next_exec: int
+    last_exec: int
+    date_check: int
+    now: int
+    # What our clock said when the database's said `now`.
+    read_at: float
+
+    @property
+    def group(self) -> str:
+        return self.module if _MODULE.fullmatch(self.module) else "main"
+
+    @property
+    def claimed_for(self) -> int:
+        """For how many more seconds a runner holds it."""
+        return max(0, self.date_check - self.now)
+
+    @property
+    def is_neglected(self) -> bool:
+        return self.active and self.now - max(self.next_exec, self.last_exec) > _NEGLECTED_AFTER
+
+    @cached_property
+    def objection(self) -> str | None:
+        """Why we cannot run it, if we cannot."""
+        if not _MODULE.fullmatch(self.module):
+            return "its MODULE_ID is no module's name"
+        if "\ufffd" in self.text:
+            return "its NAME is not text in the site's encoding"
+        try:
+            php.parse_call(self.text)
+        except InvalidError as error:
+            return str(error)
+        if not php.is_terminated(self.text):
+            return "its NAME has no final `;`, so Bitrix cannot run it either"
+        return None
+
+    def due(self, pace: int) -> float:
+        """When to run it, on our clock."""
+        at = self.next_exec
+        # Its last run left it due at once. Bitrix would wait for its runner's next start.
+        if at <= self.last_exec + 1 and self.last_exec <= self.now:
+            at = self.last_exec + self._rest(pace)
+        return min(max(0, self.read_at + at - self.now), _YEAR_2100)
+
+    def _rest(self, pace: int) -> int:
+        if self.interval <= 1:
+            return pace
+        if self.periodic and self.last_exec - self.next_exec > _BURST * self.interval:
+            return min(pace, self.interval)
+        return 1
+
+    def agent_call(self, pace: int) -> CallData:
+        """The call of the agent that stands for this row."""
+        if self.objection:
+            shown = {"row": self.id, "call": one_line(self.text, 200), "why": self.objection}
+            return CallData(LEFT, [], shown)
+        name = FOLLOWED + php.parse_call(self.text).name[-_NAME_CHARS:]
+        call = CallData(name, [], {"row": self.id, "call": self.text, "due": int(self.due(pace))})
+        if not self.active:
+            call.kwargs["active"] = False
+        return call
+
+    def every(self, pace: int) -> int:
+        return rules.paced(self.interval, pace)

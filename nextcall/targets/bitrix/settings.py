@@ -1,0 +1,45 @@
+"""From a `[bitrix]` table, once it is read, to what the app declares."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from nextcall.model.declarations import Queue, Registry
+from nextcall.model.errors import InvalidError
+from nextcall.model.options import Options
+from nextcall.targets import php
+from nextcall.targets.bitrix import watcher
+from nextcall.targets.bitrix.follow import FollowedRows
+from nextcall.targets.bitrix.imported import ImportedAgents
+from nextcall.targets.bitrix.rules import RowFilter
+from nextcall.targets.bitrix.site import Site
+
+if TYPE_CHECKING:
+    from nextcall.app import App
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    site: Site
+    follow: bool
+    filter: RowFilter
+    pace: int
+    poll: int
+    # The queue, priority and timeout of the site's agents.
+    options: Options
+
+    def declare(self, app: "App", registry: Registry) -> None:
+        rows = FollowedRows(self.site, self.follow, self.filter, self.pace, self.options)
+        watching = watcher.Watcher(app, rows, self.poll)
+        if self.follow:
+            php.require_parser()
+            if any(call.name == watcher.NAME for call in registry.added_at_start):
+                raise InvalidError("this app follows another site; give each its own app name")
+            registry.added_at_start.append(watching.first_call)
+            # Ahead of any other site's, which would take these agents for leftovers.
+            registry.finders[:0] = [watching.find, rows.find]
+        else:
+            registry.finders += [watching.find, rows.find]
+        allowed = list(self.filter.names or ())
+        registry.finders.append(ImportedAgents(registry, self.site, allowed, self.options).find)
+        if "queue" in self.options:
+            registry.bound_queue(Queue(self.options["queue"]))

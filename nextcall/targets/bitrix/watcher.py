@@ -1,0 +1,195 @@
+"""The agent that reads `b_agent` every few seconds, and keeps one agent for each of its rows."""
+
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from nextcall.log import log
+from nextcall.model import ids
+from nextcall.model.calls import Call, CallData
+from nextcall.model.current import current
+from nextcall.model.declarations import Declaration, Declared
+from nextcall.model.entries import Entry
+from nextcall.model.errors import InvalidError, NotFoundError
+from nextcall.model.times import spell, utc
+from nextcall.targets.bitrix import rules
+from nextcall.targets.bitrix.follow import FollowedRows
+from nextcall.targets.bitrix.rows import FOLLOWED, LEFT, Row
+
+if TYPE_CHECKING:
+    from nextcall.app import App
+
+NAME = "b_agent.watcher"
+
+# These are in seconds.
+DEFAULT_POLL = 3
+# Only the modules whose rows have changed are compared with their agents, and this often all are.
+_COMPARE_ALL_EVERY = 60
+# The database's clock is read in whole seconds, so two readings of one time differ a little.
+_SAME_TIME = 2
+# During a deploy, old and new workers disagree about whether the watcher is wanted. Only a worker's
+# start would bring it back, so it ends once no worker has wanted it for this long.
+_LINGER = 300
+# Temporal allows few lists a second. Past this many modules, one list of everything is cheaper.
+_MOST_LISTS = 3
+
+
+@dataclass
+class Watcher:
+    app: "App"
+    rows: FollowedRows
+    poll: int
+
+    @property
+    def queue(self) -> str:
+        return str(self.rows.options.get("queue", "default"))
+
+    @property
+    def first_call(self) -> Call:
+        """An agent cannot change its queue, so the queue is its key."""
+        return Call.shown(CallData(NAME, [], {"queue": self.queue}))
+
+    def find(self, name: str) -> Declared | None:
+        return self._declaration if name == NAME else None
+
+    @cached_property
+    def _declaration(self) -> Declared:
+        options = {"every": self.poll, "queue": self.queue, "priority": 1, "timeout": "5m"}
+        return Declaration("agent", self._run, {"name": NAME, **options})
+
+    def _run(
+        self,
+        queue: str,
+        compared_at: int = 0,
+        digests: dict[str, str] | None = None,
+        unwanted_since: int | None = None,
+    ) -> Call | None:
+        """`digests` has one for each module whose agents matched its rows at the last look."""
+        if not self.rows.follow or queue != self.queue:
+            return self._retire(queue, unwanted_since)
+        began = current().now()
+        modules: dict[str, list[Row]] = defaultdict(list)
+        for row in self.rows.read():
+            modules[row.group].append(row)
+        before = digests or {}
+        after = {module: _digest(rows) for module, rows in modules.items()}
+        changed = {one for one in before | after if before.get(one) != after.get(one)}
+        if len(changed) > _MOST_LISTS or abs(began - compared_at) > _COMPARE_ALL_EVERY:
+            compared_at, agents = int(began), self._agents(None)
+            changed = {*modules, *(entry.group or "main" for entry in agents)}
+        else:
+            agents = [entry for module in changed for entry in self._agents(module)]
+        for module in changed:
+            own = [entry for entry in agents if (entry.group or "main") == module]
+            if not self._compare(modules.get(module, []), own, began):
+                after[module] = ""
+        return Call(NAME, queue=queue, compared_at=compared_at, digests=after)
+
+    def _retire(self, queue: str, unwanted_since: int | None) -> Call | None:
+        now = int(current().now())
+        if unwanted_since is None and not self.rows.follow:
+            for entry in self._agents(None):
+                self.app.remove(entry.id)
+        if unwanted_since is not None and now > unwanted_since + _LINGER:
+            return None
+        return Call(NAME, queue=queue, unwanted_since=unwanted_since or now)
+
+    def _agents(self, module: str | None) -> list[Entry]:
+        entries = self.app.list(kind="agent", group=module)
+        return [one for one in entries if one.name == LEFT or one.name.startswith(FOLLOWED)]
+
+    def _compare(self, rows: list[Row], agents: list[Entry], began: float) -> bool:
+        """Make a module's agents match its rows. False if some must wait for the next look."""
+        unmatched = {self._key(row): row for row in rows}
+        settled = True
+        for entry in agents:
+            row = unmatched.pop(ids.of(entry.id).key, None)
+            if entry.state == "running" or _ran_since(entry, began):
+                settled = False  # Its run knows the row better than our reading does.
+            elif row is None:
+                self.app.remove(entry.id)
+            elif entry.queue != self.queue:
+                self.app.remove(entry.id)
+                settled = False
+            else:
+                with suppress(NotFoundError):  # It has just finished.
+                    self._update(entry, row)
+        for row in unmatched.values():
+            try:
+                settled &= self._add(row, began)
+            except InvalidError as error:
+                log.warning("row %d of b_agent is left to Bitrix: %s", row.id, error)
+        return settled
+
+    def _priority(self, row: Row) -> int:
+        return int(self.rows.options.get("priority", rules.priority(row.sort)))
+
+    def _key(self, row: Row) -> str:
+        """It holds what `update` cannot change, so that such a change makes a new agent."""
+        if row.objection:
+            return f"{row.id}-neglected" if row.is_neglected else f"{row.id}-left"
+        priority = self._priority(row)
+        return str(row.id) if priority == 3 else f"{row.id}-priority-{priority}"
+
+    def _add(self, row: Row, began: float) -> bool:
+        call, key = Call.shown(row.agent_call(self.rows.pace)), self._key(row)
+        # Lists lag, and an agent may have finished its row since we read the table.
+        known = self.app.get(call, group=row.group, key=key)
+        if known and (known.state != "finished" or row.claimed_for or _ran_since(known, began)):
+            return False
+        if row.objection:
+            log.warning("row %d of b_agent is left to Bitrix: %s", row.id, row.objection)
+        self.app.add(
+            call,
+            group=row.group,
+            key=key,
+            every=row.every(self.rows.pace),
+            priority=self._priority(row),
+            at=utc(self._next_run(row)),
+            paused=not row.is_neglected if row.objection else not row.active,
+        )
+        return True
+
+    def _update(self, entry: Entry, row: Row) -> None:
+        call = row.agent_call(self.rows.pace)
+        if row.objection:
+            if entry.call.data != call:
+                self.app.update(entry.id, call=Call.shown(call))
+            return
+        # The stored call says whether a pause came from the row. An operator's pause stays.
+        was_active = entry.call.kwargs.get("active", True)
+        if row.active and not was_active:
+            self.app.resume(entry.id)
+        every = spell(row.every(self.rows.pace))
+        differs = (
+            entry.call.kwargs.get("call") != row.text
+            or abs(entry.call.kwargs.get("due", 0) - call.kwargs["due"]) > _SAME_TIME
+            or entry.schedule != every
+        )
+        # A claimed row cannot be run now, and its run is about to change it again.
+        if was_active != row.active or (differs and not row.claimed_for):
+            at = utc(self._next_run(row))
+            assert at
+            self.app.update(entry.id, call=Call.shown(call), at=at, every=every)
+        if not row.active and entry.state != "paused":
+            self.app.pause(entry.id)
+
+    def _next_run(self, row: Row) -> float:
+        return max(row.due(self.rows.pace), row.read_at)
+
+
+def _ran_since(entry: Entry, time: float) -> bool:
+    return entry.last_run is not None and entry.last_run.timestamp() >= time
+
+
+def _digest(rows: list[Row]) -> str:
+    facts = [
+        (
+            (row.id, row.text, row.active, row.sort, row.interval, row.periodic),
+            (row.next_exec, row.last_exec, row.claimed_for > 0, row.is_neglected),
+        )
+        for row in rows
+    ]
+    return ids.digest(facts)[:10]

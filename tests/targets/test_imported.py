@@ -1,0 +1,142 @@
+"""PHP agents that were imported from `b_agent`, on the stand-in site."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from nextcall import App, Call
+from tests.support import until
+
+COLUMNS = ("ID", "MODULE_ID", "NAME", "ACTIVE", "NEXT_EXEC", "AGENT_INTERVAL", "IS_PERIOD")
+
+
+@pytest.fixture
+def root(bitrix, tmp_path):
+    (tmp_path / "php.toml").write_text('[bitrix]\nroot = "site"\nagents = ["act", "CMyModule::*"]')
+    return bitrix.root
+
+
+def after_one_run(root, *args, **options):
+    app = App("shop")
+    app.load(root.parent / "php.toml")
+    with app.testing(raise_errors=False) as t:
+        id = app.add(Call("act", *args), **{"every": "1m"} | options)
+        t.advance()
+        return app.get(id)
+
+
+@pytest.mark.parametrize(
+    ("args", "state", "said"),
+    [
+        (["throws"], "retrying", "LogicException: no stock"),
+        (["dies"], "retrying", "dying words"),
+        (["fatal"], "retrying", "memory size"),
+        (["returns", True], "paused", "'1' is not one call"),
+        (["returns", "act(time());"], "paused", "not a literal"),
+        (["returns", "system('id');"], "paused", "system"),
+        *((["returns", nothing], "finished", "") for nothing in ("", None, False)),
+    ],
+)
+def test_how_a_php_agent_can_end(root, args, state, said):
+    entry = after_one_run(root, *args)
+    assert (entry.state, entry.call) == (state, Call("act", *args))
+    assert said in (entry.last_error or "")
+
+
+def test_a_php_agent_runs_as_it_would_in_bitrix(root):
+    value = {"z": [1.0, None, "it's ') \\ Привет"], "7": True}
+    assert after_one_run(root, "echoes", value).call.args == ["echoes", value]
+    assert after_one_run(root, "scope").call.args == [[None, "global", True, 0]]
+    assert (root / "final").exists()
+    for every, wait in (("1m", 120), (0, 1)):
+        entry = after_one_run(root, "waits", every=every)
+        assert (entry.next_run - entry.last_run).total_seconds() == wait
+    assert "module absent is not installed" in after_one_run(root, "x", group="absent").last_error
+
+
+def test_a_periodic_agent_counts_its_own_period_from_its_planned_time(root):
+    app, now = App("shop"), datetime(2040, 1, 1, tzinfo=UTC)
+    app.load(root.parent / "php.toml")
+    with app.testing(now=now) as t:
+        id = app.add(
+            Call("act", "waits"), every="1m", catch_up=True, at=now - timedelta(seconds=150)
+        )
+        t.advance()
+        assert (len(t.runs), app.get(id).next_run) == (2, now + timedelta(seconds=90))
+
+
+def test_a_site_in_windows_1251_gets_and_returns_text_in_it(root, bitrix):
+    bitrix.configure(charset="windows-1251")
+    assert after_one_run(root, "measures", "Привет").call.args == ["Привет", 6]
+
+
+def test_an_exported_agent_counts_to_seven_in_php_and_unregisters(service, root, bitrix):
+    service.write()
+    service.spec = None
+    (service.folder / "nextcall.toml").write_text(f'# Ours.\nname = "{service.name}"\n')
+    (service.folder / "agents.tsv").write_text(
+        "ID\tMODULE_ID\tNAME\tACTIVE\tNEXT_EXEC\tAGENT_INTERVAL\tIS_PERIOD\n"
+        "7\tmy_module\tCMyModule::Agent007(1);\tY\t2020-01-01 00:00:00\t0\tY\n"
+    )
+    words = ("import", "agents.tsv", "--tz", "Europe/Moscow", "--pace", "1s", "--apply")
+    assert "--root" in service.refused(*words)
+    said = service.cli(*words, "--root", root).stdout
+    assert said.endswith("DELETE FROM b_agent WHERE ID IN (7);\n")
+    written = (service.folder / "nextcall.toml").read_text()
+    assert written.startswith("# Ours.")
+    (id,) = [entry["id"] for entry in service.json("list")]
+    service.worker()
+    assert service.entry(id, state="finished").runs == 7
+    assert bitrix.notes() == [f"greeting {count}" for count in range(1, 8)]
+    assert "Stored 0 entries" in service.cli(*words).stdout
+    assert (service.folder / "nextcall.toml").read_text() == written
+    assert "allow it" in service.refused("add", "COther::run(1)", "--every", "24h")
+
+
+def test_a_python_agent_takes_over_with_the_arguments_and_the_clock(service, root):
+    service.write("app.load(HERE / 'php.toml')")
+    words = ("add", r"\CMyModule::Agent007(1)", "--group", "my_module", "--every", "24h")
+    id = service.cli(*words).stdout.strip()
+    slow = service.cli("add", 'act("sleeps");', "--every", "1h", "--timeout", "1s").stdout.strip()
+    php = service.worker()
+    before = service.entry(id, runs=1)
+    until(lambda: service.app.get(slow).last_error == "timed out after 1s")
+    service.stop(php)
+    s = service.write("""
+        @app.agent(every="1h", name="cmymodule::agent007")
+        def greet(count: int) -> Call:
+            note(count)
+            return greet(count + 1)
+
+        app.load(HERE / "php.toml")
+    """)
+    service.worker()
+    assert s.app.get(id).next_run == before.next_run
+    s.app.run_now(id)
+    assert (service.entry(id, runs=2).schedule, service.notes()) == ("24h", [2])
+
+
+def test_imported_rows_block_no_add_agent_and_go_back_as_they_have_become(service, shop):
+    handing_over = r"""Shop::returns('first', 'Shop::again("it\'s \\\\ Привет");');"""
+    for name in (handing_over, "Shop::once('done');", "Shop::again('twice');"):
+        shop.add_agent(name)
+    rows = [COLUMNS, *([row[c] for c in COLUMNS] for row in shop.sql("SELECT * FROM b_agent"))]
+    export = "".join("\t".join(row).replace("\\", "\\\\") + "\n" for row in rows)
+    (service.folder / "agents.tsv").write_text(export)
+    service.write()
+    words = ("import", "agents.tsv", "--tz", "UTC")
+    assert "none of this export's agents" in service.refused(*words, "--back")
+    preview = service.json(*words, "--root", shop.root, "--apply")
+    shop.sql(preview["sql"])
+    shop.sql(preview["sql_back"])
+    assert [row["NAME"] for row in shop.sql("SELECT NAME FROM b_agent")] == [r[2] for r in rows[1:]]
+    shop.sql("UPDATE b_agent SET ID = ID - (SELECT MIN(ID) - 1 FROM b_agent)")
+    shop.sql(preview["sql"])
+    assert shop.add_agent("Shop::again('twice');", at="2090-01-01 00:00:00")
+    service.drain()
+    assert sorted(shop.notes()) == ["done", "first", "twice"]
+    shop.sql(service.cli(*words, "--back").stdout)
+    assert len(shop.sql("SELECT 1 FROM b_agent")) == 2
+    shop.sql("UPDATE b_agent SET NEXT_EXEC = NOW() WHERE NEXT_EXEC < '2090-01-01'")
+    shop.call("CAgent::ExecuteAgents")
+    assert shop.notes()[3:] == ["it's \\ Привет"]
