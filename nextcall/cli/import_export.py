@@ -29,19 +29,24 @@ def import_(
     tz: str | None = None,
     root: str | None = None,
     group: str | None = None,
+    plugin: str | None = None,
     php: str = "php",
+    module: list[str] | None = None,
+    name: list[str] | None = None,
+    pace: str = "1m",
+    back: bool = False,
     user: list[str] | None = None,
     crontab: Literal["user", "system"] | None = None,
     dates: Literal["dmy", "mdy"] | None = None,
     app: AppOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Read an export, a crontab, Bitrix's b_agent table or Webasyst's cron.php.
+    """Read an export, a crontab, Bitrix's b_agent table, or a Webasyst site or cron.php.
 
     Parameters
     ----------
     file
-        Its format is recognised.
+        Its format is recognised. A folder is a Webasyst site.
     apply
         Do it. Without this, only show what would be done.
     tz
@@ -50,8 +55,18 @@ def import_(
         The folder of the Bitrix or Webasyst site.
     group
         The Webasyst app's id, or a group for a crontab's jobs.
+    plugin
+        The id of the Webasyst plugin that a cron.php belongs to, if its path does not say.
     php
         The PHP program.
+    module
+        Take only this Bitrix module's agents.
+    name
+        Take only the Bitrix agents with this name, or that begin so if it ends with a star.
+    pace
+        The interval of a Bitrix agent whose own is 0 or 1.
+    back
+        Print the SQL that returns this export's agents to Bitrix, as they are now.
     user
         In a system crontab, also take this user's lines.
     crontab
@@ -60,11 +75,24 @@ def import_(
         The order of a date like 04/06/2027, if that is unclear.
     """
     from nextcall import backup
-    from nextcall.importers import formats
+    from nextcall.importers import formats, going_back
     from nextcall.importers.preview import Hints
+    from nextcall.targets.bitrix import rules
 
+    if back and (apply or as_json):
+        raise InvalidError("--back only prints SQL; leave out --apply and --json")
+    rules.check_patterns(name or (), "--name")
     hints = Hints(
-        tz, root and str(Path(root).absolute()), group, php, tuple(user or ()), crontab, dates
+        tz=tz,
+        root=root and str(Path(root).absolute()),
+        group=group,
+        plugin=plugin,
+        php=php,
+        users=tuple(user or ()),
+        crontab=crontab,
+        dates=dates,
+        filter=rules.RowFilter(module, name),
+        pace=rules.check_wait(pace, "--pace"),
     )
     try:
         if file.is_file() and backup.is_export(file):
@@ -74,6 +102,9 @@ def import_(
             preview = formats.read(file, hints)
         except InvalidError as error:
             raise InvalidError(f"{file}: {error}") from None
+        if back:
+            print(going_back.sql(load_app(app), preview, hints))
+            return
         done = _apply(app, preview, hints) if apply else "Nothing was changed; --apply does it."
     except OSError as error:
         if error.filename is None:
@@ -135,7 +166,8 @@ def _show(preview: "Preview", done: str) -> None:
         output.print_table(("skipped", "why"), ((one.where, one.why) for one in preview.skipped))
     print("", *preview.notes, done, sep="\n")
     if preview.sql:
-        print(f"Switch these rows off in Bitrix, or both schedulers will run them:\n{preview.sql}")
+        print(f"\nTo go back to Bitrix, with the rows as they were:\n{preview.sql_back}")
+        print(f"\nTake the rows out of Bitrix, or both schedulers will run them:\n{preview.sql}")
 
 
 COMMANDS = (import_, export)

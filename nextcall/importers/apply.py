@@ -10,50 +10,40 @@ import tomlkit
 
 from nextcall.app import App
 from nextcall.facade.sync import sync
-from nextcall.importers.preview import AgentRow, CronRow, Hints, Preview
+from nextcall.importers import cron_tables
+from nextcall.importers.preview import AgentRow, Hints, Preview
 from nextcall.loops import each, hub
-from nextcall.model import ids, plans
+from nextcall.model import plans
 from nextcall.model.agents import AgentRecord
 from nextcall.model.calls import Call
 from nextcall.model.declarations import Registry
 from nextcall.model.errors import InvalidError
-from nextcall.targets import bitrix, file
+from nextcall.targets import file
+from nextcall.targets.bitrix import rules
 
 
 def apply(app: App, path: Path, head: dict[str, str], preview: Preview, hints: Hints) -> int:
-    """`head` is what a new file begins with. Returns how many entries were new or changed."""
+    """`head` is what a new file begins with. Returns how many entries were new or changed.
+
+    What it does to an entry that the file has already is added to the preview's notes.
+    """
     old = path.read_text(encoding="utf-8-sig") if path.exists() else ""
     document = tomlkit.parse(old or tomlkit.dumps(head))
     agents = [row for row in preview.entries if isinstance(row, AgentRow)]
-    crons = {_put_cron(document, row): row for row in preview.entries if isinstance(row, CronRow)}
+    aliases = cron_tables.merge(document, preview, app.registry.functions.keys())
     if agents:
         _allow(document, agents, hints)
+    new = tomlkit.dumps(document)
     # Only what is imported: the rest of the file is the workers' to apply.
-    written = tomllib.loads(tomlkit.dumps(document))
-    part = {"cron": {alias: written["cron"][alias] for alias in crons}}
+    written = tomllib.loads(new)
+    part = {"cron": {alias: written["cron"][alias] for alias in aliases}}
     part |= {key: written[key] for key in ("tz", "bitrix") if key in written}
     registry = Registry(app.name, app.registry.tz)
-    file.declare(registry, part, path.parent)
-    for alias in crons.keys() - tomllib.loads(old).get("cron", {}).keys():
-        if alias in app.registry.functions:
-            raise InvalidError(f"the app has a function named {alias!r} already; rename one")
+    file.declare(app, registry, part, path.parent)
     hub().wait(app.temporal().server.has_queues())  # With no server, leave the file as it is.
-    if tomlkit.dumps(document) != old:
-        _write(path, tomlkit.dumps(document))
+    if new != old:
+        _write(path, new)
     return hub().wait(_store(app, registry, agents))
-
-
-def _put_cron(document: Any, row: CronRow) -> str:
-    tables = document.setdefault("cron", tomlkit.table(is_super_table=True))
-    alias = row.name
-    if alias in tables and tables[alias].get("group") != row.group:
-        alias = f"{row.group}-{row.name}"
-    if alias not in tables:
-        tables[alias] = {"expression": row.cron, "tz": row.tz}
-        tables[alias].update(({"group": row.group} if row.group else {}) | row.table)
-    elif tables[alias].get("expression") != row.cron:
-        tables[alias]["expression"] = row.cron
-    return alias
 
 
 def _allow(document: Any, agents: list[AgentRow], hints: Hints) -> None:
@@ -61,12 +51,20 @@ def _allow(document: Any, agents: list[AgentRow], hints: Hints) -> None:
         if not hints.root:
             raise InvalidError("pass --root with the Bitrix site's document root")
         document["bitrix"] = {"root": os.path.abspath(hints.root), "php": hints.php}
+    if document["bitrix"].get("follow"):
+        raise InvalidError(
+            "this app follows b_agent, so there is nothing to import; "
+            "to leave Bitrix for good, set follow = false first"
+        )
     allowed = document["bitrix"].setdefault("agents", tomlkit.array().multiline(True))
-    known = set(map(bitrix.fold, allowed))
+    known = set(map(rules.fold, allowed))
     for row in agents:
-        if bitrix.fold(row.name) not in known:
-            known.add(bitrix.fold(row.name))
-            allowed.append(row.name)
+        # An agent may hand over to another method of its class.
+        class_name, is_method, _ = row.name.partition("::")
+        pattern = f"{class_name}::*" if is_method else row.name
+        if rules.fold(pattern) not in known:
+            known.add(rules.fold(pattern))
+            allowed.append(pattern)
 
 
 def _write(path: Path, text: str) -> None:
@@ -85,8 +83,7 @@ async def _store(app: App, registry: Registry, agents: list[AgentRow]) -> int:
     async def add(row: AgentRow) -> bool:
         options: dict[str, Any] = {"every": row.every, "catch_up": row.catch_up, "at": row.next_run}
         options |= {"group": row.group, "paused": row.paused, "priority": row.priority}
-        if row.user:
-            options["key"] = f"user-{row.user}-{ids.digest(row.args)}"
+        options["key"] = row.key
         record = plans.plan(registry, Call(row.name, *row.args), options, store.now())
         assert isinstance(record, AgentRecord)
         if row.catch_up and row.was_due:

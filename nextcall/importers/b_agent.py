@@ -6,15 +6,20 @@ from itertools import islice
 
 import dateutil.parser
 
-from nextcall.importers import tables
+from nextcall.importers import b_agent_sql, tables
 from nextcall.importers.preview import AgentRow, Hints, Preview
 from nextcall.model import crontimes, ids, times
 from nextcall.model.calls import Call, check_name
 from nextcall.model.errors import InvalidError
 from nextcall.targets import php
-from nextcall.targets.bitrix import fold
+from nextcall.targets.bitrix import rules
 
-_QUERY = "run: mysql --batch -e 'SELECT * FROM b_agent' DATABASE > agents.tsv"
+MOST_ROWS = 10_000
+
+_QUERY = (
+    "run: mysql --default-character-set=utf8mb4 --batch -e 'SELECT * FROM b_agent' DATABASE "
+    "> agents.tsv"
+)
 
 # Each column's titles on the admin page.
 _TITLES = {
@@ -39,6 +44,8 @@ _FLAGS |= dict.fromkeys(("n", "no", "false", "0", "нет", "regular intervals",
 _NULLS = ("", "null", "\\n")
 
 Cells = dict[str, str]
+# Each row with its place in the file.
+Table = list[tuple[str, Cells]]
 
 
 def _column(title: str) -> str | None:
@@ -66,31 +73,56 @@ def read(text: str, hints: Hints) -> Preview:
     for column in {column for column in columns if column and columns.count(column) > 1}:
         raise InvalidError(f"has the column {column} twice; {_QUERY}")
     tz = hints.zone("the database, or of the admin page's viewer")
+    php.require_parser()
     preview, table = Preview(), []
-    for where, cells in rows:
+    filled = ((where, cells) for where, cells in rows if "".join(cells).strip())
+    for count, (where, cells) in enumerate(filled, 1):
+        if count > MOST_ROWS:
+            raise InvalidError(f"has over {MOST_ROWS:,} rows; import it in parts")
         named = {c: cell.strip() for c, cell in zip(columns, cells, strict=False) if c}
         where += f" (ID {named['ID']})" if named.get("ID") else ""
-        if not "".join(cells).strip() or _is_header(cells):
+        if _is_header(cells[: len(columns)]):
             continue
         if "".join(cells[len(columns) :]).strip() or any(c not in named for c in _NEEDED):
             preview.skip(where, f"it has {len(cells)} cells, and the header has {len(columns)}")
         else:
             table.append((where, {c: "" if v.lower() in _NULLS else v for c, v in named.items()}))
-    _convert(table, preview, tz, _day_first([row["NEXT_EXEC"] for _, row in table], hints))
+    day_first = _day_first([cells["NEXT_EXEC"] for _, cells in table], hints)
+    _convert(_chosen(table, preview, hints), preview, tz, day_first, hints.pace)
     return preview
 
 
-def _convert(table: list[tuple[str, Cells]], preview: Preview, tz: str, day_first: bool) -> None:
+def _chosen(table: Table, preview: Preview, hints: Hints) -> Table:
+    """The rows that pass the filter, and whose text came through the export."""
+    has_other_letters = not all(cells["NAME"].isascii() for _, cells in table)
+    chosen = []
+    for where, cells in table:
+        if not hints.filter.takes(cells["MODULE_ID"], cells["NAME"]):
+            preview.skip(where, "--module or --name leaves it out")
+        elif "???" in cells["NAME"] and not has_other_letters:
+            preview.skip(where, f"the export has turned its text into question marks; {_QUERY}")
+        else:
+            chosen.append((where, cells))
+    return chosen
+
+
+def _convert(table: Table, preview: Preview, tz: str, day_first: bool, pace: int) -> None:
     now = datetime.now(UTC).replace(microsecond=0)
     seen: dict[str, str] = {}
     taken: list[int | None] = []
     for where, cells in table:
         try:
-            row = _row(cells, tz, day_first, now)
+            row = _row(cells, tz, day_first, pace, now)
         except InvalidError as error:
             preview.skip(where, error)
             continue
-        identity = ids.digest([fold(row.name), row.args, row.group, row.user])
+        if not php.is_terminated(cells["NAME"]):
+            row.paused = True
+            preview.note(
+                f"{where}: {row.name} has no final `;`, so Bitrix never ran it. It is imported "
+                "paused; resume it if it should run."
+            )
+        identity = ids.digest([rules.fold(row.name), row.args, row.group, row.user])
         if identity in seen:
             preview.skip(where, f"it is the same agent as {seen[identity]}")
         else:
@@ -98,17 +130,18 @@ def _convert(table: list[tuple[str, Cells]], preview: Preview, tz: str, day_firs
         seen.setdefault(identity, where)
         taken.append(row.source_id)
     if None in taken:
-        preview.notes.append("Some rows have no ID: set ACTIVE='N' on them yourself, or both run.")
-    if numbers := sorted({number for number in taken if number is not None}):
-        preview.sql = f"UPDATE b_agent SET ACTIVE='N' WHERE ID IN ({', '.join(map(str, numbers))});"
+        preview.note("Some rows have no ID: delete them in Bitrix yourself, or they run twice.")
+    if row_ids := [row_id for row_id in taken if row_id is not None]:
+        preview.sql = b_agent_sql.move_out(row_ids)
+        preview.sql_back = b_agent_sql.move_back(row_ids)
 
 
-def _row(cells: Cells, tz: str, day_first: bool, now: datetime) -> AgentRow:
+def _row(cells: Cells, tz: str, day_first: bool, pace: int, now: datetime) -> AgentRow:
     call = php.parse_call(cells["NAME"])
     Call(call.name, *call.args).take()
     group = check_name(cells["MODULE_ID"], "MODULE_ID") if cells["MODULE_ID"] else None
     ids.make("app", "agent", group, call.name, "k" * 40)
-    sort = _number(cells, "SORT", 100)
+    interval = _number(cells, "AGENT_INTERVAL", 0)
     user = re.match(r"\[?(\d{1,18})\b", cells.get("USER_ID", ""))
     was_due = _time(cells["NEXT_EXEC"], tz, day_first)
     return AgentRow(
@@ -116,11 +149,11 @@ def _row(cells: Cells, tz: str, day_first: bool, now: datetime) -> AgentRow:
         args=call.args,
         group=group,
         paused=not _flag(cells, "ACTIVE"),
-        every=int(times.seconds(max(1, _number(cells, "AGENT_INTERVAL", 0)), "AGENT_INTERVAL")),
+        every=int(times.seconds(rules.paced(interval, pace), "AGENT_INTERVAL")),
         catch_up=_flag(cells, "IS_PERIOD"),
         next_run=max(now, was_due or now),
         was_due=was_due,
-        priority=1 if sort >= 500 else 2 if sort > 100 else 3 if sort == 100 else 4,
+        priority=rules.priority(_number(cells, "SORT", 100)),
         user=int(user[1]) or None if user else None,
         source_id=_number(cells, "ID", 0) or None,
     )

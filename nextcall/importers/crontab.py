@@ -6,6 +6,7 @@ import re
 import shlex
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from shutil import which
 from typing import Any
@@ -14,6 +15,10 @@ from nextcall.importers.preview import CronRow, Hints, Preview
 from nextcall.model import crontimes, ids
 from nextcall.model.errors import InvalidError
 from nextcall.targets.secrets import literal
+
+MOST_LINES = 2000
+# Each job gets a copy of the variables above it.
+_MOST_VARIABLE_CHARS = 20_000
 
 _VARIABLE = re.compile(r"([A-Za-z_]\w*)\s*=\s*(.*)")
 _JOB = re.compile(r"(@\w+|[\d*]\S*(?:[ \t]+\S+){4})[ \t]+(\S.*)")
@@ -24,6 +29,9 @@ _PROGRAMS = re.compile(
     r"cd|export|source|exec|if|for|while|umask|ulimit|command|time|set|nice|ionice|flock|sudo|"
     r"(php|python|ruby|perl|node|java)[\d.]*|curl|wget|docker|rsync|certbot|wp|bundle|npm|mysql"
 )
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_WEEKDAYS = ("sun", "mon", "tue", "wed", "thu", "fri", "sat")
+_NUMBERS = {name: number for number, name in (*enumerate(_MONTHS, 1), *enumerate(_WEEKDAYS))}
 
 
 def looks_like(text: str) -> bool:
@@ -38,14 +46,21 @@ def _lines(text: str) -> Iterator[tuple[int, str]]:
 
 
 def read(text: str, path: Path, hints: Hints) -> Preview:
+    lines = list(islice(_lines(text), MOST_LINES + 1))
+    if len(lines) > MOST_LINES:
+        raise InvalidError(f"has over {MOST_LINES:,} jobs and variables; import it in parts")
     preview = Preview()
     system = hints.crontab == "system" if hints.crontab else _is_system(text, path)
     variables: dict[str, str] = {}
     seen: dict[str, int] = {}
-    for number, line in _lines(text):
+    for number, line in lines:
         if match := _VARIABLE.fullmatch(line):
-            quoted = re.fullmatch(r"""(["'])(.*)\1""", match[2])
-            variables[match[1]] = quoted[2] if quoted else match[2]
+            _assign(variables, match[1], match[2])
+            if match[1] == "CRON_TZ" and variables["CRON_TZ"]:
+                preview.note(
+                    f"line {number}: the jobs below it run in CRON_TZ's zone, as under cronie. "
+                    "Debian's and Ubuntu's cron ignore CRON_TZ; if yours did, delete the line."
+                )
             continue
         runs = _JOB.fullmatch(line) and not line.lower().startswith("@reboot")
         tz = variables.get("CRON_TZ") or (hints.zone("the machine that ran it") if runs else "UTC")
@@ -53,12 +68,42 @@ def read(text: str, path: Path, hints: Hints) -> Preview:
             row = _row(line, variables, tz, hints, system=system)
             if seen.setdefault(row.name, number) != number:
                 raise InvalidError(f"it repeats line {seen[row.name]}")
-            preview.entries.append(row)
         except InvalidError as error:
             preview.skip(f"line {number}", error)
+            continue
+        preview.entries.append(row)
+        if backward := _backward_ranges(row.cron):
+            preview.note(
+                f"line {number}: {', '.join(backward)} runs backward. Here it wraps around and "
+                "fires, while crons differ, and under Debian's such a range matches nothing."
+            )
     if variables.get("MAILTO"):
-        preview.notes.append("Output is not mailed: it goes to the log, and failures to `status`.")
+        preview.note("Output is not mailed: it goes to the log.")
+    if preview.entries:
+        preview.note(
+            "As under cron, no exit status counts as a failure. To see a job's failures in "
+            "`status`, list the codes that are fine in its ok_exit_codes."
+        )
     return preview
+
+
+def _assign(variables: dict[str, str], name: str, text: str) -> None:
+    quoted = re.fullmatch(r"""(["'])(.*)\1""", text)
+    variables[name] = quoted[2] if quoted else text
+    if sum(len(key) + len(value) for key, value in variables.items()) > _MOST_VARIABLE_CHARS:
+        raise InvalidError(
+            f"has over {_MOST_VARIABLE_CHARS:,} characters of variables; move them into a script"
+        )
+
+
+def _backward_ranges(expression: str) -> list[str]:
+    """Such as `22-6`, and `mon-sun`, since Sunday's name stands for 0."""
+
+    def number(word: str) -> int:
+        return int(word) if word.isdigit() else _NUMBERS.get(word, 0)
+
+    ranges = re.finditer(r"(\w+)-(\w+)", expression.lower())
+    return [found[0] for found in ranges if number(found[1]) > number(found[2])]
 
 
 def _row(line: str, variables: dict[str, str], tz: str, hints: Hints, *, system: bool) -> CronRow:
@@ -75,14 +120,13 @@ def _row(line: str, variables: dict[str, str], tz: str, hints: Hints, *, system:
             raise InvalidError(
                 f"it runs as {user}; pass --user {user} to run it as the worker's user"
             )
-    # An unescaped % ends the command, and the rest, with % for line ends, is its input.
-    command, *input = (part.replace("\\%", "%") for part in re.split(r"(?<!\\)%", rest))
-    if not command.strip():
+    command, input = split_command(rest)
+    if not command:
         raise InvalidError("it has no command")
-    table = like_cron(command.strip())
+    table = like_cron(command) | {"inherit_environment": False, "ok_exit_codes": "any"}
     table["directory"] = literal(variables.get("HOME", "~"))
     if input:
-        table["input"] = literal("\n".join(input).removesuffix("\n") + "\n")
+        table["input"] = literal(input)
     if "SHELL" in variables:
         table["shell"] = variables["SHELL"]
     kept = {
@@ -92,7 +136,19 @@ def _row(line: str, variables: dict[str, str], tz: str, hints: Hints, *, system:
         table["environment"] = kept
     zone = crontimes.zone(tz).key
     name = f"{_slug(command)}-{ids.digest([expression, zone, rest, kept])[:6]}"
-    return CronRow(name=name, group=hints.group, cron=expression, tz=zone, table=table)
+    return CronRow(
+        name=name, group=hints.group, cron=expression, tz=zone, table=table, named_by_content=True
+    )
+
+
+def split_command(text: str) -> tuple[str, str]:
+    """A line's command and its input, with cron's escapes undone."""
+    # The first % that no backslash escapes ends the command. There a backslash also escapes itself.
+    found = re.match(r"((?:\\.?|[^\\%])*+)%?(.*)", text, re.DOTALL)
+    assert found
+    command = re.sub(r"\\([\\%])", r"\1", found[1])
+    input = re.sub(r"(?<!\\)%", "\n", found[2]).replace("\\%", "%")
+    return command.strip(), input and input.removesuffix("\n") + "\n"
 
 
 def like_cron(command: str | list[str]) -> dict[str, Any]:

@@ -4,9 +4,10 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
-from nextcall.model import crontimes
+from nextcall.model import crontimes, ids
 from nextcall.model.errors import InvalidError
 from nextcall.model.text import one_line
+from nextcall.targets.bitrix.rules import DEFAULT_PACE, RowFilter
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,9 @@ class Hints:
     users: tuple[str, ...] = ()
     crontab: Literal["user", "system"] | None = None
     dates: Literal["dmy", "mdy"] | None = None
+    plugin: str | None = None
+    filter: RowFilter = field(default_factory=RowFilter)
+    pace: int = DEFAULT_PACE
 
     def zone(self, whose: str) -> str:
         if self.tz is None:
@@ -43,6 +47,11 @@ class AgentRow:
     user: int | None
     source_id: int | None
 
+    @property
+    def key(self) -> str | None:
+        """Bitrix tells apart the rows of one call by their user."""
+        return f"user-{self.user}-{ids.digest(self.args)}" if self.user else None
+
 
 @dataclass(kw_only=True)
 class CronRow:
@@ -55,6 +64,8 @@ class CronRow:
     tz: str
     # The rest of its `[cron.ALIAS]` table.
     table: dict[str, Any]
+    # Whether the name holds a digest of the job, so that no other job can have it.
+    named_by_content: bool = False
 
 
 @dataclass
@@ -68,7 +79,12 @@ class Preview:
     entries: list[AgentRow | CronRow] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    # What takes the imported rows out of `b_agent`, and what puts them back.
     sql: str | None = None
+    sql_back: str | None = None
 
     def skip(self, where: str, why: object) -> None:
-        self.skipped.append(Skipped(one_line(where, 100), one_line(str(why), 300)))
+        self.skipped.append(Skipped(one_line(where, 200), one_line(str(why), 300)))
+
+    def note(self, text: str) -> None:
+        self.notes.append(one_line(text, 600))

@@ -3,9 +3,11 @@
 import csv
 import io
 import re
+import warnings
 from collections.abc import Callable, Iterator
-from html.parser import HTMLParser
 from itertools import islice
+
+from bs4 import BeautifulSoup, Tag, XMLParsedAsHTMLWarning
 
 from nextcall.model.errors import InvalidError
 
@@ -14,37 +16,14 @@ Row = tuple[str, list[str]]
 
 _MYSQL = {"n": "\n", "t": "\t", "0": "\0", "\\": "\\"}
 _TITLE_LINES = 30
-
-
-class _Table(HTMLParser):
-    def __init__(self) -> None:
-        super().__init__()
-        self.rows: list[list[list[str]]] = []
-        self._cell: list[str] = []
-
-    def handle_starttag(self, tag: str, attrs: object) -> None:
-        if tag == "tr":
-            self.rows.append([])
-        elif tag in ("td", "th") and self.rows:
-            self._cell = []
-            self.rows[-1].append(self._cell)
-        elif tag == "br":
-            self._cell.append("\n")
-
-    def handle_endtag(self, tag: str) -> None:
-        if tag in ("td", "th"):
-            self._cell = []
-
-    def handle_data(self, data: str) -> None:
-        self._cell.append(data)
+# The parser takes about a second for 40,000 tags. The admin page writes some 30 for each agent.
+_MOST_TAGS = 200_000
 
 
 def read(text: str, is_header: Callable[[list[str]], bool]) -> Iterator[Row]:
     """The header and the rows below it, or nothing if no line near the top is a header."""
     if text.lstrip().startswith("<"):
-        table = _Table()
-        table.feed(text)
-        cells = [["".join(cell) for cell in row] for row in table.rows]
+        cells = _html_rows(text)
         start = next(
             (n for n, row in enumerate(cells[:_TITLE_LINES]) if is_header(row)), len(cells)
         )
@@ -56,6 +35,32 @@ def read(text: str, is_header: Callable[[list[str]], bool]) -> Iterator[Row]:
             if is_header(header):
                 return _below(line, lines.read(), number, separator, header)
     return iter(())
+
+
+def _html_rows(text: str) -> list[list[str]]:
+    if text.count("<") > _MOST_TAGS:
+        raise InvalidError(f"has over {_MOST_TAGS:,} HTML tags; import it in parts, or as CSV")
+    with warnings.catch_warnings(action="ignore", category=XMLParsedAsHTMLWarning):
+        page = BeautifulSoup(text, "html.parser")
+    rows: list[list[list[str]]] = []
+    # In the order of the text, since this parser nests a cell in one whose end tag is left out.
+    for node in page.descendants:
+        if isinstance(node, Tag) and node.name == "tr":
+            rows.append([])
+        elif isinstance(node, Tag) and node.name in ("td", "th") and rows:
+            rows[-1].append(list(_pieces(node)))
+    return [["".join(pieces) for pieces in row] for row in rows]
+
+
+def _pieces(cell: Tag) -> Iterator[str]:
+    """A cell's text, up to the next cell."""
+    for node in cell.descendants:
+        if not isinstance(node, Tag):
+            yield node.get_text()
+        elif node.name == "br":
+            yield "\n"
+        elif node.name in ("tr", "td", "th"):
+            return
 
 
 def _below(line: str, rest: str, number: int, separator: str, header: list[str]) -> Iterator[Row]:

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from nextcall import InvalidError
 from nextcall.importers import formats
 from nextcall.importers.preview import Hints
+from nextcall.targets.bitrix.rules import RowFilter
 
 HEADER = "ID MODULE_ID SORT NAME ACTIVE NEXT_EXEC AGENT_INTERVAL IS_PERIOD USER_ID".split()  # noqa: SIM905
 ROWS = [
@@ -75,15 +76,6 @@ def admin(titles, words, date):
     )
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(text, encoding="utf-8", **hints):
-        (tmp_path / "file").write_bytes(text.encode(encoding))
-        return formats.read(tmp_path / "file", Hints(**{"tz": "Europe/Moscow"} | hints))
-
-    return read
-
-
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "windows-1251"])
 @pytest.mark.parametrize(
     "text",
@@ -120,11 +112,11 @@ def test_every_export_gives_the_same_agents(read, text, encoding):
     )
     assert (first.next_run, first.every) == (datetime(2099, 6, 4, 0, 10, tzinfo=UTC), 86400)
     assert (first.paused, first.catch_up, first.priority, first.user) == (False, False, 3, None)
-    assert (second.args, second.group, second.every) == (['Отчёт; "a", <b>'], None, 1)
+    assert (second.args, second.group, second.every) == (['Отчёт; "a", <b>'], None, 60)
     assert (second.paused, second.catch_up, second.priority, second.user) == (True, True, 2, 7)
     (skipped,) = preview.skipped
     assert "ID 3" in skipped.where and "not one call" in skipped.why
-    assert preview.sql == "UPDATE b_agent SET ACTIVE='N' WHERE ID IN (1, 2);"
+    assert preview.sql.endswith("\nDELETE FROM b_agent WHERE ID IN (1, 2);")
 
 
 def row(**cells):
@@ -151,7 +143,7 @@ def test_an_overdue_row_starts_now_and_a_bad_one_is_listed(read):
 @pytest.mark.parametrize(
     ("text", "hints", "said"),
     [
-        ("-- dump\nINSERT INTO `b_agent` VALUES (1,'main');", {}, "SQL dump.*SELECT"),
+        ("-- dump\nINSERT INTO `b_agent` VALUES (1,'main');", {}, "SQL dump.*=utf8mb4 .*SELECT"),
         (mysql().partition("\n")[2], {}, "no b_agent header.*SELECT"),
         (mysql([], HEADER[:-2]), {}, "lacks the column IS_PERIOD.*SELECT"),
         (mysql(), {"tz": None}, "--tz"),
@@ -164,6 +156,12 @@ def test_an_overdue_row_starts_now_and_a_bad_one_is_listed(read):
         ("<?php return [];", {}, "--root"),
         ("<?php return [", {"root": "/site", "group": "shop"}, "not valid PHP"),
         ("", {}, "empty"),
+        ('# Ours.\n{"format": "nextcall-export", "version": 1}\n', {}, "a nextcall export"),
+        ("0 3 * * * /bin/true\n" * 2001, {}, "over 2,000 jobs"),
+        ("0 3 * * * /bin/true\n" + "#" * 500_000, {}, "over 500 kB"),
+        (f"A={'a' * 20_000}\n0 3 * * * /bin/true", {}, "characters of variables"),
+        (mysql([row()] * 10_001), {}, "over 10,000 rows"),
+        ("<table>" + "<tr>" * 200_000, {}, "over 200,000 HTML tags"),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -172,10 +170,36 @@ def test_a_file_that_cannot_be_read_says_what_to_do(read, text, hints, said):
         read(text, **hints)
 
 
-def test_a_damaged_utf_8_file_is_not_taken_for_windows_1251(tmp_path):
-    (tmp_path / "file").write_bytes(mysql().encode() + b"\xd0")
-    with pytest.raises(InvalidError, match="damaged"):
-        formats.read(tmp_path / "file", Hints(tz="UTC"))
+def test_a_filter_limits_the_rows_that_are_imported_and_deleted(read):
+    names = {"1": ("shop", "A::b();"), "2": ("shop", "C::d();"), "3": ("", "\\a::e();")}
+    text = mysql([row(ID=id, MODULE_ID=module, NAME=name) for id, (module, name) in names.items()])
+    for modules, patterns, taken in (
+        (["shop"], None, "1, 2"),
+        (["main"], None, "3"),
+        (None, ["A::*"], "1, 3"),
+        (["shop"], ["a::B", "a::e"], "1"),
+    ):
+        preview = read(text, filter=RowFilter(modules, patterns))
+        assert preview.sql.endswith(f"IN ({taken});")
+        assert len(preview.entries) + len(preview.skipped) == 3
+
+
+def test_a_row_that_bitrix_never_ran_is_noted_and_paused(read):
+    preview = read(mysql([row(NAME="f()")]))
+    assert preview.entries[0].paused and "no final `;`" in preview.notes[0]
+
+
+def test_a_row_whose_text_the_export_lost_is_skipped(read):
+    lost = row(NAME="f('????? ??');")
+    preview = read(mysql([lost]))
+    assert (preview.entries, preview.sql) == ([], None) and "utf8mb4" in preview.skipped[0].why
+    assert len(read(mysql([lost, row(NAME="f('Привет');")])).entries) == 2
+
+
+def test_an_html_table_may_leave_out_end_tags_and_have_markup_in_its_cells(read):
+    cells = row(NAME="<b>f</b>('a<br>b');<!-- why -->")
+    page = "".join("<tr><td>" + "<td>".join(one) for one in (HEADER, cells))
+    assert read(f"<table>{page}</table>").entries[0].args == ["a\nb"]
 
 
 def test_a_password_stays_out_of_a_crontab_jobs_name(read):
@@ -183,10 +207,10 @@ def test_a_password_stays_out_of_a_crontab_jobs_name(read):
     assert entry.name.startswith("pg-dump-")
 
 
-def test_a_file_over_50_mb_is_refused(tmp_path):
+def test_a_file_over_5_mb_is_refused(tmp_path):
     with (tmp_path / "file").open("wb") as file:
-        file.truncate(50_000_001)
-    with pytest.raises(InvalidError, match="50 MB"):
+        file.truncate(5_000_001)
+    with pytest.raises(InvalidError, match="over 5 MB"):
         formats.read(tmp_path / "file", Hints())
 
 
@@ -217,8 +241,10 @@ def test_a_cron_php_in_both_its_forms(read):
         "line 9 (bare)",
         "line 10 (computed)",
     ]
-    (note,) = preview.notes
-    assert note.startswith("both:")
+    days, old_form, _ = preview.notes
+    assert (
+        days.startswith("both:") and "cannot see a failure of shop's old, shop's older" in old_form
+    )
 
 
 CRONTAB = r"""

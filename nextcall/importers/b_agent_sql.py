@@ -1,0 +1,52 @@
+"""The SQL that takes imported rows out of `b_agent`, and that puts them back.
+
+A row is deleted, because one that is only switched off would block every `AddAgent` of its name.
+Its copy waits in a table of ours.
+"""
+
+from collections.abc import Iterable
+from zoneinfo import ZoneInfo
+
+from nextcall.model.entries import Entry
+from nextcall.targets import php
+
+_COPIES = "b_agent_moved"
+_COLUMNS = "MODULE_ID, SORT, NAME, ACTIVE, LAST_EXEC, NEXT_EXEC, AGENT_INTERVAL, IS_PERIOD, USER_ID"
+
+
+def move_out(row_ids: Iterable[int]) -> str:
+    rows = _in(row_ids)
+    return (
+        f"CREATE TABLE IF NOT EXISTS {_COPIES} LIKE b_agent;\n"
+        f"REPLACE INTO {_COPIES} SELECT * FROM b_agent WHERE ID {rows};\n"
+        f"DELETE FROM b_agent WHERE ID {rows};"
+    )
+
+
+def move_back(row_ids: Iterable[int]) -> str:
+    """Like `AddAgent`, it adds no call that the site has added again since."""
+    rows = _in(row_ids)
+    return (
+        f"INSERT INTO b_agent ({_COLUMNS}) SELECT {_COLUMNS} FROM {_COPIES} m WHERE ID {rows} "
+        "AND NOT EXISTS "
+        "(SELECT 1 FROM b_agent a WHERE a.NAME = m.NAME AND a.USER_ID <=> m.USER_ID);\n"
+        f"DELETE FROM {_COPIES} WHERE ID {rows};"
+    )
+
+
+def bring_up_to_date(row_id: int, entry: Entry | None, zone: ZoneInfo) -> str:
+    """Make a row's copy say what has become of its agent in nextcall."""
+    if entry is None or entry.state == "finished":
+        return f"DELETE FROM {_COPIES} WHERE ID = {row_id};"
+    # An agent that was ported to Python stores its arguments by name, in their order.
+    arguments = ", ".join(map(php.literal, [*entry.call.args, *entry.call.kwargs.values()]))
+    # In hexadecimal, no text can end the string, whatever the server's mode or character set.
+    name = f"CONVERT(X'{f'{entry.name}({arguments});'.encode().hex()}' USING utf8mb4)"
+    changes = [f"NAME = {name}", f"ACTIVE = '{'N' if entry.state == 'paused' else 'Y'}'"]
+    if entry.next_run:
+        changes.append(f"NEXT_EXEC = '{entry.next_run.astimezone(zone):%Y-%m-%d %H:%M:%S}'")
+    return f"UPDATE {_COPIES} SET {', '.join(changes)} WHERE ID = {row_id};"
+
+
+def _in(row_ids: Iterable[int]) -> str:
+    return f"IN ({', '.join(map(str, sorted(set(row_ids))))})"

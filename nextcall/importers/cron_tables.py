@@ -1,0 +1,83 @@
+"""Puts imported cron jobs into a TOML document, and never in the place of another job."""
+
+import re
+from collections.abc import Collection, Iterator
+from itertools import count
+from typing import Any
+
+import tomlkit
+
+from nextcall.importers.preview import CronRow, Preview
+
+Table = dict[str, Any]
+
+
+def merge(document: Any, preview: Preview, declared: Collection[str]) -> list[str]:
+    """Returns the jobs' aliases. `declared` has the names that the app uses already."""
+    rows = [row for row in preview.entries if isinstance(row, CronRow)]
+    if not rows:
+        return []
+    tables = document.setdefault("cron", tomlkit.table(is_super_table=True))
+    unmatched: dict[str, Table] = tables.unwrap()
+    taken = {*declared, *unmatched}
+    aliases = []
+    for row in rows:
+        alias = _alias_in_file(row, unmatched, taken)
+        if alias:
+            _update(tables[alias], unmatched.pop(alias), alias, row, preview)
+        else:
+            alias = next(one for one in _aliases(row) if one not in taken)
+            taken.add(alias)
+            group = {"group": row.group} if row.group else {}
+            tables[alias] = {"expression": row.cron, "tz": row.tz, **group, **row.table}
+            if alias != row.name:
+                preview.note(f"{row.name} is stored as {alias}, since another job has its name.")
+        aliases.append(alias)
+    return aliases
+
+
+def _aliases(row: CronRow) -> Iterator[str]:
+    """Those that the job may get, the best first."""
+    yield row.name
+    longer = f"{row.group}-{row.name}" if row.group else row.name
+    yield longer
+    yield from (f"{longer}-{number}" for number in count(2))
+
+
+def _alias_in_file(row: CronRow, tables: dict[str, Table], taken: set[str]) -> str | None:
+    """The alias that an earlier import gave this job."""
+    for place, alias in enumerate(_aliases(row)):
+        if alias in tables and _is_same_job(row, tables[alias]):
+            return alias
+        # The table that once had the job's own name may be gone, so look past that one.
+        if place and alias not in taken:
+            break
+    if row.named_by_content:
+        return None
+    # Under any alias, the same command at the same times would run twice.
+    alike = (alias for alias, table in tables.items() if table.get("expression") == row.cron)
+    return next((alias for alias in alike if _is_same_job(row, tables[alias])), None)
+
+
+def _is_same_job(row: CronRow, table: Table) -> bool:
+    if "command" not in table or table.get("group") != row.group:
+        return False
+    return row.named_by_content or _essence(table["command"]) == _essence(row.table["command"])
+
+
+def _essence(command: str | list[str]) -> list[str]:
+    """What a Webasyst command runs, whichever PHP, folder and log file it has been given since."""
+    line = command if isinstance(command, str) else " ".join(command)
+    return re.split(r"\d?[>|]", line.rpartition("cli.php")[2])[0].lstrip("'\"").split()
+
+
+def _update(table: Any, before: Table, alias: str, row: CronRow, preview: Preview) -> None:
+    if before.get("expression") != row.cron:
+        table["expression"] = row.cron
+        preview.note(f"{alias} was at {before.get('expression')!r}, and is now at {row.cron!r}.")
+    wanted = {"tz": row.tz, **row.table}
+    if kept := [key for key, value in wanted.items() if before.get(key) != value]:
+        preview.note(
+            f"{alias} is in the file already, and keeps its own {', '.join(kept)}. "
+            "To take the imported ones, delete its table and import again."
+        )

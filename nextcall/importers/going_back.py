@@ -1,0 +1,29 @@
+"""`import --back`: the SQL that returns imported agents to Bitrix as they are now."""
+
+from nextcall.app import App
+from nextcall.importers import b_agent_sql
+from nextcall.importers.preview import AgentRow, Hints, Preview
+from nextcall.model import crontimes
+from nextcall.model.calls import Call
+from nextcall.model.errors import InvalidError
+
+
+def sql(app: App, preview: Preview, hints: Hints) -> str:
+    """`preview` is of the export that was imported, which ties each agent to its row."""
+    rows = {
+        row.source_id: row for row in preview.entries if isinstance(row, AgentRow) and row.source_id
+    }
+    if not rows:
+        raise InvalidError("--back needs the b_agent export that was imported, with its ID column")
+    entries = {
+        row_id: app.get(Call(row.name, *row.args), group=row.group, key=row.key)
+        for row_id, row in rows.items()
+    }
+    if not any(entries.values()):
+        raise InvalidError(
+            f"the app {app.name!r} has none of this export's agents; use --back before you remove "
+            "them, or else the SQL that the preview prints"
+        )
+    zone = crontimes.zone(hints.zone("the database"))
+    updates = [b_agent_sql.bring_up_to_date(*pair, zone) for pair in entries.items()]
+    return "\n".join([*updates, b_agent_sql.move_back(rows)])
