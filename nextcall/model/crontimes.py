@@ -46,6 +46,11 @@ class Box(NamedTuple):
     def meet(self, other: "Box") -> "Box":
         return Box(*(mine & theirs for mine, theirs in zip(self, other, strict=True)))
 
+    def has_a_day(self) -> bool:
+        """Within our years, every date falls on each weekday at some time."""
+        year = min(self.years & _LEAP or self.years)
+        return any(min(self.days) <= calendar.monthrange(year, month)[1] for month in self.months)
+
     def holds(self, day: date) -> bool:
         return (
             day.day in self.days
@@ -148,7 +153,7 @@ def _parse(text: str) -> Expression:
     boxes = [box.meet(Box(months=months)) for box in boxes]
     fixed_time = not fields[0].startswith("*") and not fields[1].startswith("*")
     parsed = Expression(minutes, hours, tuple(dict.fromkeys(filter(all, boxes))), fixed_time)
-    if next(parsed.days(date(min(YEARS), 1, 1)), None) is None:
+    if not any(box.has_a_day() for box in parsed.boxes):
         raise InvalidError("never fires: no such day exists")
     return parsed
 
