@@ -4,6 +4,7 @@ import csv
 import io
 import re
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import islice
 
@@ -16,8 +17,8 @@ Row = tuple[str, list[str]]
 
 _MYSQL = {"n": "\n", "t": "\t", "0": "\0", "\\": "\\"}
 _TITLE_LINES = 30
-# The parser takes about a second for 40,000 tags. The admin page writes some 30 for each agent.
-_MOST_TAGS = 200_000
+# The parser's time grows with the square of the number of tags that are never closed.
+_MOST_UNCLOSED_TAGS = 5000
 
 
 def read(text: str, is_header: Callable[[list[str]], bool]) -> Iterator[Row]:
@@ -38,8 +39,9 @@ def read(text: str, is_header: Callable[[list[str]], bool]) -> Iterator[Row]:
 
 
 def _html_rows(text: str) -> list[list[str]]:
-    if text.count("<") > _MOST_TAGS:
-        raise InvalidError(f"has over {_MOST_TAGS:,} HTML tags; import it in parts, or as CSV")
+    opened, closed = (Counter(re.findall(tag, text.lower())) for tag in (r"<(\w+)", r"</(\w+)"))
+    if (opened - closed).total() > _MOST_UNCLOSED_TAGS:
+        raise InvalidError(f"has over {_MOST_UNCLOSED_TAGS:,} unclosed HTML tags; save it as CSV")
     with warnings.catch_warnings(action="ignore", category=XMLParsedAsHTMLWarning):
         page = BeautifulSoup(text, "html.parser")
     rows: list[list[list[str]]] = []

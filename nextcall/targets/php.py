@@ -22,6 +22,8 @@ _CONSTRUCTS = {"eval", "exit", "die", "isset", "empty", "unset", "list", "array"
 _WORDS = {"true": True, "false": False, "null": None}
 _ESCAPES = dict(zip(b'nrtvef\\$"', b'\n\r\t\v\x1b\f\\$"', strict=True))
 _INT_MAX = 2**63 - 1
+# Several times as many, left open, overflow the stack in tree-sitter and end the process.
+_MOST_BRACKETS = 30_000
 # tree-sitter stops at a NUL, which serialized objects hold, so this stands in for it.
 _NUL = "\ufdd0"
 
@@ -50,6 +52,8 @@ def statements(source: str) -> list["Node"]:
 
     if _NUL in source:
         raise InvalidError("it holds U+FDD0, which is no character")
+    if sum(map(source.count, "([{")) > _MOST_BRACKETS:
+        raise InvalidError(f"it has over {_MOST_BRACKETS:,} brackets")
     code = source.replace("\0", _NUL).encode(errors="surrogatepass")
     root = tree_sitter.Parser(language).parse(code).root_node
     if root.has_error:

@@ -161,7 +161,7 @@ def test_an_overdue_row_starts_now_and_a_bad_one_is_listed(read):
         ("0 3 * * * /bin/true\n" + "#" * 500_000, {}, "over 500 kB"),
         (f"A={'a' * 20_000}\n0 3 * * * /bin/true", {}, "characters of variables"),
         (mysql([row()] * 10_001), {}, "over 10,000 rows"),
-        ("<table>" + "<tr>" * 200_000, {}, "over 200,000 HTML tags"),
+        ("<table>" + "<tr>" * 5000, {}, "unclosed HTML tags"),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -207,10 +207,10 @@ def test_a_password_stays_out_of_a_crontab_jobs_name(read):
     assert entry.name.startswith("pg-dump-")
 
 
-def test_a_file_over_5_mb_is_refused(tmp_path):
+def test_a_file_over_2_mb_is_refused(tmp_path):
     with (tmp_path / "file").open("wb") as file:
-        file.truncate(5_000_001)
-    with pytest.raises(InvalidError, match="over 5 MB"):
+        file.truncate(2_000_001)
+    with pytest.raises(InvalidError, match="over 2 MB"):
         formats.read(tmp_path / "file", Hints())
 
 

@@ -41,6 +41,7 @@ def test_a_literal_call_is_read_as_php_reads_it(text, name, args):
         ),
         *("eval('1');", "f(`ls`);", "f(09);", "f(1e999);", r'f("\xff");', "f(); ?> <?php g();"),
         "f(" + "[" * 33 + "]" * 33 + ");",
+        "f(" + "[(," * 85_000,
         "f(" + "[" * 50_000 + "]" * 50_000 + ");",
     ],
     ids=lambda text: text[:20],
