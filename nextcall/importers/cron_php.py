@@ -105,7 +105,7 @@ def blind_spots(rows: Iterable[CronRow]) -> list[str]:
         if isinstance(command, list) or webasyst.is_command(command):
             checked = True
         else:
-            old.append(f"{row.group}'s {row.name}")
+            old.append(f"{row.group}/{row.name}")
     notes = []
     if old:
         notes.append(

@@ -46,7 +46,7 @@ def read(folder: Path, hints: Hints, read_text: ReadText) -> Preview:
             for row in part.entries:
                 assert isinstance(row, CronRow)
                 if (app, row.name) in jobs:
-                    preview.skip(f"{app}'s {row.name}", f"{where} replaces it, as in Webasyst")
+                    preview.skip(f"{app}/{row.name}", f"{where} replaces it, as in Webasyst")
                 jobs[app, row.name] = row
     preview.entries += jobs.values()
     preview.notes += [*cron_php.blind_spots(jobs.values()), _EVENTS]

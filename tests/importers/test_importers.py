@@ -242,9 +242,7 @@ def test_a_cron_php_in_both_its_forms(read):
         "line 10 (computed)",
     ]
     days, old_form, _ = preview.notes
-    assert (
-        days.startswith("both:") and "cannot see a failure of shop's old, shop's older" in old_form
-    )
+    assert days.startswith("both:") and "cannot see a failure of shop/old, shop/older" in old_form
 
 
 CRONTAB = r"""

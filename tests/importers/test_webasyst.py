@@ -49,7 +49,7 @@ def test_a_site_gives_every_apps_and_plugins_jobs_and_applying_twice_changes_not
     (skipped,) = preview["skipped"]
     assert "plugins/broken" in skipped["where"]
     notes = " ".join(preview["notes"])
-    assert "cannot see a failure of shop's mail, shop's ozon-plugin-mail" in notes
+    assert "cannot see a failure of shop/mail, shop/ozon-plugin-mail" in notes
     assert "`cron` event" in notes and "sync is stored as shop-sync" in notes
     assert "Stored 0 entries" in service.cli(*words).stdout
     assert (service.folder / "nextcall.toml").read_text() == written

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tests.support import until
 
+SOURCE = Path(__file__).with_name("bitrix_site")
 PHP = ("php", "-d", "short_open_tag=1")
 
 
@@ -17,7 +18,7 @@ def has_mysqli():
 
 class Site:
     def __init__(self, root):
-        self.root = shutil.copytree(Path(__file__).with_name("bitrix_site"), root)
+        self.root = shutil.copytree(SOURCE, root)
         self.settings = {}
         self.runner = None
         self.configure(charset="UTF-8", lock="agent", database=None, port=None)

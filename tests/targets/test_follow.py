@@ -1,5 +1,6 @@
 """Following the `b_agent` table of a running site."""
 
+import shutil
 import time
 from datetime import datetime
 
@@ -9,6 +10,7 @@ from nextcall import App, Call, InvalidError
 from nextcall.targets.bitrix.rows import LEFT, Row
 from nextcall.targets.bitrix.watcher import NAME as WATCHER
 from tests.support import until
+from tests.targets.stand_in import SOURCE
 
 LATER = "2090-01-01 00:00:00"
 
@@ -165,6 +167,20 @@ def test_a_claim_is_kept_through_a_long_run_and_given_back_when_the_worker_dies(
     assert [script for _, script, _ in shop.ledger()] == ["runner.php", "cron.php"]
 
 
+def test_a_run_is_ended_before_a_claim_that_cannot_be_renewed_lapses(service, shop):
+    row = shop.add_agent("Shop::slow('long', '');")
+    short = (
+        "from nextcall.targets.bitrix import claims; claims.RENEW_EVERY = 1; claims.CLAIM_FOR = 3"
+    )
+    worker = follow(service, source=short)
+    shop.noted("long")
+    id = agent(service, row).id
+    (shop.root / "bitrix/php_interface/init.php").write_text("<?php die('a bad deploy');")
+    service.entry(id, trouble="failing")
+    assert "ended before Bitrix could repeat it: cannot renew" in worker.log()
+    shutil.copy(SOURCE / "bitrix/php_interface/init.php", shop.root / "bitrix/php_interface")
+
+
 def test_a_failure_backs_off_and_shows_and_stopping_the_worker_gives_the_rows_back(service, shop):
     causes = {"throws": "no stock", "dies": "dying words", "fatal": "memory", "sleeps": "timed out"}
     rows = {shop.add_agent(f"act('{how}');", ""): said for how, said in causes.items()}
@@ -186,16 +202,17 @@ def test_any_other_row_is_left_to_bitrix_and_shown(service, shop):
     turning = shop.add_agent("Shop::returns('ours', 'Shop::once(1 + 1);');", interval=0)
     shop.add_agent("CMyModule::Agent007(1);", "my_module")
     shop.add_agent("act('throws');")
+    new = shop.add_agent("Shop::once(time());")
     worker = follow(service, 'modules = ["shop"]\nagents = ["shop::*"]')
     assert "not a literal" in agent(service, computed, state="paused").call.kwargs["why"]
     assert "no final `;`" in agent(service, unended, trouble="paused by an error").last_error
     until(lambda: (entry := agents(service).get(turning)) and entry.name == LEFT)
-    assert agents(service).keys() == {computed, unended, turning}
+    assert agents(service).keys() == {computed, unended, turning, new}
     (problem,) = service.app.status().problems
     assert f"row {unended} of b_agent is left to Bitrix" in problem.why
     assert f"row {computed} of b_agent is left to Bitrix" in worker.log()
     assert shop.notes() == ["ours"]
-    assert len(shop.sql("SELECT 1 FROM b_agent WHERE RETRY_COUNT IS NULL")) == 4
+    assert len(shop.sql("SELECT 1 FROM b_agent WHERE RETRY_COUNT IS NULL")) == 5
 
 
 def test_only_the_call_that_the_row_holds_can_run(service, shop):
@@ -237,6 +254,18 @@ def test_what_following_left_behind_runs_no_php(service, shop):
     until(lambda: not agents(service))
     wait_for_looks(service, 1)
     assert shop.boots() == before
+
+
+def test_the_watcher_outlasts_a_deploy_and_then_ends_if_nobody_follows(tmp_path):
+    (tmp_path / "site.toml").write_text('[bitrix]\nroot = "absent"')
+    app = App("shop")
+    app.load(tmp_path / "site.toml")
+    with app.testing() as t:
+        id = app.add(Call(WATCHER, queue="default"))
+        t.advance("4m")
+        assert app.get(id).state == "waiting"
+        t.advance("2m")
+        assert app.get(id).state == "finished"
 
 
 @pytest.mark.parametrize(

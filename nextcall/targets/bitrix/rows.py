@@ -58,6 +58,16 @@ class Row:
     def is_neglected(self) -> bool:
         return self.active and self.now - max(self.next_exec, self.last_exec) > _NEGLECTED_AFTER
 
+    @property
+    def report_at(self) -> float:
+        """When to report it as neglected, on our clock.
+
+        `AddAgent` makes a row due since midnight, so a new row looks late before Bitrix has had
+        a chance to run it.
+        """
+        may_be_new = not self.last_exec and self.now - self.next_exec <= 86400
+        return self.read_at + (_NEGLECTED_AFTER if may_be_new else 0)
+
     @cached_property
     def objection(self) -> str | None:
         """Why we cannot run it, if we cannot."""

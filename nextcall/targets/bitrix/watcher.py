@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from nextcall.log import log
+from nextcall.loops import each, hub
 from nextcall.model import ids
 from nextcall.model.calls import Call, CallData
 from nextcall.model.current import current
@@ -83,15 +84,14 @@ class Watcher:
             agents = [entry for module in changed for entry in self._agents(module)]
         for module in changed:
             own = [entry for entry in agents if (entry.group or "main") == module]
-            if not self._compare(modules.get(module, []), own, began):
+            if not hub().wait(self._compare(modules.get(module, []), own, began)):
                 after[module] = ""
         return Call(NAME, queue=queue, compared_at=compared_at, digests=after)
 
     def _retire(self, queue: str, unwanted_since: int | None) -> Call | None:
         now = int(current().now())
         if unwanted_since is None and not self.rows.follow:
-            for entry in self._agents(None):
-                self.app.remove(entry.id)
+            hub().wait(each([entry.id for entry in self._agents(None)], self.app.aio.remove))
         if unwanted_since is not None and now > unwanted_since + _LINGER:
             return None
         return Call(NAME, queue=queue, unwanted_since=unwanted_since or now)
@@ -100,28 +100,23 @@ class Watcher:
         entries = self.app.list(kind="agent", group=module)
         return [one for one in entries if one.name == LEFT or one.name.startswith(FOLLOWED)]
 
-    def _compare(self, rows: list[Row], agents: list[Entry], began: float) -> bool:
+    async def _compare(self, rows: list[Row], agents: list[Entry], began: float) -> bool:
         """Make a module's agents match its rows. False if some must wait for the next look."""
         unmatched = {self._key(row): row for row in rows}
-        settled = True
-        for entry in agents:
-            row = unmatched.pop(ids.of(entry.id).key, None)
-            if entry.state == "running" or _ran_since(entry, began):
-                settled = False  # Its run knows the row better than our reading does.
-            elif row is None:
-                self.app.remove(entry.id)
-            elif entry.queue != self.queue:
-                self.app.remove(entry.id)
-                settled = False
-            else:
-                with suppress(NotFoundError):  # It has just finished.
-                    self._update(entry, row)
-        for row in unmatched.values():
-            try:
-                settled &= self._add(row, began)
-            except InvalidError as error:
-                log.warning("row %d of b_agent is left to Bitrix: %s", row.id, error)
-        return settled
+        pairs = [(entry, unmatched.pop(ids.of(entry.id).key, None)) for entry in agents]
+        matched = await each(pairs, lambda pair: self._match(*pair, began))
+        added = await each(unmatched.values(), lambda row: self._add(row, began))
+        return all(matched) and all(added)
+
+    async def _match(self, entry: Entry, row: Row | None, began: float) -> bool:
+        if entry.state == "running" or _ran_since(entry, began):
+            return False  # Its run knows the row better than our reading does.
+        if row is None or entry.queue != self.queue:
+            await self.app.aio.remove(entry.id)
+            return row is None
+        with suppress(NotFoundError):  # It has just finished.
+            await self._update(entry, row)
+        return True
 
     def _priority(self, row: Row) -> int:
         return int(self.rows.options.get("priority", rules.priority(row.sort)))
@@ -133,35 +128,39 @@ class Watcher:
         priority = self._priority(row)
         return str(row.id) if priority == 3 else f"{row.id}-priority-{priority}"
 
-    def _add(self, row: Row, began: float) -> bool:
+    async def _add(self, row: Row, began: float) -> bool:
         call, key = Call.shown(row.agent_call(self.rows.pace)), self._key(row)
+        try:
+            known = await self.app.aio.get(call, group=row.group, key=key)
+        except InvalidError as error:  # Its id would be too long.
+            log.warning("row %d of b_agent is left to Bitrix: %s", row.id, error)
+            return True
         # Lists lag, and an agent may have finished its row since we read the table.
-        known = self.app.get(call, group=row.group, key=key)
         if known and (known.state != "finished" or row.claimed_for or _ran_since(known, began)):
             return False
         if row.objection:
             log.warning("row %d of b_agent is left to Bitrix: %s", row.id, row.objection)
-        self.app.add(
+        await self.app.aio.add(
             call,
             group=row.group,
             key=key,
             every=row.every(self.rows.pace),
             priority=self._priority(row),
-            at=utc(self._next_run(row)),
+            at=utc(row.report_at if row.objection else self._next_run(row)),
             paused=not row.is_neglected if row.objection else not row.active,
         )
         return True
 
-    def _update(self, entry: Entry, row: Row) -> None:
+    async def _update(self, entry: Entry, row: Row) -> None:
         call = row.agent_call(self.rows.pace)
         if row.objection:
             if entry.call.data != call:
-                self.app.update(entry.id, call=Call.shown(call))
+                await self.app.aio.update(entry.id, call=Call.shown(call))
             return
         # The stored call says whether a pause came from the row. An operator's pause stays.
         was_active = entry.call.kwargs.get("active", True)
         if row.active and not was_active:
-            self.app.resume(entry.id)
+            await self.app.aio.resume(entry.id)
         every = spell(row.every(self.rows.pace))
         differs = (
             entry.call.kwargs.get("call") != row.text
@@ -172,9 +171,9 @@ class Watcher:
         if was_active != row.active or (differs and not row.claimed_for):
             at = utc(self._next_run(row))
             assert at
-            self.app.update(entry.id, call=Call.shown(call), at=at, every=every)
+            await self.app.aio.update(entry.id, call=Call.shown(call), at=at, every=every)
         if not row.active and entry.state != "paused":
-            self.app.pause(entry.id)
+            await self.app.aio.pause(entry.id)
 
     def _next_run(self, row: Row) -> float:
         return max(row.due(self.rows.pace), row.read_at)
