@@ -9,13 +9,11 @@ from types import SimpleNamespace
 from typing import Any
 
 from nextcall.model import callables
-from nextcall.model.arguments import Converter, reasons
+from nextcall.model.arguments import Converter
 from nextcall.model.callables import POSITIONAL, VARIADIC
 from nextcall.model.calls import Call, CallData
 from nextcall.model.errors import InvalidError
 from nextcall.model.text import hint, one_line
-
-__all__ = ["Signature", "reasons"]
 
 
 class Signature:

@@ -40,7 +40,8 @@ class Runner:
 
     def for_agent(self, agent: AgentRecord) -> "Run":
         settings, current = settings_for(self.registry, agent), agent.current()
-        current.interval = settings.every
+        current.interval, current.catch_up = settings.every, settings.catch_up
+        current.now = self.now
         return Run(self, agent.call, current, settings.timeout, is_agent=True)
 
 

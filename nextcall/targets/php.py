@@ -1,5 +1,6 @@
 """PHP calls and literals, read with tree-sitter and never evaluated."""
 
+import json
 import math
 import re
 from collections.abc import Callable, Iterator
@@ -21,6 +22,8 @@ _CONSTRUCTS = {"eval", "exit", "die", "isset", "empty", "unset", "list", "array"
 _WORDS = {"true": True, "false": False, "null": None}
 _ESCAPES = dict(zip(b'nrtvef\\$"', b'\n\r\t\v\x1b\f\\$"', strict=True))
 _INT_MAX = 2**63 - 1
+# Several times as many, left open, overflow the stack in tree-sitter and end the process.
+_MOST_BRACKETS = 30_000
 # tree-sitter stops at a NUL, which serialized objects hold, so this stands in for it.
 _NUL = "\ufdd0"
 
@@ -38,12 +41,19 @@ def _language() -> "Language":
     return tree_sitter.Language(tree_sitter_php.language_php())
 
 
+def require_parser() -> None:
+    """Raise now if the `php` extra is missing, so that it is not taken for a fault in some text."""
+    _language()
+
+
 def statements(source: str) -> list["Node"]:
     language = _language()
     import tree_sitter
 
     if _NUL in source:
         raise InvalidError("it holds U+FDD0, which is no character")
+    if sum(map(source.count, "([{")) > _MOST_BRACKETS:
+        raise InvalidError(f"it has over {_MOST_BRACKETS:,} brackets")
     code = source.replace("\0", _NUL).encode(errors="surrogatepass")
     root = tree_sitter.Parser(language).parse(code).root_node
     if root.has_error:
@@ -89,6 +99,27 @@ def parse_call(source: str) -> CallData:
         shown = one_line(source.strip(), 60)
         raise InvalidError(f"{shown!r} is not one call of a function or a static method")
     return CallData(check_name(name, "its name"), [value(argument) for argument in arguments(call)])
+
+
+def is_terminated(source: str) -> bool:
+    """Whether a call that `parse_call` reads has the `;` that PHP needs after it."""
+    try:
+        statements(f"<?php {source}\nnext_statement();")
+    except InvalidError:
+        return False
+    return True
+
+
+def literal(value: Any) -> str:
+    """The way back from `value`: PHP's text for a JSON value."""
+    if isinstance(value, str):
+        return "'" + re.sub(r"['\\]", r"\\\g<0>", value) + "'"
+    if isinstance(value, list):
+        return f"array({', '.join(map(literal, value))})"
+    if isinstance(value, dict):
+        items = (f"{literal(key)} => {literal(item)}" for key, item in value.items())
+        return f"array({', '.join(items)})"
+    return json.dumps(value)
 
 
 def arguments(call: "Node") -> Iterator["Node"]:
