@@ -2,12 +2,13 @@
 
 import logging
 import os
-import textwrap
+import sys
 import time
+from contextlib import suppress
 from functools import lru_cache
 
 from nextcall.model.errors import InvalidError
-from nextcall.model.text import lines
+from nextcall.tracebacks import format_traceback, users_frames
 
 
 class _NeverDisabled(logging.Logger):
@@ -25,22 +26,44 @@ def _stamp(second: int) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(second))
 
 
+def _line(created: float, level: str, message: str) -> str:
+    return f"{_stamp(int(created))} {level:<7} {message}"
+
+
 class _Lines(logging.Formatter):
     """A traceback quotes users' text, so it is escaped and indented, and cannot pass for a line."""
 
     def format(self, record: logging.LogRecord) -> str:
-        line = f"{_stamp(int(record.created))} {record.levelname:<7} {record.getMessage()}"
-        if record.exc_info:
-            line += "\n" + textwrap.indent(lines(self.formatException(record.exc_info)), "    ")
+        line = _line(record.created, record.levelname, record.getMessage())
+        if record.exc_info and (error := record.exc_info[1]) is not None:
+            line += "\n    " + format_traceback(error).rstrip().replace("\n", "\n    ")
         return line
+
+
+_our_handler = logging.StreamHandler()
+_our_handler.setFormatter(_Lines())
+_ONLY_OURS = [_our_handler]
+
+
+def log_quickly(
+    level: int, message: str, facts: tuple[object, ...], error: BaseException | None = None
+) -> None:
+    """Like `log.log`, which costs more than a small job does. Check the level first."""
+    is_only_ours = logging.root.handlers == _ONLY_OURS and not (log.handlers or log.filters)
+    if level == logging.INFO and is_only_ours and log.propagate:
+        with suppress(OSError, ValueError):  # As in `logging`, a broken stream fails no job.
+            _our_handler.stream.write(_line(time.time(), "INFO", message % facts) + "\n")
+            _our_handler.stream.flush()
+        return
+    trace = None if error is None else (type(error), error, users_frames(error))
+    log.handle(log.makeRecord(log.name, level, __file__, 0, message, facts, trace, "run"))
 
 
 def start_logging() -> None:
     """Log to standard error, unless the app has set up handlers of its own."""
     if not log.hasHandlers():
-        handler = logging.StreamHandler()
-        handler.setFormatter(_Lines())
-        logging.basicConfig(handlers=[handler])
+        _our_handler.setStream(sys.stderr)
+        logging.basicConfig(handlers=[_our_handler])
     level = os.environ.get("NEXTCALL_LOG", "").upper()
     if level and level not in logging.getLevelNamesMapping():
         raise InvalidError(f"NEXTCALL_LOG={level} is no level; write INFO, WARNING or ERROR")

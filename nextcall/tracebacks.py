@@ -2,22 +2,31 @@
 
 import os
 import traceback
+from collections.abc import Iterator
 from types import TracebackType
 
 from nextcall.model.limits import ERROR_CHARS
 from nextcall.model.text import lines, one_line
 
 _RUN_PATH = os.path.join(os.path.dirname(__file__), "running", "")
+_CAUSE = "\nThe above exception was the direct cause of the following exception:\n\n"
+_CONTEXT = "\nDuring handling of the above exception, another exception occurred:\n\n"
+
+_MOST_REMEMBERED = 256
+_formatted: dict[tuple[tuple[str, int, str, int], ...], str] = {}
 
 
 def describe(error: BaseException) -> str:
     """Its type and message, on one line."""
-    try:
-        message = str(error)
-    except BaseException:
-        message = "(its message cannot be read)"
-    text = " ".join(f"{type(error).__name__}: {message}".split())
+    text = " ".join(f"{type(error).__name__}: {_message(error)}".split())
     return one_line(text.removesuffix(":"), ERROR_CHARS)
+
+
+def _message(error: BaseException) -> str:
+    try:
+        return str(error)
+    except BaseException:
+        return "(its message cannot be read)"
 
 
 def users_frames(error: BaseException) -> TracebackType | None:
@@ -31,6 +40,45 @@ def users_frames(error: BaseException) -> TracebackType | None:
 def format_traceback(error: BaseException) -> str:
     """What Python would print for it, escaped so that a terminal obeys none of it."""
     try:
-        return lines("".join(traceback.format_exception(type(error), error, users_frames(error))))
+        return "".join(_chain(error, {id(error)}))
     except BaseException:
         return f"{describe(error)}\n"
+
+
+def _chain(error: BaseException, seen: set[int]) -> Iterator[str]:
+    if isinstance(error, BaseExceptionGroup):
+        yield lines("".join(traceback.format_exception(type(error), error, users_frames(error))))
+        return
+    earlier, link = error.__cause__, _CAUSE
+    if earlier is None and not error.__suppress_context__:
+        earlier, link = error.__context__, _CONTEXT
+    if earlier is not None and id(earlier) not in seen:
+        yield from _chain(earlier, seen | {id(earlier)})
+        yield link
+    yield _format_frames(users_frames(error))
+    yield lines(_last_lines(error))
+
+
+def _format_frames(frames: TracebackType | None) -> str:
+    """In an outage thousands of jobs fail at the same place, and reading the source is slow."""
+    places, frame = [], frames
+    while frame:
+        code = frame.tb_frame.f_code
+        places.append((code.co_filename, code.co_firstlineno, code.co_name, frame.tb_lasti))
+        frame = frame.tb_next
+    if not places:
+        return ""
+    if (text := _formatted.get(key := tuple(places))) is None:
+        if len(_formatted) >= _MOST_REMEMBERED:
+            _formatted.clear()
+        text = "Traceback (most recent call last):\n" + lines("".join(traceback.format_tb(frames)))
+        _formatted[key] = text
+    return text
+
+
+def _last_lines(error: BaseException) -> str:
+    kind = type(error)
+    if isinstance(error, SyntaxError) or hasattr(error, "__notes__"):
+        return "".join(traceback.format_exception_only(error))
+    module = "" if kind.__module__ in ("builtins", "__main__") else f"{kind.__module__}."
+    return f"{module}{kind.__qualname__}: {_message(error)}".removesuffix(": ") + "\n"

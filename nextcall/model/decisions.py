@@ -20,7 +20,7 @@ def settings_for(registry: Registry, record: AgentRecord | CronRecord | JobRecor
         return Settings.of(registry.options(record.name) | record.options)
     has_declared_schedule = isinstance(record, CronRecord) and record.declared is not None
     declared = registry.options(record.call.name, scheduled=has_declared_schedule)
-    return Settings.of(declared | record.options.overrides)
+    return record.options.declaring(declared).settings
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, Literal, TypedDict
 
 from nextcall.model import crontimes
@@ -232,7 +232,7 @@ def for_runs(options: Options) -> Options:
     return {option: value for option, value in options.items() if option in _FOR_RUNS}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Layers:
     """`update` beats `add`, which beats the declaration as it was last seen."""
 
@@ -248,12 +248,13 @@ class Layers:
     def merged(self) -> Options:
         return self.declared | self.added | self.updated
 
-    @property
+    @cached_property
     def settings(self) -> Settings:
         return Settings.of(self.merged)
 
     def declaring(self, declared: Options) -> "Layers":
-        return Layers(for_runs(declared), self.added, self.updated)
+        stored = for_runs(declared)
+        return self if stored == self.declared else Layers(stored, self.added, self.updated)
 
     def adding(self, again: "Layers") -> "Layers":
         return Layers(again.declared or self.declared, self.added | again.added, self.updated)

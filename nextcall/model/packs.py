@@ -97,8 +97,11 @@ class Sizing:
         ends_soon = self.pace is not None and self.pace < SLICE / 2 and elapsed < 1
         if not ends_soon:
             return max(1, min(waiting + running, self.slots))
-        # The next pack should have arrived by the time that the running jobs end.
-        return max(1, min(waiting, self.slots // 2 if self.is_quick else self.slots))
+        # The next pack should have arrived by the time that the running jobs end. Packs of quick
+        # jobs would only take turns at the interpreter, so it comes with the last chunk.
+        if self.is_quick:
+            return self.slots if waiting else self.slots // 2 + 1
+        return max(1, min(waiting, self.slots))
 
     def jobs_to_keep(self, waiting: int, elapsed: float) -> int:
         """How many of the waiting jobs stay in this worker."""

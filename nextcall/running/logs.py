@@ -2,13 +2,13 @@
 
 import logging
 
-from nextcall.log import log
+from nextcall.log import log, log_quickly
 from nextcall.model.current import Current
 from nextcall.model.outcomes import Ending, Fatal, Outcome, PlainError
-from nextcall.tracebacks import users_frames
 
 # Arguments may be secret, so the line has the id, which holds only their digest.
 _LINE = "%s %s in %.3fs (attempt %d, %s)%s"
+_WITHOUT_TRACEBACK = (Fatal, PlainError)
 _WORDS: dict[Ending, str] = {
     "ok": "ran",
     "retry": "asked for a retry",
@@ -37,8 +37,5 @@ def log_run(
     words = "finished and unregistered" if has_finished else _WORDS[outcome.ending]
     why = f": {outcome.error}" if outcome.error else ""
     facts = (name, words, outcome.seconds, current.attempt, current.id, why)
-    trace = None
-    if exception is not None and not isinstance(exception, Fatal | PlainError):
-        trace = (type(exception), exception, users_frames(exception))
-    # `log.log` would walk the stack for each line, which costs as much as a small job.
-    log.handle(log.makeRecord(log.name, level, __file__, 0, _LINE, facts, trace, "run"))
+    says_it_all = isinstance(exception, _WITHOUT_TRACEBACK)
+    log_quickly(level, _LINE, facts, None if says_it_all else exception)

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable
 
+from nextcall.model import records
 from nextcall.model.decisions import after_agent, may_run_in_its_place
 from nextcall.model.outcomes import Outcome, Progress
 from nextcall.running.run import Run, Runner
@@ -78,7 +79,7 @@ class Execution:
             now = time.monotonic() + request.clock_offset
             agent = after_agent(self._runner.registry, agent, outcome, now)
             self._row.marks[0] = scoreboard.WAITING
-            self._send(messages.AgentStepped(self._work, agent))
+            self._send(messages.AgentStepped(self._work, records.dump(agent)))
             is_due = outcome.ending == "ok" and agent.is_due(now)
             if not is_due or not may_run_in_its_place(self._runner.registry, agent, request.agent):
                 return

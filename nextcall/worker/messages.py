@@ -110,7 +110,8 @@ class JobEnded:
 @dataclass
 class AgentStepped:
     work: int
-    agent: AgentRecord
+    # Its record after the step, as JSON, which is far quicker to write. Only the last one is read.
+    agent: bytes
 
 
 class Measurement(NamedTuple):

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from math import inf
 
+from nextcall.model import records
 from nextcall.model.agents import AgentRecord
 from nextcall.model.outcomes import Outcome, Progress, timed_out
 from nextcall.model.supervision import ProcessDeath, RunInFlight, outcome_of
@@ -34,14 +35,13 @@ class Work:
         self.progress: Progress | None = None
         self.durations: list[float] = []
         request = start.request
-        # The agent after the last step that ended.
-        self.agent: AgentRecord | None = None
         # What the run counts as that was in flight when the process died.
         self.cut_short: Outcome | None = None
         self._row = row
         self._unwind = unwind
         self._send = send
         self._sent_at = time.monotonic()
+        self._agent_json: bytes | None = None
         self._is_stopped = False
         self._interrupted_at = inf
         self._verdict: Outcome | None = None
@@ -51,6 +51,11 @@ class Work:
         self._size = len(request.job.items) if isinstance(request, messages.RunJobs) else 1
         self._marks: bytes | memoryview = row.marks[: self._size]
         row.marks[: self._size] = bytes([scoreboard.WAITING]) * self._size
+
+    @property
+    def agent(self) -> AgentRecord | None:
+        """The agent after the last step that ended."""
+        return None if self._agent_json is None else records.load(AgentRecord, self._agent_json)
 
     def stop(self) -> None:
         """Set `current().stopping`, and start no further run."""
@@ -128,7 +133,7 @@ class Work:
             case messages.JobEnded():
                 self._reported[message.position] = message.outcome
             case messages.AgentStepped():
-                self.agent = message.agent
+                self._agent_json = message.agent
 
     def end_with(self, death: ProcessDeath) -> messages.Measurement | None:
         """Give the run in flight its outcome, and log that, since its own process no longer can."""
