@@ -15,6 +15,7 @@ from nextcall.model import ids, records
 from nextcall.model.entries import Selection
 from nextcall.model.errors import InvalidError, NextcallError
 from nextcall.model.jobs import JobRecord
+from nextcall.model.limits import WRITES_AT_ONCE
 from nextcall.model.names import jobs_summary
 from nextcall.model.records import Record, Unreadable
 from nextcall.tracebacks import describe
@@ -133,5 +134,5 @@ def restore(app: App, path: Path) -> int:
 
     pending = read(path, lambda: app, app.name)
     while batch := [record for _, record in zip(range(64), pending, strict=False)]:
-        stored += sum(hub().wait(each(batch, put)))
+        stored += sum(hub().wait(each(batch, put, WRITES_AT_ONCE)))
     return stored

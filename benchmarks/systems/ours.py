@@ -7,6 +7,7 @@ import time
 
 from benchmarks.systems.job import NAME, append, begin, ping, send
 from nextcall import App, Call
+from nextcall.client.task_queues import agents_waiting
 from nextcall.loops import hub
 
 app = App(NAME)
@@ -61,7 +62,7 @@ def main(how: str, count: int, first: int = 0) -> None:
         ping(lambda n: app.add(work(n)), count)
     elif how == "settle":
         time.sleep(6)  # Temporal caches the size of a backlog.
-        while hub().wait(app.temporal().agents_waiting()):
+        while hub().wait(agents_waiting(app.temporal().server, NAME)):
             time.sleep(1)
     elif how == "cron":
         app.run_now(app.add(work(0), cron="0 0 1 1 *"))

@@ -62,9 +62,11 @@ async def _if_still_wanted(task: AgentTask, sent: AgentRecord) -> AgentRecord | 
 
 async def _run_steps(task: AgentTask, turn: Turn, agent: AgentRecord) -> AgentRecord:
     registry = task.worker.registry
-    # A rate counts activities, so on such a queue each step needs its own.
+    # On a queue with a rate, each step must wait for a start of its own.
     start_by = 0 if task.queue.queue.rate else time.monotonic() + _STEPS_FOR
-    request = RunAgent(agent, settings_for(registry, agent).timeout, task.clock_offset, start_by)
+    request = RunAgent(
+        agent, settings_for(registry, agent).timeout, task.worker.clock.offset, start_by
+    )
     task.expect_others()
     work = await task.finish(task.start(turn, request))
     if work.cut_short:

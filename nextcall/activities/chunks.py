@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import deque
 from contextlib import suppress
+from math import inf
 
 from nextcall.activities.answers import JobTask
 from nextcall.model.jobs import Item, JobRecord
@@ -33,8 +34,9 @@ class ChunkFeeder:
         # Each lane is a loop that sends one chunk after another.
         self._lanes = 0
         self._lanes_wanted = 1
-        # Whether the queue's limits allow fewer runs than this worker has slots for.
+        # Whether the queue's limits allow fewer runs than this worker could start.
         self._is_limited = task.queue.most_at_once < task.worker.options.concurrency
+        self._is_limited |= task.queue.rate is not None
         self._all_ended = asyncio.Event()
         self._add_lane(first_turn)
         self._adjust()
@@ -76,7 +78,8 @@ class ChunkFeeder:
 
     def _sizing(self) -> Sizing:
         processes = self._task.worker.options.processes
-        return Sizing(self._pace.seconds, self._task.queue.most_at_once, processes)
+        queue = self._task.queue
+        return Sizing(self._pace.seconds, queue.most_at_once, processes, queue.queue.rate or inf)
 
     def _adjust(self) -> None:
         sizing, now = self._sizing(), time.monotonic()
@@ -121,9 +124,12 @@ class ChunkFeeder:
 
     async def _run_chunk(self, turn: Turn) -> None:
         size = self._sizing().chunk_size(len(self._waiting), self._lanes_wanted)
-        items = [self._waiting.popleft() for _ in range(size)]
+        size = await turn.take_starts(size)
+        if not size or self._has_nothing_to_start():
+            return
+        items = [self._waiting.popleft() for _ in range(min(size, len(self._waiting)))]
         request = RunJobs(
-            self._pack.only(items),
+            self._pack.to_run(items),
             self._timeout,
             start_by=time.monotonic() + _CHUNK_LIMIT,
             reports_all=bool(self._task.worker.registry.on_stop),

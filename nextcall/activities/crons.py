@@ -1,6 +1,8 @@
 """One firing of a cron job. Once it is clear that it should run, it is treated like a job."""
 
 import random
+from contextlib import suppress
+from dataclasses import replace
 
 from nextcall.activities.answers import Answer, Complete, Fail, JobTask, PutBack, hand_back
 from nextcall.activities.jobs import answer_losses, die, needs_isolation, run_once
@@ -10,6 +12,7 @@ from nextcall.log import log
 from nextcall.model.crons import CronRecord, Firing
 from nextcall.model.decisions import after_job, settings_for
 from nextcall.model.errors import UnavailableError
+from nextcall.model.firings import Drops, FiringLog
 from nextcall.model.jobs import Ended, succeeded
 from nextcall.model.limits import FRESH
 
@@ -20,16 +23,37 @@ _WHILE_PAUSED = 5.0
 async def run_cron(task: JobTask, firing: Firing) -> Answer:
     if task.info.attempt == 1 and (why := firing.reason_to_skip(task.now())):
         log.info("%s skipped a firing (%s): %s", firing.cron.call.name, firing.cron.id, why)
-        return Complete(Ended(ran=False, busy=firing.busy))
+        skipped = (await _begin_log(task, firing)).after_skip(why, task.now())
+        return _with_log(task, firing, Ended(ran=False, busy=firing.busy), skipped)
     began = task.details.attempts.first_run or task.now()
     answer = await _attempt(task, firing)
     if isinstance(answer, PutBack):
         return answer
     # A dead run completes its activity too. The workflow then fails in its place.
-    ended = answer.ended if isinstance(answer, Fail) else answer.result
+    ended, now = answer.ended if isinstance(answer, Fail) else answer.result, task.now()
     assert isinstance(ended, Ended)
-    ended.busy = firing.busy_after(began, task.now())
-    return Complete(ended)
+    ended.busy = firing.busy_after(began, now)
+    firing_log = await _begin_log(task, firing)
+    if ended.ran:
+        firing_log = firing_log.after_run(ended.heartbeat.attempts.last_run or now, now)
+    return _with_log(task, firing, ended, firing_log)
+
+
+async def _begin_log(task: JobTask, firing: Firing) -> FiringLog:
+    totals: Drops = {}
+    if firing.may_follow_a_gap:
+        with suppress(GoneError, UnavailableError):  # A later firing logs what this one misses.
+            _, seen = await schedules.describe(task.worker.server, firing.cron.id)
+            totals = schedules.drops(seen.info)
+    return firing.begin_log(totals)
+
+
+def _with_log(task: JobTask, firing: Firing, ended: Ended, firing_log: FiringLog) -> Answer:
+    name = firing.cron.call.name
+    for reason, count in firing_log.gap.items():
+        log.info("%s skipped %d firings (%s): %s", name, count, firing.cron.id, reason)
+    task.worker.metrics.count_skipped(name, sum(firing_log.gap.values()) + bool(firing_log.reason))
+    return Complete(replace(ended, log=firing_log))
 
 
 async def _attempt(task: JobTask, firing: Firing) -> Answer:

@@ -26,6 +26,7 @@ from nextcall.model.crons import Firing
 from nextcall.model.entries import Heartbeat
 from nextcall.model.errors import InvalidError
 from nextcall.model.jobs import JobHeartbeat, JobRecord, unreadable
+from nextcall.model.limits import FORMAT
 from nextcall.worker.queues import ServedQueue
 from nextcall.worker.task import Task
 
@@ -126,6 +127,6 @@ def _data(args: Sequence[RawValue]) -> bytes:
 
 def _is_newer(data: bytes) -> bool:
     try:
-        return bool(from_json(data)["v"] > 1)
+        return bool(from_json(data)["v"] > FORMAT)
     except (ValueError, TypeError, KeyError):
         return False

@@ -2,12 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from nextcall.activities.answers import JobTask
 from nextcall.client import queues
 from nextcall.loops import each
+from nextcall.model import records
 from nextcall.model.jobs import Item, JobRecord
+from nextcall.model.limits import PACK_BYTES
 from nextcall.model.packs import MOST_PARTS
 
 # Finished jobs are stored this often, which bounds what the loss of the whole worker repeats.
@@ -54,8 +56,8 @@ class PackLedger:
     async def hand_on(self, parts: Sequence[JobRecord]) -> bool:
         """Store the parts, and owe their jobs no longer. False if the activity ended first."""
         async with self._one_at_a_time:
-            for first in range(0, len(parts), MOST_PARTS):
-                if self._has_failed or not await self._hand_on(parts[first : first + MOST_PARTS]):
+            for batch in _batches(parts):
+                if self._has_failed or not await self._hand_on(batch):
                     self._has_failed = True
                     return False
         return True
@@ -66,7 +68,9 @@ class PackLedger:
         self.note(details.running)
         if not await task.store_details():
             return False
-        if await task.keep_trying(lambda: each(parts, lambda one: queues.start(server, one), 4)):
+        if await task.keep_trying(
+            lambda: each(parts, lambda one: queues.start_part(server, one), 4)
+        ):
             self.strike_off(item for part in parts for item in part.items)
             details.handing_on = []
             details.children = details.children + [part.id for part in parts if not part.death]
@@ -77,3 +81,18 @@ class PackLedger:
             await each(parts, lambda part: queues.terminate(server, part.id, "removed"))
             return False
         return not details.handing_on
+
+
+def _batches(parts: Sequence[JobRecord]) -> Iterator[list[JobRecord]]:
+    """As many parts at a time as one heartbeat can describe."""
+    batch: list[JobRecord] = []
+    size = 0
+    for part in parts:
+        own_size = len(records.dump(part.without_arguments()))
+        if batch and (len(batch) == MOST_PARTS or size + own_size > PACK_BYTES):
+            yield batch
+            batch, size = [], 0
+        batch.append(part)
+        size += own_size
+    if batch:
+        yield batch

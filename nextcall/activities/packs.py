@@ -1,7 +1,9 @@
 """A pack. It runs what it can start soon, and hands on the rest and every failure as parts."""
 
 import asyncio
+import logging
 import random
+from collections.abc import Iterator
 
 from nextcall.activities.answers import (
     Answer,
@@ -15,15 +17,15 @@ from nextcall.activities.answers import (
 from nextcall.activities.chunks import ChunkFeeder
 from nextcall.activities.jobs import count_losses, needs_isolation
 from nextcall.activities.ledger import PackLedger
-from nextcall.log import log
-from nextcall.model.attempts import Attempts
-from nextcall.model.decisions import Decision, after_job, settings_for
+from nextcall.log import log, log_quickly
+from nextcall.model.decisions import after_job, settings_for
 from nextcall.model.entries import Entry
 from nextcall.model.jobs import Ended, Item, JobHeartbeat, JobRecord, succeeded
 from nextcall.model.limits import SUSPICIOUS_LOSSES
 from nextcall.model.options import Settings
 from nextcall.model.outcomes import Outcome
 from nextcall.model.packs import divide, shrinking_sizes
+from nextcall.model.parts import regroup
 from nextcall.worker.hooks import call_hooks
 from nextcall.worker.queues import Turn
 
@@ -38,14 +40,13 @@ async def run_pack(task: JobTask, pack: JobRecord) -> Answer:
         return hand_back(task)
     if was_lost and attempts.losses > SUSPICIOUS_LOSSES:
         # One of its jobs may be taking whole machines down, and only that one should end up dead.
-        await _split(pack, ledger, attempts)
+        owed = ledger.owed
+        parts = divide(owed, shrinking_sizes(len(owed), most=1, least=1))
+        await ledger.hand_on([pack.part(items, attempts) for items in parts])
         return _conclude(task, ledger)
     if was_lost and (attempts.retry_at or 0) > task.now():
         expect_back(task, attempts.retry_at)
         return PutBack(attempts)
-    if task.queue.queue.rate:  # A rate counts activities, so there each job needs its own.
-        await _split(pack, ledger, pack.attempts)
-        return _conclude(task, ledger)
     if task.worker.registry.find(pack.name) is None:
         why = f"no function is declared with the name {pack.name!r}"
         return leave_to_another(task, f"waits for a worker that can run it: {why}")
@@ -55,12 +56,6 @@ async def run_pack(task: JobTask, pack: JobRecord) -> Answer:
         return hand_back(task)
     await _PackRun(task, pack, settings, ledger).run(turn)
     return _conclude(task, ledger)
-
-
-async def _split(pack: JobRecord, ledger: PackLedger, attempts: Attempts) -> None:
-    owed = ledger.owed
-    parts = divide(owed, shrinking_sizes(len(owed), most=1, least=1))
-    await ledger.hand_on([pack.part(items, attempts) for items in parts])
 
 
 def _conclude(task: JobTask, ledger: PackLedger) -> Answer:
@@ -107,33 +102,25 @@ class _PackRun:
         self._ledger.strike_off(item for item, _ in done)
         if not self._task.worker.registry.on_stop or self._task.heartbeats.is_gone:
             return []
-        return [
-            entry
-            for item, outcome in done
-            for entry in self._pack.only([item]).entries(
-                ended=succeeded(self._decide(outcome).attempts, outcome)
-            )
-        ]
+        return [entry for result in done for entry in self._finished_entries(*result)]
 
-    def _decide(self, outcome: Outcome) -> Decision:
-        now = self._task.now()
-        return after_job(self._pack.attempts, outcome, self._settings, now, random.random())
+    def _finished_entries(self, item: Item, outcome: Outcome) -> Iterator[Entry]:
+        attempts = after_job(
+            self._pack.attempts, outcome, self._settings, self._task.now(), 0
+        ).attempts
+        return self._pack.only([item]).entries(ended=succeeded(attempts, outcome))
 
     def _take_unsuccessful(self) -> list[JobRecord]:
-        """A record for each job that goes on elsewhere: to be tried again, or as a dead job."""
-        parts, run_id = [], self._task.info.activity_run_id or ""
-        for item, outcome in self._unsuccessful:
-            decision = self._decide(outcome)
-            part = self._pack.part([item], decision.attempts)
-            is_dead = decision.step == "dead"
-            parts.append(part.dead(part.attempts, outcome.traceback, run_id) if is_dead else part)
-        self._unsuccessful = []
-        return parts
+        results, self._unsuccessful = self._unsuccessful, []
+        now, run_id = self._task.now(), self._task.info.activity_run_id or ""
+        return regroup(self._pack, results, self._settings, now, run_id, random.random)
 
     async def _hand_on(self, parts: list[JobRecord]) -> None:
         if not await self._ledger.hand_on(parts):
             return
-        dead = [entry for part in parts if part.death for entry in part.entries()]
-        for entry in dead:
-            log.error("%s is dead (%s): %s", entry.name, entry.id, entry.last_error)
-        await call_hooks(self._task.worker, dead)
+        dead = [part for part in parts if part.death]
+        for part in dead if log.isEnabledFor(logging.ERROR) else ():
+            for item in part.items:
+                facts = (part.name, part.entry_id(item), part.failure(item).error)
+                log_quickly(logging.ERROR, "%s is dead (%s): %s", facts)
+        await call_hooks(self._task.worker, (entry for part in dead for entry in part.entries()))

@@ -169,9 +169,9 @@ async def _fold(server: Server, execution: WorkflowExecution) -> AgentRecord:
     return receive(agent, inbox, time.time(), last.run_token if last else None, last)
 
 
-async def listed(server: Server, prefix: str, status: str) -> dict[str, AgentRecord | None]:
+async def listed(server: Server, prefix: str, condition: str) -> dict[str, AgentRecord | None]:
     """The memos of the agents whose ids begin so. They may lag, and lack unhandled signals."""
-    query = f"WorkflowId STARTS_WITH '{prefix}' AND ExecutionStatus = '{status}'"
+    query = f"WorkflowId STARTS_WITH '{prefix}' AND {condition}"
     request = ListWorkflowExecutionsRequest(query=query, page_size=1000)
     return {
         info.execution.workflow_id: await _memo_of(server, info)
@@ -179,6 +179,14 @@ async def listed(server: Server, prefix: str, status: str) -> dict[str, AgentRec
         for info in page.executions
         if info.execution.workflow_id.startswith(prefix)  # On SQLite, STARTS_WITH ignores case.
     }
+
+
+async def listed_ids(server: Server, prefix: str, condition: str) -> set[str]:
+    query = f"WorkflowId STARTS_WITH '{prefix}' AND {condition}"
+    request = ListWorkflowExecutionsRequest(query=query, page_size=1000)
+    pages = server.pages("list_workflow_executions", request)
+    found = {info.execution.workflow_id async for page in pages for info in page.executions}
+    return {id for id in found if id.startswith(prefix)}
 
 
 async def _memo_of(server: Server, info: Any) -> AgentRecord | None:

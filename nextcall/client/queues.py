@@ -88,15 +88,17 @@ async def restore(server: Server, jobs: JobRecord) -> bool:
     return (not seen or seen.info.status == TERMINATED) and await start(server, jobs, again=True)
 
 
-async def revive(server: Server, dead: JobRecord) -> bool:
-    assert dead.death
-    alive = dead.revived(time.time())
-    # The run that died may not have closed yet: it is stored as dead first.
-    await terminate(server, alive.id, "dead", dead.death.run_id)
-    if not await start(server, alive, again=True):
-        return False
-    await terminate(server, dead.id, "resumed")
-    return True
+async def start_part(server: Server, part: JobRecord) -> None:
+    """Its id is taken if it was stored before, or if it was removed and its pack was imported."""
+    if not await start(server, part):
+        await restore(server, part)
+
+
+async def remove(server: Server, found: Found) -> bool:
+    """The other jobs of its pack are stored anew first. False if it has closed already."""
+    if found.rest:
+        await start_part(server, found.rest.part(found.rest.items))
+    return await terminate(server, found.id, "removed")
 
 
 async def read(server: Server, id: str) -> Found | None:
@@ -124,23 +126,25 @@ async def decode(server: Server, seen: Any) -> Found | str | None:
         held = seen.info.run_state == PendingActivityState.PENDING_ACTIVITY_STATE_STARTED
         left = jobs.remaining(heartbeat)
         entries = list(left.entries((heartbeat or JobHeartbeat()) if held else None))
-        return Found(left, entries, id=id, children=heartbeat.children if heartbeat else [])
+        children = heartbeat.children if heartbeat else []
+        return Found(left, entries, id=id, children=children, is_held=held)
     outcome = seen.outcome
     details = outcome.result.payloads or outcome.failure.application_failure_info.details.payloads
     if not details:
         return None
     ended: Ended = await server.decode(Ended, details[0])
     if len(jobs.items) > 1:
-        return Found(jobs, [], children=ended.heartbeat.children)
+        return Found(jobs, [], id=id, children=ended.heartbeat.children)
     if ended.dead:
         return ended.dead
     return Found(jobs, list(jobs.entries(ended=ended)), id=id)
 
 
-async def listed(server: Server, prefix: str, status: str) -> list[str]:
+async def listed(server: Server, prefix: str, condition: str) -> list[str]:
+    """The ids that begin so, of the activities that meet the condition of a list query."""
     if not await server.has_queues():
         return []
-    query = f"ActivityId STARTS_WITH '{prefix}' AND ExecutionStatus = '{status}'"
+    query = f"ActivityId STARTS_WITH '{prefix}' AND {condition}"
     request = service.ListActivityExecutionsRequest(query=query, page_size=1000)
     return [
         info.activity_id

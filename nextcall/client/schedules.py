@@ -1,33 +1,35 @@
 """Cron jobs in Temporal: one Schedule each, whose action carries our record."""
 
 import asyncio
+import re
 import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from itertools import groupby
 from typing import Any
 
 from temporalio.api.common.v1 import WorkflowType
-from temporalio.api.enums.v1 import ScheduleOverlapPolicy, WorkflowExecutionStatus
+from temporalio.api.enums.v1 import ScheduleOverlapPolicy
 from temporalio.api.schedule import v1 as pb
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice import v1 as service
 from temporalio.service import RPCStatusCode
 
-from nextcall.client import agents
 from nextcall.client.server import GoneError, Server
-from nextcall.model import ids, names
+from nextcall.model import ids, names, records
 from nextcall.model.calendars import compile_calendars
 from nextcall.model.commands import Command
 from nextcall.model.crons import PUNCTUAL, CronRecord
 from nextcall.model.crontimes import YEARS
-from nextcall.model.entries import Entry
 from nextcall.model.errors import UnavailableError
-from nextcall.model.jobs import Ended, JobHeartbeat
-from nextcall.model.records import Found, check_same
+from nextcall.model.firings import MISSED, OVERFLOWED, OVERLAPPED, Drops
+from nextcall.model.options import Overlap, Settings
+from nextcall.model.records import check_same
 
 _OVERLAP = {
     "skip": ScheduleOverlapPolicy.SCHEDULE_OVERLAP_POLICY_SKIP,
@@ -35,6 +37,9 @@ _OVERLAP = {
     "allow": ScheduleOverlapPolicy.SCHEDULE_OVERLAP_POLICY_ALLOW_ALL,
 }
 _PAUSED = "paused by nextcall at "
+_RESUMED = "resumed by nextcall; firings lost to a full buffer so far: "
+# The server warns of a larger memo.
+_MEMO_BYTES = 1500
 
 
 def _ranges(numbers: frozenset[int]) -> list[pb.Range]:
@@ -43,9 +48,9 @@ def _ranges(numbers: frozenset[int]) -> list[pb.Range]:
     return [pb.Range(start=span[0], end=span[-1], step=1) for span in spans]
 
 
-def _timing(cron: CronRecord) -> pb.Schedule:
+@lru_cache(maxsize=256)
+def _timing(settings: Settings, overlap: Overlap) -> pb.Schedule:
     """When it fires. Compiling calendars can take a while, so call this off the event loop."""
-    settings = cron.options.settings
     tz, calendars = compile_calendars(settings.cron, settings.tz)
     schedule = pb.Schedule(spec=pb.ScheduleSpec(timezone_name=tz))
     for minutes, hours, box in calendars:
@@ -58,19 +63,19 @@ def _timing(cron: CronRecord) -> pb.Schedule:
             year=[] if box.years == YEARS else _ranges(box.years),
             day_of_week=_ranges(box.weekdays),
         )
-    schedule.spec.structured_calendar[
-        0
-    ].comment = f"{' '.join(settings.cron.split())[:99]} in {settings.tz}"
     if settings.jitter:
         schedule.spec.jitter.FromTimedelta(timedelta(seconds=settings.jitter))
-    schedule.policies.overlap_policy = _OVERLAP[cron.server_overlap]
+    schedule.policies.overlap_policy = _OVERLAP[overlap]
     window = PUNCTUAL + settings.jitter if settings.missed == "skip" else 10 * 365 * 86400
     schedule.policies.catchup_window.FromTimedelta(timedelta(seconds=window))
     return schedule
 
 
 async def _build(server: Server, cron: CronRecord, state: pb.ScheduleState) -> pb.Schedule:
-    schedule = await asyncio.to_thread(_timing, cron)
+    settings, schedule = cron.options.settings, pb.Schedule()
+    schedule.CopyFrom(await asyncio.to_thread(_timing, settings, cron.server_overlap))
+    comment = f"{' '.join(settings.cron.split())[:99]} in {settings.tz} {fingerprint(cron)}"
+    schedule.spec.structured_calendar[0].comment = comment
     schedule.state.CopyFrom(state)
     action = schedule.action.start_workflow
     action.workflow_id = cron.id
@@ -82,6 +87,19 @@ async def _build(server: Server, cron: CronRecord, state: pb.ScheduleState) -> p
     return schedule
 
 
+def fingerprint(cron: CronRecord) -> str:
+    """A list shows this in the schedule's comment, which tells if its memo is still the record."""
+    return "#" + ids.digest(records.dump(replace(cron, paused_at=None)).decode())
+
+
+def paused_at(is_paused: bool, note: str) -> float | None:
+    if not is_paused:
+        return None
+    with suppress(ValueError):
+        return datetime.fromisoformat(note.removeprefix(_PAUSED)).timestamp()
+    return 0  # It was paused in Temporal's UI, whose note has no time.
+
+
 def _note(paused_at: float) -> str:
     return _PAUSED + datetime.fromtimestamp(paused_at, UTC).isoformat()
 
@@ -91,18 +109,20 @@ async def describe(server: Server, id: str) -> tuple[CronRecord, Any]:
     cron: CronRecord = await server.decode(
         CronRecord, seen.schedule.action.start_workflow.input.payloads[0]
     )
-    if seen.schedule.state.paused:
-        cron.paused_at = 0  # If it was paused in Temporal's UI, the note has no time.
-        with suppress(ValueError):
-            note = seen.schedule.state.notes.removeprefix(_PAUSED)
-            cron.paused_at = datetime.fromisoformat(note).timestamp()
+    cron.paused_at = paused_at(seen.schedule.state.paused, seen.schedule.state.notes)
     return cron, seen
 
 
-async def differs(cron: CronRecord, stored: pb.Schedule) -> bool:
+async def differs(cron: CronRecord, stored: pb.Schedule | pb.ScheduleListInfo) -> bool:
     """True after the zone data has changed, or someone edited the schedule by hand."""
-    wanted = await asyncio.to_thread(_timing, cron)
-    return bool(stored.spec != wanted.spec or stored.policies != wanted.policies)
+    wanted = await asyncio.to_thread(_timing, cron.options.settings, cron.server_overlap)
+    wanted_spec, spec = deepcopy(wanted.spec), deepcopy(stored.spec)
+    for calendar in spec.structured_calendar:
+        calendar.ClearField("comment")
+    if isinstance(stored, pb.ScheduleListInfo):  # A list shows no policies, and ten calendars.
+        del wanted_spec.structured_calendar[max(10, len(spec.structured_calendar)) :]
+        return spec != wanted_spec
+    return spec != wanted_spec or stored.policies != wanted.policies
 
 
 async def add(server: Server, new: CronRecord) -> None:
@@ -118,11 +138,17 @@ async def add(server: Server, new: CronRecord) -> None:
             schedule=await _build(server, new, state),
             request_id=str(uuid.uuid4()),
         )
+        # With the record in its memo, `list` need not describe it. The memo can never be changed.
+        (record,) = request.schedule.action.start_workflow.input.payloads
+        if record.ByteSize() <= _MEMO_BYTES:
+            request.memo.fields[names.STATE].CopyFrom(record)
         if await server.rpc("create_schedule", request, allow=RPCStatusCode.ALREADY_EXISTS):
             return
 
 
-async def _edit(server: Server, id: str, change: Callable[[CronRecord], CronRecord]) -> bool:
+async def _edit(
+    server: Server, id: str, change: Callable[[CronRecord], CronRecord], *, is_resume: bool = False
+) -> bool:
     """Write until a read shows the change, and never if nothing would change.
 
     Rewriting an unchanged schedule can lose a run. An update with a stale conflict token, and the
@@ -132,12 +158,11 @@ async def _edit(server: Server, id: str, change: Callable[[CronRecord], CronReco
         try:
             cron, seen = await describe(server, id)
             wanted = change(cron)
-            if wanted.paused_at != cron.paused_at:
-                note = None if wanted.paused_at is None else _note(wanted.paused_at)
-                patch = (
-                    pb.SchedulePatch(pause=note) if note else pb.SchedulePatch(unpause="resumed")
-                )
-                await _patch(server, id, patch)
+            resumed = pb.SchedulePatch(unpause=f"{_RESUMED}{seen.info.buffer_dropped}")
+            if wanted.paused_at is not None and wanted.paused_at != cron.paused_at:
+                await _patch(server, id, pb.SchedulePatch(pause=_note(wanted.paused_at)))
+            elif wanted.paused_at != cron.paused_at or (is_resume and unnoticed_overflow(seen)):
+                await _patch(server, id, resumed)
             elif wanted != cron or await differs(cron, seen.schedule):
                 request = service.UpdateScheduleRequest(
                     schedule_id=id,
@@ -174,7 +199,7 @@ async def send(server: Server, cron: CronRecord, command: Command) -> bool:
                 replace(command, changes={}) if known.options == wanted else command
             )
 
-        return await _edit(server, cron.id, change)
+        return await _edit(server, cron.id, change, is_resume=command.verb == "resume")
     try:
         if command.verb == "remove":
             await server.rpc("delete_schedule", service.DeleteScheduleRequest(schedule_id=cron.id))
@@ -191,54 +216,12 @@ async def send(server: Server, cron: CronRecord, command: Command) -> bool:
     return True
 
 
-async def read(server: Server, id: str) -> Found | None:
-    try:
-        cron, seen = await describe(server, id)
-    except GoneError:
-        return None
-    found = Found(cron, [], described=seen.schedule)
-    found.entries.append(await _entry(server, cron, seen.info, found))
-    return found
+def drops(info: pb.ScheduleInfo) -> Drops:
+    counts = (info.overlap_skipped, info.missed_catchup_window, info.buffer_dropped)
+    return dict(zip((OVERLAPPED, MISSED, OVERFLOWED), counts, strict=True))
 
 
-async def _entry(server: Server, cron: CronRecord, info: pb.ScheduleInfo, found: Found) -> Entry:
-    """Look back through the recent firings for the latest one that ran."""
-    runs, skipped, now = info.action_count, 0, time.time()
-    for action in reversed(info.recent_actions):
-        started = action.start_workflow_result
-        try:
-            seen = await agents.describe(server, started.workflow_id, started.run_id)
-        except GoneError:
-            break
-        workflow = seen.workflow_execution_info
-        if workflow.status == WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_RUNNING:
-            runs -= 1
-            activity = next(iter(seen.pending_activities), None)
-            details = activity.heartbeat_details.payloads if activity else ()
-            heartbeat: JobHeartbeat = (
-                await server.decode(JobHeartbeat, details[0]) if details else JobHeartbeat()
-            )
-            if activity and agents.is_held(activity):
-                return cron.entry(now, runs, heartbeat, heartbeat, open=True)
-            if details:
-                return cron.entry(now, runs, heartbeat, None, open=True)
-            found.waiting_since = action.actual_time.ToMicroseconds() / 1e6
-        elif names.STATE in workflow.memo.fields:
-            ended: Ended = await server.decode(Ended, workflow.memo.fields[names.STATE])
-            skipped = max(skipped, ended.skipped)
-            if ended.ran:
-                entry = cron.entry(now, runs - skipped, ended.heartbeat, None, open=False)
-                # With no dead job to speak for it, the entry reports an exhausted run itself.
-                unheard = ended.heartbeat.attempts.trouble and not ended.dead
-                return replace(entry, result=ended.result, trouble="failing" if unheard else None)
-    return cron.entry(now, 0 if skipped else runs, None, None, open=False)
-
-
-async def listed(server: Server, prefix: str) -> list[str]:
-    request = service.ListSchedulesRequest(maximum_page_size=1000)
-    return [
-        entry.schedule_id
-        async for page in server.pages("list_schedules", request)
-        for entry in page.schedules
-        if entry.schedule_id.startswith(prefix)
-    ]
+def unnoticed_overflow(seen: Any) -> int:
+    """How many firings a full buffer has cost it since an operator last resumed it."""
+    noticed = re.fullmatch(rf"{_RESUMED}(\d+)", seen.schedule.state.notes)
+    return int(seen.info.buffer_dropped) - (int(noticed[1]) if noticed else 0)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeVar
@@ -24,12 +24,14 @@ from temporalio.service import (
 from nextcall.client.payloads import data_converter
 from nextcall.loops import PerProcess
 from nextcall.model import names, records
-from nextcall.model.errors import InvalidError, UnavailableError
+from nextcall.model.errors import InvalidError, ThrottledError, UnavailableError
 
 _T = TypeVar("_T")
 
 DEADLINE = 4.0
 _BUSY = 26.0
+# The SDK gives up retrying just before that, so that we hear the server's reason.
+_RETRY_FOR = 20_000
 
 # Where `nextcall dev` leaves its address for other commands in the same folder.
 DEV_ADDRESS = Path(".nextcall/address")
@@ -86,7 +88,11 @@ class Server:
                         **settings,
                         runtime=self.runtime or _runtime(),
                         data_converter=self.converter,
-                        retry_config=RetryConfig(max_interval_millis=1000, max_retries=0),
+                        retry_config=RetryConfig(
+                            max_interval_millis=1000,
+                            max_retries=0,
+                            max_elapsed_time_millis=_RETRY_FOR,
+                        ),
                         grpc_compression=GrpcCompression.NONE,
                         payload_limits=PayloadLimitsConfig(payloads_warn_size=0, memo_warn_size=0),
                     )
@@ -104,9 +110,18 @@ class Server:
         """A server that is only busy still passes its health check, and is given more time."""
         for _ in range(int(_BUSY / (DEADLINE / 2))):
             await asyncio.sleep(DEADLINE / 2)
-            with suppress(RPCError, RuntimeError):
-                if await client.service_client.check_health():
-                    deadline.reschedule(asyncio.get_running_loop().time() + DEADLINE)
+            if await _is_alive(client):
+                deadline.reschedule(asyncio.get_running_loop().time() + DEADLINE)
+
+    @asynccontextmanager
+    async def within(self, seconds: float) -> AsyncIterator[None]:
+        """A deadline for work that takes several requests."""
+        try:
+            async with asyncio.timeout(seconds):
+                yield
+        except TimeoutError:
+            why = f"Temporal at {self._target} is too busy or throttled to answer in {seconds:g} s"
+            raise UnavailableError(why) from None
 
     @asynccontextmanager
     async def asking(self) -> AsyncIterator[Client]:
@@ -127,16 +142,21 @@ class Server:
                 raise GoneError(error.message) from None
             if error.status == RPCStatusCode.INVALID_ARGUMENT:
                 raise InvalidError(f"Temporal refused the request: {error.message}") from None
+            if error.status == RPCStatusCode.RESOURCE_EXHAUSTED:
+                why = f"Temporal at {self._target} has throttled us ({error.message})"
+                raise ThrottledError(f"{why}; slow down, or raise the namespace's limits") from None
             why = f"Temporal at {self._target} answered {error.status.name}: {error.message}"
             raise UnavailableError(why) from None
 
-    async def rpc(self, method: str, request: Any, allow: RPCStatusCode | None = None) -> Any:
+    async def rpc(
+        self, method: str, request: Any, allow: RPCStatusCode | None = None, *, retry: bool = True
+    ) -> Any:
         """A request whose SDK call hides what we need. None if it ends with the status `allow`."""
         async with self.asking() as client:
             request.namespace = client.namespace
             send = getattr(client.workflow_service, method)
             try:
-                return await send(request, retry=True, timeout=timedelta(minutes=1))
+                return await send(request, retry=retry, timeout=timedelta(minutes=1))
             except RPCError as error:
                 if error.status != allow:
                     raise
@@ -181,6 +201,17 @@ class Server:
         if payload.metadata.get("encoding") != b"json/plain":
             raise InvalidError("a payload is encoded; give the App the codec= that wrote it")
         return records.load(shape, payload.data)
+
+
+async def _is_alive(client: Client) -> bool:
+    try:
+        return await client.service_client.check_health()
+    except RPCError as error:
+        # Temporal Cloud may refuse the health check to an API key, and that is an answer too.
+        refusals = (RPCStatusCode.UNAUTHENTICATED, RPCStatusCode.PERMISSION_DENIED)
+        return error.status in (*refusals, RPCStatusCode.RESOURCE_EXHAUSTED)
+    except RuntimeError:
+        return False
 
 
 def _cause(message: str) -> str:

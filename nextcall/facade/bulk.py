@@ -1,6 +1,7 @@
 """`add_many`. Calls are read where the caller is, as a database cursor needs, a batch at a time."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -10,10 +11,13 @@ from nextcall.loops import each, hub
 from nextcall.model import plans
 from nextcall.model.calls import Call
 from nextcall.model.declarations import Registry
-from nextcall.model.errors import InvalidError, PartlyAddedError
+from nextcall.model.errors import InvalidError, PartlyAddedError, ThrottledError
 from nextcall.model.limits import PACK_JOBS
 from nextcall.model.outbox import Outbox
 from nextcall.model.records import Record
+
+# How long one record may be throttled before `add_many` stops.
+_THROTTLED_FOR = 600.0
 
 
 @dataclass(frozen=True)
@@ -58,8 +62,21 @@ class Bulk:
         return plans.plan_many(self.registry, calls, self.options, self.now)
 
     async def _send(self, records: list[Record], count: int) -> int:
-        await each(records, self.put, at_once=8)
+        await each(records, self._put_patiently, at_once=8)
         return count
+
+    async def _put_patiently(self, record: Record) -> None:
+        """A bulk add is bound to reach a namespace's rate limit, and then goes on at that rate."""
+        give_up_at = time.monotonic() + _THROTTLED_FOR
+        while True:
+            try:
+                await self.put(record)
+            except ThrottledError:
+                if time.monotonic() > give_up_at:
+                    raise
+                await asyncio.sleep(1)
+            else:
+                return
 
 
 async def _chunks(calls: Iterable[Call] | AsyncIterable[Call]) -> AsyncIterable[Iterable[Call]]:

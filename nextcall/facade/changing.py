@@ -1,5 +1,6 @@
 """`remove`, `pause` and `resume`: on one entry, or on all that filters hold."""
 
+import asyncio
 from dataclasses import dataclass, replace
 
 from nextcall.facade.finding import Finder, Key, Target, refuse_job, refuse_unreadable
@@ -11,9 +12,12 @@ from nextcall.model.crons import CronRecord
 from nextcall.model.entries import Entry, Filters, Selection
 from nextcall.model.errors import InvalidError
 from nextcall.model.jobs import JobRecord
+from nextcall.model.limits import WRITES_AT_ONCE
+from nextcall.model.packs import SLICE
 from nextcall.model.records import Found, Unreadable
 
 _ROUNDS = 20
+_PATIENT_ROUNDS = 6
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,10 @@ class Changer:
             raise InvalidError(f"{verb} takes one entry or filters, not both")
         self.finder.refuse_other_text(target)
         found = await self.finder.one(target, selection.group, key)
+        for _ in range(_PATIENT_ROUNDS):
+            if found and self._is_busy(found):
+                await asyncio.sleep(SLICE)
+                found = await self.finder.one(target, selection.group, key)
         if verb != "remove":
             refuse_unreadable(found)
         if verb == "pause":
@@ -50,18 +58,25 @@ class Changer:
         kinds = self._kinds(selection)
         done: dict[str, Entry] = {}
         tried: set[str] = set()
-        for _ in range(_ROUNDS):
+        for round in range(_ROUNDS):
             found = await self.finder.all(selection, kinds, thorough=True)
             found = [one for one in found if one.id not in tried and self._affects(one)]
-            tried.update(one.id for one in found)
-            for one, did in zip(found, await each(found, self._act), strict=True):
+            ready = [one for one in found if round >= _PATIENT_ROUNDS or not self._is_busy(one)]
+            tried.update(one.id for one in ready)
+            for one, did in zip(ready, await each(ready, self._act, WRITES_AT_ONCE), strict=True):
                 done.update((entry.id, entry) for entry in one.entries if did)
+            if len(ready) < len(found):
+                await asyncio.sleep(SLICE)
             # A pack may hand its jobs on while we list, so look until there is nothing new.
             if self.dry_run or not any(isinstance(one.record, JobRecord) for one in found):
                 break
             if "job" not in (kinds := [one for one in kinds if one in ("job", "dead")]):
                 break
         return list(done.values())
+
+    def _is_busy(self, found: Found) -> bool:
+        """Taking jobs out of a pack that is running would repeat the others. It splits shortly."""
+        return found.is_held and found.rest is not None and not self.dry_run
 
     def _kinds(self, selection: Selection) -> list[str]:
         if self.verb == "remove":
@@ -77,7 +92,8 @@ class Changer:
         if isinstance(found.record, Unreadable):
             return self.verb == "remove"
         if self.verb == "resume":
-            return found.entries[0].state in ("paused", "dead")
+            entry = found.entries[0]
+            return entry.state in ("paused", "dead") or entry.trouble == "skipping"
         record = found.record
         if self.verb == "remove" and isinstance(record, CronRecord):
             refuse_if_declared(self.finder.registry, record)
@@ -90,5 +106,5 @@ class Changer:
         if isinstance(record, AgentRecord | CronRecord):
             return await store.send(record, Command.of(self.verb, store.now()))
         if self.verb == "resume" and isinstance(record, JobRecord):
-            return await store.revive(record)
-        return await store.drop(found.id)
+            return await store.revive(found)
+        return await store.drop(found)

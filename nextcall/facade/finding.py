@@ -32,12 +32,9 @@ class Finder:
     async def all(
         self, selection: Selection, kinds: list[str], *, thorough: bool = False
     ) -> list[Found]:
-        def is_shown(found: Found) -> bool:
-            shown = selection.state or found.is_live
-            return bool(shown and found.entries and selection.holds(found.entries[0]))
-
         found = await self.store.scan(kinds, selection, thorough=thorough)
-        return sorted(filter(is_shown, found), key=lambda one: one.id)
+        shown = (one.narrowed(selection.holds) for one in found if selection.state or one.is_live)
+        return sorted(filter(None, shown), key=lambda one: one.id)
 
     async def one(self, target: Target, group: str | None, key: Key) -> Found | None:
         if not isinstance(target, str):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import lru_cache
 from itertools import islice
 from typing import Literal
 
@@ -9,12 +10,21 @@ from nextcall.model.calls import CallData
 from nextcall.model.commands import Command
 from nextcall.model.crontimes import next_times
 from nextcall.model.entries import Entry, Heartbeat, State, diagnose
+from nextcall.model.firings import MISSED, OVERLAPPED, Drops, FiringLog
 from nextcall.model.jobs import JobHeartbeat, JobRecord
 from nextcall.model.options import Layers, Overlap
 from nextcall.model.times import utc
 
 # A firing that starts later than this was missed.
 PUNCTUAL = 60.0
+# The longest that we believe a firing to have waited for the server to start it.
+_LONGEST_START = 3600.0
+
+
+@lru_cache(maxsize=1024)
+def _times(expression: str, tz: str, minute: int, count: int) -> tuple[float, ...]:
+    found = next_times(expression, tz, datetime.fromtimestamp(60 * minute, UTC))
+    return tuple(at.timestamp() for at in islice(found, count))
 
 
 @dataclass(slots=True, kw_only=True)
@@ -38,8 +48,8 @@ class CronRecord:
 
     def times(self, after: float, count: int) -> list[float]:
         settings = self.options.settings
-        found = next_times(settings.cron, settings.tz, datetime.fromtimestamp(after, UTC))
-        return [at.timestamp() for at in islice(found, count)]
+        # Firings are on whole minutes, so a thousand tenants with one expression share one answer.
+        return list(_times(settings.cron, settings.tz, int(after // 60), count))
 
     def added_again(self, new: "CronRecord") -> "CronRecord":
         """Only one who has the declaration may restate it, and with it a table's `params`."""
@@ -147,6 +157,8 @@ class Firing:
     started: float
     # From when until when the schedule's earlier runs kept it busy.
     busy: tuple[float, float]
+    # The log of the firing before it. It is empty for the first, and None if that one kept none.
+    previous: FiringLog | None = None
 
     def reason_to_skip(self, now: float) -> str | None:
         """Why `overlap` or `missed` drops this firing. Ask once, when a worker first gets it."""
@@ -154,15 +166,43 @@ class Firing:
         if not cron.is_firing(self.at):
             return None
         if self._overlapped and settings.overlap != "allow":
-            return "the previous run was still going" if settings.overlap == "skip" else None
-        if settings.missed == "skip" and now - self.at > PUNCTUAL + settings.jitter:
-            return "it was missed"
+            return OVERLAPPED if settings.overlap == "skip" else None
+        if settings.missed == "skip" and self._was_missed(now):
+            return MISSED
         # With overlap="skip" the server has dropped the later firings, so this one stands for them.
         if settings.missed == "once" and settings.overlap != "skip":
             later = cron.times(self.at, 1)
             if later and later[0] + settings.jitter <= now:
                 return "a later firing stands for it"
         return None
+
+    def _was_missed(self, now: float) -> bool:
+        """The server starts only so many firings a second, and that wait does not count.
+
+        It has itself dropped the firings that it missed while it was down.
+        """
+        waited_behind_another = self.previous is None or self.previous.ended_at > self.at
+        if waited_behind_another or self.started - self.at > _LONGEST_START:
+            return now - self.at > PUNCTUAL + self.cron.options.settings.jitter
+        return now - self.started > PUNCTUAL
+
+    @property
+    def may_follow_a_gap(self) -> bool:
+        """Whether the server may have dropped firings since the last one, so its counts matter."""
+        return self.previous is None or bool(self._gap_times(1))
+
+    def begin_log(self, totals: Drops) -> FiringLog:
+        """`totals` are the server's counts of dropped firings, if `may_follow_a_gap`."""
+        previous = self.previous or FiringLog(runs=None, dropped=totals)
+        gap_times = self._gap_times(sum(previous.dropped_since(totals).values()))
+        log = previous.begin_next(self.at, gap_times, totals)
+        if self.cron.is_firing(self.at):
+            log.scheduled_at = self.at
+        return log
+
+    def _gap_times(self, most: int) -> list[float]:
+        last = self.previous.scheduled_at if self.previous else None
+        return [at for at in self.cron.times(last, most) if at < self.at] if last and most else []
 
     def step(self, latest: CronRecord | None, *, has_run: bool) -> Literal["run", "wait", "drop"]:
         """What to do before each attempt, given the cron job as it is now, or None if it is gone.

@@ -16,8 +16,8 @@ from nextcall.model.outcomes import Progress
 from nextcall.model.text import hint
 
 State = Literal["waiting", "running", "retrying", "paused", "finished", "dead"]
-# Format 1 has no "lost", so that is never stored: `diagnose` works it out from the count of losses.
-Trouble = Literal["failing", "stuck", "lost", "unknown", "paused by an error", "dead"]
+# Format 1 has neither "lost" nor "skipping", so those two are worked out from counts, not stored.
+Trouble = Literal["failing", "stuck", "lost", "skipping", "unknown", "paused by an error", "dead"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +34,7 @@ class Entry:
     last_run: datetime | None = None
     last_error: str | None = None
     runs: int = 0
+    skipped: int = 0
     progress: Progress | None = None
     result: Any = None
     tz: str | None = None

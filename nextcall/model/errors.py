@@ -21,6 +21,10 @@ class UnavailableError(NextcallError, ConnectionError):
     """Temporal did not answer, refused us, or is too old for what was asked."""
 
 
+class ThrottledError(UnavailableError):
+    """Temporal kept refusing a request because we are over a rate limit. Nothing was stored."""
+
+
 class PartlyAddedError(NextcallError):
     """`add_many` stopped early. The first `stored` calls are stored."""
 

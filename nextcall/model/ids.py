@@ -20,6 +20,9 @@ UNTRACKED = ":"
 
 _LONGEST_KEY = 64
 
+_PACK = re.compile(r"/[:+][0-9a-f]+-[0-9a-f]{12}(/[0-9a-f]{8})?$")
+_PACKED_JOB = re.compile(r"(.*/[:+][0-9a-f]+)(?:\.\d+)?")
+
 
 class Id(NamedTuple):
     app: str
@@ -98,6 +101,23 @@ def of(text: str) -> Id:
     parsed = parse(text)
     assert parsed, text
     return parsed
+
+
+def is_pack(id: str) -> bool:
+    """Whether a pack, or a pack of dead jobs, is stored under this id."""
+    return _PACK.search(id) is not None
+
+
+def dead_pack_of(id: str) -> str | None:
+    """For the id of a dead job in a pack, the id that the pack is stored under."""
+    pack, _, place = id.rpartition(".")
+    return pack if place.isdigit() and is_pack(pack) and of(pack).kind == "dead" else None
+
+
+def root_of(id: str) -> str | None:
+    """For the id of a job that may be in a pack, what the ids of all such packs begin with."""
+    match = _PACKED_JOB.fullmatch(id)
+    return match[1] if match and of(id).kind == "job" else None
 
 
 def user_key(key: str) -> str:

@@ -12,6 +12,7 @@ from nextcall.model.attempts import Attempts
 from nextcall.model.calls import CallData
 from nextcall.model.current import Current
 from nextcall.model.entries import Entry, Heartbeat, State, diagnose
+from nextcall.model.firings import FiringLog
 from nextcall.model.limits import ARGUMENT_BYTES
 from nextcall.model.options import Options
 from nextcall.model.outcomes import Outcome
@@ -27,6 +28,14 @@ class Death:
     # Temporal's id of the run that died.
     run_id: str
     traceback: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """How some jobs of a pack last failed. Only dead jobs keep their traceback."""
+
+    error: str | None
+    traceback: str | None = None
 
 
 @dataclass(slots=True)
@@ -66,13 +75,16 @@ class Ended:
     busy: tuple[float, float] = (0, 0)
     # How many of the schedule's firings so far did not run.
     skipped: int = 0
+    # For a cron run, unless a worker of format 1 ran it.
+    log: FiringLog | None = None
 
 
 @dataclass(slots=True, kw_only=True)
 class JobRecord:
     """Calls of one name, queue, group and priority. A record with several is called a pack."""
 
-    v: Literal[1] = 1
+    # Format 2 is a pack whose jobs have been tried already. A worker of format 1 leaves it alone.
+    v: Literal[1, 2] = 1
     kind: Literal["job"] = "job"
     root: str
     name: str
@@ -84,6 +96,10 @@ class JobRecord:
     life: str
     attempts: Annotated[Attempts, Field(alias="tally")] = field(default_factory=Attempts)
     death: Death | None = None
+    # A pack's jobs have all had the same number of attempts, but each has its own error. These are
+    # the distinct failures, and for each job's place the index of its own.
+    failures: list[Failure] = field(default_factory=list)
+    failure_of: dict[int, int] = field(default_factory=dict)
     # How many times these jobs were handed on from one record to another.
     generation: int = 0
     # For a cron run that was resumed as a queued job: the id that it first ran under.
@@ -113,6 +129,7 @@ class JobRecord:
 
     @property
     def packable(self) -> bool:
+        """Whether it may be packed with jobs that others add at the same moment."""
         return self.root.rpartition("/")[2].startswith(ids.UNTRACKED)
 
     def call(self, item: Item) -> CallData:
@@ -122,13 +139,41 @@ class JobRecord:
         id = self.id_of(item)
         return Current(id, self.attempts.spent + 1, self.at, (self.first_id or id, self.life))
 
+    def failure(self, item: Item) -> Failure:
+        if (index := self.failure_of.get(item[0])) is not None:
+            return self.failures[index]
+        return Failure(self.attempts.error, self.death.traceback if self.death else None)
+
     def only(self, items: Sequence[Item], attempts: Attempts | None = None) -> "JobRecord":
         """This record with some of its jobs, and perhaps another count of their attempts."""
         return replace(self, items=list(items), attempts=attempts or self.attempts)
 
-    def part(self, items: Sequence[Item], attempts: Attempts | None = None) -> "JobRecord":
-        """Some of a pack's jobs, as a new record to hand them on in."""
-        return replace(self.only(items, attempts), generation=self.generation + 1)
+    def part(
+        self,
+        items: Sequence[Item],
+        attempts: Attempts | None = None,
+        failures: Sequence[Failure] | None = None,
+    ) -> "JobRecord":
+        """Some of a pack's jobs, as a new record. `failures` replaces each one's last failure."""
+        attempts = attempts or self.attempts
+        failures = list(map(self.failure, items)) if failures is None else failures
+        part = replace(
+            self.only(items, replace(attempts, error=failures[0].error)),
+            v=1,
+            generation=self.generation + 1,
+            failures=[],
+            failure_of={},
+        )
+        if len(items) > 1 and (attempts.last_run or attempts.losses or failures[0].error):
+            indexes = {failure: index for index, failure in enumerate(dict.fromkeys(failures))}
+            part.v, part.failures = 2, list(indexes)
+            places = (item[0] for item in items)
+            part.failure_of = dict(zip(places, map(indexes.__getitem__, failures), strict=True))
+        return part
+
+    def to_run(self, items: Sequence[Item]) -> "JobRecord":
+        """Just what a job process needs to run some of the jobs."""
+        return replace(self, items=list(items), failures=[], failure_of={})
 
     def without_arguments(self) -> "JobRecord":
         return replace(self, items=[(item[0], [], {}) for item in self.items])
@@ -150,12 +195,19 @@ class JobRecord:
         return replace(self, attempts=attempts, death=death)
 
     def revived(self, now: float) -> "JobRecord":
-        alive = replace(self, attempts=Attempts(retry_at=now), death=None)
+        """The dead jobs as a record to run, with a fresh set of attempts."""
+        alive = self.part(self.items, Attempts(retry_at=now), [Failure(None)] * len(self.items))
+        alive.death = None
         root = ids.of(self.root)
         if root.kind == "cron":
             alive.root = str(root._replace(kind="job", key=ids.DELAYED + ids.digest(self.id)))
             alive.first_id = self.root
         return alive
+
+    def entry_id(self, item: Item) -> str:
+        if self.death is None:
+            return self.id_of(item)
+        return f"{self.death.id}.{item[0]}" if ids.is_pack(self.death.id) else self.death.id
 
     def entries(
         self, heartbeat: JobHeartbeat | None = None, ended: Ended | None = None
@@ -169,9 +221,10 @@ class JobRecord:
         attempts = ended.heartbeat.attempts if ended else self.attempts
         state = self._state(heartbeat, ended)
         heartbeat = heartbeat or (ended.heartbeat if ended else Heartbeat())
-        trouble, error = diagnose(attempts.trouble, attempts.error, attempts.losses, heartbeat)
+        failure = Failure(attempts.error) if ended else self.failure(item)
+        trouble, error = diagnose(attempts.trouble, failure.error, attempts.losses, heartbeat)
         return Entry.of(
-            self.death.id if self.death else self.id_of(item),
+            self.entry_id(item),
             "job",
             self.call(item),
             queue=self.queue,
@@ -182,7 +235,7 @@ class JobRecord:
             runs=attempts.spent + bool(ended),
             progress=heartbeat.progress,
             result=ended.result if ended else None,
-            traceback=self.death.traceback if self.death else None,
+            traceback=failure.traceback,
             trouble="dead" if self.death else trouble,
         )
 

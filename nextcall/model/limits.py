@@ -2,6 +2,9 @@
 
 import os
 
+# The latest format of stored records, their field `v`.
+FORMAT = 2
+
 ARGUMENT_BYTES = 256 * 1024
 ARGUMENT_DEPTH = 64
 PACK_JOBS = 1000
@@ -12,6 +15,10 @@ TRACEBACK_CHARS = 8000
 # A cluster on SQL takes ids of 255 bytes, and we and its scheduler add suffixes to an entry's.
 SERVER_ID_BYTES = 255
 ID_BYTES = 220
+
+# A bulk of single records is written this many at a time. More would not be faster on a small
+# server, and would make its agents and cron jobs late.
+WRITES_AT_ONCE = 4
 
 LONGEST_BACKOFF = 600.0
 

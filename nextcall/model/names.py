@@ -36,7 +36,8 @@ def agent_memo(agent: AgentRecord) -> dict[str, Any]:
 
 def jobs_summary(jobs: JobRecord) -> str:
     if len(jobs.items) > 1:
-        return cut(f"{len(jobs.items)} jobs: {jobs.name}", 120)
+        many = f"{len(jobs.items)} {'dead ' if jobs.death else ''}jobs: {cut(jobs.name, 60)}"
+        return cut(f"{many}: {jobs.attempts.error}" if jobs.attempts.error else many, 150)
     call = jobs.call(jobs.items[0]).summary
     return cut(f"dead: {cut(call, 60)}: {jobs.attempts.error}", 150) if jobs.death else call
 

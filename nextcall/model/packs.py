@@ -63,6 +63,8 @@ class Sizing:
     # How many runs the worker and the queue's limits allow at once.
     slots: int
     processes: int
+    # How many starts a second the queue allows.
+    rate: float = inf
 
     @property
     def is_quick(self) -> bool:
@@ -94,6 +96,8 @@ class Sizing:
 
     def demand(self, waiting: int, running: int, elapsed: float) -> int:
         """How many slots the pack counts as taking. The worker polls only while it has more."""
+        if waiting > self.rate * SLICE:  # One more pack fills the gap while this one hands on.
+            return ceil(self.slots / 2)
         ends_soon = self.pace is not None and self.pace < SLICE / 2 and elapsed < 1
         if not ends_soon:
             return max(1, min(waiting + running, self.slots))

@@ -17,6 +17,7 @@ from nextcall.model.limits import PACK_BYTES, PACK_JOBS
 from nextcall.model.options import NOUNS, Kind, Layers, Options, for_runs
 from nextcall.model.records import Record
 from nextcall.model.text import hint
+from nextcall.model.times import seconds
 
 _TO_ADD = opts.AddOptions.__optional_keys__
 _TO_UPDATE = opts.UpdateOptions.__optional_keys__
@@ -200,6 +201,7 @@ def plan_many(
     packs: dict[str, JobRecord] = {}
     records: list[Record] = []
     count = size = 0
+    delay = None
     try:
         for call in calls:
             call, _ = registry.check(call)
@@ -209,11 +211,14 @@ def plan_many(
             data = call.data
             if call.wait is None and (pack := packs.get(data.name)):
                 pack.items.append((len(pack.items), data.args, data.kwargs))
+                if delay is not None:  # It counts from the last job, so that none runs early.
+                    pack.at = now() + delay
             else:
                 record = plan(registry, call, given, now())
                 records.append(record)
-                if isinstance(record, JobRecord) and record.packable:
+                if call.wait is None and isinstance(record, JobRecord) and ids.root_of(record.root):
                     packs[data.name] = record
+                    delay = None if given.get("delay") is None else seconds(given["delay"])
             count, size = count + 1, size + call.size + 8
     except Exception:
         yield count, records

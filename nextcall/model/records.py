@@ -1,8 +1,9 @@
 """Everything that is stored, and the interface of a place that stores it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
+from itertools import compress
 from typing import Annotated, Any, Protocol, TypeVar
 
 import pydantic
@@ -15,6 +16,7 @@ from nextcall.model.commands import Command
 from nextcall.model.crons import CronRecord
 from nextcall.model.entries import Entry, Selection
 from nextcall.model.errors import InvalidError
+from nextcall.model.firings import FiringLog
 from nextcall.model.jobs import JobRecord
 from nextcall.model.limits import ERROR_CHARS
 from nextcall.model.text import one_line
@@ -98,9 +100,42 @@ class Found:
     children: list[str] = field(default_factory=list)
     # The store's own description of a schedule, for `differs`.
     described: Any = None
+    # What `status` says of its trouble, if that is not the entry's last error.
+    complaint: str | None = None
+    # Whether a worker holds it.
+    is_held: bool = False
+    # If only some of a pack's jobs were asked for: the others, which a verb must leave as they are.
+    rest: JobRecord | None = None
+    # For a pack of dead jobs: the ids of those that have left it.
+    marks: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.id = self.id or self.record.id
+
+    def note_skips(self, log: FiringLog, dropped_since: int, *, are_recent: bool) -> None:
+        """Put a cron job's skipped firings into its entry. The server dropped some since `log`."""
+        self.entries = [replace(self.entries[0], skipped=log.skipped + dropped_since)]
+        if are_recent and log.keeps_skipping(dropped_since):
+            self.complain("its latest firings were skipped again and again; see `nextcall runs`")
+
+    def complain(self, why: str) -> None:
+        """Have `status` report a cron job's skipped firings, unless it has some other trouble."""
+        if self.entries[0].trouble in (None, "skipping"):
+            self.entries, self.complaint = [replace(self.entries[0], trouble="skipping")], why
+
+    def narrowed(self, holds: Callable[[Entry], bool]) -> "Found | None":
+        """Only those of its entries that the test holds, or None if there are none."""
+        held = list(map(holds, self.entries))
+        if all(held) or not any(held):
+            return self if any(held) else None
+        assert isinstance(self.record, JobRecord)
+        pack, others = self.record, [not one for one in held]
+        return replace(
+            self,
+            record=pack.only(list(compress(pack.items, held))),
+            entries=list(compress(self.entries, held)),
+            rest=pack.only(list(compress(pack.items, others))),
+        )
 
     @property
     def is_live(self) -> bool:
@@ -143,11 +178,11 @@ class Store(Protocol):
     async def send(self, record: AgentRecord | CronRecord, command: Command) -> bool:
         """False if it is gone."""
 
-    async def drop(self, id: str) -> bool:
-        """Remove a queued job, or whatever is unreadable. False if it has ended already."""
+    async def drop(self, found: Found) -> bool:
+        """Remove queued jobs, or whatever is unreadable. False if they have ended already."""
 
-    async def revive(self, record: JobRecord) -> bool:
-        """False if a job with its key is open, and it stays dead."""
+    async def revive(self, found: Found) -> bool:
+        """Resume dead jobs. False if a job with the same key is open, and it stays dead."""
 
     async def queue(self, name: str) -> QueueStatus: ...
 

@@ -59,7 +59,7 @@ def _problems(found: Found, now: float) -> Iterator[Problem]:
         if entry.state == "paused" and trouble not in ("paused by an error", "stuck"):
             continue
         if trouble:
-            yield Problem(trouble, entry.id, f"{entry.last_error}{jobs}")
+            yield Problem(trouble, entry.id, f"{found.complaint or entry.last_error}{jobs}")
         elif now - due > OVERDUE:
             yield Problem("overdue", entry.id, f"due {spell(round(now - due))} ago{jobs}")
 

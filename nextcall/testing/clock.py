@@ -180,10 +180,15 @@ class Testing:
 
     def _run_firing(self, schedule: Schedule, one: OpenFiring) -> None:
         now, cron, is_new, one.is_new = self._memory.clock, schedule.cron, one.is_new, False
-        if is_new and schedule.last:
-            one.firing.busy = schedule.last.busy
-        if (is_new and one.firing.reason_to_skip(now)) or one.step(cron) == "drop":
+        firing = one.firing
+        if is_new:
+            firing.busy = schedule.last.busy if schedule.last else firing.busy
+            firing.previous = schedule.log
+        why = firing.reason_to_skip(now) if is_new else None
+        if why or one.step(cron) == "drop":
             schedule.open.remove(one)
+            if why:
+                schedule.log = firing.begin_log(schedule.drops).after_skip(why, now)
             return
         job = replace(cron.job(one.firing.at, one.run_id), attempts=one.attempts)
         after = self._attempt(job, cron)
@@ -193,6 +198,7 @@ class Testing:
         ended = after if isinstance(after, Ended) else self._store_dead(after)
         ended.busy = one.firing.busy_after(one.attempts.first_run or now, now)
         schedule.open.remove(one)
+        schedule.log = firing.begin_log(schedule.drops).after_run(now, now)
         schedule.last, schedule.runs = ended, schedule.runs + 1
         if isinstance(after, JobRecord):
             call_on_stop(self._app.registry, after.entries())

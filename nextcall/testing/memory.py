@@ -96,7 +96,10 @@ class Memory:
             ]
             last = begun[-1] if begun else item.last.heartbeat if item.last else None
             entry = item.cron.entry(self.clock, item.runs, last, None, open=bool(begun))
-            return Found(item.cron, [replace(entry, result=item.last and item.last.result)])
+            found = Found(item.cron, [replace(entry, result=item.last and item.last.result)])
+            dropped_since = sum(item.log.dropped_since(item.drops).values())
+            found.note_skips(item.log, dropped_since, are_recent=True)
+            return found
         if id not in self.ended:
             return None
         job, ended = self.ended[id]
@@ -128,16 +131,17 @@ class Memory:
             self._rewrite(item, item.cron.obeying(replace(command, time=self.clock)))
         return item is not None
 
-    async def drop(self, id: str) -> bool:
-        self.ended.pop(id, None)
-        return self.kept.pop(id, None) is not None
+    async def drop(self, found: Found) -> bool:
+        self.ended.pop(found.id, None)
+        return self.kept.pop(found.id, None) is not None
 
-    async def revive(self, record: JobRecord) -> bool:
-        alive = record.revived(self.clock)
+    async def revive(self, found: Found) -> bool:
+        assert isinstance(found.record, JobRecord)
+        alive = found.record.revived(self.clock)
         if alive.id in self.kept:
             return False
         self.keep(alive.id, alive)
-        return await self.drop(record.id)
+        return await self.drop(found)
 
     async def queue(self, name: str) -> QueueStatus:
         return QueueStatus(name, ["testing"])

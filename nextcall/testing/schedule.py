@@ -8,6 +8,7 @@ from nextcall.model import ids
 from nextcall.model.attempts import Attempts
 from nextcall.model.crons import CronRecord, Firing
 from nextcall.model.crontimes import next_times
+from nextcall.model.firings import OVERLAPPED, Drops, FiringLog
 from nextcall.model.jobs import Ended
 
 
@@ -38,6 +39,9 @@ class Schedule:
     # How the last run ended.
     last: Ended | None = None
     runs: int = 0
+    log: FiringLog = field(default_factory=FiringLog)
+    # How many firings `overlap="skip"` has dropped.
+    overlapped: int = 0
 
     def arm(self, now: float) -> None:
         settings = self.cron.options.settings
@@ -50,6 +54,12 @@ class Schedule:
     def fire(self, at: float) -> None:
         if not self.open or self.cron.server_overlap != "skip":
             self.open.append(OpenFiring(Firing(cron=self.cron, at=at, started=at, busy=(0, 0))))
+        else:
+            self.overlapped += 1
+
+    @property
+    def drops(self) -> Drops:
+        return {OVERLAPPED: self.overlapped}
 
     def runnable(self) -> list[OpenFiring]:
         started = self.open if self.cron.server_overlap == "allow" else self.open[:1]

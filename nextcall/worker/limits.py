@@ -5,19 +5,16 @@ import random
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import timedelta
 
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice import v1 as service
-from temporalio.common import RetryPolicy
-from temporalio.exceptions import ActivityAlreadyStartedError
 
-from nextcall.client import queues
+from nextcall.client import claims
 from nextcall.client.server import GoneError, Server
 from nextcall.model import ids
 from nextcall.model.declarations import Queue
 from nextcall.model.errors import UnavailableError
-from nextcall.model.limits import FOREVER, LOST_AFTER
+from nextcall.model.limits import LOST_AFTER
 
 # An idle lease is kept for this long, for the next job.
 _LINGER = 0.25
@@ -115,21 +112,17 @@ class QueueLimits:
         asyncio.get_running_loop().call_later(4 * _RETRY, drop)
 
     async def _open(self, pool: _Pool, id: str) -> Lease | None:
-        now, lost_after = time.monotonic(), timedelta(seconds=LOST_AFTER)
+        now = time.monotonic()
         try:
-            async with self._server.asking() as client:
-                handle = await client.start_activity(
-                    "nextcall.lease",
-                    id=id,
-                    task_queue=self._own,
-                    schedule_to_start_timeout=lost_after,
-                    heartbeat_timeout=lost_after,
-                    start_to_close_timeout=timedelta(seconds=FOREVER),
-                    retry_policy=RetryPolicy(maximum_attempts=1),
-                )
-        except (ActivityAlreadyStartedError, UnavailableError):
+            # Temporal Cloud throttles an id that was just opened, and another may be free.
+            run_id = await claims.take(
+                self._server, id, "lease", self._own, lasts=LOST_AFTER, retry=False
+            )
+        except UnavailableError:
             return None
-        lease = Lease(pool, id, handle.run_id or "", now, now + LOST_AFTER * 2 / 3)
+        if run_id is None:
+            return None
+        lease = Lease(pool, id, run_id, now, now + LOST_AFTER * 2 / 3)
         pool.held.append(lease)
         keeper = asyncio.create_task(self._keep(lease))
         self._keepers.add(keeper)
@@ -147,14 +140,14 @@ class QueueLimits:
                     lease.idle_since + _LINGER, lease.since + _TENURE
                 ):
                     break
-                if now > renewed + LOST_AFTER / 4:
+                if now > renewed + LOST_AFTER / 10:
                     with suppress(UnavailableError, TimeoutError):
                         if await self._renew(lease):
                             renewed, lease.good_until = now, now + LOST_AFTER * 2 / 3
         lease.good_until = 0
         self._tokens.pop(lease.run_id, None)
         with suppress(UnavailableError):  # Then its timeout frees it.
-            await queues.terminate(self._server, lease.id, "released", lease.run_id)
+            await claims.release(self._server, lease.id, lease.run_id)
         lease.pool.held.remove(lease)
         lease.pool.shunned[lease.id] = time.monotonic() + (now > lease.since + _TENURE) * _RETRY
         self._forget(lease.pool)

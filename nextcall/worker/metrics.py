@@ -23,12 +23,22 @@ class Metrics:
         self._success = meter.create_gauge_float(
             "nextcall_last_success_timestamp_seconds", "When a run last succeeded in this worker"
         )
+        self._skipped = meter.create_counter(
+            "nextcall_skipped_firings_total", "Cron firings that did not run"
+        )
+
+    def count_skipped(self, name: str, firings: int) -> None:
+        if firings:
+            self._skipped.add(firings, self._labels(name))
+
+    def _labels(self, name: str) -> dict[str, str]:
+        """A name that nobody declared could be anything, and each label value costs memory."""
+        known = self._registry.find(name)
+        return {"app": self._registry.app, "name": known.name if known else "(unknown)"}
 
     def observe(self, measurements: Iterable[Measurement]) -> None:
         for run in measurements:
-            # A name that nobody declared could be anything, and each label value costs memory.
-            known = self._registry.find(run.name)
-            labels = {"app": self._registry.app, "name": known.name if known else "(unknown)"}
+            labels = self._labels(run.name)
             self._runs.add(1, labels | {"outcome": run.ending})
             self._took.record(run.seconds, labels)
             if run.lateness is not None:

@@ -32,7 +32,6 @@ def for_queue(client: Client, served: ServedQueue) -> sdk.Worker:
         ),
         workflow_task_poller_behavior=sdk.PollerBehaviorSimpleMaximum(2),
         activity_task_poller_behavior=sdk.PollerBehaviorSimpleMaximum(POLLS),
-        max_task_queue_activities_per_second=served.queue.rate,
         # Runs are interrupted by our own clock, which a second signal can move.
         graceful_shutdown_timeout=timedelta(seconds=FOREVER),
     )

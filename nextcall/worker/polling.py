@@ -26,7 +26,7 @@ class _Permit(SlotPermit):
 
 class PollThrottle(CustomSlotSupplier):
     def __init__(self, size: int) -> None:
-        self._free = size
+        self.size = self._free = size
         self._polls = 0
         self._stream_until = 0.0
         self._loop = asyncio.get_running_loop()

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from math import ceil
 from typing import Self
 
 from nextcall.model.declarations import Queue
@@ -12,6 +13,7 @@ from nextcall.model.packs import Pace
 from nextcall.worker.limits import Lease, QueueLimits
 from nextcall.worker.polling import Demand, PollThrottle
 from nextcall.worker.process import JobProcess
+from nextcall.worker.rate import RateLimiter
 from nextcall.worker.state import WorkerState
 
 # How long a task waits for a slot, or behind others of its group, before it is handed back.
@@ -28,6 +30,7 @@ class ServedQueue:
         # One task more than the limit is fetched, so that a lease which comes free is used at once.
         self.throttle = PollThrottle(min(concurrency, (queue.limit or concurrency) + 1))
         self.limits = QueueLimits(worker.server, worker.registry.app, queue)
+        self.rate = RateLimiter(worker, queue.name, queue.rate) if queue.rate else None
         # By the jobs' name.
         self.paces: dict[str, Pace] = {}
         self._groups_waiting: set[str | None] = set()
@@ -41,6 +44,21 @@ class ServedQueue:
         """How many runs of one group may go at once in this worker."""
         limits = (self.worker.options.concurrency, self.queue.limit, self.queue.limit_per_group)
         return min(filter(None, limits))
+
+    async def wait_for_rate(self, demand: Demand, give_up: Callable[[], bool]) -> bool:
+        """Wait, holding nothing, until the rate will soon allow a start. False if we gave up."""
+        if self.rate:
+            # Fetch no more tasks than two windows can start. The others wait on the server, where
+            # priorities and fairness apply to them.
+            demand.set(ceil(self.throttle.size / (2 * self.rate.windows.starts)))
+            while not give_up() and self.rate.seconds_until_a_start() > PATIENCE / 2:
+                await asyncio.sleep(0.1)
+        return not give_up()
+
+    async def close(self) -> None:
+        await self.limits.close()
+        if self.rate:
+            await self.rate.close()
 
     async def wait_for_leases(
         self, group: str | None, demand: Demand, give_up: Callable[[], bool]
@@ -102,6 +120,15 @@ class Turn:
     leases: list[Lease]
     process: JobProcess
     has_slot: bool = True
+    # How many starts the queue's rate has granted it.
+    _starts: int = 0
+
+    async def take_starts(self, wanted: int) -> int:
+        """How many of `wanted` runs the queue's rate lets start now. It waits only briefly."""
+        if self.queue.rate is None:
+            return wanted
+        self._starts = self._starts or await self.queue.rate.take(wanted, PATIENCE)
+        return self._starts
 
     def free_slot(self) -> None:
         if self.has_slot:

@@ -9,11 +9,35 @@ from typing import TYPE_CHECKING, Any
 
 from nextcall.client.server import Server
 from nextcall.model.declarations import Registry
+from nextcall.worker.metrics import Metrics
 from nextcall.worker.options import WorkerOptions
 from nextcall.worker.pool import ProcessPool
 
 if TYPE_CHECKING:
     from nextcall.worker.task import Task
+
+
+class ServerClock:
+    """The server's clock, which is the one that timers, schedules and other workers go by.
+
+    Each activity says when the server sent it. The one that reached us soonest tells the time best.
+    """
+
+    # An estimate this old gives way to any newer one, since clocks drift.
+    _KEEP = 30.0
+
+    def __init__(self) -> None:
+        # Add this to the monotonic clock.
+        self.offset = time.time() - time.monotonic()
+        self._set_at = -inf
+
+    def now(self) -> float:
+        return time.monotonic() + self.offset
+
+    def hear(self, sent_at: float) -> None:
+        arrived_at = time.monotonic()
+        if sent_at - arrived_at > self.offset or arrived_at > self._set_at + self._KEEP:
+            self.offset, self._set_at = sent_at - arrived_at, arrived_at
 
 
 @dataclass
@@ -22,6 +46,8 @@ class WorkerState:
     options: WorkerOptions
     server: Server
     processes: ProcessPool
+    metrics: Metrics
+    clock: ServerClock = field(default_factory=ServerClock)
     # The activities that this worker holds.
     tasks: set["Task[Any]"] = field(default_factory=set)
     # What goes on after its task has ended. The worker waits for it before it exits.

@@ -8,12 +8,14 @@ from contextlib import suppress
 
 from temporalio import worker as sdk
 from temporalio.client import Client
+from temporalio.common import MetricMeter
 
 from nextcall.app import App
+from nextcall.client import task_queues
 from nextcall.facade.sync import sync
 from nextcall.loading import AppSource
 from nextcall.log import log
-from nextcall.loops import each, hub
+from nextcall.loops import hub
 from nextcall.model import names
 from nextcall.model.declarations import Queue
 from nextcall.model.entries import Selection
@@ -22,7 +24,6 @@ from nextcall.worker import messages, pollers
 from nextcall.worker.metrics import Metrics, runtime_serving
 from nextcall.worker.options import WorkerOptions
 from nextcall.worker.pool import ProcessPool
-from nextcall.worker.process import Observer
 from nextcall.worker.queues import ServedQueue
 from nextcall.worker.relay import Relay
 from nextcall.worker.state import WorkerState
@@ -58,8 +59,11 @@ class Supervisor:
         self._began = time.monotonic()
         threads = options.concurrency * len(self._queue_names)
         setup = messages.Setup(source, threads, measures_runs=bool(options.metrics))
-        self._processes = ProcessPool(setup, options, self._serve_metrics())
-        self._state = WorkerState(app.registry, options, self._store.server, self._processes)
+        metrics = Metrics(self._meter(), app.registry)
+        self._processes = ProcessPool(setup, options, metrics.observe)
+        self._state = WorkerState(
+            app.registry, options, self._store.server, self._processes, metrics
+        )
         self._relay = Relay(app.outbox, self._state) if app.outbox else None
 
     def stop(self) -> None:
@@ -110,16 +114,16 @@ class Supervisor:
         await self._shut_down(for_queues)
         await self._shut_down(for_agents)  # These go last, to take in the reports of the last runs.
         await asyncio.gather(*self._state.background)
-        await asyncio.gather(*(queue.limits.close() for queue in queues))
+        await asyncio.gather(*(queue.close() for queue in queues))
         for poller in polling:
             if poller.done() and (error := poller.exception()):
                 raise UnavailableError(f"the worker failed: {error.__cause__ or error}") from error
 
-    def _serve_metrics(self) -> Observer:
+    def _meter(self) -> MetricMeter:
         if not self._options.metrics:
-            return lambda measurements: None
+            return MetricMeter.noop
         runtime = self._store.server.runtime = runtime_serving(self._options.metrics)
-        return Metrics(runtime.metric_meter, self._app.registry).observe
+        return runtime.metric_meter
 
     async def _wait_for_server(self) -> Client | None:
         """Connect, and apply the declared schedules. None if we were stopped first."""
@@ -151,7 +155,7 @@ class Supervisor:
 
     async def _served_queue(self, name: str) -> ServedQueue:
         queue = self._app.registry.queues.get(name, Queue(name))
-        if queue.limit or queue.limit_per_group:
+        if queue != Queue(name):
             await self._store.server.need_queues("a queue's limits")
         return ServedQueue(self._state, queue)
 
@@ -172,9 +176,9 @@ class Supervisor:
             return is_quiet and not is_relaying and not self._state.tasks
 
         with suppress(UnavailableError):
-            if is_idle() and not await self._store.agents_waiting():
-                queues = await each(self._queue_names, self._store.queue)
-                return is_idle() and not any(queue.backlog for queue in queues)
+            server, app = self._store.server, self._app.name
+            if is_idle() and not await task_queues.has_backlog(server, app, self._queue_names):
+                return is_idle()
         return False
 
     async def _shut_down(self, some_pollers: list[sdk.Worker]) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
 from datetime import timedelta
 from math import inf
 from typing import Generic, Self
@@ -35,8 +36,8 @@ class Task(Generic[Details]):
         self.demand = Demand(queue.throttle)
         self._group = group
         self._arrived_at = time.monotonic()
-        # The server's clock is the one that timers and schedules go by.
-        self.clock_offset = self.info.started_time.timestamp() - self._arrived_at
+        self._delay = time.time() - self.info.started_time.timestamp()
+        self.worker.clock.hear(self.info.started_time.timestamp())
         self._works: dict[Work, Turn] = {}
         self._has_started = False
         self._has_logged_ending = False
@@ -57,7 +58,7 @@ class Task(Generic[Details]):
 
     def now(self) -> float:
         """The time by the server's clock."""
-        return time.monotonic() + self.clock_offset
+        return self.worker.clock.now()
 
     def is_ending(self) -> bool:
         """Whether no new run may start."""
@@ -73,17 +74,25 @@ class Task(Generic[Details]):
 
     async def wait_for_turn(self, *, isolated: bool) -> Turn | None:
         """A turn on the queue, or None if the activity should be handed back."""
-        leases = await self.queue.wait_for_leases(self._group, self.demand, self.is_ending)
-        if leases is None:
-            return None
-        turn = await self.queue.take_turn(leases, isolated=isolated, give_up=self.is_ending)
-        if turn is None or await self._is_still_ours():
-            return turn
-        with turn:
-            return None
+        while await self.queue.wait_for_rate(self.demand, self.is_ending):
+            leases = await self.queue.wait_for_leases(self._group, self.demand, self.is_ending)
+            if leases is None:
+                break
+            turn = await self.queue.take_turn(leases, isolated=isolated, give_up=self.is_ending)
+            if turn is None:
+                break
+            with ExitStack() as stack:
+                stack.enter_context(turn)
+                if not await turn.take_starts(1):
+                    continue  # Another task has had the start that was near.
+                if not await self._is_still_ours():
+                    break
+                stack.pop_all()
+                return turn
+        return None
 
     async def try_for_turn(self, *, isolated: bool, give_up: Callable[[], bool]) -> Turn | None:
-        """One more turn, for a pack's next chunk. This does not wait for the queue's limits."""
+        """One more turn, for a pack's next chunk. This does not wait for the queue's leases."""
         leases = await self.queue.limits.take(self._group)
         if not isinstance(leases, list):
             return None
@@ -92,7 +101,7 @@ class Task(Generic[Details]):
     async def _is_still_ours(self) -> bool:
         """It may have been removed while it waited, or have reached us late over a bad link."""
         has_waited = time.monotonic() > self._arrived_at + PATIENCE
-        came_late = time.time() - self.now() > self.heartbeats.contact.timeout / 20
+        came_late = self._delay > self.heartbeats.contact.timeout / 20
         if has_waited or came_late:
             try:
                 await self.heartbeats.send()
@@ -104,6 +113,8 @@ class Task(Generic[Details]):
         """Hand a unit of work to the turn's process. Then wait for it with `finish`."""
         work = turn.process.start(request)
         work.kill_at = self._kill_at()
+        if not self._has_started:
+            self.demand.set(1)
         self._works[work], self._has_started = turn, True
         if self.details.waiting:
             self.details.waiting = False

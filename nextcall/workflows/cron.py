@@ -8,6 +8,7 @@ from temporalio.exceptions import ApplicationError
 
 from nextcall.model import names, records
 from nextcall.model.crons import CronRecord, Firing
+from nextcall.model.firings import FiringLog
 from nextcall.model.jobs import Ended
 from nextcall.workflows.activity import start_run
 
@@ -22,6 +23,7 @@ class CronWorkflow:
         started, before = info.workflow_start_time, _before()
         at = info.typed_search_attributes.get(_NOMINAL, started)
         firing = Firing(cron=cron, at=at.timestamp(), started=started.timestamp(), busy=before.busy)
+        firing.previous = before.log
         retry = RetryPolicy(maximum_interval=timedelta(seconds=1))
         ended: Ended = await start_run(cron, firing, Ended, retry)
         ended.skipped = before.skipped + (not ended.ran)
@@ -39,4 +41,4 @@ def _before() -> Ended:
     if isinstance(failure, ApplicationError) and failure.type == "Dead":
         dead: Ended = records.adapter(Ended).validate_python(failure.details[0])
         return dead
-    return workflow.get_last_completion_result(Ended) or Ended()
+    return workflow.get_last_completion_result(Ended) or Ended(log=FiringLog())

@@ -1,0 +1,45 @@
+"""A claim is an activity that never runs. Only one can be open under an id, so it serves as a lock.
+
+Leases, a rate's windows, and the marks on a pack of dead jobs are all claims.
+"""
+
+from contextlib import suppress
+from datetime import timedelta
+
+from temporalio.api.workflowservice import v1 as service
+from temporalio.service import RPCStatusCode
+
+from nextcall.client.server import GoneError, Server
+from nextcall.model import ids
+from nextcall.model.limits import FOREVER
+
+
+async def take(
+    server: Server,
+    id: str,
+    kind: str,
+    task_queue: str,
+    *,
+    lasts: float = FOREVER,
+    note: object = None,
+    retry: bool = True,
+) -> str | None:
+    """The claim's run id, or None if it is taken. It ends after `lasts` without a heartbeat."""
+    request = service.StartActivityExecutionRequest(activity_id=id, request_id=ids.token())
+    request.activity_type.name, request.task_queue.name = f"nextcall.{kind}", task_queue
+    request.schedule_to_start_timeout.FromTimedelta(timedelta(seconds=lasts))
+    request.heartbeat_timeout.FromTimedelta(timedelta(seconds=lasts))
+    request.start_to_close_timeout.FromTimedelta(timedelta(seconds=FOREVER))
+    request.retry_policy.maximum_attempts = 1
+    if note is not None:
+        request.input.CopyFrom(await server.encode(note))
+    taken = RPCStatusCode.ALREADY_EXISTS
+    answer = await server.rpc("start_activity_execution", request, taken, retry=retry)
+    return str(answer.run_id) if answer else None
+
+
+async def release(server: Server, id: str, run_id: str = "") -> None:
+    """Delete it, so that it does not clutter Temporal's list of activities."""
+    request = service.DeleteActivityExecutionRequest(activity_id=id, run_id=run_id)
+    with suppress(GoneError):
+        await server.rpc("delete_activity_execution", request)

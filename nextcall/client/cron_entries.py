@@ -1,0 +1,170 @@
+"""Reads cron jobs: one from its schedule and its latest firings, or many from two lists."""
+
+import time
+from dataclasses import replace
+from typing import Any
+
+from temporalio.api.enums.v1 import WorkflowExecutionStatus
+from temporalio.api.schedule import v1 as pb
+from temporalio.api.workflowservice import v1 as service
+
+from nextcall.client import agents, schedules
+from nextcall.client.server import GoneError, Server
+from nextcall.model import ids, names
+from nextcall.model.crons import PUNCTUAL, CronRecord
+from nextcall.model.entries import Entry
+from nextcall.model.firings import FiringLog
+from nextcall.model.jobs import Ended, JobHeartbeat
+from nextcall.model.records import Found
+
+# Up to this many cron jobs are each read. Past it, the lists are trusted where they say enough.
+READ_EACH = 50
+_IDS_PER_QUERY = 250
+_RUNNING = WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_RUNNING
+
+
+async def read(server: Server, id: str) -> Found | None:
+    try:
+        cron, seen = await schedules.describe(server, id)
+    except GoneError:
+        return None
+    latest = _LatestFirings(cron, seen.info.action_count)
+    for action in reversed(seen.info.recent_actions):
+        if not await latest.look_at(server, action):
+            break
+    found = Found(cron, [latest.entry()], latest.waiting_since, described=seen.schedule)
+    log = latest.log or FiringLog()
+    dropped_since = sum(log.dropped_since(schedules.drops(seen.info)).values())
+    # Without a log, nobody knows when those firings were dropped.
+    found.note_skips(log, dropped_since, are_recent=latest.knows_its_log)
+    if cron.options.settings.missed == "all" and (lost := schedules.unnoticed_overflow(seen)):
+        found.complain(
+            f"{lost:,} missed firings were not made up, since Temporal holds 1,000 at most; "
+            "run them with `run-now --at`, and `resume` it to clear this"
+        )
+    return found
+
+
+class _LatestFirings:
+    """Goes back through a schedule's firings, until it has found the latest that ran and ended."""
+
+    def __init__(self, cron: CronRecord, firings: int) -> None:
+        self.waiting_since: float | None = None
+        self.log: FiringLog | None = None
+        self._cron = cron
+        self._ended_firings = firings
+        self._skipped = 0
+        self._open: Entry | None = None
+        self._last: Ended | None = None
+
+    @property
+    def knows_its_log(self) -> bool:
+        return self.log is not None or not self._ended_firings
+
+    async def look_at(self, server: Server, action: pb.ScheduleActionResult) -> bool:
+        """False once earlier firings can tell nothing more."""
+        started = action.start_workflow_result
+        try:
+            seen = await agents.describe(server, started.workflow_id, started.run_id)
+        except GoneError:
+            return False
+        workflow = seen.workflow_execution_info
+        if workflow.status == _RUNNING:
+            self._ended_firings -= 1
+            await self._look_at_open(server, action, next(iter(seen.pending_activities), None))
+        elif names.STATE in workflow.memo.fields:
+            ended: Ended = await server.decode(Ended, workflow.memo.fields[names.STATE])
+            self.log, self._skipped = self.log or ended.log, max(self._skipped, ended.skipped)
+            self._last = ended if ended.ran else None
+        return self._last is None
+
+    async def _look_at_open(self, server: Server, action: Any, activity: Any) -> None:
+        details = activity.heartbeat_details.payloads if activity else ()
+        is_held = bool(activity and agents.is_held(activity))
+        if not details and not is_held:
+            self.waiting_since = action.actual_time.ToMicroseconds() / 1e6
+        elif self._open is None:
+            heartbeat = await server.decode(JobHeartbeat, details[0]) if details else JobHeartbeat()
+            live = heartbeat if is_held else None
+            self._open = self._cron.entry(time.time(), 0, heartbeat, live, open=True)
+
+    def entry(self) -> Entry:
+        runs = max(0, self._ended_firings - self._skipped)
+        return (
+            replace(self._open, runs=runs)
+            if self._open
+            else _between_runs(self._cron, runs, self._last)
+        )
+
+
+def _between_runs(cron: CronRecord, runs: int, last: Ended | None) -> Entry:
+    entry = cron.entry(time.time(), runs, last.heartbeat if last else None, None, open=False)
+    if last is None:
+        return entry
+    # With no dead job to speak for it, the entry reports an exhausted run itself.
+    is_unheard = last.heartbeat.attempts.trouble and not last.dead
+    return replace(entry, result=last.result, trouble="failing" if is_unheard else None)
+
+
+async def listed(server: Server, prefix: str) -> dict[str, pb.ScheduleListEntry]:
+    request = service.ListSchedulesRequest(maximum_page_size=1000)
+    return {
+        entry.schedule_id: entry
+        async for page in server.pages("list_schedules", request)
+        for entry in page.schedules
+        if entry.schedule_id.startswith(prefix)
+    }
+
+
+async def from_list(server: Server, entries: list[pb.ScheduleListEntry]) -> list[Found]:
+    """Those cron jobs about which the lists say all. Describing each would take many seconds."""
+    latest = [entry.info.recent_actions[-1] for entry in entries if entry.info.recent_actions]
+    memos = await _memos_of(server, [one.start_workflow_result.workflow_id for one in latest])
+    found = []
+    for entry in entries:
+        try:
+            found.append(await _from_list(server, entry, memos))
+        except Exception:  # Reading it alone says why.
+            continue
+    return list(filter(None, found))
+
+
+async def _from_list(
+    server: Server, entry: pb.ScheduleListEntry, memos: dict[str, Any]
+) -> Found | None:
+    if names.STATE not in entry.memo.fields:
+        return None
+    cron: CronRecord = await server.decode(CronRecord, entry.memo.fields[names.STATE])
+    settings, info = cron.options.settings, entry.info
+    is_current = info.spec.structured_calendar[0].comment.endswith(schedules.fingerprint(cron))
+    if not is_current or settings.missed == "all":
+        return None
+    cron.paused_at = schedules.paused_at(info.paused, info.notes)
+    if not info.recent_actions:
+        return Found(cron, [_between_runs(cron, 0, None)], described=info)
+    memo = memos.get(info.recent_actions[-1].start_workflow_result.run_id)
+    last: Ended | None = await server.decode(Ended, memo) if memo else None
+    if not (last and last.ran and last.log) or last.log.runs is None or settings.overlap == "allow":
+        return None
+    # If another firing has been due since, the server may have dropped it.
+    following = cron.times(last.log.at, 1)[0]
+    if not info.paused and following < max(last.log.ended_at, time.time() - PUNCTUAL):
+        return None
+    found = Found(cron, [_between_runs(cron, last.log.runs, last)], described=info)
+    found.note_skips(last.log, 0, are_recent=True)
+    return found
+
+
+async def _memos_of(server: Server, workflow_ids: list[str]) -> dict[str, Any]:
+    """How those of the firings ended that have, by their run id."""
+    memos = {}
+    # Our ids hold no quote. Anyone else's could change the meaning of the query.
+    quoted = [f"'{id}'" for id in workflow_ids if ids.parse(id)]
+    for first in range(0, len(quoted), _IDS_PER_QUERY):
+        query = f"WorkflowId IN ({', '.join(quoted[first : first + _IDS_PER_QUERY])})"
+        request = service.ListWorkflowExecutionsRequest(query=query, page_size=1000)
+        async for page in server.pages("list_workflow_executions", request):
+            for info in page.executions:
+                if info.status != _RUNNING and names.STATE in info.memo.fields:
+                    memos[info.execution.run_id] = info.memo.fields[names.STATE]
+    return memos

@@ -1,0 +1,77 @@
+"""Resumes and removes dead jobs.
+
+An activity's input cannot be changed. So when only some jobs leave a pack of dead jobs, the pack
+stays, and each of those jobs gets a mark: a claim under the job's own id.
+"""
+
+import random
+import time
+from dataclasses import replace
+from functools import partial
+
+from nextcall.client import claims, queues
+from nextcall.client.server import Server
+from nextcall.loops import each
+from nextcall.model import ids
+from nextcall.model.entries import Entry
+from nextcall.model.jobs import JobRecord
+from nextcall.model.limits import WRITES_AT_ONCE
+from nextcall.model.records import Found
+
+
+async def read_one(server: Server, id: str, pack_id: str) -> Found | None:
+    """A dead job in a pack, unless it is marked as gone."""
+    pack = None if await _is_marked(server, id) else await queues.read(server, pack_id)
+    return pack.narrowed(lambda entry: entry.id == id) if pack else None
+
+
+def without_marked(pack: Found, marks: set[str]) -> Found | None:
+    """The pack less the jobs that are gone, given the ids of all the marks that a list shows."""
+    own = [entry.id for entry in pack.entries if entry.id in marks]
+    left = pack.narrowed(lambda entry: entry.id not in marks)
+    return replace(left, rest=None, marks=own) if left else None
+
+
+async def revive(server: Server, found: Found) -> bool:
+    """False if a job with the same key is open. The jobs are stored before they stop being dead."""
+    dead = found.record
+    assert isinstance(dead, JobRecord) and dead.death
+    alive = dead.revived(time.time())
+    if not ids.is_pack(dead.id):
+        # The run that died may not have closed yet, since it is stored as dead first.
+        await queues.terminate(server, alive.id, "dead", dead.death.run_id)
+    if not await queues.start(server, alive, again=True) and not ids.is_pack(dead.id):
+        return False
+    await remove(server, found, "resumed")
+    return True
+
+
+async def remove(server: Server, found: Found, reason: str) -> bool:
+    """False if they are gone already."""
+    dead = found.record
+    assert isinstance(dead, JobRecord)
+    if not ids.is_pack(dead.id):
+        return await queues.terminate(server, dead.id, reason)
+    marks = found.marks
+    if found.rest is not None:
+        marks = [*marks, *(entry.id for entry in found.entries)]
+        was_there = any(await each(found.entries, partial(_mark, server), WRITES_AT_ONCE))
+        # An operator who goes through them one by one would otherwise leave the pack behind.
+        others = list(map(dead.entry_id, found.rest.items))
+        # In a random order, one that is left turns up soon, whichever end the operator began at.
+        for other in random.sample(others, len(others)):
+            if not await _is_marked(server, other):
+                return was_there
+        marks += others
+    was_there = await queues.terminate(server, dead.id, reason)
+    await each(marks, partial(claims.release, server), WRITES_AT_ONCE)
+    return was_there
+
+
+async def _mark(server: Server, entry: Entry) -> str | None:
+    return await claims.take(server, entry.id, "gone", ids.own_queue(ids.of(entry.id).app, "marks"))
+
+
+async def _is_marked(server: Server, id: str) -> bool:
+    mark = await queues.describe(server, id)
+    return bool(mark and mark.info.status == queues.OPEN)

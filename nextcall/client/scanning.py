@@ -1,0 +1,154 @@
+"""Finds the entries whose ids begin with a prefix, through Temporal's lists.
+
+Lists lag behind writes, and are read a page at a time. So each scan also looks where an entry may
+have slipped through: at our own recent writes, and at what has just closed and gone on elsewhere.
+"""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.workflowservice import v1 as service
+
+from nextcall.client import agents, cron_entries, dead, queues, task_queues
+from nextcall.client.server import GoneError, Server
+from nextcall.loops import each
+from nextcall.model import ids
+from nextcall.model.entries import Selection
+from nextcall.model.errors import UnavailableError
+from nextcall.model.records import Found
+
+# How far we expect a list to lag.
+_LAG = 5.0
+# Up to this many agents are each read. Past it, the listed memos of those that sleep are trusted.
+_READ_EACH = 200
+_OPEN = "ExecutionStatus = 'Running'"
+
+
+class Scanner:
+    def __init__(
+        self, app: str, server: Server, read: Callable[[str], Awaitable[Found | None]]
+    ) -> None:
+        self._app = app
+        self._server = server
+        self._read = read
+        self._written: dict[str, float] = {}
+
+    def note_write(self, id: str) -> None:
+        self._written.pop(id, None)
+        self._written[id] = now = time.monotonic()
+        while self._written[oldest := next(iter(self._written))] < now - _LAG:
+            del self._written[oldest]
+
+    async def scan(self, kind: str, selection: Selection, *, thorough: bool) -> list[Found]:
+        prefix = ids.prefix(self._app, kind, selection.group)
+        is_finished = selection.state == "finished"
+        if kind == "agent":
+            return await self._agents(prefix, is_finished=is_finished)
+        if kind == "cron":
+            return await self._crons(prefix, selection.names, thorough=thorough)
+        if kind == "dead":
+            return await self._dead(prefix, selection.names)
+        if is_finished:
+            listed = await queues.listed(self._server, prefix, "ExecutionStatus = 'Completed'")
+            singles = {id for id in {*listed, *self._recent(prefix)} if not ids.is_pack(id)}
+            return await self._read_all(singles, selection.names)
+        return await self.open_jobs(prefix, selection.names)
+
+    async def open_jobs(self, prefix: str, names: tuple[str, ...] = ()) -> list[Found]:
+        began = time.time()
+        listed = await queues.listed(self._server, prefix, _OPEN)
+        # A list may show that a pack has closed before it shows the parts that it handed on.
+        closed = await queues.listed(self._server, prefix, _closed_since(began - 2, "Completed"))
+        wanted = {*listed, *filter(ids.is_pack, closed), *self._recent(prefix)}
+        found, seen = [], set(wanted)
+        while wanted:
+            read = await self._read_all(wanted, names)
+            found += read
+            wanted = {child for one in read for child in one.children} - seen
+            seen |= wanted
+        return found
+
+    async def _dead(self, prefix: str, names: tuple[str, ...]) -> list[Found]:
+        listed = {*await queues.listed(self._server, prefix, _OPEN), *self._recent(prefix)}
+        marks = {id for id in listed if ids.parse(id) and ids.dead_pack_of(id)}
+        found = await self._read_all(listed - marks, names)
+        return [left for one in found if (left := dead.without_marked(one, marks))]
+
+    async def _agents(self, prefix: str, *, is_finished: bool) -> list[Found]:
+        began, condition = time.time(), "ExecutionStatus = 'Completed'" if is_finished else _OPEN
+        memos = await agents.listed(self._server, prefix, condition)
+        wanted, recent = set(memos), self._recent(prefix)
+        if not is_finished:
+            # Pages go from the newest run back, so an agent that continues as new moves to a page
+            # that was read already. The run that it left behind tells us of it.
+            continued = _closed_since(began - _LAG, "ContinuedAsNew")
+            wanted |= await agents.listed_ids(self._server, prefix, continued)
+        trusted = []
+        if len(memos) > _READ_EACH and not is_finished and await self._keeps_up(next(iter(memos))):
+            asleep = (agent for agent in memos.values() if agent and not agent.is_due(time.time()))
+            trusted = [agents.found(agent) for agent in asleep if agent.id not in recent]
+        return trusted + await self._read_all((wanted | recent) - {one.id for one in trusted})
+
+    async def _keeps_up(self, some_agent: str) -> bool:
+        """Whether a worker has handled every signal and timer, so that the memos are up to date."""
+        is_behind = await task_queues.agents_waiting(self._server, self._app)
+        return not is_behind and await agents.has_worker(self._server, some_agent)
+
+    async def _crons(self, prefix: str, names: tuple[str, ...], *, thorough: bool) -> list[Found]:
+        listed, recent = await cron_entries.listed(self._server, prefix), self._recent(prefix)
+        listed = {id: one for id, one in listed.items() if _has_name(id, names)}
+        trusted = []
+        if len(listed) > cron_entries.READ_EACH and not thorough:
+            settled = [one for id, one in listed.items() if id not in recent]
+            trusted = await cron_entries.from_list(self._server, settled)
+        wanted = {*listed, *recent} - {one.id for one in trusted}
+        return trusted + await self._read_all(wanted, names)
+
+    async def _read_all(self, wanted: set[str], names: tuple[str, ...] = ()) -> list[Found]:
+        named = [id for id in wanted if _has_name(id, names)]
+        return list(filter(None, await each(named, self._read)))
+
+    def _recent(self, prefix: str) -> set[str]:
+        fresh = time.monotonic() - _LAG
+        return {id for id, at in self._written.items() if at > fresh and id.startswith(prefix)}
+
+    async def let_lists_catch_up(self) -> None:
+        """Write something, and wait until a list shows it."""
+        id = ids.own_queue(self._app, f"mark/{ids.token()}")
+        async with self._server.asking() as client:
+            await client.start_workflow(
+                "nextcall.mark",
+                id=id,
+                task_queue=ids.own_queue(self._app, "marks"),
+                execution_timeout=timedelta(minutes=2),
+            )
+        began = time.monotonic()
+        try:
+            for tries in range(45):
+                request = service.CountWorkflowExecutionsRequest(query=f"WorkflowId = '{id}'")
+                if (await self._server.rpc("count_workflow_executions", request)).count:
+                    # A cluster indexes each shard apart, so leave the others as long again.
+                    return await asyncio.sleep(time.monotonic() - began)
+                await asyncio.sleep(0.03 + 0.05 * tries)
+            raise UnavailableError("Temporal's lists lag by over 50 s; try again later")
+        finally:
+            delete = service.DeleteWorkflowExecutionRequest(
+                workflow_execution=WorkflowExecution(workflow_id=id)
+            )
+            with suppress(GoneError):
+                await self._server.rpc("delete_workflow_execution", delete)
+
+
+def _has_name(id: str, names: tuple[str, ...]) -> bool:
+    """With no names, any id of ours will do."""
+    parsed = ids.parse(id)
+    return parsed is not None and (not names or parsed.name in names)
+
+
+def _closed_since(since: float, status: str) -> str:
+    at = datetime.fromtimestamp(since, UTC).isoformat()
+    return f"ExecutionStatus = '{status}' AND CloseTime > '{at}'"

@@ -1,0 +1,91 @@
+"""What Temporal knows about an app's queues: their backlog and their workers."""
+
+import asyncio
+import time
+from datetime import UTC, datetime
+from typing import Any
+
+from temporalio.api.enums.v1 import TaskQueueType, WorkerStatus
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice import v1 as service
+
+from nextcall.client.server import WORKER_BEAT, Server
+from nextcall.model import ids, names
+from nextcall.model.records import QueueStatus
+
+_WORKFLOWS = TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW
+_ACTIVITIES = TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY
+
+# A live worker polls at least once in this time.
+_POLL = 70.0
+# Temporal Cloud counts a look at a task queue as a list call, and a cluster allows ten a second.
+_BETWEEN_LOOKS = 0.12
+
+
+async def _describe(server: Server, task_queue: str, kind: TaskQueueType.ValueType) -> Any:
+    request = service.DescribeTaskQueueRequest(
+        task_queue=TaskQueue(name=task_queue), task_queue_type=kind, report_stats=True
+    )
+    return await server.rpc("describe_task_queue", request)
+
+
+def _agents_queues(app: str) -> list[str]:
+    return [ids.own_queue(app, purpose) for purpose in (names.NEW_AGENTS, names.AGENTS)]
+
+
+async def agents_waiting(server: Server, app: str) -> int:
+    """How many agents have a signal, a timer or a report that no worker has picked up."""
+    seen = [await _describe(server, name, _WORKFLOWS) for name in _agents_queues(app)]
+    return sum(one.stats.approximate_backlog_count for one in seen)
+
+
+async def has_backlog(server: Server, app: str, queues: list[str]) -> bool:
+    """Whether anything waits for a worker of these queues. It is slow, to stay within the rate."""
+    places = [(name, _WORKFLOWS) for name in _agents_queues(app)]
+    places += [
+        (ids.task_queue(app, one), kind) for one in queues for kind in (_ACTIVITIES, _WORKFLOWS)
+    ]
+    for name, kind in places:
+        if (await _describe(server, name, kind)).stats.approximate_backlog_count:
+            return True
+        await asyncio.sleep(_BETWEEN_LOOKS)
+    return False
+
+
+async def status(server: Server, app: str, queue: str) -> QueueStatus:
+    name = ids.task_queue(app, queue)
+    activities = await _describe(server, name, _ACTIVITIES)
+    workflows = await _describe(server, name, _WORKFLOWS)
+    stats = [one.stats for one in (activities, workflows) if one.stats.approximate_backlog_count]
+    return QueueStatus(
+        queue,
+        sorted(await _workers(server, name, workflows.pollers)),
+        sum(one.approximate_backlog_count for one in stats),
+        max((one.approximate_backlog_age.ToSeconds() for one in stats), default=0),
+    )
+
+
+async def _workers(server: Server, task_queue: str, pollers: Any) -> set[str]:
+    """Go by the workers' own heartbeats, and by their polls only for those that have sent none.
+
+    Only the polls of the first partition are listed, and they stay for minutes after a worker ends.
+    """
+    # A full worker stops polling for activities, but never for workflow tasks.
+    polling = {
+        one.identity for one in pollers if one.last_access_time.seconds > time.time() - _POLL
+    }
+    if not (await server.capabilities()).worker_heartbeats:
+        return polling
+    query = f"TaskQueue = '{task_queue}'"
+    known = {worker.worker_identity for worker in await _list_workers(server, query)}
+    lately = (datetime.now(UTC) - 4 * WORKER_BEAT).isoformat()
+    heard = await _list_workers(server, f"{query} AND HeartbeatTime > '{lately}'") if known else []
+    running = WorkerStatus.WORKER_STATUS_RUNNING
+    return {
+        worker.worker_identity for worker in heard if worker.status == running
+    } | polling - known
+
+
+async def _list_workers(server: Server, query: str) -> list[Any]:
+    pages = server.pages("list_workers", service.ListWorkersRequest(query=query))
+    return [worker async for page in pages for worker in page.workers]

@@ -1,0 +1,103 @@
+"""A queue's `rate`, across all workers. `model/rates.py` has the arithmetic.
+
+Temporal's own rate limit would count a pack as one job, and is divided among a queue's partitions.
+"""
+
+import asyncio
+import time
+from collections import deque
+from contextlib import suppress
+
+from nextcall.client import claims, queues
+from nextcall.model import ids
+from nextcall.model.errors import UnavailableError
+from nextcall.model.rates import CATCH_UP, Allowance, Windows
+from nextcall.worker.state import WorkerState
+
+# A window is claimed this long before it begins, so that its first start is on time.
+_AHEAD = 0.1
+# A claim is kept this long after the next window has ended, in case a worker's clock is behind.
+_KEPT = 2.0
+# Starts are gathered for this long, if a chunk has use for several.
+_GATHER = 0.01
+
+
+class RateLimiter:
+    def __init__(self, worker: WorkerState, queue: str, rate: float) -> None:
+        self.windows = Windows.of(rate)
+        self._worker = worker
+        self._queue = ids.own_queue(worker.registry.app, "marks")
+        self._prefix = ids.own_queue(worker.registry.app, f"rate/{ids.digest([queue, rate])}")
+        self._allowances: deque[Allowance] = deque()
+        # The first window that we have not tried to claim.
+        self._untried = 0
+        self._claiming: asyncio.Task[None] | None = None
+        self._releases: set[asyncio.Task[None]] = set()
+        self._in_line = asyncio.Lock()
+        self._is_closing = asyncio.Event()
+
+    def seconds_until_a_start(self) -> float:
+        """At the earliest. Asking also claims the next window, once that is near."""
+        now = self._worker.clock.now()
+        for allowance in self._allowances:
+            allowance.drop_missed(now)
+        while self._allowances and not self._allowances[0].left:
+            self._allowances.popleft()
+        untried_at = self.windows.begins(self._untried)
+        if now > untried_at - _AHEAD and (self._claiming is None or self._claiming.done()):
+            self._claiming = asyncio.create_task(self._claim())
+        return max(0, (self._allowances[0].next_at if self._allowances else untried_at) - now)
+
+    async def take(self, wanted: int, patience: float) -> int:
+        """Wait until some of `wanted` runs may start, and give how many. 0 after `patience`."""
+        give_up_at = time.monotonic() + patience
+        async with self._in_line:
+            while time.monotonic() + (wait := self.seconds_until_a_start()) < give_up_at:
+                now = self._worker.clock.now()
+                if self._allowances and (count := self._allowances[0].take(wanted, now)):
+                    return count
+                least = _GATHER if wanted > 1 else 0.001
+                await asyncio.sleep(min(max(wait, least), CATCH_UP / 2))
+        return 0
+
+    async def close(self) -> None:
+        self._is_closing.set()
+        await asyncio.gather(*self._releases)
+
+    async def _claim(self) -> None:
+        windows, server = self.windows, self._worker.server
+        # A window that is nearly over is not worth a claim.
+        number = max(self._untried, windows.number_at(self._worker.clock.now() + _AHEAD / 2))
+        id, lasts = f"{self._prefix}/{number}", 2 * windows.length + _KEPT
+        try:
+            first = await self._first_start(number)
+            run_id = await claims.take(server, id, "rate", self._queue, lasts=lasts + 1, note=first)
+        except UnavailableError:
+            await asyncio.sleep(_AHEAD)
+            return
+        self._untried = number + 1
+        if run_id:
+            first = max(first, self._worker.clock.now()) if windows.is_sparse else first
+            self._allowances.append(Allowance(first, windows.starts, windows.interval))
+            release = asyncio.create_task(self._release_later(id, run_id, lasts))
+            self._releases.add(release)
+            release.add_done_callback(self._releases.discard)
+
+    async def _first_start(self, number: int) -> float:
+        begins, server = self.windows.begins(number), self._worker.server
+        if not self.windows.is_sparse:
+            return begins
+        earliest = max(begins, self._worker.clock.now())
+        before = await queues.describe(server, f"{self._prefix}/{number - 1}", whole=True)
+        if before is None:
+            return earliest
+        last_start: float = await server.decode(float, before.input.payloads[0])
+        return max(earliest, last_start + self.windows.interval)
+
+    async def _release_later(self, id: str, run_id: str, seconds: float) -> None:
+        """If this worker stops first, the claim must stay, and it then ends by its own timeout."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._is_closing.wait(), seconds)
+            return
+        with suppress(UnavailableError):
+            await claims.release(self._worker.server, id, run_id)
