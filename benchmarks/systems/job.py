@@ -4,19 +4,27 @@ import os
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 
 FILE = os.environ.get("BENCH_FILE", "")
 REDIS = os.environ.get("BENCH_REDIS", "")
 NAME = os.environ.get("BENCH_NAME", "bench")
 LINE = 18
+# The wait before a retry, in seconds. The peers take whole numbers.
+BACKOFF = 1
 
 
-def append(wait: float = 0) -> None:
+def append(wait: float = 0, file: str = FILE) -> None:
     """Append the time, as a line of LINE bytes."""
     if wait:
         time.sleep(wait)
-    with open(FILE, "ab") as file:
-        file.write(b"%.6f\n" % time.time())
+    with open(file, "ab") as lines:
+        lines.write(b"%.6f\n" % time.time())
+
+
+def due() -> datetime:
+    """When delayed jobs should run. The benchmark sets this far enough ahead to send them all."""
+    return datetime.fromtimestamp(float(os.environ["BENCH_DUE"]), UTC)
 
 
 def begin() -> None:

@@ -4,15 +4,17 @@ import asyncio
 import os
 import sys
 import time
+from collections.abc import Awaitable, Callable
 
-from benchmarks.systems.job import NAME, append, begin, ping, send
-from nextcall import App, Call
+from benchmarks.systems.job import BACKOFF, FILE, NAME, append, begin, due, ping, send
+from nextcall import App, Call, current
 from nextcall.client.task_queues import agents_waiting
 from nextcall.loops import hub
 
 app = App(NAME)
 if os.environ.get("BENCH_LIMIT"):
     app.queue("default", limit=1000)
+app.queue("rated", rate="1000/s")
 
 
 @app.job
@@ -24,6 +26,30 @@ def work(n: int, wait: float = 0) -> None:
 def compute(n: int) -> None:
     sum(number * number for number in range(1_500_000))
     append()
+
+
+@app.job(backoff=BACKOFF)
+def flaky(n: int) -> None:
+    if current().attempt == 1:
+        raise ConnectionError(f"the provider refused job {n}")
+    append()
+
+
+@app.job(attempts=1)
+def doomed(n: int) -> None:
+    if not os.path.exists(f"{FILE}.mended"):
+        raise ConnectionError(f"the provider refused job {n}")
+    append()
+
+
+@app.job
+def report(tenant: int) -> None: ...
+
+
+@app.agent(every="1s", queue="other")
+def metronome() -> Call:
+    append(file=f"{FILE}.ticks")
+    return metronome()
 
 
 @app.agent(every="1s")
@@ -43,45 +69,74 @@ def sleeper(n: int) -> Call:
     return sleeper(n)
 
 
-async def concurrently(count: int) -> None:
+async def concurrently(
+    count: int, add: Callable[[int], Awaitable[str]], producers: int = 200
+) -> None:
     async def producer(first: int) -> None:
-        for n in range(first, count, 200):
-            await app.aio.add(work(n))
+        for n in range(first, count, producers):
+            await add(n)
 
     begin()
-    await asyncio.gather(*map(producer, range(200)))
+    await asyncio.gather(*map(producer, range(producers)))
+
+
+def add_cron_jobs(count: int) -> None:
+    """One for each tenant. Three in ten fire every minute."""
+
+    def add(tenant: int) -> Awaitable[str]:
+        cron = "* * * * *" if tenant % 10 < 3 else "0 3 * * 1"
+        return app.aio.add(report(tenant), cron=cron, group=f"t{tenant}")
+
+    asyncio.run(concurrently(count, add, producers=8))
+
+
+def wait_until_settled() -> None:
+    time.sleep(6)  # Temporal caches the size of a backlog.
+    while hub().wait(agents_waiting(app.temporal().server, NAME)):
+        time.sleep(1)
 
 
 def main(how: str, count: int, first: int = 0) -> None:
     app.list(kind="job", group="connect first")
-    if how == "async":
-        asyncio.run(concurrently(count))
+    numbers = range(first, first + count)
+    concurrent = {
+        "async": lambda n: app.aio.add(work(n)),
+        "grouped": lambda n: app.aio.add(work(n), group=f"g{n}"),
+    }
+    timed = {
+        "bulk": lambda: app.add_many(map(work, numbers)),
+        "waiting": lambda: app.add_many(work(n, 0.05) for n in numbers),
+        "computing": lambda: app.add_many(map(compute, numbers)),
+        "keyed": lambda: app.add_many(map(work, numbers), key_by="n"),
+        "delayed": lambda: app.add_many(map(work, numbers), at=due()),
+        "rated": lambda: app.add_many(map(work, numbers), queue="rated"),
+        "flaky": lambda: app.add_many(map(flaky, numbers)),
+        "retrying": lambda: app.add_many(map(flaky, numbers), backoff="1h"),
+        "doomed": lambda: app.add_many(map(doomed, numbers)),
+        "resume": lambda: app.resume(state="dead"),
+        "agents": lambda: app.add_many(map(tick, numbers)),
+        "steps": lambda: app.add(step(count)),
+        "sleepers": lambda: app.add_many(map(sleeper, numbers), delay="1d"),
+        "metronome": lambda: app.add(metronome()),
+        "cron": lambda: app.run_now(app.add(work(0), cron="0 0 1 1 *")),
+        "hush": lambda: app.remove(tick(0)),
+        "settle": wait_until_settled,
+        "status": app.status,
+    }
+    if how in concurrent:
+        asyncio.run(concurrently(count, concurrent[how]))
     elif how in ("one", "threads"):
         send(lambda n: app.add(work(n)), count, 16 if how == "threads" else 1)
     elif how == "ping":
         ping(lambda n: app.add(work(n)), count)
-    elif how == "settle":
-        time.sleep(6)  # Temporal caches the size of a backlog.
-        while hub().wait(agents_waiting(app.temporal().server, NAME)):
-            time.sleep(1)
-    elif how == "cron":
-        app.run_now(app.add(work(0), cron="0 0 1 1 *"))
-    elif how == "hush":
-        app.remove(tick(0))
+    elif how == "crons":
+        add_cron_jobs(count)
     elif how == "list":
         begin()
         assert len(app.list()) >= count
     else:
-        calls = {
-            "bulk": map(work, range(count)),
-            "waiting": (work(n, 0.05) for n in range(count)),
-            "computing": map(compute, range(count)),
-            "agents": map(tick, range(count)),
-            "steps": map(step, [count]),
-            "sleepers": map(sleeper, range(first, first + count)),
-        }[how]
         begin()
-        app.add_many(calls, delay="1d" if how == "sleepers" else None)
+        timed[how]()
     print(time.time())
 
 

@@ -13,7 +13,6 @@ from nextcall.model.decisions import after_agent, settings_for
 from nextcall.model.entries import Entry, Heartbeat
 from nextcall.model.errors import UnavailableError
 from nextcall.model.limits import FRESH
-from nextcall.model.outcomes import Outcome
 from nextcall.worker.hooks import call_hooks_once_stored
 from nextcall.worker.messages import RunAgent
 from nextcall.worker.queues import Turn
@@ -44,9 +43,10 @@ async def run_agent(task: AgentTask, sent: AgentRecord) -> Answer:
 
 
 def _handed_back(task: AgentTask, agent: AgentRecord) -> AgentRecord:
-    outcome = Outcome("returned", wait=0 if task.is_ending() else None)
+    outcome = task.outcome_without_a_run()
     report = agent.after(outcome, task.now(), task.now())
-    expect_back(task, report.due)
+    if outcome.ending == "returned":
+        expect_back(task, report.due)
     return report
 
 
@@ -68,7 +68,7 @@ async def _run_steps(task: AgentTask, turn: Turn, agent: AgentRecord) -> AgentRe
         agent, settings_for(registry, agent).timeout, task.worker.clock.offset, start_by
     )
     task.expect_others()
-    work = await task.finish(task.start(turn, request))
+    work = await task.wait_for(task.start(turn, request))
     if work.cut_short:
         expect_back(task, task.now())
         return after_agent(registry, work.agent or agent, work.cut_short, task.now())

@@ -38,9 +38,9 @@ Answer = Complete | Fail | PutBack
 
 def hand_back(task: JobTask, wait: float | None = None) -> PutBack:
     """The answer for a job that got no run here. Without `wait`, it waits longer each time."""
-    outcome = Outcome("returned", wait=0 if task.is_ending() else wait)
+    outcome = task.outcome_without_a_run(wait)
     attempts = task.details.attempts.put_back(outcome, task.now(), random.random())
-    if wait is None:
+    if wait is None and outcome.ending == "returned":
         expect_back(task, attempts.retry_at)
     return PutBack(attempts)
 

@@ -31,14 +31,14 @@ class ChunkFeeder:
         self._waiting = deque(pack.items)
         self._chunks: dict[Work, list[Item]] = {}
         self._ended: list[tuple[Item, Outcome]] = []
-        # Each lane is a loop that sends one chunk after another.
-        self._lanes = 0
-        self._lanes_wanted = 1
+        # Each sender is a loop that sends one chunk after another.
+        self._senders = 0
+        self._senders_wanted = 1
         # Whether the queue's limits allow fewer runs than this worker could start.
         self._is_limited = task.queue.most_at_once < task.worker.options.concurrency
         self._is_limited |= task.queue.rate is not None
         self._all_ended = asyncio.Event()
-        self._add_lane(first_turn)
+        self._add_sender(first_turn)
         self._adjust()
 
     @property
@@ -50,6 +50,7 @@ class ChunkFeeder:
         return not self._waiting and not self._chunks
 
     def running_places(self) -> list[int]:
+        """The running jobs' places in the pack. A position counts from the start of a chunk."""
         positions = ((items, work.running_position()) for work, items in self._chunks.items())
         return [items[position][0] for items, position in positions if position is not None]
 
@@ -84,11 +85,11 @@ class ChunkFeeder:
     def _adjust(self) -> None:
         sizing, now = self._sizing(), time.monotonic()
         held_up = sum(work.running_for(now) > sizing.slow_after for work in self._chunks)
-        self._lanes_wanted = sizing.chunks_at_once(held_up)
+        self._senders_wanted = sizing.chunks_at_once(held_up)
         if not self._has_nothing_to_start():
-            useful = min(self._lanes_wanted, len(self._chunks) + len(self._waiting))
-            for _ in range(useful - self._lanes):
-                self._add_lane(None)
+            useful = min(self._senders_wanted, len(self._chunks) + len(self._waiting))
+            for _ in range(useful - self._senders):
+                self._add_sender(None)
         self._tell_demand()
 
     def _tell_demand(self) -> None:
@@ -98,11 +99,11 @@ class ChunkFeeder:
     def _has_nothing_to_start(self) -> bool:
         return not self._waiting or self.elapsed > LONGEST or self._task.is_ending()
 
-    def _add_lane(self, turn: Turn | None) -> None:
-        self._lanes += 1
-        self._task.worker.in_background(self._lane(turn))
+    def _add_sender(self, turn: Turn | None) -> None:
+        self._senders += 1
+        self._task.worker.in_background(self._send_chunks(turn))
 
-    async def _lane(self, turn: Turn | None) -> None:
+    async def _send_chunks(self, turn: Turn | None) -> None:
         """Each chunk takes a new turn, so that a pack does not keep other tasks waiting."""
         try:
             while turn := turn or await self._next_turn():
@@ -111,10 +112,10 @@ class ChunkFeeder:
                         return
                     await self._run_chunk(turn)
                 turn = None
-                if self._has_nothing_to_start() or self._lanes > self._lanes_wanted:
+                if self._has_nothing_to_start() or self._senders > self._senders_wanted:
                     return
         finally:
-            self._lanes -= 1
+            self._senders -= 1
 
     async def _next_turn(self) -> Turn | None:
         give_up = self._has_nothing_to_start
@@ -123,7 +124,7 @@ class ChunkFeeder:
         return turn
 
     async def _run_chunk(self, turn: Turn) -> None:
-        size = self._sizing().chunk_size(len(self._waiting), self._lanes_wanted)
+        size = self._sizing().chunk_size(len(self._waiting), self._senders_wanted)
         size = await turn.take_starts(size)
         if not size or self._has_nothing_to_start():
             return
@@ -137,7 +138,7 @@ class ChunkFeeder:
         work = self._task.start(turn, request)
         self._chunks[work] = items
         self._tell_demand()
-        await self._task.finish(work)
+        await self._task.wait_for(work)
         self._collect(work)
         del self._chunks[work]
         self._pace.record(work.durations, time.monotonic())

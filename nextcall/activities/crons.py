@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from nextcall.activities.answers import Answer, Complete, Fail, JobTask, PutBack, hand_back
-from nextcall.activities.jobs import answer_losses, die, needs_isolation, run_once
+from nextcall.activities.jobs import answer_losses, die, needs_isolation, run_in_turn
 from nextcall.client import schedules
 from nextcall.client.server import GoneError
 from nextcall.log import log
@@ -75,7 +75,7 @@ async def _attempt(task: JobTask, firing: Firing) -> Answer:
         if step == "drop" or cron is None:
             return Complete(Ended(ran=False))
         job, settings = cron.job(firing.at, run_id), settings_for(registry, cron)
-        outcome = await run_once(task, turn, job, settings)
+        outcome = await run_in_turn(task, turn, job, settings)
     attempts = task.details.attempts
     decision = after_job(attempts, outcome, settings, task.now(), random.random(), cron)
     if decision.step == "again":

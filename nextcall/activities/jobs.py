@@ -34,14 +34,14 @@ async def run_job(task: JobTask, job: JobRecord) -> Answer:
     if turn is None:
         return hand_back(task)
     with turn:
-        outcome = await run_once(task, turn, job, settings)
+        outcome = await run_in_turn(task, turn, job, settings)
     decision = after_job(task.details.attempts, outcome, settings, task.now(), random.random())
     if decision.step == "again":
         return PutBack(decision.attempts)
     if decision.step == "dead":
         return await die(task, job, decision.attempts, outcome.traceback)
     ended = succeeded(decision.attempts, outcome)
-    await _call_hooks(task, job, job.entries(ended=ended))
+    await _announce(task, job, job.entries(ended=ended))
     return Complete(ended)
 
 
@@ -72,10 +72,10 @@ def needs_isolation(task: JobTask, settings: Settings) -> bool:
     return settings.isolated or task.details.attempts.needs_isolation
 
 
-async def run_once(task: JobTask, turn: Turn, job: JobRecord, settings: Settings) -> Outcome:
+async def run_in_turn(task: JobTask, turn: Turn, job: JobRecord, settings: Settings) -> Outcome:
     task.expect_others()
     request = RunJobs(replace(job, attempts=task.details.attempts), settings.timeout)
-    work = await task.finish(task.start(turn, request))
+    work = await task.wait_for(task.start(turn, request))
     ((_, outcome),) = work.collect()
     task.details.progress = outcome.progress
     if outcome.ending == "returned":
@@ -98,13 +98,13 @@ async def die(
     if can_store and not await task.keep_trying(lambda: queues.start(server, dead)):
         return hand_back(task)
     log.error("%s is dead (%s): %s", job.name, dead.id, attempts.error)
-    await _call_hooks(task, job, dead.entries())
+    await _announce(task, job, dead.entries())
     return Fail(
         Ended(dead=dead.id if can_store else None, heartbeat=JobHeartbeat(attempts=attempts))
     )
 
 
-async def _call_hooks(task: JobTask, job: JobRecord, entries: Iterable[Entry]) -> None:
+async def _announce(task: JobTask, job: JobRecord, entries: Iterable[Entry]) -> None:
     """While a keyed job is open, a hook's `add` of it would do nothing, so those hooks wait."""
     info = task.info
 

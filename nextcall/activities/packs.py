@@ -80,20 +80,20 @@ class _PackRun:
         feeder = ChunkFeeder(self._task, pack.only(ledger.owed), self._settings.timeout, turn)
         handed_on_at = 0.0
         # Parts are stored and hooks are called beside the loop, which must go on with checkpoints.
-        side_jobs: list[asyncio.Task[None]] = []
+        beside_the_loop: list[asyncio.Task[None]] = []
         in_background = self._task.worker.in_background
         while not feeder.is_done:
             await feeder.wait()
             if finished := self._sort_out(feeder.take_ended()):
-                side_jobs.append(in_background(call_hooks(self._task.worker, finished)))
+                beside_the_loop.append(in_background(call_hooks(self._task.worker, finished)))
             parts = [pack.part(items) for items in feeder.take_surplus()]
             if parts or feeder.is_done or feeder.elapsed > handed_on_at + _FAILURES_WAIT:
                 parts, handed_on_at = parts + self._take_unsuccessful(), feeder.elapsed
             if parts:
-                side_jobs.append(in_background(self._hand_on(parts)))
-            if not feeder.is_done or side_jobs:
+                beside_the_loop.append(in_background(self._hand_on(parts)))
+            if not feeder.is_done or beside_the_loop:
                 ledger.checkpoint_if_due(feeder.running_places())
-        await asyncio.gather(*side_jobs)
+        await asyncio.gather(*beside_the_loop)
 
     def _sort_out(self, ended: list[tuple[Item, Outcome]]) -> list[Entry]:
         """Strike off the jobs that succeeded, and give their entries if any hook wants them."""

@@ -73,15 +73,17 @@ class Dev:
     def _ticks(self) -> Iterator[bool]:
         """Yields several times a second, without end: whether the app's files have changed."""
         if self._reloads:
+            is_app_file = _AppFiles(self._app)
             for changes in watchfiles.watch(
                 *_folders_of(self._app, self._source),
-                watch_filter=_AppFiles(self._app),
+                # A filter here would hold back the ticks while any other file keeps changing.
+                watch_filter=None,
                 debounce=300,
                 rust_timeout=int(1000 * _TICK),
                 yield_on_timeout=True,
                 ignore_permission_denied=True,
             ):
-                yield bool(changes)
+                yield any(is_app_file(*change) for change in changes)
         while True:
             yield False
             time.sleep(_TICK)

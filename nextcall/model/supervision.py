@@ -58,6 +58,8 @@ class RunInFlight:
     # If the supervisor has interrupted it: when, and what the run then counts as.
     interrupted_at: float = inf
     verdict: Outcome | None = None
+    # True if its thread is known to be waiting for the GIL, which another then holds.
+    waits_for_gil: bool = False
 
     def is_overdue(self, now: float) -> bool:
         return now > min(self.times_out_at, self.interrupted_at) + self.unwind
@@ -73,9 +75,14 @@ class RunInFlight:
 
 def must_kill(runs: Sequence[RunInFlight], now: float) -> bool:
     """Whether a process has an overdue run, and no other that is worth waiting for."""
-    if not any(run.is_overdue(now) for run in runs):
-        return False
-    return all(run.is_overdue(now) or run.is_stalled(now) for run in runs)
+    overdue = [run for run in runs if run.is_overdue(now)]
+    others = [run for run in runs if not run.is_overdue(now)]
+    if not others:
+        return bool(overdue)
+    # The others cannot end while an overdue run keeps the GIL or the loop. But if every overdue run
+    # is itself waiting for the GIL, one of the others holds it, and that one still has time.
+    may_block_others = any(not run.waits_for_gil for run in overdue)
+    return may_block_others and all(run.is_stalled(now) for run in others)
 
 
 @dataclass(frozen=True)

@@ -62,6 +62,8 @@ class Run:
         self.started_at = self.seen_at = time.monotonic()
         self.times_out_at = self.started_at + timeout
         self.is_on_loop = False
+        # The system's id of the event loop's thread, once the run has begun on that.
+        self.loop_thread: int | None = None
         self.exception: BaseException | None = None
         # What the run counts as, once it has been told to end.
         self.verdict: Outcome | None = None
@@ -151,7 +153,7 @@ class Run:
         ended: Future[tuple[Any, BaseException | None]] = Future()
 
         async def call() -> Any:
-            task = asyncio.current_task()
+            task, self.loop_thread = asyncio.current_task(), threading.get_native_id()
             try:
                 self._allow_interrupt(lambda: loop.call_soon_threadsafe(cancel, task))
                 return await function()

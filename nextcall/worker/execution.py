@@ -1,6 +1,7 @@
 """A unit of work as its job process sees it: runs that follow one another on one thread."""
 
 import os
+import threading
 import time
 from collections.abc import Callable
 
@@ -30,12 +31,14 @@ class Execution:
         self._watcher = watcher
         self._send = send
         self._pid = os.getpid()
+        self._thread = 0
         self._done = messages.WorkDone(start.work, [], [])
         self._run: Run | None = None
         self._is_stopped = False
         self._published_progress: Progress | None = None
 
     def execute(self) -> messages.WorkDone:
+        self._thread = threading.get_native_id()
         if isinstance(self._request, messages.RunJobs):
             self._run_jobs(self._request)
         else:
@@ -52,8 +55,9 @@ class Execution:
     def publish(self) -> None:
         """Pass on what the timeout watcher has seen, and the run's progress."""
         if run := self._run:
-            self._row.times[scoreboard.TIMES_OUT_AT] = run.times_out_at
-            self._row.times[scoreboard.SEEN_AT] = run.seen_at
+            self._row.facts[scoreboard.TIMES_OUT_AT] = run.times_out_at
+            self._row.facts[scoreboard.SEEN_AT] = run.seen_at
+            self._row.facts[scoreboard.THREAD] = run.loop_thread or self._thread
             progress = run.current.reported
             if progress and progress != self._published_progress:
                 self._published_progress = progress
@@ -86,9 +90,10 @@ class Execution:
 
     def _execute(self, run: Run, position: int) -> Outcome | None:
         """The run's outcome, or None if it is too late to start it."""
-        times, marks = self._row.times, self._row.marks
-        times[scoreboard.STARTED_AT] = times[scoreboard.SEEN_AT] = run.started_at
-        times[scoreboard.TIMES_OUT_AT] = run.times_out_at
+        facts, marks = self._row.facts, self._row.marks
+        facts[scoreboard.STARTED_AT] = facts[scoreboard.SEEN_AT] = run.started_at
+        facts[scoreboard.TIMES_OUT_AT] = run.times_out_at
+        facts[scoreboard.THREAD] = self._thread
         self._run = run
         # The mark comes before the look at the clock. So once `start_by` has passed, the supervisor
         # knows that a later run with no mark will never start, and can give it to another thread.

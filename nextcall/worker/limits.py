@@ -20,6 +20,8 @@ from nextcall.model.limits import LOST_AFTER
 _LINGER = 0.25
 # After this long, a lease that comes free is given up, so that other workers get their turn.
 _TENURE = 5.0
+# A lease outlasts the heartbeats of its run, so a worker that is cut off ends the run first.
+_LASTS = 1.05 * LOST_AFTER
 # The wait after finding every lease taken.
 _RETRY = 0.2
 
@@ -116,7 +118,7 @@ class QueueLimits:
         try:
             # Temporal Cloud throttles an id that was just opened, and another may be free.
             run_id = await claims.take(
-                self._server, id, "lease", self._own, lasts=LOST_AFTER, retry=False
+                self._server, id, "lease", self._own, lasts=_LASTS, retry=False
             )
         except UnavailableError:
             return None
@@ -149,7 +151,9 @@ class QueueLimits:
         with suppress(UnavailableError):  # Then its timeout frees it.
             await claims.release(self._server, lease.id, lease.run_id)
         lease.pool.held.remove(lease)
-        lease.pool.shunned[lease.id] = time.monotonic() + (now > lease.since + _TENURE) * _RETRY
+        # After a full tenure, leave the id alone for a moment, so that another worker can take it.
+        pause = _RETRY if now > lease.since + _TENURE else 0
+        lease.pool.shunned[lease.id] = time.monotonic() + pause
         self._forget(lease.pool)
 
     async def _renew(self, lease: Lease) -> bool:

@@ -32,16 +32,19 @@ class PollThrottle(CustomSlotSupplier):
         self._loop = asyncio.get_running_loop()
         self._changed = asyncio.Event()
 
-    def take(self, count: int, polls: int = 0) -> None:
+    def count(self, slots: int, polls: int = 0) -> None:
         """Count more slots as taken and more polls as open, or with negative numbers fewer."""
-        self._free -= count
+        self._free -= slots
         self._polls += polls
+        self._wake_if_due()
+
+    def _wake_if_due(self) -> None:
         if self._may_poll():
             self._changed.set()
 
     def expect_more(self) -> None:
         self._stream_until = self._loop.time() + _STREAM
-        self.take(0)
+        self._wake_if_due()
 
     def _may_poll(self) -> bool:
         return self._free > 0 and (not self._polls or self._loop.time() < self._stream_until)
@@ -50,7 +53,7 @@ class PollThrottle(CustomSlotSupplier):
         while not self._may_poll():
             self._changed.clear()
             await self._changed.wait()
-        self.take(1, polls=1)
+        self.count(1, polls=1)
         return _Permit()
 
     def try_reserve_slot(self, ctx: SlotReserveContext) -> None:
@@ -59,11 +62,11 @@ class PollThrottle(CustomSlotSupplier):
     def mark_slot_used(self, ctx: SlotMarkUsedContext) -> None:
         assert isinstance(ctx.permit, _Permit)
         ctx.permit.used = True
-        self._loop.call_soon_threadsafe(self.take, 0, -1)
+        self._loop.call_soon_threadsafe(self.count, 0, -1)
 
     def release_slot(self, ctx: SlotReleaseContext) -> None:
         assert isinstance(ctx.permit, _Permit)
-        self._loop.call_soon_threadsafe(self.take, -1, 0 if ctx.permit.used else -1)
+        self._loop.call_soon_threadsafe(self.count, -1, 0 if ctx.permit.used else -1)
 
 
 class Demand:
@@ -93,5 +96,5 @@ class Demand:
     def _count(self) -> None:
         if not self._is_closed:
             counted = max(0, self._wanted - self._stuck)
-            self._throttle.take(counted - self._counted)
+            self._throttle.count(counted - self._counted)
             self._counted = counted

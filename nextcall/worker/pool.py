@@ -18,6 +18,8 @@ from nextcall.worker.watchdog import Watchdog
 MOST_ISOLATED = 32
 # An isolated process waits this long for another run, and then exits.
 _ISOLATED_IDLE = 10.0
+# After one has failed to start, no other is tried for this long.
+_ISOLATION_RETRY = 60.0
 # The worker gives up after this many processes in a row have died early, before any work.
 _MOST_EARLY_DEATHS = 3
 _EARLY = 10.0
@@ -35,6 +37,9 @@ class ProcessPool:
         self._waiting: Counter[bool] = Counter()
         self._available = asyncio.Event()
         self._early_deaths = 0
+        self._waits_for_the_old = False
+        self._isolation_failure: str | None = None
+        self._isolation_retry_at = 0.0
         self._watchdog = Watchdog()
         self._deadlines: dict[int, float] = {}
 
@@ -42,10 +47,15 @@ class ProcessPool:
     def is_ready(self) -> bool:
         return len(self._in_state("ready", isolated=False)) == self._options.processes
 
+    @property
+    def isolation_failure(self) -> str | None:
+        """Why no isolated process can be started at present."""
+        return self._isolation_failure if time.monotonic() < self._isolation_retry_at else None
+
     async def reserve(self, *, isolated: bool, give_up: Callable[[], bool]) -> JobProcess | None:
         """A process for one unit of work, which must be released. None if we gave up waiting."""
         while not (process := self._choose(isolated=isolated)):
-            if self.failure or give_up():
+            if self.failure or (isolated and self.isolation_failure) or give_up():
                 return None
             self._waiting[isolated] += 1
             try:
@@ -88,6 +98,9 @@ class ProcessPool:
     def _in_state(self, *states: str, isolated: bool) -> list[JobProcess]:
         return [one for one in self._processes if one.state in states and one.isolated == isolated]
 
+    def _has_old_ones(self) -> bool:
+        return bool(self._in_state("retiring", "closing", isolated=False))
+
     def _choose(self, *, isolated: bool) -> JobProcess | None:
         ready = self._in_state("ready", isolated=isolated)
         if isolated:
@@ -98,7 +111,7 @@ class ProcessPool:
 
         def busyness(process: JobProcess) -> tuple[bool, int]:
             latest = next(reversed(process.works.values()), None)
-            return latest is not None and latest.is_ignored(now), process.reservations
+            return latest is not None and latest.has_not_begun(now), process.reservations
 
         return min(ready, key=busyness)
 
@@ -116,9 +129,24 @@ class ProcessPool:
             death = await process.reap(missed_deadline=missed_deadline)
             self._processes.remove(process)
             if process.start_failure:
-                self._fail(process.start_failure)
+                self._note_start_failure(process, process.start_failure)
             elif death and death.cause == "crash":
                 self._note_crash(process, death, was_early=was_early)
+
+    def _note_start_failure(self, process: JobProcess, why: str) -> None:
+        """A lifespan may hold something that only one process can, such as a port."""
+        if process.isolated:
+            # The other jobs go on. Those that need isolation wait, and say why.
+            why = f"cannot start an isolated job process: {why}"
+            if why != self._isolation_failure:
+                log.error("%s", why)
+            self._isolation_failure = why
+            self._isolation_retry_at = time.monotonic() + _ISOLATION_RETRY
+        elif process.started_beside_the_old:
+            log.warning("a job process will be replaced only once it has exited, since %s", why)
+            self._waits_for_the_old = True
+        else:
+            self._fail(why)
 
     def _note_crash(self, process: JobProcess, death: ProcessDeath, *, was_early: bool) -> None:
         self._early_deaths = self._early_deaths + 1 if was_early else 0
@@ -133,10 +161,10 @@ class ProcessPool:
     def _kill_if_overdue(self, process: JobProcess, now: float) -> None:
         runs = process.runs_in_flight()
         if not process.isolated and any(run.is_overdue(now) for run in runs):
-            process.retire("a run in it was interrupted, and has not ended")
+            process.retire("a run in it should have ended by now")
         if now > process.kill_at:
             process.kill("out of time")
-        elif must_kill(runs, now):
+        elif must_kill(runs, now) and not process.may_be_busy_otherwise(now):
             process.kill("overdue")
 
     def _retire_if_too_large(self, process: JobProcess) -> None:
@@ -158,10 +186,14 @@ class ProcessPool:
     async def _start_missing(self, *, is_stopping: bool) -> None:
         shared = self._options.processes if not is_stopping else min(1, self._waiting[False])
         shared -= len(self._in_state("starting", "ready", isolated=False))
+        if self._waits_for_the_old and self._has_old_ones():
+            shared = 0
         isolated = min(
             self._waiting[True] - len(self._in_state("starting", isolated=True)),
             MOST_ISOLATED - len(self._in_state("starting", "ready", "retiring", isolated=True)),
         )
+        if self.isolation_failure:
+            isolated = 0
         for is_isolated in [False] * shared + [True] * isolated:
             if not self.failure:
                 await self._start(isolated=is_isolated)
@@ -172,12 +204,13 @@ class ProcessPool:
         except OSError as error:
             self._fail(str(error))
             return
+        process.started_beside_the_old = self._has_old_ones()
         await process.connect(on_ready=self._wake_waiting)
         self._processes.append(process)
         self._tell_watchdog()
 
     def _tell_watchdog(self) -> None:
-        """No deadline is later than that of work which might start just before we freeze."""
+        """Even an idle process has a deadline: it may get work just before we freeze."""
         latest = Contact(time.monotonic()).kill_at
         self._deadlines = {process.pid: min(latest, process.kill_at) for process in self._processes}
         self._watchdog.tell(self._deadlines)

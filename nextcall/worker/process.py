@@ -37,6 +37,8 @@ class JobProcess:
         self.start_failure: str | None = None
         self.works: dict[int, Work] = {}
         self.has_worked = False
+        # Whether the process that it replaces was still there when it was started.
+        self.started_beside_the_old = False
         # How many units of work and calls of hooks have reserved it, and when one last let go.
         self.reservations = 0
         self.started_at = self.idle_since = time.monotonic()
@@ -44,6 +46,7 @@ class JobProcess:
         self._ids = itertools.count()
         self._free_rows = list(range(setup.threads))[::-1]
         self._hook_calls: dict[int, asyncio.Future[None]] = {}
+        self._last_change_at = -inf
         self._close_by = inf
         self._killed_as: Literal["overdue", "out of time"] | None = None
         self._socket, theirs = socket.socketpair()
@@ -78,6 +81,14 @@ class JobProcess:
     def runs_in_flight(self) -> list[RunInFlight]:
         return [run for work in self.works.values() if (run := work.run_in_flight())]
 
+    def may_be_busy_otherwise(self, now: float) -> bool:
+        """Whether it may be doing something that its runs in flight do not show.
+
+        That is a hook, or getting over a stall: if the run that held the others up has just ended,
+        they have not yet been given back their lost time.
+        """
+        return bool(self._hook_calls) or now < self._last_change_at + 0.5
+
     def memory(self) -> int:
         """Its resident memory, in bytes."""
         try:
@@ -97,7 +108,7 @@ class JobProcess:
 
     async def call_hooks(self, entries: list[Entry]) -> None:
         """Returns once the hooks have, or the process has died."""
-        call = next(self._ids)
+        call, self.has_worked = next(self._ids), True
         self._hook_calls[call] = asyncio.get_running_loop().create_future()
         self._send(messages.CallHooks(call, entries))
         try:
@@ -175,7 +186,8 @@ class JobProcess:
                     work.receive(message)
 
     def _finish(self, work: Work) -> None:
-        work.finish()
+        work.mark_done()
+        self._last_change_at = time.monotonic()
         del self.works[work.start.work]
         self._free_rows.append(work.start.scoreboard_row)
 

@@ -15,15 +15,17 @@ WAITING, RUNNING, SUCCEEDED, REPORTED = range(4)
 
 # The times of the run in progress, by the monotonic clock. `RunInFlight` says what they mean.
 STARTED_AT, TIMES_OUT_AT, SEEN_AT = range(3)
+# The system's id of the thread that it runs on.
+THREAD = 3
 
-_TIMES_BYTES = 3 * 8
-_ROW_BYTES = _TIMES_BYTES + PACK_JOBS
+_FACTS_BYTES = 4 * 8
+_ROW_BYTES = _FACTS_BYTES + PACK_JOBS
 
 
 class Row:
     def __init__(self, memory: memoryview) -> None:
-        self.times = memory[:_TIMES_BYTES].cast("d")
-        self.marks = memory[_TIMES_BYTES:]
+        self.facts = memory[:_FACTS_BYTES].cast("d")
+        self.marks = memory[_FACTS_BYTES:]
 
 
 class Scoreboard:

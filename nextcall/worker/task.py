@@ -39,6 +39,7 @@ class Task(Generic[Details]):
         self._delay = time.time() - self.info.started_time.timestamp()
         self.worker.clock.hear(self.info.started_time.timestamp())
         self._works: dict[Work, Turn] = {}
+        self._obstacle: str | None = None
         self._has_started = False
         self._has_logged_ending = False
 
@@ -80,6 +81,7 @@ class Task(Generic[Details]):
                 break
             turn = await self.queue.take_turn(leases, isolated=isolated, give_up=self.is_ending)
             if turn is None:
+                self._obstacle = self.worker.processes.isolation_failure if isolated else None
                 break
             with ExitStack() as stack:
                 stack.enter_context(turn)
@@ -90,6 +92,12 @@ class Task(Generic[Details]):
                 stack.pop_all()
                 return turn
         return None
+
+    def outcome_without_a_run(self, wait: float | None = None) -> Outcome:
+        """The outcome of a task that started no run. Without `wait`, the wait grows."""
+        if self._obstacle:
+            return Outcome("unknown", error=f"waits for a worker that can run it: {self._obstacle}")
+        return Outcome("returned", wait=0 if self.is_ending() else wait)
 
     async def try_for_turn(self, *, isolated: bool, give_up: Callable[[], bool]) -> Turn | None:
         """One more turn, for a pack's next chunk. This does not wait for the queue's leases."""
@@ -110,7 +118,7 @@ class Task(Generic[Details]):
         return not self.is_ending()
 
     def start(self, turn: Turn, request: messages.RunJobs | messages.RunAgent) -> Work:
-        """Hand a unit of work to the turn's process. Then wait for it with `finish`."""
+        """Hand a unit of work to the turn's process. Then wait for it with `wait_for`."""
         work = turn.process.start(request)
         work.kill_at = self._kill_at()
         if not self._has_started:
@@ -121,7 +129,7 @@ class Task(Generic[Details]):
             self.heartbeats.send_soon()
         return work
 
-    async def finish(self, work: Work) -> Work:
+    async def wait_for(self, work: Work) -> Work:
         await work.done.wait()
         del self._works[work]
         return work
@@ -171,7 +179,7 @@ class Task(Generic[Details]):
             if verdict:
                 work.interrupt(verdict)
             else:
-                work.stop()
+                work.ask_to_stop()
 
     def _log_ending(self, what: str) -> None:
         if self._works and not self._has_logged_ending:
@@ -186,7 +194,7 @@ class Task(Generic[Details]):
 
     def _free_slots_of_stuck_runs(self, now: float) -> None:
         """The queue goes on without a stuck run. It keeps its leases, since it is still running."""
-        complaints = {work: why for work in self._works if (why := work.complaint(now))}
+        complaints = {work: why for work in self._works if (why := work.why_stuck(now))}
         stuck = next(iter(complaints.values()), None)
         if stuck and not self.details.stuck:
             log.warning("%s is %s", self.id, stuck)

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from math import inf
 
 from nextcall.model import records
@@ -11,6 +12,7 @@ from nextcall.model.outcomes import Outcome, Progress, timed_out
 from nextcall.model.supervision import ProcessDeath, RunInFlight, outcome_of
 from nextcall.running.logs import log_run
 from nextcall.worker import messages, scoreboard
+from nextcall.worker.gil import GilProbe
 
 # These two are shared by all the jobs that end so. Do not change them.
 SUCCEEDED = Outcome("ok")
@@ -35,29 +37,30 @@ class Work:
         self.progress: Progress | None = None
         self.durations: list[float] = []
         request = start.request
-        # What the run counts as that was in flight when the process died.
+        # If the process died during a run, this is that run's outcome.
         self.cut_short: Outcome | None = None
         self._row = row
         self._unwind = unwind
         self._send = send
         self._sent_at = time.monotonic()
         self._agent_json: bytes | None = None
+        self._gil_probe: GilProbe | None = None
         self._is_stopped = False
         self._interrupted_at = inf
         self._verdict: Outcome | None = None
         self._reported: dict[int, Outcome] = {}
-        # `collect` has given out the jobs before `_collected`, and those from `_size` on.
+        # `collect` has given out the jobs before `_collected`, and taken back those from `_end` on.
         self._collected = 0
-        self._size = len(request.job.items) if isinstance(request, messages.RunJobs) else 1
-        self._marks: bytes | memoryview = row.marks[: self._size]
-        row.marks[: self._size] = bytes([scoreboard.WAITING]) * self._size
+        self._end = len(request.job.items) if isinstance(request, messages.RunJobs) else 1
+        self._marks: bytes | memoryview = row.marks[: self._end]
+        row.marks[: self._end] = bytes([scoreboard.WAITING]) * self._end
 
     @property
     def agent(self) -> AgentRecord | None:
         """The agent after the last step that ended."""
         return None if self._agent_json is None else records.load(AgentRecord, self._agent_json)
 
-    def stop(self) -> None:
+    def ask_to_stop(self) -> None:
         """Set `current().stopping`, and start no further run."""
         if not self._is_stopped:
             self._is_stopped = True
@@ -76,22 +79,29 @@ class Work:
     def running_for(self, now: float) -> float:
         """How long the run in flight has taken so far."""
         is_running = self.running_position() is not None
-        return now - self._row.times[scoreboard.STARTED_AT] if is_running else 0
+        return now - self._row.facts[scoreboard.STARTED_AT] if is_running else 0
 
     def run_in_flight(self) -> RunInFlight | None:
         if self.running_position() is None:
             return None
-        times, request = self._row.times, self.start.request
-        return RunInFlight(
+        facts, request, now = self._row.facts, self.start.request, time.monotonic()
+        run = RunInFlight(
             timeout=request.timeout,
-            times_out_at=times[scoreboard.TIMES_OUT_AT],
-            seen_at=times[scoreboard.SEEN_AT],
+            times_out_at=facts[scoreboard.TIMES_OUT_AT],
+            seen_at=facts[scoreboard.SEEN_AT],
             unwind=self._unwind,
             interrupted_at=self._interrupted_at,
             verdict=self._verdict,
         )
+        return replace(run, waits_for_gil=self._waits_for_gil()) if run.is_stalled(now) else run
 
-    def complaint(self, now: float) -> str | None:
+    def _waits_for_gil(self) -> bool:
+        thread = int(self._row.facts[scoreboard.THREAD])
+        if self._gil_probe is None or self._gil_probe.thread != thread:
+            self._gil_probe = GilProbe(thread)
+        return self._gil_probe.is_waiting()
+
+    def why_stuck(self, now: float) -> str | None:
         """What `status` says, if its run was interrupted and goes on."""
         run = self.run_in_flight()
         if run is None or not run.is_overdue(now):
@@ -99,7 +109,7 @@ class Work:
         why = timed_out(run.timeout).error if now > run.times_out_at else "was interrupted"
         return f"stuck: {why}, and has not returned"
 
-    def is_ignored(self, now: float) -> bool:
+    def has_not_begun(self, now: float) -> bool:
         """Whether its process has not begun it in a second, as when a job holds the GIL."""
         return now > self._sent_at + 1 and self._marks[0] == scoreboard.WAITING
 
@@ -107,21 +117,21 @@ class Work:
         """The position and outcome of each job that has ended or never will start, once each."""
         now, marks = time.monotonic(), bytes(self._marks)
         collected = []
-        for position in range(self._collected, self._size):
+        for position in range(self._collected, self._end):
             is_success = marks[position] == scoreboard.SUCCEEDED
             outcome = SUCCEEDED if is_success else self._reported.get(position)
             if outcome is None:
                 break
             collected.append((position, outcome))
         self._collected += len(collected)
-        first_unstarted = self._size
+        first_unstarted = self._end
         if self.done.is_set():
             first_unstarted = self._collected
         elif now > self.start.request.start_by + _MARK_DELAY:
             marked = len(marks.rstrip(bytes([scoreboard.WAITING])))
-            first_unstarted = min(self._size, max(1, marked))
-        collected += [(position, NOT_STARTED) for position in range(first_unstarted, self._size)]
-        self._size = first_unstarted
+            first_unstarted = min(self._end, max(1, marked))
+        collected += [(position, NOT_STARTED) for position in range(first_unstarted, self._end)]
+        self._end = first_unstarted
         return collected
 
     def receive(
@@ -141,7 +151,7 @@ class Work:
         if position is None or run is None:
             return None
         outcome = self.cut_short = self._reported[position] = outcome_of(run, death)
-        outcome.seconds = death.at - self._row.times[scoreboard.STARTED_AT]
+        outcome.seconds = death.at - self._row.facts[scoreboard.STARTED_AT]
         outcome.progress = self.progress
         request = self.start.request
         if isinstance(request, messages.RunJobs):
@@ -152,7 +162,7 @@ class Work:
         log_run(name, current, outcome)
         return messages.Measurement(name, outcome.ending, outcome.seconds, None)
 
-    def finish(self) -> None:
+    def mark_done(self) -> None:
         """Keep a copy of the marks, since the row goes to other work from now on."""
         self._marks = bytes(self._marks)
         self.done.set()

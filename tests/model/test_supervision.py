@@ -1,5 +1,7 @@
 """Whose fault a dead process or a lost worker is, and what follows a job's run."""
 
+from dataclasses import replace
+
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -30,6 +32,7 @@ def test_a_process_is_killed_only_once_no_run_is_worth_waiting_for():
     assert must_kill([HUNG, HELD_UP_PAST_ITS_TIMEOUT], NOW)
     assert must_kill([HUNG, run(NOW + 10, seen_at=0)], NOW)
     assert not must_kill([HUNG, HEALTHY], NOW)
+    assert not must_kill([replace(HUNG, waits_for_gil=True), run(NOW + 10, seen_at=0)], NOW)
     assert not must_kill([run(NOW + 10, seen_at=0)], NOW) and not must_kill([], NOW)
 
 

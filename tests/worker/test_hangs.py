@@ -22,13 +22,38 @@ def test_a_call_that_holds_the_gil_past_lost_after_runs_once_like_its_neighbours
 
 def test_the_time_that_another_job_holds_the_gil_does_not_count_towards_a_timeout(unruly):
     unruly.service.worker()
-    id = unruly.add("job", "wait", "neighbour", timeout="4s")
+    id = unruly.add("job", "wait", "neighbour", timeout="3s")
     unruly.wait_for_starts(1, "neighbour")
-    unruly.add("job", "hold the GIL briefly", "holder")
-    unruly.wait_until_done("holder")
+    unruly.add("job", "hold the GIL", "holder")
+    unruly.wait_for_starts(1, "holder")
     unruly.service.open()
     unruly.service.entry(id, state="finished")
+    unruly.wait_until_done("holder")
     assert unruly.attempts("holder", "neighbour") == [[1], [1]]
+
+
+def test_nor_does_the_time_that_another_job_blocks_the_event_loop(unruly):
+    s = unruly.module
+    unruly.service.worker()
+    id = unruly.app.add(s.on_the_loop("wait", "neighbour"), key="n", timeout="2s")
+    unruly.wait_for_starts(1, "neighbour")
+    unruly.app.add(s.on_the_loop("block", "blocker"))
+    unruly.wait_for_starts(1, "blocker")
+    unruly.service.open()
+    unruly.service.entry(id, state="finished")
+    assert unruly.attempts("blocker", "neighbour") == [[1], [1]]
+
+
+def test_a_hung_job_cuts_off_no_hook(unruly):
+    service = unruly.service
+    service.open("slow hooks")
+    service.worker()
+    unruly.add("job", "nothing", "neighbour")
+    service.noted(1, "hook began")
+    id = unruly.add("job", "hang", "hung", timeout=0.3)
+    service.entry(id, trouble="stuck")
+    service.open("hooks")
+    assert [state for state, _ in service.noted(2, "hook")] == ["finished", "dead"]
 
 
 @every_kind

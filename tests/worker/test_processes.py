@@ -67,13 +67,29 @@ def test_a_process_that_cannot_start_gives_one_error_and_ends_the_worker(unruly,
     assert said in error and printed.count(said) == 1 and "Traceback" not in printed
 
 
-def test_a_replacement_that_cannot_start_ends_the_worker_and_spends_nothing(unruly):
+def test_a_replacement_that_cannot_start_ends_the_worker_with_one_error(unruly):
     service = unruly.service
     worker = service.worker()
     service.open("broken lifespan")
-    id = unruly.add("job", "nothing", "waits", isolated=True)
+    unruly.add("job", "segfault", "guilty")
     assert worker.wait(60) == 1 and worker.log().count("no database") == 1
-    assert (unruly.app.get(id).state, unruly.app.get(id).runs) == ("waiting", 0)
+
+
+def test_a_lifespan_that_only_one_process_can_hold_does_not_let_a_job_end_the_worker(unruly):
+    service = unruly.service
+    service.open("exclusive lifespan")
+    worker = service.worker("--max-memory", "150M")
+    waiting = service.entry(unruly.add("job", "nothing", "x", isolated=True), trouble="unknown")
+    assert "cannot start an isolated job process" in waiting.last_error and waiting.runs == 0
+
+    # The process that outgrows its memory is replaced once it has exited.
+    unruly.add("job", "wait", "neighbour")
+    unruly.wait_for_starts(1, "neighbour")
+    unruly.add("job", "leak", "leaky")
+    until(lambda: "only once it has exited" in worker.log())
+    service.open()
+    service.entry(unruly.add("job", "nothing", "next"), state="finished")
+    assert worker.log().count("cannot start an isolated") == 1 and worker.poll() is None
 
 
 def test_a_job_may_use_multiprocessing_and_print(unruly):

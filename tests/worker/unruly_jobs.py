@@ -2,6 +2,7 @@
 
 import asyncio
 import ctypes
+import fcntl
 import multiprocessing
 import os
 import resource
@@ -10,7 +11,7 @@ import sys
 import time
 
 from nextcall import Call, current
-from tests.kit import first_time, hold, is_open, make_app, note
+from tests.kit import first_time, here, hold, is_open, make_app, note
 
 LOST_AFTER = float(os.environ.get("NEXTCALL_LOST_AFTER", "0"))
 leaked = []
@@ -21,8 +22,11 @@ def lifespan():
         raise OSError("no database")
     if is_open("crashing lifespan"):
         segfault()
-    note("entered", os.getpid())
-    yield
+    with open(here() / "lock", "w") as lock:
+        if is_open("exclusive lifespan"):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        note("entered", os.getpid())
+        yield
     note("closed", os.getpid())
 
 
@@ -67,7 +71,7 @@ BEHAVIOURS = {
     "hang": lambda: time.sleep(600),
     "hang with the GIL": lambda: sleep_with_the_gil(600),
     "hold the GIL": lambda: sleep_with_the_gil(LOST_AFTER + 1.5),
-    "hold the GIL briefly": lambda: sleep_with_the_gil(4),
+    "block": lambda: time.sleep(4),
     "segfault": segfault,
     "out of memory": lambda: os.kill(os.getpid(), signal.SIGKILL),
     "leak": lambda: leaked.append(b"x" * 200 * 2**20),
@@ -117,4 +121,7 @@ def steps(at: int = 0) -> Call | None:
 
 @app.on_stop
 def stopped(entry):
+    if is_open("slow hooks"):
+        note("hook began")
+        hold("hooks")
     note("hook", entry.state, os.getpid())

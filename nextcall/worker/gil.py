@@ -1,0 +1,31 @@
+"""Tells from outside a job process whether one of its threads is waiting for the GIL."""
+
+import time
+
+import psutil
+
+_SAMPLE = 0.5
+# A thread that waits for the GIL wakes every 5 ms to ask for it. One that holds it does not.
+_WAKES_A_SECOND = 50
+
+
+class GilProbe:
+    def __init__(self, thread: int) -> None:
+        self.thread = thread
+        self._sampled_at, self._wakes = time.monotonic(), self._count_wakes()
+        self._is_waiting = True
+
+    def is_waiting(self) -> bool:
+        """True until a sample has shown otherwise. Only Linux has counts for each thread."""
+        now = time.monotonic()
+        if now > self._sampled_at + _SAMPLE:
+            wakes = self._count_wakes()
+            self._is_waiting = wakes - self._wakes > _WAKES_A_SECOND * (now - self._sampled_at)
+            self._sampled_at, self._wakes = now, wakes
+        return self._is_waiting
+
+    def _count_wakes(self) -> int:
+        try:
+            return int(psutil.Process(self.thread).num_ctx_switches().voluntary)
+        except psutil.Error:
+            return 0
