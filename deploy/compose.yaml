@@ -67,7 +67,9 @@ services:
     command:
       - >-
         temporal operator namespace describe --namespace default ||
-        temporal operator namespace create --namespace default --retention 720h
+        temporal operator namespace create --namespace default --retention 720h;
+        temporal operator search-attribute create --namespace default
+        --name NextcallState --type Keyword
 
   ui:
     image: temporalio/ui:2.54.1
@@ -86,7 +88,7 @@ services:
       namespace: { condition: service_completed_successfully }
     environment: *client
     command: [worker, --grace, 20s, --metrics, "0.0.0.0:9464"]
-    stop_grace_period: 40s
+    stop_grace_period: 60s
 
 volumes:
   data:

@@ -13,9 +13,11 @@ if TYPE_CHECKING:
         NextcallError,
         NotFoundError,
         PartlyAddedError,
+        ThrottledError,
         UnavailableError,
     )
     from nextcall.model.outcomes import Fatal, Interrupted, Retry
+    from nextcall.model.runs import Ran
 
 __all__ = [
     "App",
@@ -27,7 +29,9 @@ __all__ = [
     "NextcallError",
     "NotFoundError",
     "PartlyAddedError",
+    "Ran",
     "Retry",
+    "ThrottledError",
     "UnavailableError",
     "current",
 ]
@@ -39,6 +43,7 @@ _HOMES = dict.fromkeys(__all__, "model.errors") | {
     "Entry": "model.entries",
     "Fatal": "model.outcomes",
     "Interrupted": "model.outcomes",
+    "Ran": "model.runs",
     "Retry": "model.outcomes",
     "current": "model.current",
 }

@@ -30,6 +30,7 @@ from nextcall.model.options import (
 )
 from nextcall.model.outbox import Outbox
 from nextcall.model.records import Record, Store
+from nextcall.model.runs import Ran
 from nextcall.model.status import Change, Status
 from nextcall.model.times import Duration
 
@@ -205,7 +206,7 @@ class App:
     def pause(
         self, target: Target | None = None, /, *, key: Key = None, **filters: Unpack[Filters]
     ) -> int:
-        """Pause one agent or cron job, or all that the filters hold. Returns how many."""
+        """Pause one agent or cron job, all that the filters hold, or a queue. Returns how many."""
         return hub().wait(self.aio.pause(target, key=key, **filters))
 
     def resume(
@@ -220,9 +221,23 @@ class App:
         """Undo a pause, or revive a dead job. Returns how many."""
         return hub().wait(self.aio.resume(target, key=key, dry_run=dry_run, **filters))
 
-    def run_now(self, target: Target, /, *, group: str | None = None, key: Key = None) -> None:
-        """Run an agent or a cron job once more, even a paused one."""
-        hub().wait(self.aio.run_now(target, group=group, key=key))
+    def run_now(
+        self,
+        target: Target,
+        /,
+        *,
+        group: str | None = None,
+        key: Key = None,
+        at: datetime | None = None,
+    ) -> None:
+        """Run an agent or a cron job once more, even a paused one. `at` is its `scheduled_at`."""
+        hub().wait(self.aio.run_now(target, group=group, key=key, at=at))
+
+    def runs(
+        self, target: Target, /, *, group: str | None = None, key: Key = None, last: int = 20
+    ) -> builtins.list[Ran]:
+        """The latest runs of an agent, a cron job or a job with a key, newest first."""
+        return hub().wait(self.aio.runs(target, group=group, key=key, last=last))
 
     def update(
         self,

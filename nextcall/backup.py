@@ -10,6 +10,7 @@ from temporalio.api.common.v1 import Payload
 
 from nextcall.app import App
 from nextcall.client import queues
+from nextcall.facade.queues import QueuePauser
 from nextcall.loops import each, hub
 from nextcall.model import ids, records
 from nextcall.model.entries import Selection
@@ -24,7 +25,7 @@ _FORMAT = "nextcall-export"
 
 
 def export(app: App, *, plain: bool) -> Iterator[str]:
-    """A header, a line for each record, and a count that shows the file is whole.
+    """A header, a line for each record, and a last line with their count and the paused queues.
 
     With a codec, each line holds the record as that codec encodes it, unless `plain` is set.
     """
@@ -32,7 +33,7 @@ def export(app: App, *, plain: bool) -> Iterator[str]:
     is_encoded = store.server.converter.payload_codec is not None and not plain
     header = {"format": _FORMAT, "version": 2 if is_encoded else 1, "app": app.name}
     yield json.dumps(header | ({"encoded": True} if is_encoded else {}))
-    count, unreadable = 0, []
+    count, unreadable, in_use = 0, [], set()
     for kind in ("agent", "cron", "job", "dead"):
         for found in hub().wait(store.scan([kind], Selection(), thorough=True)):
             if isinstance(found.record, Unreadable):
@@ -40,8 +41,10 @@ def export(app: App, *, plain: bool) -> Iterator[str]:
             elif found.is_live:
                 count += 1
                 record = found.record
+                in_use.add(record.queue)
                 yield _encode(app, record) if is_encoded else records.dump(record).decode()
-    yield json.dumps({"end": count})
+    paused = hub().wait(QueuePauser(app.registry, store).states(in_use))
+    yield json.dumps({"end": count} | ({"paused_queues": paused} if paused else {}))
     if unreadable:
         raise NextcallError(
             f"the export lacks {len(unreadable):,} that cannot be read, such as "
@@ -84,7 +87,7 @@ def read(path: Path, load_app: Callable[[], App], name: str | None) -> Iterator[
                 if number == 1:
                     _check_header(header := json.loads(line), name)
                     codecs_app = load_app() if header.get("encoded") else None
-                elif line.lstrip().startswith('{"end"'):
+                elif _is_end(line):
                     end = json.loads(line)["end"]
                 elif line.strip():
                     count += 1
@@ -97,6 +100,16 @@ def read(path: Path, load_app: Callable[[], App], name: str | None) -> Iterator[
             f"{path} has {count} records, and its last line should say so; "
             "it was cut short or edited"
         )
+
+
+def _paused_queues(path: Path) -> dict[str, bool]:
+    with path.open(encoding="utf-8-sig") as file:
+        (*_, end) = filter(_is_end, file)
+    return records.load(dict[str, bool], json.dumps(json.loads(end).get("paused_queues", {})))
+
+
+def _is_end(line: str) -> bool:
+    return line.lstrip().startswith('{"end"')
 
 
 def _check_header(header: dict[str, object], app: str | None) -> None:
@@ -132,6 +145,8 @@ def restore(app: App, path: Path) -> int:
         await store.put(replace(record, life=ids.token()))
         return True
 
+    # The pauses come first, so that no job of a paused queue starts.
+    hub().wait(QueuePauser(app.registry, store).restore(_paused_queues(path)))
     pending = read(path, lambda: app, app.name)
     while batch := [record for _, record in zip(range(64), pending, strict=False)]:
         stored += sum(hub().wait(each(batch, put, WRITES_AT_ONCE)))

@@ -22,6 +22,7 @@ from temporalio.testing import WorkflowEnvironment
 from nextcall.client.server import Server
 from nextcall.loops import hub
 from nextcall.model.errors import InvalidError, UnavailableError
+from nextcall.model.names import STATE_ATTRIBUTE
 from nextcall.processes import tethered
 
 _CLI = "1.9.1"
@@ -158,6 +159,7 @@ def serving(
         command = [program, "server", "start-dev", "--ip", "127.0.0.1", "--port", str(port)]
         command += ["--db-filename", str(database), "--sqlite-pragma", "journal_mode=WAL"]
         command += ["--namespace", namespace, "--log-level", "error"]
+        command += ["--search-attribute", f"{STATE_ATTRIBUTE}=Keyword"]
         command += [word for one in settings for word in ("--dynamic-config-value", one)]
         if ui_port is None:
             command.append("--headless")

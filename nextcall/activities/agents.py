@@ -7,7 +7,7 @@ import time
 from dataclasses import replace
 
 from nextcall.activities.answers import Answer, Complete, expect_back
-from nextcall.client import agents
+from nextcall.client import agents, states
 from nextcall.model.agents import AgentRecord
 from nextcall.model.decisions import after_agent, settings_for
 from nextcall.model.entries import Entry, Heartbeat
@@ -21,7 +21,7 @@ from nextcall.worker.task import Task
 AgentTask = Task[Heartbeat]
 
 # Steps share an activity for this long. That bounds what a lost worker repeats and a pause lets by.
-_STEPS_FOR = 0.8
+_STEPS_FOR = 0.7
 
 
 async def run_agent(task: AgentTask, sent: AgentRecord) -> Answer:
@@ -39,7 +39,7 @@ async def run_agent(task: AgentTask, sent: AgentRecord) -> Answer:
         report = await _run_steps(task, turn, agent)
     if report.stop_entries(sent):
         call_hooks_once_stored(task.worker, lambda: _stopped(task, sent, report))
-    return Complete(report)
+    return Complete(replace(report, is_searchable=await states.is_registered(task.worker.server)))
 
 
 def _handed_back(task: AgentTask, agent: AgentRecord) -> AgentRecord:

@@ -25,7 +25,7 @@ from nextcall.model.attempts import Attempts
 from nextcall.model.crons import Firing
 from nextcall.model.entries import Heartbeat
 from nextcall.model.errors import InvalidError
-from nextcall.model.jobs import JobHeartbeat, JobRecord, unreadable
+from nextcall.model.jobs import Ended, JobHeartbeat, JobRecord, unreadable
 from nextcall.model.limits import FORMAT
 from nextcall.worker.queues import ServedQueue
 from nextcall.worker.task import Task
@@ -83,6 +83,9 @@ class Dispatcher:
 async def _answer(task: Task[Any], steps: _Steps) -> None:
     """The SDK would drop an answer after a few seconds of an outage, and the job would repeat."""
     answer = await steps
+    result = answer.ended if isinstance(answer, Fail) else getattr(answer, "result", None)
+    if isinstance(result, Ended):
+        result.heartbeat.runs = task.details.runs
     with suppress(GoneError):  # It was removed a moment ago.
         await task.keep_trying(lambda: _send(task, answer))
 

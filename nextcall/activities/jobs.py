@@ -21,6 +21,7 @@ from nextcall.model.entries import Entry
 from nextcall.model.jobs import Ended, JobHeartbeat, JobRecord, succeeded
 from nextcall.model.options import Settings
 from nextcall.model.outcomes import Outcome
+from nextcall.model.runs import with_note
 from nextcall.worker.hooks import call_hooks, call_hooks_once_stored
 from nextcall.worker.messages import RunJobs
 from nextcall.worker.queues import Turn
@@ -77,7 +78,9 @@ async def run_in_turn(task: JobTask, turn: Turn, job: JobRecord, settings: Setti
     request = RunJobs(replace(job, attempts=task.details.attempts), settings.timeout)
     work = await task.wait_for(task.start(turn, request))
     ((_, outcome),) = work.collect()
-    task.details.progress = outcome.progress
+    details = task.details
+    details.progress = outcome.progress
+    details.runs = with_note(details.runs, outcome, details.attempts.spent + 1, task.now())
     if outcome.ending == "returned":
         expect_back(task, task.now())
     return outcome

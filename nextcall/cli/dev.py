@@ -14,6 +14,7 @@ from pydantic_core import to_json
 from nextcall import embedded
 from nextcall.app import App
 from nextcall.cli.loading import DEV_APP
+from nextcall.client.links import DEV_UI
 from nextcall.client.server import DEV_ADDRESS
 from nextcall.loading import DEFAULT_FILE, AppSource
 from nextcall.log import log
@@ -50,6 +51,7 @@ class Dev:
             server = stack.enter_context(serving)
             DEV_APP.write_text(self._source.spec)
             DEV_ADDRESS.write_text(f"127.0.0.1:{port}")
+            DEV_UI.write_text(f"http://127.0.0.1:{ui_port}")
             stack.callback(DEV_ADDRESS.unlink, missing_ok=True)
             stack.callback(self._worker_tether.close)
             print(f"Temporal is on 127.0.0.1:{port}, and its UI at http://127.0.0.1:{ui_port}")

@@ -1,4 +1,4 @@
-"""The commands that add, show and change entries."""
+"""The commands that add and change entries."""
 
 import sys
 from dataclasses import asdict, dataclass
@@ -8,27 +8,22 @@ from cyclopts import Parameter
 
 from nextcall.cli import output
 from nextcall.cli.loading import AppOption, DryRun, JsonOption, load_app, parse_call, parse_time
-from nextcall.model.errors import InvalidError, NotFoundError
+from nextcall.cli.targets import (
+    Filters,
+    Group,
+    MaybeTarget,
+    Target,
+    given_filters,
+    resolve,
+    resolve_in_group,
+)
+from nextcall.model.errors import NotFoundError
 from nextcall.model.text import one_line
 
 if TYPE_CHECKING:
     from nextcall.app import App
     from nextcall.model.commands import Verb
     from nextcall.model.records import Record
-
-Target = Annotated[str, Parameter(help="An id, a call, or a name that only one entry has.")]
-MaybeTarget = Annotated[str | None, Parameter(help="An id, a call or a name; or use filters.")]
-Group = Annotated[str | None, Parameter(help="The module or tenant that it belongs to.")]
-
-
-@Parameter(name="*", group="Filters")
-@dataclass(frozen=True)
-class Filters:
-    kind: Literal["agent", "cron", "job"] | None = None
-    group: str | None = None
-    name: str | None = None
-    queue: str | None = None
-    state: Literal["waiting", "running", "retrying", "paused", "finished", "dead"] | None = None
 
 
 @Parameter(name="*", group="When and how")
@@ -62,7 +57,7 @@ class Timing:
     """The wait after a job's first failure. It doubles."""
 
 
-def _given(options: Filters | Timing | None) -> Any:
+def _given(options: Timing | None) -> Any:
     given = {k: v for k, v in (asdict(options) if options else {}).items() if v is not None}
     return given | ({"at": parse_time(given["at"], "--at")} if "at" in given else {})
 
@@ -136,57 +131,6 @@ def _what_was_added(app: "App", record: "Record") -> str:
     return made
 
 
-def list_(
-    *, filters: Filters | None = None, app: AppOption = None, as_json: JsonOption = False
-) -> None:
-    """List the live agents and cron jobs, or with --kind or --state other entries."""
-    output.print_entries(load_app(app).list(**_given(filters)), as_json=as_json)
-
-
-def _resolve(app: "App", target: str, filters: Any) -> str:
-    """The id that a user means."""
-    from nextcall.model import ids
-
-    if ids.parse(target):
-        if filters:
-            raise InvalidError("give an id or filters, not both")
-        return target
-    if "(" in target:
-        found = list(filter(None, [app.get(parse_call(app, target), group=filters.get("group"))]))
-    else:
-        wider = (
-            []
-            if filters.keys() & {"kind", "state"}
-            else ["dead", "waiting", "retrying", "running", "finished"]
-        )
-        asked = (filters | {"name": target} | more for more in ({}, *({"state": s} for s in wider)))
-        found = next(filter(None, (app.list(**one) for one in asked)), [])
-    if len(found) > 1:
-        raise InvalidError(
-            f"{len(found)} entries are named {target}, such as {found[0].id} and {found[1].id}; "
-            "give an id, a call or --group"
-        )
-    if not found:
-        where = " outside any group; pass --group, or" if "(" in target and not filters else ";"
-        raise NotFoundError(f"there is no entry {target}{where} see `nextcall list`")
-    return found[0].id
-
-
-def _one(app: "App", target: str, group: str | None) -> str:
-    return _resolve(app, target, {} if group is None else {"group": group})
-
-
-def show(
-    target: Target, /, *, group: Group = None, app: AppOption = None, as_json: JsonOption = False
-) -> None:
-    """Show one entry in full."""
-    loaded = load_app(app)
-    entry = loaded.get(_one(loaded, target, group))
-    if entry is None:
-        raise NotFoundError(f"there is no entry {target}; see `nextcall list`")
-    output.print_json(entry.as_json()) if as_json else output.print_entry(entry)
-
-
 def _apply(
     verb: "Verb",
     target: str | None,
@@ -197,16 +141,24 @@ def _apply(
 ) -> None:
     from nextcall.loops import hub
 
-    loaded, given = load_app(app), _given(filters)
+    loaded, given = load_app(app), given_filters(filters)
+    done = f"Would {verb}" if dry_run else f"{verb.capitalize()}d"
+    if verb != "remove" and (queue := loaded.aio.queue_meant(target, None, given)):
+        queues = hub().wait(loaded.aio.set_paused(queue, verb == "pause", dry_run=dry_run))
+        if as_json:
+            output.print_json({"queues": queues})
+        else:
+            names = f": {one_line(', '.join(queues), 1000)}" if queues else ""
+            print(f"{done} {output.count(len(queues), 'queue', 'queues')}{names}.")
+        return
     if target is not None:
-        target, given = _resolve(loaded, target, given), {}
+        target, given = resolve(loaded, target, given), {}
     entries = hub().wait(loaded.aio.apply(verb, target, None, given, dry_run=dry_run))
     if target is not None and not entries and loaded.get(target) is None:
         raise NotFoundError(f"there is no entry {target}; see `nextcall list`")
     if as_json or (dry_run and entries):
         output.print_entries(entries, as_json=as_json)
     if not as_json:
-        done = f"Would {verb}" if dry_run else f"{verb.capitalize()}d"
         print(f"{done} {output.count(len(entries), 'entry', 'entries')}.")
 
 
@@ -226,10 +178,21 @@ def _verb(verb: "Verb", doc: str) -> Any:
     return command
 
 
-def run_now(target: Target, /, *, group: Group = None, app: AppOption = None) -> None:
-    """Run an agent or a cron job once more, now."""
+def run_now(
+    target: Target, /, *, at: str | None = None, group: Group = None, app: AppOption = None
+) -> None:
+    """Run an agent or a cron job once more, now.
+
+    Parameters
+    ----------
+    at
+        The time that the run is for, such as 2027-03-02T03:00. For a cron job, it may leave out the
+        zone.
+    """
     loaded = load_app(app)
-    loaded.run_now(id := _one(loaded, target, group))
+    id = resolve_in_group(loaded, target, group)
+    entry = loaded.get(id) if at else None
+    loaded.run_now(id, at=parse_time(at, "--at", entry.tz if entry else None))
     print(f"Asked {id} to run.")
 
 
@@ -247,16 +210,14 @@ def update(
     loaded = load_app(app)
     changes = dict.fromkeys(name.replace("-", "_") for name in clear or ()) | _given(timing)
     changes |= {"call": parse_call(loaded, call)} if call else {}
-    loaded.update(id := _one(loaded, target, group), **changes)
+    loaded.update(id := resolve_in_group(loaded, target, group), **changes)
     print(f"Updated {id}.")
 
 
 COMMANDS = (
     add,
-    list_,
-    show,
     _verb("remove", "Remove one entry, or all that the filters hold."),
-    _verb("pause", "Pause one agent or cron job, or all that the filters hold."),
+    _verb("pause", "Pause agents or cron jobs, or with --queue alone the queue itself."),
     _verb("resume", "Undo a pause, or revive dead jobs."),
     run_now,
     update,

@@ -3,15 +3,17 @@
 import json
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from nextcall.model.text import lines, one_line
 from nextcall.model.times import spell
 
 if TYPE_CHECKING:
+    from nextcall.cli.grouping import Group
     from nextcall.model.entries import Entry
+    from nextcall.model.runs import Ran
 
 
 def print_json(value: object) -> None:
@@ -21,30 +23,38 @@ def print_json(value: object) -> None:
 
 
 def print_table(
-    columns: Sequence[str], rows: Iterable[Sequence[object]], *, last_below: bool = False
+    columns: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    *,
+    below: int = 0,
+    narrow: Container[str] = (),
 ) -> None:
-    """With `last_below`, a terminal shows the last cell whole, on a line of its own."""
+    """In a terminal, the last `below` cells of a row each get a line of their own.
+
+    The row then keeps to one line, and the columns in `narrow` are cut short to make it fit.
+    """
     from rich.console import Console
-    from rich.table import Column, Table
+    from rich.table import Table
     from rich.text import Text
 
     console, cells = Console(), [[_cell(cell) for cell in row] for row in rows]
     if not console.is_terminal:  # One line for each row, for grep.
-        console.width, last_below = 2000, False
-    if last_below:
-        below, columns = [row.pop() for row in cells], columns[:-1]
-    table = Table(*(Column(title, overflow="fold") for title in columns), box=None, pad_edge=False)
-    table.show_header = any(columns)
+        console.width, below = 2000, 0
+    beside = len(columns) - below
+    table = Table(box=None, pad_edge=False, show_header=any(columns))
+    for title in columns[:beside]:
+        table.add_column(title, overflow="fold", no_wrap=bool(below) and title not in narrow)
     for row in cells:
-        table.add_row(
-            *(Text(c, no_wrap=last_below, overflow="ellipsis" if last_below else None) for c in row)
-        )
+        overflow: Literal["ellipsis"] | None = "ellipsis" if below else None
+        table.add_row(*(Text(one, no_wrap=bool(below), overflow=overflow) for one in row[:beside]))
     with console.capture() as captured:
         console.print(table)
     for place, line in enumerate(captured.get().splitlines()):
         print(line.rstrip())
-        if last_below and place:
-            console.print(Text(f"  {below[place - 1]}", style="dim"), soft_wrap=True)
+        for cell in filter(None, cells[place - 1][beside:] if below and place else ()):
+            # A cell with no space, such as an id, stays whole so that it can be copied.
+            shown = one_line(cell, console.width - 2) if " " in cell else cell
+            console.print(Text(f"  {shown}", style="dim"), soft_wrap=True)
 
 
 def _cell(value: object) -> str:
@@ -66,20 +76,20 @@ def _schedule(entry: "Entry") -> str | None:
     return f"{entry.schedule} ({entry.tz})" if entry.schedule else None
 
 
-def _when(entry: "Entry") -> str | datetime | None:
+def _when(at: datetime | None) -> str | datetime | None:
     """A terminal has little room, so there a time within the hour is relative."""
-    if entry.next_run is None or not sys.stdout.isatty():
-        return entry.next_run
-    wait = round(entry.next_run.timestamp() - time.time())
+    if at is None or not sys.stdout.isatty():
+        return at
+    wait = round(at.timestamp() - time.time())
     if abs(wait) >= 3600:
-        return f"{entry.next_run.astimezone():%Y-%m-%d %H:%M}"
+        return f"{at.astimezone():%Y-%m-%d %H:%M}"
     return f"in {spell(wait)}" if wait >= 0 else f"{spell(-wait)} ago"
 
 
 def _last(entry: "Entry") -> str | None:
     if entry.last_error:
         return one_line(entry.last_error, 100)
-    return progress(entry) or ("ok" if entry.runs else None)
+    return progress(entry) or ("ok" if entry.runs and not sys.stdout.isatty() else None)
 
 
 def print_entries(entries: Sequence["Entry"], *, as_json: bool) -> None:
@@ -91,18 +101,66 @@ def print_entries(entries: Sequence["Entry"], *, as_json: bool) -> None:
         print_table(
             ("call", "state", "schedule", "next run", "runs", "last run", "id"),
             (
-                (e.call.data.summary, e.state, _schedule(e), _when(e), e.runs, _last(e), e.id)
+                (
+                    e.call.data.summary,
+                    e.state,
+                    _schedule(e),
+                    _when(e.next_run),
+                    e.runs,
+                    _last(e),
+                    e.id,
+                )
                 for e in entries
             ),
-            last_below=True,
+            below=2,
+            narrow=("call", "schedule"),
         )
 
 
-def print_entry(entry: "Entry") -> None:
+def print_running(entries: Sequence["Entry"]) -> None:
+    print_table(
+        ("call", "running since", "worker", "progress", "id"),
+        (
+            (e.call.data.summary, _when(e.running_since), e.worker, progress(e), e.id)
+            for e in entries
+        ),
+        below=2,
+        narrow=("call", "worker"),
+    )
+
+
+def print_entry(entry: "Entry", link: str | None) -> None:
     shown = vars(entry) | {"progress": progress(entry), "traceback": None}
     print_table(("", ""), (row for row in shown.items() if row[1] is not None))
+    if link:
+        print(f"\nIn Temporal's UI: {one_line(link, 2000)}")
     if entry.traceback:
         print(f"\n{lines(entry.traceback)}")
+
+
+def print_groups(title: str, groups: Sequence["Group"]) -> None:
+    """A group of one shows its id, and any other its name."""
+    print_table(
+        (title, "count", "name or id", "why"),
+        (
+            (one.kind, f"{len(one.ids):,}", one.name if one.ids[1:] else one.ids[0], one.text)
+            for one in groups
+        ),
+        below=1,
+        narrow=("name or id",),
+    )
+
+
+def print_runs(runs: Sequence["Ran"]) -> None:
+    def row(run: "Ran") -> tuple[object, ...]:
+        outcome = run.outcome if run.count == 1 else f"{run.outcome} ({run.count:,})"
+        said = run.error or (None if run.result is None else json.dumps(run.result))
+        if run.outcome == "skipped":
+            return run.scheduled_at, None, None, None, outcome, said
+        return run.scheduled_at, _when(run.at), spell(run.seconds), run.attempt, outcome, said
+
+    columns = ("scheduled for", "began", "took", "attempt", "outcome", "result or error")
+    print_table(columns, map(row, runs), below=1)
 
 
 def count(number: int, one: str, many: str) -> str:

@@ -1,9 +1,13 @@
 """`nextcall status`."""
 
-from dataclasses import asdict, astuple
+from dataclasses import asdict
 
 from nextcall.cli import output
+from nextcall.cli.grouping import group
 from nextcall.cli.loading import AppOption, JsonOption, load_app
+
+# With two lines for each, this many groups of problems fit a screen.
+_MOST_GROUPS = 8
 
 
 def status(*, app: AppOption = None, as_json: JsonOption = False) -> int:
@@ -14,14 +18,29 @@ def status(*, app: AppOption = None, as_json: JsonOption = False) -> int:
     if as_json:
         output.print_json({"healthy": found.healthy, **asdict(found)})
         return int(not found.healthy)
-    rows = ((q.name, len(q.workers), q.backlog, spell(q.oldest_wait)) for q in found.queues)
-    output.print_table(("queue", "workers", "backlog", "oldest wait"), rows)
+    rows = (
+        (q.name, len(q.workers), q.backlog, spell(q.oldest_wait), "paused" if q.paused else "")
+        for q in found.queues
+    )
+    output.print_table(("queue", "workers", "backlog", "oldest wait", ""), rows)
     print()
-    if found.problems:
-        output.print_table(("problem", "id", "why"), map(astuple, found.problems))
-    else:
+    if found.healthy:
         print("Healthy.")
-    return int(not found.healthy)
+        return 0
+    groups = group((one.kind, _name_in(one.id), one.why, one.id) for one in found.problems)
+    output.print_groups("problem", groups[:_MOST_GROUPS])
+    if others := groups[_MOST_GROUPS:]:
+        kinds = ", ".join(sorted({one.kind for one in others}))
+        print(f"And {sum(len(one.ids) for one in others):,} more ({kinds}); --json shows all.")
+    return 1
+
+
+def _name_in(id: str) -> str:
+    """A problem with a queue has the queue's name for an id."""
+    from nextcall.model import ids
+
+    parsed = ids.parse(id)
+    return parsed.name if parsed else id
 
 
 COMMANDS = (status,)

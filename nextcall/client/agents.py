@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
@@ -19,6 +20,7 @@ from temporalio.api.workflowservice.v1 import (
 from temporalio.client import WorkflowQueryFailedError
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
+from nextcall.client import states
 from nextcall.client.server import GoneError, Server
 from nextcall.model import ids, names, records
 from nextcall.model.agents import AgentRecord, Signal, receive
@@ -51,6 +53,8 @@ async def add(server: Server, new: AgentRecord) -> None:
 
 
 async def _start(server: Server, agent: AgentRecord, signal: Signal | None) -> None:
+    attributes = await states.attributes(server, names.agent_state(agent))
+    agent = replace(agent, is_searchable=attributes is not None)
     async with server.asking() as client:
         await client.start_workflow(
             names.AGENT_WORKFLOW,
@@ -59,6 +63,7 @@ async def _start(server: Server, agent: AgentRecord, signal: Signal | None) -> N
             task_queue=ids.own_queue(ids.of(agent.id).app, names.NEW_AGENTS),
             task_timeout=_TASK_TIMEOUT,
             memo=names.agent_memo(agent),
+            search_attributes=attributes,
             static_summary=server.summary(agent.call.name),
             start_signal=signal.name if signal else None,
             start_signal_args=[signal] if signal else [],
@@ -101,8 +106,19 @@ def is_held(activity: Any) -> bool:
 
 
 async def read(server: Server, id: str) -> Found | None:
-    known = await state(server, id)
-    return found(*known) if known else None
+    known = await _state_and_activity(server, id)
+    if known is None:
+        return None
+    agent, heartbeat, activity = known
+    return held_by(found(agent, heartbeat), activity)
+
+
+def held_by(found: Found, activity: Any) -> Found:
+    """`activity` is Temporal's description of the one that runs its entries, or None."""
+    if activity is not None:
+        since = activity.last_started_time.ToMicroseconds() / 1e6
+        found.note_holder(since, activity.last_worker_identity)
+    return found
 
 
 def found(agent: AgentRecord, heartbeat: Heartbeat | None = None) -> Found:
@@ -112,6 +128,13 @@ def found(agent: AgentRecord, heartbeat: Heartbeat | None = None) -> Found:
 
 async def state(server: Server, id: str) -> tuple[AgentRecord, Heartbeat | None] | None:
     """The agent as it will be once a worker has caught up with its history."""
+    known = await _state_and_activity(server, id)
+    return known[:2] if known else None
+
+
+async def _state_and_activity(
+    server: Server, id: str
+) -> tuple[AgentRecord, Heartbeat | None, Any] | None:
     try:
         seen = await _describe_between_tasks(server, id)
         info = seen.workflow_execution_info
@@ -125,8 +148,9 @@ async def state(server: Server, id: str) -> tuple[AgentRecord, Heartbeat | None]
         return None
     for activity in filter(is_held, seen.pending_activities if info.status == _RUNNING else ()):
         details = activity.heartbeat_details.payloads
-        return agent, await server.decode(Heartbeat, details[0]) if details else Heartbeat()
-    return agent, None
+        heartbeat = await server.decode(Heartbeat, details[0]) if details else Heartbeat()
+        return agent, heartbeat, activity
+    return agent, None, None
 
 
 async def _describe_between_tasks(server: Server, id: str) -> Any:

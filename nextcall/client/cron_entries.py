@@ -33,6 +33,7 @@ async def read(server: Server, id: str) -> Found | None:
         if not await latest.look_at(server, action):
             break
     found = Found(cron, [latest.entry()], latest.waiting_since, described=seen.schedule)
+    found = agents.held_by(found, latest.held_activity)
     log = latest.log or FiringLog()
     dropped_since = sum(log.dropped_since(schedules.drops(seen.info)).values())
     # Without a log, nobody knows when those firings were dropped.
@@ -51,6 +52,7 @@ class _LatestFirings:
     def __init__(self, cron: CronRecord, firings: int) -> None:
         self.waiting_since: float | None = None
         self.log: FiringLog | None = None
+        self.held_activity: Any = None
         self._cron = cron
         self._ended_firings = firings
         self._skipped = 0
@@ -85,7 +87,7 @@ class _LatestFirings:
             self.waiting_since = action.actual_time.ToMicroseconds() / 1e6
         elif self._open is None:
             heartbeat = await server.decode(JobHeartbeat, details[0]) if details else JobHeartbeat()
-            live = heartbeat if is_held else None
+            live, self.held_activity = (heartbeat, activity) if is_held else (None, None)
             self._open = self._cron.entry(time.time(), 0, heartbeat, live, open=True)
 
     def entry(self) -> Entry:

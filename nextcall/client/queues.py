@@ -10,6 +10,8 @@ from temporalio.common import ActivityIDReusePolicy, Priority, RetryPolicy
 from temporalio.exceptions import ActivityAlreadyStartedError
 from temporalio.service import RPCStatusCode
 
+from nextcall.client import states
+from nextcall.client.agents import held_by
 from nextcall.client.server import GoneError, Server
 from nextcall.model import ids, names
 from nextcall.model.errors import InvalidError
@@ -34,6 +36,7 @@ async def start(server: Server, jobs: JobRecord, *, again: bool = False) -> bool
     delay = 0 if jobs.death else jobs.due - time.time()
     # Nobody polls the dead jobs' queue, so they stay open and retention never removes them.
     queue = ids.own_queue(root.app, "dead") if jobs.death else ids.task_queue(root.app, jobs.queue)
+    attributes = await states.attributes(server, names.jobs_state(jobs))
     Reuse = ActivityIDReusePolicy  # noqa: N806
     try:
         async with server.asking() as client:
@@ -48,6 +51,7 @@ async def start(server: Server, jobs: JobRecord, *, again: bool = False) -> bool
                 id_reuse_policy=Reuse.ALLOW_DUPLICATE if reusable else Reuse.REJECT_DUPLICATE,
                 priority=Priority(jobs.priority, names.fairness_key(root.group)),
                 start_delay=timedelta(seconds=delay) if delay > 0 else None,
+                search_attributes=attributes,
                 summary=server.summary(names.jobs_summary(jobs)),
             )
     except ActivityAlreadyStartedError:
@@ -127,7 +131,8 @@ async def decode(server: Server, seen: Any) -> Found | str | None:
         left = jobs.remaining(heartbeat)
         entries = list(left.entries((heartbeat or JobHeartbeat()) if held else None))
         children = heartbeat.children if heartbeat else []
-        return Found(left, entries, id=id, children=children, is_held=held)
+        found = Found(left, entries, id=id, children=children, is_held=held)
+        return held_by(found, seen.info if held else None)
     outcome = seen.outcome
     details = outcome.result.payloads or outcome.failure.application_failure_info.details.payloads
     if not details:

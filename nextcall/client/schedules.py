@@ -204,16 +204,23 @@ async def send(server: Server, cron: CronRecord, command: Command) -> bool:
         if command.verb == "remove":
             await server.rpc("delete_schedule", service.DeleteScheduleRequest(schedule_id=cron.id))
         else:
-            overlap = _OVERLAP[cron.options.settings.overlap]
-            if overlap == _OVERLAP["allow"]:
-                # A run's workflow id ends in its second, and a second run of that id is dropped.
-                await asyncio.sleep(1 - time.time() % 1)
-            trigger = pb.TriggerImmediatelyRequest(overlap_policy=overlap)
-            await _patch(server, cron.id, pb.SchedulePatch(trigger_immediately=trigger))
-            await describe(server, cron.id)  # Lets the scheduler take this patch before the next.
+            await _trigger(server, cron, command.at)
     except GoneError:
         return False
     return True
+
+
+async def _trigger(server: Server, cron: CronRecord, at: float | None) -> None:
+    overlap = cron.options.settings.overlap
+    if at is None and overlap == "allow":
+        # A run's workflow id ends in its second, and a second run of that id is dropped.
+        await asyncio.sleep(1 - time.time() % 1)
+    if at is not None and overlap == "skip":
+        overlap = "queue"  # The run in progress is for another time, and cannot stand for this one.
+    trigger = pb.TriggerImmediatelyRequest(overlap_policy=_OVERLAP[overlap])
+    trigger.scheduled_time.FromSeconds(int(cron.time_to_trigger(time.time() if at is None else at)))
+    await _patch(server, cron.id, pb.SchedulePatch(trigger_immediately=trigger))
+    await describe(server, cron.id)  # Lets the scheduler take this patch before the next.
 
 
 def drops(info: pb.ScheduleInfo) -> Drops:

@@ -190,7 +190,7 @@ class Server:
 
     def summary(self, text: str) -> str | None:
         """What the UI shows of an entry. A codec could take it past Temporal's 400 bytes."""
-        return None if self.converter.payload_codec else names.as_code(text)
+        return None if self.converter.payload_codec else names.as_summary(text)
 
     async def encode(self, *values: object) -> Payloads:
         return Payloads(payloads=await self.converter.encode(values))

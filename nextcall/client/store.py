@@ -3,7 +3,17 @@
 import time
 from collections.abc import Sequence
 
-from nextcall.client import agents, cron_entries, dead, once, queues, schedules, task_queues
+from nextcall.client import (
+    agents,
+    cron_entries,
+    dead,
+    history,
+    once,
+    pauses,
+    queues,
+    schedules,
+    task_queues,
+)
 from nextcall.client.packer import Packer
 from nextcall.client.scanning import Scanner
 from nextcall.client.server import GoneError, Server
@@ -15,6 +25,7 @@ from nextcall.model.entries import Selection
 from nextcall.model.errors import InvalidError, UnavailableError
 from nextcall.model.jobs import JobRecord
 from nextcall.model.records import Found, QueueStatus, Record, Unreadable
+from nextcall.model.runs import Ran
 from nextcall.tracebacks import describe
 
 # How long the work on one entry may take, and a scan of them all.
@@ -145,4 +156,19 @@ class TemporalStore:
         return await schedules.differs(found.record, found.described)
 
     async def queue(self, name: str) -> QueueStatus:
-        return await task_queues.status(self.server, self.app, name)
+        status = await task_queues.status(self.server, self.app, name)
+        status.paused = await pauses.should_be_paused(self.server, self.app, name)
+        return status
+
+    async def served_queues(self) -> set[str]:
+        return await pauses.served_queues(self.server, self.app)
+
+    async def is_paused(self, queue: str) -> bool:
+        return await pauses.is_paused(self.server, self.app, queue)
+
+    async def set_paused(self, queue: str, paused: bool) -> None:
+        await pauses.set_paused(self.server, self.app, queue, paused)
+
+    async def runs(self, id: str, last: int) -> list[Ran] | None:
+        async with self.server.within(_SCAN_DEADLINE):
+            return await history.runs(self.server, id, last)

@@ -9,6 +9,7 @@ from temporalio.api.enums.v1 import TaskQueueType, WorkerStatus
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice import v1 as service
 
+from nextcall.client import pauses
 from nextcall.client.server import WORKER_BEAT, Server
 from nextcall.model import ids, names
 from nextcall.model.records import QueueStatus
@@ -24,7 +25,10 @@ _BETWEEN_LOOKS = 0.12
 
 async def _describe(server: Server, task_queue: str, kind: TaskQueueType.ValueType) -> Any:
     request = service.DescribeTaskQueueRequest(
-        task_queue=TaskQueue(name=task_queue), task_queue_type=kind, report_stats=True
+        task_queue=TaskQueue(name=task_queue),
+        task_queue_type=kind,
+        report_stats=True,
+        report_config=True,
     )
     return await server.rpc("describe_task_queue", request)
 
@@ -46,7 +50,10 @@ async def has_backlog(server: Server, app: str, queues: list[str]) -> bool:
         (ids.task_queue(app, one), kind) for one in queues for kind in (_ACTIVITIES, _WORKFLOWS)
     ]
     for name, kind in places:
-        if (await _describe(server, name, kind)).stats.approximate_backlog_count:
+        seen = await _describe(server, name, kind)
+        if seen.stats.approximate_backlog_count and not pauses.is_zero(
+            seen.config.queue_rate_limit
+        ):
             return True
         await asyncio.sleep(_BETWEEN_LOOKS)
     return False

@@ -83,10 +83,11 @@ class Changer:
             return selection.kinds("agent", "cron", "job", "dead")
         about_jobs = selection.kind == "job" or selection.state == "dead"
         if self.verb == "pause" and about_jobs:
-            raise InvalidError("queued jobs cannot be paused; remove them, or stop their workers")
+            raise InvalidError("queued jobs cannot be paused; remove them, or pause their queue")
         # Resuming a group undoes its pause. It does not also send its dead mail.
-        dead = ["dead"] if self.verb == "resume" and (about_jobs or selection.names) else []
-        return [kind for kind in selection.kinds("agent", "cron", *dead) if kind != "job"]
+        revives = self.verb == "resume" and (about_jobs or selection.names or selection.error)
+        kinds = ["agent", "cron", "dead"] if revives else ["agent", "cron"]
+        return [kind for kind in selection.kinds(*kinds) if kind in kinds]
 
     def _affects(self, found: Found) -> bool:
         if isinstance(found.record, Unreadable):

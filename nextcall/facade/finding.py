@@ -12,7 +12,9 @@ from nextcall.model.declarations import Registry
 from nextcall.model.entries import Filters, Selection
 from nextcall.model.errors import InvalidError, NotFoundError
 from nextcall.model.jobs import JobRecord
+from nextcall.model.limits import MOST_RUNS
 from nextcall.model.records import Found, Store, Unreadable
+from nextcall.model.runs import Ran
 from nextcall.model.text import one_line
 
 Target = str | Call
@@ -25,7 +27,7 @@ class Finder:
     store: Store
 
     def select(self, filters: Filters) -> Selection:
-        selection = Selection.of(filters)
+        selection = Selection.of(filters, self.store.now())
         names = self.registry.names(*selection.names) if selection.names else ()
         return replace(selection, names=names)
 
@@ -62,6 +64,26 @@ class Finder:
             return found.record
         shown = one_line(target if isinstance(target, str) else target.name, 250)
         raise NotFoundError(f"there is no live agent or cron job {shown}; add it first")
+
+    async def runs(self, target: Target, group: str | None, key: Key, last: int) -> list[Ran]:
+        self.refuse_other_text(target)
+        found = await self.one(target, group, key)
+        if isinstance(last, bool) or not isinstance(last, int) or not 1 <= last <= MOST_RUNS:
+            raise InvalidError(f"last={last!r} must be a whole number from 1 to {MOST_RUNS:,}")
+        if found and isinstance(found.record, JobRecord):
+            candidates = [found.record.id_of(found.record.items[0])]  # It may be a dead job.
+        elif isinstance(target, str):
+            candidates = [target]
+        else:
+            candidates = plans.ids_of(self.registry, target, group, key)
+        for id in [found.id] if found and found.id in candidates else candidates:
+            if (runs := await self.store.runs(id, last)) is not None:
+                return runs
+        shown = one_line(target if isinstance(target, str) else target.name, 250)
+        raise NotFoundError(
+            f"{shown} has no history: it is unknown, is a job without a key, "
+            "or ended before the namespace's retention"
+        )
 
     def refuse_other_text(self, target: Target) -> None:
         """A verb that counts what it changed would answer 0, and hide the mistake."""

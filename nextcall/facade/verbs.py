@@ -4,12 +4,14 @@ import builtins
 from collections.abc import AsyncIterable, Callable, Coroutine, Iterable, Mapping
 from contextvars import ContextVar
 from dataclasses import replace
+from datetime import datetime
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar, Unpack
 
 from nextcall.facade.bulk import Bulk
 from nextcall.facade.changing import Changer
 from nextcall.facade.finding import Finder, Key, Target, refuse_unreadable
+from nextcall.facade.queues import QueuePauser
 from nextcall.facade.status import status
 from nextcall.facade.sync import sync
 from nextcall.loops import hub
@@ -24,7 +26,9 @@ from nextcall.model.errors import InvalidError, NotFoundError
 from nextcall.model.jobs import JobRecord
 from nextcall.model.options import AddOptions, UpdateOptions
 from nextcall.model.records import Record, Store
+from nextcall.model.runs import Ran
 from nextcall.model.status import Change, Status
+from nextcall.model.times import instant
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -138,7 +142,9 @@ class Facade:
     async def pause(
         self, target: Target | None = None, /, *, key: Key = None, **filters: Unpack[Filters]
     ) -> int:
-        """Pause one agent or cron job, or all that the filters hold. Returns how many."""
+        """Pause one agent or cron job, all that the filters hold, or a queue. Returns how many."""
+        if queue := self.queue_meant(target, key, filters):
+            return len(await self.set_paused(queue, True))
         return len(await self.apply("pause", target, key, filters))
 
     async def resume(
@@ -151,15 +157,51 @@ class Facade:
         **filters: Unpack[Filters],
     ) -> int:
         """Undo a pause, or revive a dead job. Returns how many."""
+        if queue := self.queue_meant(target, key, filters):
+            return len(await self.set_paused(queue, False, dry_run=dry_run))
         return len(await self.apply("resume", target, key, filters, dry_run=dry_run))
+
+    def queue_meant(self, target: Target | None, key: Key, filters: Filters) -> str | None:
+        """When `queue` is all that `pause` or `resume` is given, it acts on the queue itself."""
+        if target is not None or key is not None or None in filters.values():
+            return None
+        return self._finder.select(filters).only_queue
+
+    @_on_hub
+    async def set_paused(
+        self, queue: str, paused: bool, *, dry_run: bool = False
+    ) -> builtins.list[str]:
+        """Pause or resume a queue, or with "*" all of them. Gives their names."""
+        pauser = QueuePauser(self._registry, self._store())
+        return await pauser.set_paused(queue, paused, dry_run=dry_run)
 
     @_on_hub
     async def run_now(
-        self, target: Target, /, *, group: str | None = None, key: Key = None
+        self,
+        target: Target,
+        /,
+        *,
+        group: str | None = None,
+        key: Key = None,
+        at: datetime | None = None,
     ) -> None:
-        """Run an agent or a cron job once more, even a paused one."""
+        """Run an agent or a cron job once more, even a paused one. `at` is its `scheduled_at`."""
         record = await self._finder.scheduled("run_now", target, group, key)
-        await self._send(record, Command.of("run_now", self._store().now()))
+        command = Command.of("run_now", self._store().now())
+        if at is not None:
+            command.at = instant(at, "at")
+            if command.at > command.time:
+                raise InvalidError(
+                    f"at={at} is in the future; run_now repeats a time that has passed"
+                )
+        await self._send(record, command)
+
+    @_on_hub
+    async def runs(
+        self, target: Target, /, *, group: str | None = None, key: Key = None, last: int = 20
+    ) -> builtins.list[Ran]:
+        """The latest runs of an agent, a cron job or a job with a key, newest first."""
+        return await self._finder.runs(target, group, key, last)
 
     @_on_hub
     async def update(

@@ -15,7 +15,7 @@ from nextcall.model.current import Current
 from nextcall.model.entries import Entry, Heartbeat, State, Trouble, diagnose
 from nextcall.model.limits import SUSPICIOUS_LOSSES
 from nextcall.model.options import Layers, Options
-from nextcall.model.outcomes import Outcome, Progress, backoff, wait_unspent
+from nextcall.model.outcomes import Ending, Outcome, Progress, backoff, wait_unspent
 from nextcall.model.times import utc
 
 
@@ -55,6 +55,8 @@ class AgentRecord:
     asked: int = 0
     served: int = 0
     asked_at: float = 0
+    # The times that were given to `run_now`, by the count of `asked`. Each gets a run of its own.
+    asked_for: dict[int, float] = field(default_factory=dict)
     runs: int = 0
     failures: int = 0
     # How many times its worker was lost, and whether it may have hung or crashed a job process.
@@ -68,6 +70,8 @@ class AgentRecord:
     last_error: str | None = None
     trouble: Trouble | None = None
     progress: Progress | None = None
+    # Whether the search attribute for its state was registered, as of its add or its last run.
+    is_searchable: bool = False
     # An `add` that came during the run in progress. If that run is the last, the agent starts anew
     # as this. It is not stored, since replaying the workflow's signals brings it back.
     restart: Annotated["AgentRecord | None", Field(exclude=True)] = field(
@@ -104,7 +108,14 @@ class AgentRecord:
         seed = (self.id, [self.version, self.runs])
         return Current(self.id, self.failures + 1, self._nominal(), seed)
 
+    @property
+    def _rerun(self) -> int | None:
+        """The key in `asked_for` that the next run is for, if any."""
+        return min((number for number in self.asked_for if number > self.served), default=None)
+
     def _nominal(self) -> float:
+        if self._rerun is not None:
+            return self.asked_for[self._rerun]
         return min(self.planned, self.asked_at) if self.asked > self.served else self.planned
 
     def overtook(self, sent: "AgentRecord") -> bool:
@@ -141,7 +152,9 @@ class AgentRecord:
             case "pause":
                 return replace(self, paused=True, served=self.asked)
             case "run_now":
-                return replace(self, asked=self.asked + 1, asked_at=now)
+                owed = {number: at for number, at in self.asked_for.items() if number > self.served}
+                owed |= {} if command.at is None else {self.asked + 1: command.at}
+                return replace(self, asked=self.asked + 1, asked_at=now, asked_for=owed)
             case "resume" if self.paused:
                 trouble = None if self.trouble == "paused by an error" else self.trouble
                 clock = replace(self.clock, retry_at=None)
@@ -197,7 +210,7 @@ class AgentRecord:
             if outcome.error:
                 new.last_error, new.trouble = outcome.error, "unknown"
             return new
-        new.served, new.waits, new.last_run = self.asked, 0, started
+        new.served, new.waits, new.last_run = self._served_by(outcome.ending), 0, started
         if outcome.ending == "ok":
             new._advance(outcome, now, self)
         elif outcome.ending == "retry":
@@ -212,9 +225,16 @@ class AgentRecord:
 
     def after_loss(self, started: float, now: float) -> "AgentRecord":
         """The state after its worker was lost. That is no failure, but it backs off like one."""
-        new = replace(self, losses=self.losses + 1, served=self.asked, waits=0, last_run=started)
+        new = replace(self, losses=self.losses + 1, waits=0, last_run=started)
+        new.served = self._served_by("failed")
         new._postpone(now + backoff(1, new.failures + new.losses), self)
         return new
+
+    def _served_by(self, ending: Ending) -> int:
+        """`served` after a run. One for a given time stays owed while it is tried again."""
+        if self._rerun is None or ending == "fatal":
+            return self.asked
+        return self._rerun if ending == "ok" else self.served
 
     def _postpone(self, until: float, before: "AgentRecord") -> None:
         if self.asked > self.served:
@@ -231,7 +251,7 @@ class AgentRecord:
         at = None if outcome.wait is None else now + outcome.wait
         if not self.options.settings.catch_up:
             self.clock = Clock(self.clock.token, at, now)
-        elif before.planned <= now or at is not None:
+        elif (before.planned <= now and before._rerun is None) or at is not None:
             self.clock = Clock(self.clock.token, at, min(before.planned, now))
         else:  # An extra run by `run_now` leaves the cadence as it is.
             self.clock = replace(self.clock, retry_at=None)
@@ -239,6 +259,7 @@ class AgentRecord:
     def settling(self, report: "AgentRecord") -> "AgentRecord":
         """Take in a run's report, as far as no operator has overtaken it."""
         new = replace(self, run_token=report.run_token, restart=None)
+        new.is_searchable = report.is_searchable
         if self.ended or self.life != report.life:
             return new
         new.runs, new.last_run = report.runs, report.last_run

@@ -86,13 +86,24 @@ class CronRecord:
             queue=self.queue,
             priority=self.priority,
             options=self.options.overrides,
-            at=at,
+            at=self.time_meant(at),
             life=life,
         )
 
     def is_firing(self, at: float) -> bool:
         """False for the time of a `run_now`."""
         return self.times(at - 1, 1) == [at]
+
+    def time_to_trigger(self, at: float) -> float:
+        """The time to give Temporal for a `run_now`. It keeps whole seconds, and nothing else.
+
+        A run that is asked for at a firing's own time would be taken for that firing, and be
+        skipped as missed. So it goes one second later, and `time_meant` takes that second back.
+        """
+        return int(at) + self.is_firing(int(at))
+
+    def time_meant(self, nominal: float) -> float:
+        return nominal - self.is_firing(nominal - 1)
 
     @property
     def server_overlap(self) -> Overlap:

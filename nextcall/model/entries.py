@@ -1,6 +1,6 @@
 """An entry: what `get` and `list` say about an agent, a cron job or a queued job."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from datetime import datetime
 from typing import Any, Literal, TypedDict, get_args
@@ -14,6 +14,7 @@ from nextcall.model.limits import SUSPICIOUS_LOSSES
 from nextcall.model.options import Kind, one_of
 from nextcall.model.outcomes import Progress
 from nextcall.model.text import hint
+from nextcall.model.times import Duration, instant, seconds
 
 State = Literal["waiting", "running", "retrying", "paused", "finished", "dead"]
 # Format 1 has neither "lost" nor "skipping", so those two are worked out from counts, not stored.
@@ -40,6 +41,8 @@ class Entry:
     tz: str | None = None
     traceback: str | None = None
     trouble: Trouble | None = None
+    running_since: datetime | None = None
+    worker: str | None = None
 
     @classmethod
     def of(cls, id: str, kind: Kind, data: CallData, **rest: Any) -> "Entry":
@@ -57,6 +60,8 @@ class Filters(TypedDict, total=False):
     name: str | None
     queue: str | None
     state: State | None
+    error: str | None
+    since: Duration | datetime | None
 
 
 @dataclass(frozen=True)
@@ -68,13 +73,22 @@ class Selection:
     names: tuple[str, ...] = ()
     queue: str | None = None
     state: str | None = None
+    # A part of the last error, in any letter case.
+    error: str | None = None
+    # The last run began at this time or later.
+    since: float | None = None
 
     @classmethod
-    def of(cls, filters: Mapping[str, object]) -> "Selection":
-        checks = {
+    def of(cls, filters: Mapping[str, object], now: float) -> "Selection":
+        def check_since(value: object, option: str) -> float:
+            is_time = isinstance(value, datetime)
+            return instant(value, option) if is_time else now - seconds(value, option)
+
+        checks: dict[str, Callable[[object, str], Any]] = {
             "kind": one_of(*get_args(Kind)),
             "state": one_of(*get_args(State)),
-            **dict.fromkeys(("group", "name", "queue"), check_name),
+            **dict.fromkeys(("group", "name", "queue", "error"), check_name),
+            "since": check_since,
         }
         for word in filters.keys() - checks.keys():
             raise InvalidError(f"there is no filter {word!r}{hint(word, checks)}")
@@ -89,16 +103,29 @@ class Selection:
             and self.queue in (None, entry.queue)
             and self.state in (None, entry.state)
             and (not self.names or entry.name in self.names or ids.of(entry.id).name in self.names)
+            and (not self.error or self.error.casefold() in (entry.last_error or "").casefold())
+            and (self.since is None or _has_run_since(entry, self.since))
         )
+
+    @property
+    def only_queue(self) -> str | None:
+        """The queue's name, if that is the only filter."""
+        return self.queue if self == Selection(queue=self.queue) else None
 
     def kinds(self, *usual: str) -> list[str]:
         """The kinds of id to look through: the usual ones, unless the filters ask for others."""
-        kinds = ["agent", "cron", "job", "dead"] if self.kind or self.state else list(usual)
         if self.state:
-            kinds = ["dead"] if self.state == "dead" else kinds[:3]
-        elif "dead" not in usual:
-            kinds = [kind for kind in kinds if kind != "dead"]
+            kinds = ["dead"] if self.state == "dead" else ["agent", "cron", "job"]
+        elif self.error:
+            kinds = ["agent", "cron", "job", "dead"]
+        else:
+            kinds = list(dict.fromkeys([*usual, self.kind] if self.kind else usual))
         return [kind for kind in kinds if self.kind in (None, "job" if kind == "dead" else kind)]
+
+
+def _has_run_since(entry: Entry, since: float) -> bool:
+    began = entry.running_since or entry.last_run
+    return began is not None and began.timestamp() >= since
 
 
 @dataclass(slots=True)

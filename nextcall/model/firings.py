@@ -19,10 +19,9 @@ Drops = dict[str, int]
 
 @dataclass(slots=True)
 class FiringLog:
-    # The time that this firing was for, when it ended, and how long its last attempt took.
+    # The time that this firing was for, and when it ended.
     at: float = 0
     ended_at: float = 0
-    seconds: float = 0
     # Why it did not run, if it was skipped.
     reason: str | None = None
     # The server's drops just before this firing, and the time of the first of those.
@@ -61,7 +60,6 @@ class FiringLog:
         return replace(
             self,
             at=at,
-            seconds=0,
             reason=None,
             gap=gap,
             gap_at=gap_times[0] if gap else 0,
@@ -78,12 +76,10 @@ class FiringLog:
             skipped_in_a_row=self.skipped_in_a_row + 1,
         )
 
-    def after_run(self, began: float, now: float) -> "FiringLog":
-        """`began` is when its last attempt did."""
+    def after_run(self, now: float) -> "FiringLog":
         return replace(
             self,
             ended_at=now,
-            seconds=now - began,
             runs=None if self.runs is None else self.runs + 1,
             runs_after_a_skip=self.runs_after_a_skip + 1 if self.skipped_in_a_row else 0,
             skipped_in_a_row=0,

@@ -16,6 +16,7 @@ from nextcall.model.firings import FiringLog
 from nextcall.model.limits import ARGUMENT_BYTES
 from nextcall.model.options import Options
 from nextcall.model.outcomes import Outcome
+from nextcall.model.runs import RunNote
 from nextcall.model.times import utc
 
 # A job's place in the pack that it was added in, and its arguments.
@@ -54,6 +55,8 @@ class JobHeartbeat(Heartbeat):
     handing_on: list["JobRecord"] = field(default_factory=list)
     # The ids of the parts that it has handed on, which a list may not show yet.
     children: list[str] = field(default_factory=list)
+    # The latest runs of a job that is alone in its record.
+    runs: list[RunNote] = field(default_factory=list)
 
     def put_back(self, attempts: Attempts, delivery: int) -> "JobHeartbeat":
         """The details to keep until the next delivery, once this one is answered."""

@@ -11,6 +11,8 @@ PACK_JOBS = 1000
 PACK_BYTES = 1024 * 1024
 ERROR_CHARS = 600
 TRACEBACK_CHARS = 8000
+# The most that `runs` gives.
+MOST_RUNS = 10_000
 
 # A cluster on SQL takes ids of 255 bytes, and we and its scheduler add suffixes to an entry's.
 SERVER_ID_BYTES = 255

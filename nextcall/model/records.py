@@ -19,7 +19,9 @@ from nextcall.model.errors import InvalidError
 from nextcall.model.firings import FiringLog
 from nextcall.model.jobs import JobRecord
 from nextcall.model.limits import ERROR_CHARS
+from nextcall.model.runs import Ran
 from nextcall.model.text import one_line
+from nextcall.model.times import utc
 
 Record = Annotated[AgentRecord | CronRecord | JobRecord, pydantic.Field(discriminator="kind")]
 
@@ -118,6 +120,13 @@ class Found:
         if are_recent and log.keeps_skipping(dropped_since):
             self.complain("its latest firings were skipped again and again; see `nextcall runs`")
 
+    def note_holder(self, since: float, worker: str) -> None:
+        """Say in its running entries which worker has them, and since when."""
+        self.entries = [
+            replace(one, running_since=utc(since), worker=worker) if one.state == "running" else one
+            for one in self.entries
+        ]
+
     def complain(self, why: str) -> None:
         """Have `status` report a cron job's skipped firings, unless it has some other trouble."""
         if self.entries[0].trouble in (None, "skipping"):
@@ -149,6 +158,7 @@ class QueueStatus:
     workers: list[str] = field(default_factory=list)
     backlog: int = 0
     oldest_wait: float = 0
+    paused: bool = False
 
 
 class Store(Protocol):
@@ -184,7 +194,18 @@ class Store(Protocol):
     async def revive(self, found: Found) -> bool:
         """Resume dead jobs. False if a job with the same key is open, and it stays dead."""
 
+    async def runs(self, id: str, last: int) -> list[Ran] | None:
+        """Its latest runs, newest first. None if nothing is known of the id."""
+
     async def queue(self, name: str) -> QueueStatus: ...
+
+    async def served_queues(self) -> set[str]:
+        """The queues that have a worker, as far as the store knows."""
+
+    async def is_paused(self, queue: str) -> bool: ...
+
+    async def set_paused(self, queue: str, paused: bool) -> None:
+        """With "*", this applies only to the queues that nobody has named since."""
 
     async def differs(self, found: Found) -> bool:
         """Whether the stored schedule fires at other times than the record says."""

@@ -38,30 +38,32 @@ class Status:
 
 
 def judge(found: list[Found], queues: list[QueueStatus], drift: list[Change], now: float) -> Status:
-    problems = [problem for one in found for problem in _problems(one, now)]
+    paused = {queue.name for queue in queues if queue.paused}
+    problems = [
+        problem
+        for one in found
+        for entry in one.entries
+        if (problem := _problem(one, entry, now, is_held=entry.queue in paused))
+    ]
     wanted = {entry.queue for one in found for entry in one.entries if entry.next_run}
     problems += [
         Problem("unserved", queue.name, "it has work and no worker")
         for queue in queues
-        if not queue.workers and queue.name in wanted
+        if not queue.workers and queue.name in wanted - paused
     ]
     return Status(queues, [*problems, *_drift(drift)])
 
 
-def _problems(found: Found, now: float) -> Iterator[Problem]:
-    """One problem speaks for all the jobs of a pack that share it."""
-    by_trouble: dict[Trouble | None, list[Entry]] = {}
-    for entry in found.entries:
-        by_trouble.setdefault(entry.trouble, []).append(entry)
-    for trouble, (entry, *others) in by_trouble.items():
-        jobs = f" ({len(others) + 1} jobs)" if others else ""
-        due = found.waiting_since or (entry.next_run.timestamp() if entry.next_run else now)
-        if entry.state == "paused" and trouble not in ("paused by an error", "stuck"):
-            continue
-        if trouble:
-            yield Problem(trouble, entry.id, f"{found.complaint or entry.last_error}{jobs}")
-        elif now - due > OVERDUE:
-            yield Problem("overdue", entry.id, f"due {spell(round(now - due))} ago{jobs}")
+def _problem(found: Found, entry: Entry, now: float, *, is_held: bool) -> Problem | None:
+    """`is_held` is true if its queue is paused, and then being late is what was asked for."""
+    if entry.state == "paused" and entry.trouble not in ("paused by an error", "stuck"):
+        return None
+    if entry.trouble and not (is_held and entry.trouble == "skipping"):
+        return Problem(entry.trouble, entry.id, str(found.complaint or entry.last_error))
+    due = found.waiting_since or (entry.next_run.timestamp() if entry.next_run else now)
+    if now - due > OVERDUE and not is_held:
+        return Problem("overdue", entry.id, f"due {spell(round(now - due))} ago")
+    return None
 
 
 def _drift(changes: Iterable[Change]) -> Iterator[Problem]:

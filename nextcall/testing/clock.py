@@ -2,9 +2,9 @@
 
 import time
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 from nextcall.loops import hub
 from nextcall.model import ids
@@ -14,8 +14,10 @@ from nextcall.model.calls import Call
 from nextcall.model.crons import CronRecord
 from nextcall.model.decisions import after_agent, after_job, settings_for
 from nextcall.model.errors import NextcallError
+from nextcall.model.firings import OVERLAPPED
 from nextcall.model.jobs import Ended, JobHeartbeat, JobRecord, succeeded
-from nextcall.model.outcomes import Ending, Outcome
+from nextcall.model.outcomes import Outcome
+from nextcall.model.runs import Ran
 from nextcall.model.times import Duration, instant, seconds
 from nextcall.running.hooks import call_on_stop
 from nextcall.running.lifespan import hold_lifespan
@@ -27,18 +29,6 @@ if TYPE_CHECKING:
     from nextcall.app import App
 
 _RUNS_AT_ONE_INSTANT = 100_000
-
-
-@dataclass(frozen=True)
-class Ran:
-    id: str
-    name: str
-    call: Call
-    at: datetime
-    attempt: int
-    outcome: Ending
-    result: Any
-    error: str | None
 
 
 class Testing:
@@ -120,13 +110,24 @@ class Testing:
 
     def _execute(self, run: Run) -> Outcome:
         # A run takes no virtual time.
-        outcome, call = replace(run.execute(), seconds=0), Call.shown(run.call)
-        facts = (run.current.attempt, outcome.ending, outcome.result, outcome.error)
-        self.runs.append(Ran(run.current.id, call.name, call, self.now, *facts))
+        outcome, current = replace(run.execute(), seconds=0), run.current
+        ran = Ran.of(
+            current.id,
+            run.call,
+            self._memory.clock,
+            current.scheduled_at.timestamp(),
+            seconds=0,
+            attempt=current.attempt,
+            outcome=outcome.ending,
+            result=outcome.result,
+            error=outcome.error,
+        )
+        self.runs.append(ran)
+        self._memory.history.append(ran)
         if run.exception is not None:
             self._error = run.exception
         elif outcome.error:
-            self._error = NextcallError(f"{call.name}: {outcome.error}")
+            self._error = NextcallError(f"{ran.name}: {outcome.error}")
         return outcome
 
     def _run_agent(self, agent: AgentRecord) -> None:
@@ -170,13 +171,17 @@ class Testing:
     def _run_schedule(self, schedule: Schedule) -> None:
         memory = self._memory
         due = next((one for one in schedule.runnable() if one.due <= memory.clock), None)
-        if due:
+        if due and not memory.holds(schedule.cron.queue):
             self._run_firing(schedule, due)
         else:
-            schedule.fire(schedule.next or memory.clock)
+            if not schedule.fire(at := schedule.next or memory.clock):
+                self._note_skip(schedule.cron, at, OVERLAPPED)
             schedule.advance()
         if memory.kept.get(schedule.cron.id) is schedule:
             memory.keep(schedule.cron.id, schedule)
+
+    def _note_skip(self, cron: CronRecord, at: float, reason: str) -> None:
+        self._memory.history.append(Ran.skipped(cron.id, cron.call, at, reason))
 
     def _run_firing(self, schedule: Schedule, one: OpenFiring) -> None:
         now, cron, is_new, one.is_new = self._memory.clock, schedule.cron, one.is_new, False
@@ -189,6 +194,7 @@ class Testing:
             schedule.open.remove(one)
             if why:
                 schedule.log = firing.begin_log(schedule.drops).after_skip(why, now)
+                self._note_skip(cron, firing.at, why)
             return
         job = replace(cron.job(one.firing.at, one.run_id), attempts=one.attempts)
         after = self._attempt(job, cron)
@@ -198,7 +204,7 @@ class Testing:
         ended = after if isinstance(after, Ended) else self._store_dead(after)
         ended.busy = one.firing.busy_after(one.attempts.first_run or now, now)
         schedule.open.remove(one)
-        schedule.log = firing.begin_log(schedule.drops).after_run(now, now)
+        schedule.log = firing.begin_log(schedule.drops).after_run(now)
         schedule.last, schedule.runs = ended, schedule.runs + 1
         if isinstance(after, JobRecord):
             call_on_stop(self._app.registry, after.entries())

@@ -12,7 +12,9 @@ from nextcall.model.commands import Command
 from nextcall.model.crons import CronRecord
 from nextcall.model.entries import Selection
 from nextcall.model.jobs import Ended, JobHeartbeat, JobRecord
+from nextcall.model.names import ALL_QUEUES
 from nextcall.model.records import Found, QueueStatus, Record, check_same
+from nextcall.model.runs import Ran
 from nextcall.testing.schedule import Schedule
 
 
@@ -28,6 +30,10 @@ class Memory:
         self.ended: dict[str, tuple[JobRecord, Ended]] = {}
         # The id of the agent whose run is in progress.
         self.running_agent: str | None = None
+        # Every run, and every skipped firing, in order.
+        self.history: list[Ran] = []
+        # Whether each queue is paused, and under "*" whether the others are.
+        self._paused: dict[str, bool] = {}
         self._agenda: list[tuple[float, int, int, str]] = []
         self._count = itertools.count()
 
@@ -36,7 +42,7 @@ class Memory:
 
     def keep(self, id: str, item: AgentRecord | JobRecord | Schedule) -> None:
         self.kept[id] = item
-        if (due := _due(item)) is not None:
+        if (due := self._due(item)) is not None:
             priority = (item.cron if isinstance(item, Schedule) else item).priority
             heapq.heappush(self._agenda, (max(due, self.clock), priority, next(self._count), id))
 
@@ -45,10 +51,19 @@ class Memory:
         while self._agenda and self._agenda[0][0] <= until:
             at, _, _, id = heapq.heappop(self._agenda)
             item = self.kept.get(id)
-            if item and (due := _due(item)) is not None and due <= at:
+            if item and (due := self._due(item)) is not None and due <= at:
                 self.clock = max(self.clock, at)
                 return item
         return None
+
+    def holds(self, queue: str) -> bool:
+        return self._paused.get(queue, self._paused.get(ALL_QUEUES, False))
+
+    def _due(self, item: AgentRecord | JobRecord | Schedule) -> float | None:
+        if isinstance(item, Schedule):  # It goes on firing, though none of its firings may run.
+            return item.next_firing if self.holds(item.cron.queue) else item.due
+        is_dead = isinstance(item, JobRecord) and item.death
+        return None if is_dead or self.holds(item.queue) else item.due
 
     async def put(self, record: Record, *, pack: bool = False) -> str:
         new: Record = records.load(Record, records.dump(record))
@@ -125,7 +140,7 @@ class Memory:
         elif isinstance(item, Schedule):
             if command.verb == "run_now":
                 self.clock += 0.001  # It comes after any pause, and is no firing of the schedule's.
-                item.fire(self.clock)
+                item.trigger(self.clock, command.at)
             elif command.verb == "pause":
                 self.clock += 0.001
             self._rewrite(item, item.cron.obeying(replace(command, time=self.clock)))
@@ -143,12 +158,25 @@ class Memory:
         self.keep(alive.id, alive)
         return await self.drop(found)
 
+    async def runs(self, id: str, last: int) -> list[Ran] | None:
+        runs = [run for run in reversed(self.history) if run.id == id][:last]
+        return runs if runs or id in self.kept else None
+
     async def queue(self, name: str) -> QueueStatus:
-        return QueueStatus(name, ["testing"])
+        return QueueStatus(name, ["testing"], paused=self.holds(name))
+
+    async def served_queues(self) -> set[str]:
+        return set()
+
+    async def is_paused(self, queue: str) -> bool:
+        return self._paused.get(queue, False)
+
+    async def set_paused(self, queue: str, paused: bool) -> None:
+        if queue == ALL_QUEUES:
+            self._paused = dict.fromkeys(self._paused, paused)
+        self._paused[queue] = paused
+        for id, item in self.kept.items():
+            self.keep(id, item)
 
     async def differs(self, found: Found) -> bool:
         return False
-
-
-def _due(item: AgentRecord | JobRecord | Schedule) -> float | None:
-    return None if isinstance(item, JobRecord) and item.death else item.due

@@ -51,11 +51,23 @@ class Schedule:
     def advance(self) -> None:
         self.next = upcoming.timestamp() if (upcoming := next(self.times, None)) else None
 
-    def fire(self, at: float) -> None:
-        if not self.open or self.cron.server_overlap != "skip":
-            self.open.append(OpenFiring(Firing(cron=self.cron, at=at, started=at, busy=(0, 0))))
-        else:
+    def fire(self, at: float) -> bool:
+        """False if the firing is dropped, because the last one is still open."""
+        if self.open and self.cron.server_overlap == "skip":
             self.overlapped += 1
+            return False
+        self._start(at, at)
+        return True
+
+    def trigger(self, now: float, at: float | None) -> None:
+        """What `run_now` does."""
+        if at is None:
+            self.fire(now)
+        else:
+            self._start(self.cron.time_to_trigger(at), now)
+
+    def _start(self, at: float, now: float) -> None:
+        self.open.append(OpenFiring(Firing(cron=self.cron, at=at, started=now, busy=(0, 0))))
 
     @property
     def drops(self) -> Drops:
@@ -66,6 +78,10 @@ class Schedule:
         return [one for one in started if one.step(self.cron) != "wait"]
 
     @property
+    def next_firing(self) -> float | None:
+        return self.next if self.cron.paused_at is None else None
+
+    @property
     def due(self) -> float | None:
-        firing = [] if self.next is None or self.cron.paused_at is not None else [self.next]
+        firing = [] if self.next_firing is None else [self.next_firing]
         return min([*firing, *(one.due for one in self.runnable())], default=None)

@@ -24,6 +24,7 @@ from nextcall.running.run import Run, Runner
 from nextcall.running.threads import ThreadPool
 from nextcall.running.timeouts import TimeoutWatcher
 from nextcall.web.overflow import Overflow
+from nextcall.web.pauses import PauseWatcher
 
 THREADS = 4
 WAITING = 100
@@ -49,6 +50,7 @@ class Pool:
         self._threads = ThreadPool(THREADS, "nextcall-web")
         self._watcher = TimeoutWatcher()
         self._overflow = Overflow(app)
+        self._pauses = PauseWatcher(app)
         self._lifespan = ExitStack()
         self._entering_lifespan = threading.Lock()
         self._runner: Runner | None = None
@@ -96,11 +98,15 @@ class Pool:
             return self._runner
 
     def _run_next(self, runner: Runner, request: _Request) -> None:
+        paused = set(filter(self._pauses.is_paused, {job.queue for job in request.jobs.copy()}))
         with self._changed:
             if not request.jobs:
                 return
             request.jobs.sort(key=lambda job: job.priority)
             job = request.jobs.pop(0)
+            if job.queue in paused:
+                self._overflow.send(job)
+                return
             settings = settings_for(runner.registry, job)
             run = runner.for_job(job, job.items[0], settings.timeout)
             self._running[run] = job

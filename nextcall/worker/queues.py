@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from math import ceil
 from typing import Self
 
+from nextcall.client import pauses
 from nextcall.model.declarations import Queue
 from nextcall.model.packs import Pace
 from nextcall.worker.limits import Lease, QueueLimits
@@ -18,6 +19,8 @@ from nextcall.worker.state import WorkerState
 
 # How long a task waits for a slot, or behind others of its group, before it is handed back.
 PATIENCE = 0.5
+# A task may begin this long after a pause. It then starts runs for 0.7 s at most.
+_PAUSE_UNNOTICED = 0.25
 
 
 class ServedQueue:
@@ -34,6 +37,22 @@ class ServedQueue:
         # By the jobs' name.
         self.paces: dict[str, Pace] = {}
         self._groups_waiting: set[str | None] = set()
+        # When we last learned whether the queue is paused. Any task that arrives says it is not.
+        self._pause_known_at = time.monotonic()
+        self._is_paused = False
+        self._asking_if_paused = asyncio.Lock()
+
+    def note_arrival(self) -> None:
+        self._pause_known_at, self._is_paused = time.monotonic(), False
+
+    async def is_paused(self) -> bool:
+        """A pause stops new tasks from arriving, but not those that wait here for their turn."""
+        async with self._asking_if_paused:
+            if (now := time.monotonic()) > self._pause_known_at + _PAUSE_UNNOTICED:
+                server, app = self.worker.server, self.worker.registry.app
+                self._is_paused = await pauses.is_paused(server, app, self.queue.name)
+                self._pause_known_at = now
+        return self._is_paused
 
     @property
     def has_limits(self) -> bool:

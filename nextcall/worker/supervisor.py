@@ -11,7 +11,7 @@ from temporalio.client import Client
 from temporalio.common import MetricMeter
 
 from nextcall.app import App
-from nextcall.client import task_queues
+from nextcall.client import pauses, task_queues
 from nextcall.facade.sync import sync
 from nextcall.loading import AppSource
 from nextcall.log import log
@@ -157,6 +157,8 @@ class Supervisor:
         queue = self._app.registry.queues.get(name, Queue(name))
         if queue != Queue(name):
             await self._store.server.need_queues("a queue's limits")
+        if await pauses.follow_all_queues(self._store.server, self._app.name, name):
+            log.warning("the queue %s is paused; `nextcall resume --queue` starts it", name)
         return ServedQueue(self._state, queue)
 
     async def _wait_until_stopping(self, polling: list["asyncio.Task[None]"]) -> None:

@@ -36,6 +36,7 @@ class Task(Generic[Details]):
         self.demand = Demand(queue.throttle)
         self._group = group
         self._arrived_at = time.monotonic()
+        queue.note_arrival()
         self._delay = time.time() - self.info.started_time.timestamp()
         self.worker.clock.hear(self.info.started_time.timestamp())
         self._works: dict[Work, Turn] = {}
@@ -107,15 +108,15 @@ class Task(Generic[Details]):
         return await self.queue.take_turn(leases, isolated=isolated, give_up=give_up)
 
     async def _is_still_ours(self) -> bool:
-        """It may have been removed while it waited, or have reached us late over a bad link."""
+        """It may have been removed or its queue paused while it waited, or have reached us late."""
         has_waited = time.monotonic() > self._arrived_at + PATIENCE
         came_late = self._delay > self.heartbeats.contact.timeout / 20
-        if has_waited or came_late:
-            try:
+        try:
+            if has_waited or came_late:
                 await self.heartbeats.send()
-            except UnavailableError:
-                return False
-        return not self.is_ending()
+            return not await self.queue.is_paused() and not self.is_ending()
+        except UnavailableError:
+            return False
 
     def start(self, turn: Turn, request: messages.RunJobs | messages.RunAgent) -> Work:
         """Hand a unit of work to the turn's process. Then wait for it with `wait_for`."""

@@ -27,5 +27,5 @@ def start_run(
         # A run that has begun is waited for, or the next one could overlap it.
         cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
         priority=Priority(entry.priority, names.fairness_key(id.group)),
-        summary=names.as_code(entry.call.summary),
+        summary=names.as_summary(entry.call.summary),
     )

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from temporalio import workflow
-from temporalio.common import RawValue, RetryPolicy
+from temporalio.common import RawValue, RetryPolicy, SearchAttributeKey
 from temporalio.exceptions import ActivityError, CancelledError
 from temporalio.exceptions import TimeoutError as TimedOut
 
@@ -18,6 +18,7 @@ from nextcall.workflows.activity import start_run
 
 # About 25 runs. A workflow that fell out of the worker's cache replays all of its history.
 _EVENTS = 300
+_STATE = SearchAttributeKey.for_keyword(names.STATE_ATTRIBUTE)
 
 
 @workflow.defn(name=names.AGENT_WORKFLOW)
@@ -55,7 +56,7 @@ class AgentWorkflow:
         await self._until(lambda: bool(self.inbox), wait)
 
     async def _until(self, condition: Callable[[], bool], timeout: float | None = None) -> None:
-        summary = names.as_code(self.agent.call.summary)
+        summary = names.as_summary(self.agent.call.summary)
         try:
             await workflow.wait_condition(condition, timeout=timeout, timeout_summary=summary)
         except TimeoutError:
@@ -96,6 +97,14 @@ class AgentWorkflow:
         self.memo = memo
         shown = [f"{key}: {memo[key]}" for key in memo if key != names.STATE]
         workflow.set_current_details(names.as_code("\n".join(shown)))
+        self._publish_state()
+
+    def _publish_state(self) -> None:
+        state = names.agent_state(self.agent)
+        published = workflow.info().typed_search_attributes.get(_STATE, "active")
+        # A worker of format 1 wrote no attribute, and the patch lets its histories replay.
+        if self.agent.is_searchable and state != published and workflow.patched("state"):
+            workflow.upsert_search_attributes([_STATE.value_set(state)])
 
 
 def _report_after(error: ActivityError, sent: AgentRecord, started: float) -> AgentRecord:

@@ -12,7 +12,7 @@ from nextcall.model.firings import FiringLog
 from nextcall.model.jobs import Ended
 from nextcall.workflows.activity import start_run
 
-_NOMINAL = SearchAttributeKey.for_datetime("TemporalScheduledStartTime")
+_NOMINAL = SearchAttributeKey.for_datetime(names.NOMINAL_TIME)
 
 
 @workflow.defn(name=names.CRON_WORKFLOW)

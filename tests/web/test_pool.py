@@ -27,3 +27,11 @@ def test_a_shutdown_with_no_server_logs_each_job_that_it_loses(alone):
     alone.open("exit")
     until(lambda: web.log().count("job is lost (") == 6)
     assert all(f"job is lost ({id})" in web.log() for id, _ in running)
+
+
+def test_a_job_of_a_paused_queue_goes_to_that_queue(service):
+    s = service.use("web/pool_jobs.py")
+    s.app.pause(queue="default")
+    service.spawn("service.py", "waits")
+    (waiting,) = until(lambda: s.app.list(kind="job"))
+    assert (waiting.state, service.notes("run")) == ("waiting", [])

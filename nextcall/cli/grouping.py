@@ -1,0 +1,45 @@
+"""Folds many entries with the same trouble into a few rows, so that they fit a screen."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+# A name may have this many different errors before those that differ only in values are folded.
+_EXACT_TEXTS = 3
+_VALUE = re.compile(r"""'[^']*'|"[^"]*"|\S+@\S+|[\w.-]*\d[\w.-]*""")
+
+
+@dataclass(frozen=True)
+class Group:
+    kind: str
+    name: str
+    text: str
+    ids: list[str]
+
+
+def group(rows: Iterable[tuple[str, str, str, str]]) -> list[Group]:
+    """From rows of a kind, a name, a text and an id. The largest group comes first."""
+    by_name: dict[tuple[str, str], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for kind, name, text, id in rows:
+        by_name[kind, name][text].append(id)
+    groups = [
+        Group(kind, name, text, ids)
+        for (kind, name), by_text in by_name.items()
+        for text, ids in (_fold(by_text) if len(by_text) > _EXACT_TEXTS else by_text).items()
+    ]
+    return sorted(groups, key=lambda one: (-len(one.ids), one.kind, one.name, one.text))
+
+
+def _fold(by_text: dict[str, list[str]]) -> dict[str, list[str]]:
+    """Texts such as "no user 17" and "no user 18" become "no user …"."""
+    alike: dict[str, list[str]] = defaultdict(list)
+    for text in by_text:
+        alike[_VALUE.sub("…", text)].append(text)
+    folded = {}
+    for pattern, texts in alike.items():
+        if len(texts) > _EXACT_TEXTS:
+            folded[pattern] = [id for text in texts for id in by_text[text]]
+        else:
+            folded.update((text, by_text[text]) for text in texts)
+    return folded

@@ -1,0 +1,70 @@
+"""How a command line names entries: by an id, a call or a name, or by filters."""
+
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from cyclopts import Parameter
+
+from nextcall.cli.loading import parse_call, parse_time
+from nextcall.model.errors import InvalidError, NotFoundError
+
+if TYPE_CHECKING:
+    from nextcall.app import App
+
+Target = Annotated[str, Parameter(help="An id, a call, or a name that only one entry has.")]
+MaybeTarget = Annotated[str | None, Parameter(help="An id, a call or a name; or use filters.")]
+Group = Annotated[str | None, Parameter(help="The module or tenant that it belongs to.")]
+
+
+@Parameter(name="*", group="Filters")
+@dataclass(frozen=True)
+class Filters:
+    kind: Literal["agent", "cron", "job"] | None = None
+    group: str | None = None
+    name: str | None = None
+    queue: str | None = None
+    state: Literal["waiting", "running", "retrying", "paused", "finished", "dead"] | None = None
+    error: str | None = None
+    """A part of the last error."""
+    since: str | None = None
+    """The last run began this long ago or less, such as 1h, or since this time."""
+
+
+def given_filters(filters: Filters | None) -> Any:
+    given = {key: one for key, one in asdict(filters or Filters()).items() if one is not None}
+    if ":" in given.get("since", "") or "-" in given.get("since", ""):
+        given["since"] = parse_time(given["since"], "--since")
+    return given
+
+
+def resolve(app: "App", target: str, filters: Any) -> str:
+    """The id that a user means."""
+    from nextcall.model import ids
+
+    if ids.parse(target):
+        if filters:
+            raise InvalidError("give an id or filters, not both")
+        return target
+    if "(" in target:
+        found = list(filter(None, [app.get(parse_call(app, target), group=filters.get("group"))]))
+    else:
+        wider = (
+            []
+            if filters.keys() & {"kind", "state"}
+            else ["dead", "waiting", "retrying", "running", "finished"]
+        )
+        asked = (filters | {"name": target} | more for more in ({}, *({"state": s} for s in wider)))
+        found = next(filter(None, (app.list(**one) for one in asked)), [])
+    if len(found) > 1:
+        raise InvalidError(
+            f"{len(found)} entries are named {target}, such as {found[0].id} and {found[1].id}; "
+            "give an id, a call or --group"
+        )
+    if not found:
+        where = " outside any group; pass --group, or" if "(" in target and not filters else ";"
+        raise NotFoundError(f"there is no entry {target}{where} see `nextcall list`")
+    return found[0].id
+
+
+def resolve_in_group(app: "App", target: str, group: str | None) -> str:
+    return resolve(app, target, {} if group is None else {"group": group})

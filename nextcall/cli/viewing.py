@@ -1,0 +1,124 @@
+"""The commands that show entries and their runs."""
+
+from typing import TYPE_CHECKING, Any, Literal
+
+from nextcall.cli import grouping, output
+from nextcall.cli.loading import AppOption, JsonOption, load_app, parse_call
+from nextcall.cli.targets import Filters, Group, Target, given_filters, resolve_in_group
+from nextcall.model.errors import InvalidError, NotFoundError
+
+if TYPE_CHECKING:
+    from nextcall.app import App
+
+
+def list_(
+    *,
+    filters: Filters | None = None,
+    by: Literal["error"] | None = None,
+    app: AppOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List the live agents and cron jobs, or with --kind, --state or --error other entries.
+
+    Parameters
+    ----------
+    by
+        Count the entries of every kind by their name and last error.
+    """
+    loaded, given = load_app(app), given_filters(filters)
+    if by:
+        _list_by_error(loaded, given, as_json)
+        return
+    entries = loaded.list(**given)
+    if entries and given.get("state") == "running" and not as_json:
+        output.print_running(entries)
+    else:
+        output.print_entries(entries, as_json=as_json)
+
+
+def _list_by_error(app: "App", filters: Any, as_json: bool) -> None:
+    entries = app.list(**filters)
+    if not filters.keys() & {"state", "error"}:
+        entries += [] if "kind" in filters else app.list(**filters, kind="job")
+        entries += app.list(**filters, state="dead")
+    groups = grouping.group((e.state, e.name, e.last_error, e.id) for e in entries if e.last_error)
+    if as_json:
+        output.print_json(
+            [
+                {
+                    "state": g.kind,
+                    "name": g.name,
+                    "error": g.text,
+                    "count": len(g.ids),
+                    "ids": g.ids,
+                }
+                for g in groups
+            ]
+        )
+    elif groups:
+        output.print_groups("state", groups)
+    else:
+        print("Nothing.")
+
+
+def show(
+    target: Target, /, *, group: Group = None, app: AppOption = None, as_json: JsonOption = False
+) -> None:
+    """Show one entry in full."""
+    from nextcall.client import links
+    from nextcall.loops import hub
+    from nextcall.model import ids
+
+    loaded = load_app(app)
+    id, store = resolve_in_group(loaded, target, group), loaded.temporal()
+    # Unlike `get`, this also looks through the packs for a job that has no key.
+    found = hub().wait(store.read(id)) if ids.of(id).app == loaded.name else None
+    if not found or not found.entries:
+        is_untracked = ids.of(id).untracked
+        advice = (
+            "a job without a key is not kept once it ends"
+            if is_untracked
+            else "see `nextcall list`"
+        )
+        raise NotFoundError(f"there is no entry {target}; {advice}")
+    if as_json:
+        output.print_json(found.entries[0].as_json())
+    else:
+        output.print_entry(found.entries[0], hub().wait(links.to_entry(store.server, found.id)))
+
+
+def runs(
+    target: Target,
+    /,
+    *,
+    last: int = 20,
+    group: Group = None,
+    key: str | None = None,
+    app: AppOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show the latest runs of an agent, a cron job or a job with a key, newest first.
+
+    Parameters
+    ----------
+    last
+        How many to show.
+    key
+        The key that the call was added with.
+    """
+    loaded = load_app(app)
+    if "(" in target:  # A call also finds what has been removed since.
+        found = loaded.runs(parse_call(loaded, target), group=group, key=key, last=last)
+    elif key is not None:
+        raise InvalidError("--key goes with a call, such as 'send(to=\"ada\")'; or give the id")
+    else:
+        found = loaded.runs(resolve_in_group(loaded, target, group), last=last)
+    if as_json:
+        output.print_json([run.as_json() for run in found])
+    elif found:
+        output.print_runs(found)
+    else:
+        print("It has not run yet, or not within the namespace's retention.")
+
+
+COMMANDS = (list_, show, runs)

@@ -1,0 +1,186 @@
+"""Reads an entry's runs from the histories and the closed activities that Temporal keeps."""
+
+import time
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, suppress
+from datetime import datetime
+from typing import Any
+
+from pydantic_core import from_json
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.workflowservice import v1 as service
+
+from nextcall.client import agents, queues, schedules
+from nextcall.client.server import GoneError, Server
+from nextcall.model import histories, ids, names
+from nextcall.model.agents import AgentRecord
+from nextcall.model.crons import CronRecord
+from nextcall.model.firings import FiringLog
+from nextcall.model.jobs import Ended, JobHeartbeat, JobRecord
+from nextcall.model.runs import Ran
+
+_PAGE = 100
+
+
+async def runs(server: Server, id: str, last: int) -> list[Ran] | None:
+    """Newest first. None if Temporal has nothing under the id."""
+    read = {"agent": _agents_runs, "cron": _crons_runs}.get(ids.of(id).kind, _jobs_runs)
+    rows: list[Ran] | None = None
+    # Each reader goes back in time, and yields the rows of one execution after another.
+    async with aclosing(read(server, id)) as executions:
+        async for more in executions:
+            rows = [*(rows or []), *reversed(more)]
+            if len(rows) >= last:
+                break
+    return rows and sorted(rows, key=lambda row: row.at, reverse=True)[:last]
+
+
+def _seconds(stamp: Any) -> float:
+    return float(stamp.ToMicroseconds() / 1e6)
+
+
+async def _events(server: Server, id: str, run_id: str) -> list[Any]:
+    """None are left of a workflow that is past the namespace's retention."""
+    execution = WorkflowExecution(workflow_id=id, run_id=run_id)
+    request = service.GetWorkflowExecutionHistoryRequest(execution=execution)
+    try:
+        pages = server.pages("get_workflow_execution_history", request)
+        return [event async for page in pages for event in page.history.events]
+    except GoneError:
+        return []
+
+
+async def _listed_workflows(server: Server, query: str) -> AsyncIterator[WorkflowExecution]:
+    request = service.ListWorkflowExecutionsRequest(query=query, page_size=_PAGE)
+    async for page in server.pages("list_workflow_executions", request):
+        for info in page.executions:
+            yield info.execution
+
+
+async def _agents_runs(server: Server, id: str) -> AsyncGenerator[list[Ran], None]:
+    """Follow continue-as-new backwards. Only a list has the lives before it was added anew."""
+    seen: set[str] = set()
+
+    async def back_from(run_id: str) -> AsyncIterator[list[Ran]]:
+        while run_id not in seen and (events := await _events(server, id, run_id)):
+            started = events[0].workflow_execution_started_event_attributes
+            seen.add(started.original_execution_run_id)
+            yield await _runs_in(server, events)
+            if not (run_id := started.continued_execution_run_id):
+                return
+
+    async for rows in back_from(""):
+        yield rows
+    async for execution in _listed_workflows(server, f"WorkflowId = '{id}'"):
+        async for rows in back_from(execution.run_id):
+            yield rows
+
+
+async def _runs_in(server: Server, events: list[Any]) -> list[Ran]:
+    """An agent has one activity at a time, so each report belongs to the last one that was sent."""
+    rows: list[Ran] = []
+    sent: AgentRecord | None = None
+    began = 0.0
+    for event in events:
+        kind, at = event.WhichOneof("attributes"), _seconds(event.event_time)
+        body = getattr(event, kind)
+        if kind == "activity_task_scheduled_event_attributes":
+            sent, began = await server.decode(AgentRecord, body.input.payloads[0]), at
+        elif kind == "activity_task_started_event_attributes":
+            began = at
+        elif sent and kind == "activity_task_completed_event_attributes":
+            report: AgentRecord = await server.decode(AgentRecord, body.result.payloads[0])
+            rows += histories.of_agent(sent, report, began, at)
+        elif sent and kind == "activity_task_timed_out_event_attributes":
+            rows.append(histories.of_lost_agent(sent, began, at))
+    return rows
+
+
+async def _crons_runs(server: Server, id: str) -> AsyncGenerator[list[Ran], None]:
+    cron = info = None
+    with suppress(GoneError):  # The firings of a removed cron job are still kept.
+        cron, schedule = await schedules.describe(server, id)
+        info = schedule.info
+        yield []
+    needs_latest_drops = True
+    async for execution in _firings(server, id, info):
+        rows, ended = await _firings_runs(server, execution)
+        if cron and info and ended and needs_latest_drops:
+            needs_latest_drops = False
+            rows += _latest_drops(cron, info, ended.log) if ended.log else []
+        yield rows
+    if cron and info and needs_latest_drops and info.action_count == len(info.running_workflows):
+        yield _latest_drops(cron, info, FiringLog())
+
+
+def _latest_drops(cron: CronRecord, info: Any, log: FiringLog) -> list[Ran]:
+    """The firings that the server has dropped since the latest one that has ended."""
+    started = [_seconds(action.schedule_time) for action in info.recent_actions]
+    latest = max(started, default=_seconds(info.create_time))
+    first_at = min(*cron.times(latest, 1), time.time())
+    return histories.of_gap(cron, first_at, log.dropped_since(schedules.drops(info)))
+
+
+async def _firings(server: Server, id: str, info: Any) -> AsyncIterator[WorkflowExecution]:
+    """The schedule itself knows its latest firings, which a list may not show yet."""
+    latest = [action.start_workflow_result for action in info.recent_actions] if info else []
+    for execution in reversed(latest):
+        yield execution
+    known = {execution.run_id for execution in latest}
+    async for execution in _listed_workflows(server, f"TemporalScheduledById = '{id}'"):
+        if execution.run_id not in known:
+            yield execution
+
+
+async def _firings_runs(
+    server: Server, execution: WorkflowExecution
+) -> tuple[list[Ran], Ended | None]:
+    events = await _events(server, execution.workflow_id, execution.run_id)
+    if not events:
+        return [], None
+    started = events[0].workflow_execution_started_event_attributes
+    cron: CronRecord = await server.decode(CronRecord, started.input.payloads[0])
+    nominal = started.search_attributes.indexed_fields[names.NOMINAL_TIME]
+    at = cron.time_meant(datetime.fromisoformat(from_json(nominal.data)).timestamp())
+    for event in events:
+        if payloads := event.activity_task_completed_event_attributes.result.payloads:
+            ended: Ended = await server.decode(Ended, payloads[0])
+            return histories.of_firing(cron, at, ended, _seconds(event.event_time)), ended
+    seen = await agents.describe(server, execution.workflow_id, execution.run_id)
+    for activity in seen.pending_activities:
+        return await _runs_so_far(server, cron.job(at, ""), activity), None
+    return [], None
+
+
+async def _runs_so_far(server: Server, job: JobRecord, activity: Any) -> list[Ran]:
+    """The failed attempts of an activity that has no result."""
+    for details in activity.heartbeat_details.payloads:
+        heartbeat: JobHeartbeat = await server.decode(JobHeartbeat, details)
+        until = _seconds(activity.last_attempt_complete_time)
+        return histories.of_job(job.id, job.call(job.items[0]), job.at, heartbeat, None, until)
+    return []
+
+
+async def _jobs_runs(server: Server, id: str) -> AsyncGenerator[list[Ran], None]:
+    await server.need_queues("queued jobs")
+    latest = await queues.describe(server, id, whole=True)
+    if latest is None:
+        return
+    yield await _activitys_runs(server, latest)
+    request = service.ListActivityExecutionsRequest(query=f"ActivityId = '{id}'", page_size=_PAGE)
+    async for page in server.pages("list_activity_executions", request):
+        for info in page.executions:
+            if info.run_id != latest.info.run_id:
+                seen = await queues.describe(server, id, info.run_id, whole=True)
+                yield await _activitys_runs(server, seen) if seen else []
+
+
+async def _activitys_runs(server: Server, seen: Any) -> list[Ran]:
+    job: JobRecord = await server.decode(JobRecord, seen.input.payloads[0])
+    outcome = seen.outcome
+    details = outcome.result.payloads or outcome.failure.application_failure_info.details.payloads
+    if not details:
+        return await _runs_so_far(server, job, seen.info)
+    ended: Ended = await server.decode(Ended, details[0])
+    call, closed = job.call(job.items[0]), _seconds(seen.info.close_time)
+    return histories.of_job(job.id, call, job.at, ended.heartbeat, ended, closed)

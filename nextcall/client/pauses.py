@@ -1,0 +1,81 @@
+"""A paused queue is a task queue whose rate limit in Temporal is zero, so no worker gets its work.
+
+Nobody knows all of an app's queues, since a later deploy may add one. So "*" is also stored, as the
+rate limit of a task queue that nothing uses. Whichever was set last, a queue or "*", counts.
+"""
+
+from typing import Any
+from urllib.parse import unquote
+
+from temporalio.api.enums.v1 import TaskQueueType
+from temporalio.api.taskqueue.v1 import RateLimit, RateLimitConfig, TaskQueue
+from temporalio.api.workflowservice import v1 as service
+
+from nextcall.client.server import Server
+from nextcall.model import ids
+from nextcall.model.names import ALL_QUEUES
+
+_ACTIVITIES = TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY
+
+
+def _task_queue(app: str, queue: str) -> str:
+    return ids.own_queue(app, "all") if queue == ALL_QUEUES else ids.task_queue(app, queue)
+
+
+def is_zero(limit: RateLimitConfig) -> bool:
+    return limit.HasField("rate_limit") and limit.rate_limit.requests_per_second == 0
+
+
+async def _limit(server: Server, app: str, queue: str) -> RateLimitConfig:
+    request = service.DescribeTaskQueueRequest(
+        task_queue=TaskQueue(name=_task_queue(app, queue)),
+        task_queue_type=_ACTIVITIES,
+        report_config=True,
+    )
+    limit: RateLimitConfig = (
+        await server.rpc("describe_task_queue", request)
+    ).config.queue_rate_limit
+    return limit
+
+
+async def is_paused(server: Server, app: str, queue: str) -> bool:
+    """Whether Temporal holds back this queue's work right now."""
+    return is_zero(await _limit(server, app, queue))
+
+
+async def should_be_paused(server: Server, app: str, queue: str) -> bool:
+    """Like `is_paused`, but it also goes by a later "*" that did not know of this queue."""
+    own, for_all = await _limit(server, app, queue), await _limit(server, app, ALL_QUEUES)
+    return is_zero(max(own, for_all, key=lambda one: one.metadata.update_time.ToNanoseconds()))
+
+
+async def set_paused(server: Server, app: str, queue: str, paused: bool) -> None:
+    request = service.UpdateTaskQueueConfigRequest(
+        task_queue=_task_queue(app, queue), task_queue_type=_ACTIVITIES
+    )
+    update = request.update_queue_rate_limit
+    update.reason = "paused by nextcall" if paused else "resumed by nextcall"
+    if paused:
+        update.rate_limit.CopyFrom(RateLimit(requests_per_second=0))
+    await server.rpc("update_task_queue_config", request)
+
+
+async def follow_all_queues(server: Server, app: str, queue: str) -> bool:
+    """A worker calls this before it serves a queue. Gives whether the queue is paused."""
+    wanted = await should_be_paused(server, app, queue)
+    if wanted != await is_paused(server, app, queue):
+        await set_paused(server, app, queue, wanted)
+    return wanted
+
+
+async def served_queues(server: Server, app: str) -> set[str]:
+    """The queues that have a worker, or had one in the last minutes."""
+    if not (await server.capabilities()).worker_heartbeats:
+        return set()
+    prefix = f"{ids.escape(app)}/"
+    request = service.ListWorkersRequest(query=f"TaskQueue STARTS_WITH '{prefix}'")
+    workers: list[Any] = [
+        worker async for page in server.pages("list_workers", request) for worker in page.workers
+    ]
+    escaped = {worker.task_queue.removeprefix(prefix) for worker in workers}
+    return {unquote(name) for name in escaped if not name.startswith("@")}

@@ -1,0 +1,55 @@
+"""The search attribute by which Temporal's UI can filter our entries, where it is registered.
+
+Writing an attribute that is not registered fails, so we first ask whether a list can filter by it.
+"""
+
+import asyncio
+import time
+from dataclasses import dataclass, field
+from math import inf
+from weakref import WeakKeyDictionary
+
+from temporalio.api.workflowservice.v1 import CountWorkflowExecutionsRequest
+from temporalio.common import SearchAttributeKey, SearchAttributePair, TypedSearchAttributes
+
+from nextcall.client.server import Server
+from nextcall.model.errors import InvalidError, UnavailableError
+from nextcall.model.names import STATE_ATTRIBUTE
+
+_ASK_EVERY = 300.0
+# After no answer.
+_ASK_AGAIN = 5.0
+
+
+@dataclass
+class _Known:
+    is_registered: bool = False
+    until: float = -inf
+    asking: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+_known: WeakKeyDictionary[Server, _Known] = WeakKeyDictionary()
+
+
+async def is_registered(server: Server) -> bool:
+    known = _known.setdefault(server, _Known())
+    async with known.asking:
+        if time.monotonic() > known.until:
+            query = f"{STATE_ATTRIBUTE} = 'dead' AND WorkflowId = 'none'"
+            try:
+                request = CountWorkflowExecutionsRequest(query=query)
+                await server.rpc("count_workflow_executions", request, retry=False)
+                known.is_registered, known.until = True, time.monotonic() + _ASK_EVERY
+            except InvalidError:
+                known.is_registered, known.until = False, time.monotonic() + _ASK_EVERY
+            except UnavailableError:
+                known.until = time.monotonic() + _ASK_AGAIN
+    return known.is_registered
+
+
+async def attributes(server: Server, state: str | None) -> TypedSearchAttributes | None:
+    """What to start a workflow or an activity with."""
+    if state is None or not await is_registered(server):
+        return None
+    key = SearchAttributeKey.for_keyword(STATE_ATTRIBUTE)
+    return TypedSearchAttributes([SearchAttributePair(key, state)])

@@ -1,0 +1,76 @@
+"""`pause` and `resume` of a queue itself."""
+
+from dataclasses import dataclass
+
+from nextcall.loops import each
+from nextcall.model.declarations import Registry
+from nextcall.model.entries import Selection
+from nextcall.model.errors import NotFoundError
+from nextcall.model.names import ALL_QUEUES
+from nextcall.model.records import Store
+from nextcall.model.text import hint
+
+
+@dataclass(frozen=True)
+class QueuePauser:
+    registry: Registry
+    store: Store
+
+    async def set_paused(self, queue: str, paused: bool, *, dry_run: bool = False) -> list[str]:
+        """Pause or resume a queue, or with "*" all of them. Gives their names."""
+        if queue != ALL_QUEUES:
+            await self._refuse_unknown(queue)
+            return await self._set_each({queue}, paused, dry_run)
+        # The queues with a worker come first, since finding the others may take a while.
+        served = await self._declared_or_served()
+        changed = await self._set_each(served, paused, dry_run)
+        if not dry_run:
+            await self.store.set_paused(ALL_QUEUES, paused)
+        return sorted(
+            changed + await self._set_each(await self._in_use() - served, paused, dry_run)
+        )
+
+    async def states(self, in_use: set[str]) -> dict[str, bool]:
+        """What an export needs to pause the same queues, in the order to apply it."""
+        all_paused = await self.store.is_paused(ALL_QUEUES)
+        queues = await each(sorted(in_use | await self._declared_or_served()), self.store.queue)
+        exceptions = {one.name: one.paused for one in queues if one.paused != all_paused}
+        return ({ALL_QUEUES: True} if all_paused else {}) | exceptions
+
+    async def restore(self, states: dict[str, bool]) -> None:
+        """Apply what `states` gave. The queues need not be known here yet."""
+        for queue, paused in states.items():
+            if queue == ALL_QUEUES:
+                await self.set_paused(queue, paused)
+            else:
+                await self.store.set_paused(queue, paused)
+
+    async def _set_each(self, queues: set[str], paused: bool, dry_run: bool) -> list[str]:
+        async def set_one(queue: str) -> str | None:
+            was_paused = await self.store.is_paused(queue)
+            if not dry_run:
+                await self.store.set_paused(queue, paused)
+            return queue if paused or was_paused else None
+
+        return list(filter(None, await each(sorted(queues), set_one)))
+
+    async def _declared_or_served(self) -> set[str]:
+        return {*self.registry.queue_names(), *await self.store.served_queues()}
+
+    async def _in_use(self) -> set[str]:
+        found = await self.store.scan(["agent", "cron", "job", "dead"], Selection())
+        return {one.entries[0].queue for one in found if one.is_live} - {""}
+
+    async def _refuse_unknown(self, queue: str) -> None:
+        """After a typo, the operator would believe that the real queue has stopped."""
+        if queue in self.registry.queue_names():
+            return
+        seen = await self.store.queue(queue)
+        if seen.backlog or await self.store.is_paused(queue):
+            return
+        known = await self._declared_or_served()
+        if queue not in known and queue not in (known := known | await self._in_use()):
+            raise NotFoundError(
+                f"there is no queue {queue!r}: it is not declared, and has no worker and no work"
+                f"{hint(queue, known)}"
+            )

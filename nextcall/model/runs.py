@@ -1,0 +1,73 @@
+"""One row of an entry's history: what `runs` gives, and what a test's `t.runs` holds."""
+
+from dataclasses import dataclass, fields
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from pydantic_core import to_jsonable_python
+
+from nextcall.model.calls import Call, CallData
+from nextcall.model.outcomes import Ending, Outcome
+from nextcall.model.text import one_line
+
+# A job or a cron run keeps notes on this many of its latest runs, with this much of each error.
+KEPT_RUNS = 6
+_ERROR_CHARS = 120
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ran:
+    id: str
+    name: str
+    call: Call
+    # When it began, and the time that it was for.
+    at: datetime
+    scheduled_at: datetime
+    seconds: float
+    attempt: int
+    outcome: Ending | Literal["skipped", "lost"]
+    result: Any = None
+    # For a skipped firing, this is the reason.
+    error: str | None = None
+    # How many quick steps of an agent, or skipped firings, the row stands for.
+    count: int = 1
+
+    @classmethod
+    def of(cls, id: str, call: CallData, at: float, scheduled_at: float, **rest: Any) -> "Ran":
+        return cls(
+            id=id,
+            name=call.name,
+            call=Call.shown(call),
+            at=datetime.fromtimestamp(at, UTC),
+            scheduled_at=datetime.fromtimestamp(scheduled_at, UTC),
+            **rest,
+        )
+
+    @classmethod
+    def skipped(cls, id: str, call: CallData, at: float, reason: str, count: int = 1) -> "Ran":
+        """`at` is the time of the first of the firings."""
+        facts: dict[str, Any] = {"seconds": 0, "attempt": 0, "outcome": "skipped"}
+        return cls.of(id, call, at, at, error=reason, count=count, **facts)
+
+    def as_json(self) -> dict[str, Any]:
+        plain = {field.name: getattr(self, field.name) for field in fields(self)}
+        return dict(to_jsonable_python(plain | {"call": self.call.data}))
+
+
+@dataclass(slots=True)
+class RunNote:
+    """Temporal keeps only an activity's last attempt, so each run leaves this in the heartbeat."""
+
+    at: float
+    seconds: float
+    attempt: int
+    ending: Ending
+    error: str | None
+
+
+def with_note(notes: list[RunNote], outcome: Outcome, attempt: int, now: float) -> list[RunNote]:
+    if outcome.is_put_back:
+        return notes
+    at, seconds = round(now - outcome.seconds, 3), round(outcome.seconds, 4)
+    error = outcome.error and one_line(outcome.error, _ERROR_CHARS)
+    return [*notes, RunNote(at, seconds, attempt, outcome.ending, error)][-KEPT_RUNS:]

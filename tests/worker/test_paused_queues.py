@@ -1,0 +1,74 @@
+"""A paused queue, with real workers: what they hold already must not start either."""
+
+import time
+
+from tests.support import Temporal, until
+
+JOBS = "testing/on_call_jobs.py"
+
+
+def test_the_rest_of_a_running_pack_waits_and_then_runs_once(service):
+    s = service.use(JOBS)
+    service.worker("--concurrency", "2")
+    s.app.add_many(s.send_slowly(number) for number in range(150))
+    service.noted(5, "slowly")
+    s.app.pause(queue="mail")
+    paused_at = time.time()
+    until(lambda: time.time() > paused_at + 1.5 and not s.app.list(state="running"))
+    service.drain()
+    assert max(at for _, at in service.notes("slowly")) < paused_at + 1
+    waiting = s.app.list(kind="job")
+    assert len(waiting) == 150 - len(service.notes("slowly")) > 0
+    assert {(entry.state, entry.runs) for entry in waiting} == {("waiting", 0)}
+    s.app.resume(queue="mail")
+    assert sorted(number for number, _ in service.noted(150, "slowly")) == [*range(150)]
+
+
+def test_a_job_that_a_worker_holds_for_its_turn_does_not_start(service):
+    s = service.use(JOBS)
+    worker = service.worker()
+    first = s.app.add(s.take_a_turn(1), key=1)
+    running = service.entry(first, state="running")
+    assert running.worker.startswith(f"{worker.pid}@")
+    assert 0 <= time.time() - running.running_since.timestamp() < 60
+    second = s.app.add(s.take_a_turn(2), key=2)
+    added_at = time.time()
+    until(lambda: not s.app.status().queues[-1].backlog and time.time() > added_at + 0.5)
+    s.app.pause(queue="single")
+    service.open()
+    service.entry(first, state="finished")
+    until(lambda: s.app.status().queues[-1].backlog or len(service.notes("turn")) > 1)
+    assert service.notes("turn") == [1]
+    s.app.resume(queue="single")
+    assert service.entry(second, state="finished").runs == 1
+
+
+def test_a_star_also_holds_a_queue_that_a_later_deploy_adds(service):
+    s = service.use(JOBS)
+    s.app.pause(queue="*")
+    s.app.queue("new")
+    s.app.add(s.resize("a.png"), queue="new")
+    assert "the queue new is paused" in service.drain("--queue", "new").log()
+    assert not service.notes()
+    s.app.resume(queue="*")
+    service.worker("--queue", "new")
+    service.noted(1, "resize")
+
+
+def test_a_pause_survives_a_restart_and_an_export(alone, tmp_path):
+    alone.server.start()
+    s = alone.use(JOBS)
+    s.app.pause(queue="*")
+    s.app.resume(queue="default")
+    s.app.add(s.send_mail("ada"))
+    s.app.add(s.resize("a.png"))
+    alone.server.kill()
+    alone.server.start()
+    (tmp_path / "jobs.jsonl").write_text(alone.cli("export").stdout)
+    with Temporal(tmp_path / "another") as another:
+        alone.address = another.address
+        s = alone.use(JOBS)
+        alone.cli("import", "jobs.jsonl", "--apply")
+        alone.drain()
+        assert alone.notes() == [["resize", "a.png"]]
+        assert [queue.name for queue in s.app.status().queues if queue.paused] == ["mail", "single"]
