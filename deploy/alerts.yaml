@@ -21,6 +21,10 @@ groups:
           or (nextcall_runs_total{outcome=~"fatal|unknown"} unless nextcall_runs_total offset 15m)
         annotations:
           summary: "{{ $labels.name }} failed for good or has no code; see `nextcall status`."
+      - alert: NextcallFiringsSkipped
+        expr: sum by (app, name) (increase(nextcall_skipped_firings_total[1h])) >= 3
+        annotations:
+          summary: "{{ $labels.name }} keeps skipping its firings; see `nextcall status`."
       - alert: NextcallRunsLate
         expr: >-
           histogram_quantile(0.95,
