@@ -11,21 +11,6 @@ from tests.support import free_port, until
 
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="no chromium on PATH")
 
-CODE = """
-@app.agent(every="15m")
-def sync_orders(shop: str, cursor: int = 0) -> Call:
-    if cursor:
-        raise Fatal("the shop answered 401") if "http" in shop else OSError("the shop answered 502")
-    return sync_orders(shop, 20).after(0)
-
-@app.cron("30 2 * * *", tz="Europe/Berlin", attempts=1)
-def clear_cache():
-    raise OSError("the disk is full")
-
-@app.job(backoff="1h")
-def send_mail(to: str):
-    raise OSError("the inbox is full")
-"""
 # Chromium may resolve no name, so nothing leaves loopback.
 FLAGS = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
 
@@ -33,10 +18,12 @@ FLAGS = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy
 def test_the_ui_shows_each_kind_with_its_call_next_run_and_last_error(alone):
     alone.server.ui_port, alone.name = free_port(), "shop"
     alone.server.start()
-    s = alone.write(CODE)
+    s = alone.use("ui_jobs.py")
     alone.worker()
     agent = s.app.add(s.sync_orders("berlin"), group="berlin")
     marked_up = s.app.add(s.sync_orders("`[click](http://127.0.0.1/evil)"))
+    s.app.add(s.sync_orders("paris"), group="paris")
+    alone.entry(s.app.add(s.sync_orders("rome"), group="rome"), state="paused")
     job = s.app.add(s.send_mail("ada@example.com"), key="order-7")
     s.app.add(s.send_mail("grace@example.com"), attempts=1)
     s.app.run_now(s.clear_cache())
@@ -62,11 +49,27 @@ def test_the_ui_shows_each_kind_with_its_call_next_run_and_last_error(alone):
             path = "/".join(quote(part, safe="") for part in parts)
             page.goto(f"http://127.0.0.1:{alone.server.ui_port}/namespaces/default/{path}")
 
+        def follow_link(id):
+            alone.env["NEXTCALL_UI"] = f"http://127.0.0.1:{alone.server.ui_port}"
+            page.goto(alone.cli("show", id).stdout.split("UI: ")[1].split()[0])
+
+        def search(kind, query):
+            visit(kind)
+            page.goto(f"{page.url.partition('?')[0]}?query={quote(query)}")
+
+        search("workflows", 'NextcallState="paused" OR NextcallState="retrying"')
+        shows("states", "shop/agent/rome/sync_orders", "shop/agent/berlin/sync_orders")
+        expect(page.locator("body")).not_to_contain_text("shop/agent/paris")
+        search("activities", 'NextcallState="dead" AND ExecutionStatus="Running"')
+        shows("dead", "shop/dead/-/send_mail")
+        expect(page.locator("body")).not_to_contain_text(job)
         visit("workflows")
         shows("workflows", "shop/agent/berlin/sync_orders", "shop/cron/-/clear_cache")
         page.get_by_role("link", name=f"{cron}-").first.click()
         shows("cron-run", "the disk is full")
-        visit("workflows", agent)
+        follow_link(agent)
+        shows("timeline", "sync_orders(shop='berlin'")
+        expect(page.locator("body")).not_to_contain_text("`")
         page.get_by_role("tab", name="Memo").click()
         shows("agent", "sync_orders(shop='berlin', cursor=20)", "next run", "the shop answered 502")
         visit("workflows", marked_up)
@@ -74,9 +77,8 @@ def test_the_ui_shows_each_kind_with_its_call_next_run_and_last_error(alone):
         shows("markup", "sync_orders")
         until(lambda: page.title() and any("evil" in f.content() for f in page.frames[1:]), 20)
         assert not any(frame.locator("a[href*=evil]").count() for frame in page.frames)
-        visit("schedules", cron)
+        follow_link(cron)
         shows("schedule", "Upcoming Runs", "30 2 * * *")
-        visit("activities")
-        shows("activities", "shop/dead/-/send_mail", job)
+        follow_link(job)
         page.get_by_role("link", name=job).first.click()
         shows("job", "ada@example.com", "the inbox is full")

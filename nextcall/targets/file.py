@@ -42,7 +42,7 @@ _TARGETS = {
         "shell",
     ),
 }
-_AGENT_OPTIONS = ("queue", "priority", "timeout")
+_AGENT_OPTIONS = ("queue", "priority", "timeout", "isolated")
 _ONLY_TO_FOLLOW = ("modules", "pace", "poll")
 _LARGEST = 10 * 1024 * 1024
 

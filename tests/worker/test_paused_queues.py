@@ -48,10 +48,10 @@ def test_a_star_also_holds_a_queue_that_a_later_deploy_adds(service):
     s.app.pause(queue="*")
     s.app.queue("new")
     s.app.add(s.resize("a.png"), queue="new")
-    assert "the queue new is paused" in service.drain("--queue", "new").log()
+    assert "the queue new is paused" in service.drain("new").log()
     assert not service.notes()
     s.app.resume(queue="*")
-    service.worker("--queue", "new")
+    service.worker("new")
     service.noted(1, "resize")
 
 
