@@ -5,18 +5,18 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import median
 
-from benchmarks import measures, report
+from benchmarks import bad_days, measures, report
 
 
 def main() -> None:
-    known = {measure.__name__: measure for measure in measures.ALL}
+    known = {measure.__name__: measure for measure in (*measures.ALL, *bad_days.ALL)}
     parser = argparse.ArgumentParser(prog="make bench ARGS=")
     parser.add_argument("only", nargs="*", help=f"any of {', '.join(known)}")
     parser.add_argument("--repeat", type=int, default=3)
     parser.add_argument("--chart", type=Path, help="write an SVG chart here")
     given = parser.parse_args()
     chosen = [known[name] for name in given.only or known]
-    if measures.peers in chosen and not shutil.which("redis-server"):
+    if any(one.__name__.endswith("peers") for one in chosen) and not shutil.which("redis-server"):
         sys.exit("the peers need redis-server; on Debian, apt-get install redis-server")
     samples = defaultdict(list)
     for _ in range(given.repeat):

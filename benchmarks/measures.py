@@ -55,6 +55,11 @@ def producers() -> Figures:
     }
 
 
+def unpacked() -> Figures:
+    """The jobs that each need a record of their own."""
+    return {how: _rate("nextcall", how, 1000) for how in ("keyed", "grouped")}
+
+
 def waiting() -> Figures:
     return {"waiting": _rate("nextcall", "waiting", 2000, "--concurrency", "32")}
 
@@ -174,6 +179,7 @@ ALL: list[Callable[[], Figures]] = [
     bulk,
     peers,
     producers,
+    unpacked,
     waiting,
     cpu_bound,
     latency,

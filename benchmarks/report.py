@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
+from benchmarks.bad_days import CRON_JOBS, JOBS, RATE
 from benchmarks.measures import PEERS, Figures
 
 
@@ -15,14 +16,73 @@ def _ratio(ours: float, theirs: float, unit: str = "/s") -> tuple[float, str]:
     return ours / theirs, f"{ours:,.{digits}f}{unit} against {theirs:,.{digits}f}{unit}"
 
 
+def _fastest_peer(f: Figures, how: str) -> float:
+    return max(f[f"{peer} {how}"] for peer in PEERS)
+
+
+def _latest_agent(f: Figures) -> float:
+    return max(f[f"late while {how}"] for how in ("flaky", "delayed", "rated", "dying"))
+
+
+def _listing_as_many_agents(f: Figures) -> float:
+    """Listing takes the same time for each agent, and adding this many would take minutes."""
+    return f["list 10000"] * (CRON_JOBS + JOBS) / 10_000
+
+
 # The work, what it is compared with, the bound, and the ratio with the figures behind it.
 _ROWS: list[tuple[str, str, str, Callable[[Figures], tuple[float, str]]]] = [
     (
         "50,000 jobs by `add_many`",
         "× the fastest peer",
-        ">= 3",
+        ">= 7",
         lambda f: _ratio(f["bulk"], max(f[peer] for peer in PEERS)),
     ),
+    (
+        "20,000 jobs that all fail once, less the back-off",
+        "× the fastest peer",
+        ">= 1",
+        lambda f: _ratio(f["flaky"], _fastest_peer(f, "flaky")),
+    ),
+    (
+        "20,000 delayed jobs, from when they are due",
+        "× the fastest peer",
+        ">= 3",
+        lambda f: _ratio(f["delayed"], _fastest_peer(f, "delayed")),
+    ),
+    ("`rate=1000/s` over two workers", "× the rate", ">= 0.9", lambda f: _ratio(f["rated"], RATE)),
+    ("Its busiest second", "× the rate", "<= 1", lambda f: _ratio(f["busiest second"], RATE)),
+    (
+        "20,000 jobs that die",
+        "× the time of as many that succeed",
+        "<= 20",
+        lambda f: _ratio(f["to die"], f["to succeed"], " s"),
+    ),
+    (
+        "`resume` of them all, until the last has run",
+        "× the time of as many that succeed",
+        "<= 20",
+        lambda f: _ratio(f["to resume"], f["to succeed"], " s"),
+    ),
+    (
+        "A 1 s agent on another queue, during each of these",
+        " s late at most",
+        "<= 5",
+        lambda f: (_latest_agent(f), ""),
+    ),
+    (
+        "`status`, with 1,000 cron jobs and 20,000 jobs retrying",
+        "× listing as many sleeping agents",
+        "<= 3",
+        lambda f: _ratio(f["crowded status"], _listing_as_many_agents(f), " s"),
+    ),
+    (
+        "`list`, with the same",
+        "× listing as many sleeping agents",
+        "<= 3",
+        lambda f: _ratio(f["crowded list"], _listing_as_many_agents(f), " s"),
+    ),
+    ("Keyed jobs by `add_many`", "/s", "", lambda f: (f["keyed"], "")),
+    ("200 async producers, with a group for each job", "/s", "", lambda f: (f["grouped"], "")),
     ("200 async producers", "× Celery", ">= 3", lambda f: _ratio(f["async"], _celery(f))),
     ("16 threads", "× Celery", ">= 0.7", lambda f: _ratio(f["threads"], _celery(f))),
     (
@@ -103,10 +163,16 @@ def table(figures: Figures) -> Iterator[str]:
     for work, unit, target, measure in _ROWS:
         with suppress(KeyError):  # Only some were measured.
             value, detail = measure(figures)
-            sign, bound = target.split()
-            met = value >= float(bound) if sign == ">=" else value <= float(bound)
-            words = f"{'at least' if sign == '>=' else 'at most'} {bound}"
-            yield f"| {work} | {value:.3g}{unit} | {detail} | {words} | {'yes' if met else 'NO'} |"
+            yield f"| {work} | {value:.3g}{unit} | {detail} | {_judge(value, target)} |"
+
+
+def _judge(value: float, target: str) -> str:
+    """The last two cells of a row. A figure with no target is only reported."""
+    if not target:
+        return " | "
+    sign, bound = target.split()
+    met = value >= float(bound) if sign == ">=" else value <= float(bound)
+    return f"{'at least' if sign == '>=' else 'at most'} {bound} | {'yes' if met else 'NO'}"
 
 
 def chart(figures: Figures) -> str:

@@ -30,6 +30,7 @@ _WORKERS = {
 class Rig:
     def __init__(self, system: str, file: Path, environment: dict[str, str]) -> None:
         self.file = file
+        self.log = file.with_name("workers.log")
         self.workers: list[psutil.Process] = []
         self.port = int(environment["TEMPORAL_ADDRESS"].rpartition(":")[2])
         self._module = f"benchmarks.systems.{_MODULES.get(system, f'with_{system}')}"
@@ -79,7 +80,7 @@ def rig(
         environment |= {"BENCH_FILE": str(file), "BENCH_REDIS": f"redis://127.0.0.1:{port}"}
         environment |= {"TEMPORAL_ADDRESS": f"127.0.0.1:{port}", **(variables or {})}
         made = Rig(system, file, environment)
-        log = stack.enter_context((folder / "workers.log").open("wb"))
+        log = stack.enter_context(made.log.open("wb"))
         for line in _WORKERS[system][:workers]:
             command = [sys.executable, "-m", *line.split(), *flags]
             worker = tethered(command, patience=0.2, env=environment, stdout=log, stderr=log)

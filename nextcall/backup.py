@@ -9,7 +9,7 @@ from pathlib import Path
 from temporalio.api.common.v1 import Payload
 
 from nextcall.app import App
-from nextcall.client import queues
+from nextcall.client import dead, queues
 from nextcall.loops import each, hub
 from nextcall.model import ids, records
 from nextcall.model.entries import Selection
@@ -125,7 +125,7 @@ def restore(app: App, path: Path) -> int:
 
     async def put(record: Record) -> bool:
         if isinstance(record, JobRecord):
-            return await queues.restore(store.server, record)
+            return await (dead.restore if record.death else queues.restore)(store.server, record)
         known = await store.read(record.id)
         if known and known.entries:
             return False

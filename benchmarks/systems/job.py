@@ -22,6 +22,12 @@ def append(wait: float = 0, file: str = FILE) -> None:
         lines.write(b"%.6f\n" % time.time())
 
 
+def fail_once(n: int, *, is_first: bool) -> None:
+    if is_first:
+        raise ConnectionError(f"the provider refused job {n}")
+    append()
+
+
 def due() -> datetime:
     """When delayed jobs should run. The benchmark sets this far enough ahead to send them all."""
     return datetime.fromtimestamp(float(os.environ["BENCH_DUE"]), UTC)
@@ -36,6 +42,7 @@ def send(one: Callable[[int], object], count: int, threads: int = 1) -> None:
     with ThreadPoolExecutor(threads) as pool:
         shares = [range(first, count, threads) for first in range(threads)]
         list(pool.map(lambda share: sum(one(n) is None for n in share), shares))
+    print(time.time())
 
 
 def ping(one: Callable[[int], object], count: int) -> None:

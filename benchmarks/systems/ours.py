@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Awaitable, Callable
 
-from benchmarks.systems.job import BACKOFF, FILE, NAME, append, begin, due, ping, send
+from benchmarks.systems.job import BACKOFF, FILE, NAME, append, begin, due, fail_once, ping, send
 from nextcall import App, Call, current
 from nextcall.client.task_queues import agents_waiting
 from nextcall.loops import hub
@@ -30,9 +30,7 @@ def compute(n: int) -> None:
 
 @app.job(backoff=BACKOFF)
 def flaky(n: int) -> None:
-    if current().attempt == 1:
-        raise ConnectionError(f"the provider refused job {n}")
-    append()
+    fail_once(n, is_first=current().attempt == 1)
 
 
 @app.job(attempts=1)

@@ -55,7 +55,7 @@ async def remove(server: Server, found: Found, reason: str) -> bool:
     marks = found.marks
     if found.rest is not None:
         marks = [*marks, *(entry.id for entry in found.entries)]
-        was_there = any(await each(found.entries, partial(_mark, server), WRITES_AT_ONCE))
+        was_there = any(await each(found.entries, partial(_mark, server, reason), WRITES_AT_ONCE))
         # An operator who goes through them one by one would otherwise leave the pack behind.
         others = list(map(dead.entry_id, found.rest.items))
         # In a random order, one that is left turns up soon, whichever end the operator began at.
@@ -68,8 +68,20 @@ async def remove(server: Server, found: Found, reason: str) -> bool:
     return was_there
 
 
-async def _mark(server: Server, entry: Entry) -> str | None:
-    return await claims.take(server, entry.id, "gone", ids.own_queue(ids.of(entry.id).app, "marks"))
+async def restore(server: Server, dead: JobRecord) -> bool:
+    """Bring back dead jobs from an export. False if all are there, or have been resumed."""
+    is_stored = await queues.restore(server, dead)
+    if is_stored or not ids.is_pack(dead.id):
+        return is_stored
+    condition = "ExecutionStatus = 'Running' AND ActivityType = 'nextcall.removed'"
+    removed = set(await queues.listed(server, f"{dead.id}.", condition))
+    wanted = [id for id in map(dead.entry_id, dead.items) if id in removed]
+    await each(wanted, partial(claims.release, server), WRITES_AT_ONCE)
+    return bool(wanted)
+
+
+async def _mark(server: Server, reason: str, entry: Entry) -> str | None:
+    return await claims.take(server, entry.id, reason, ids.own_queue(ids.of(entry.id).app, "marks"))
 
 
 async def _is_marked(server: Server, id: str) -> bool:

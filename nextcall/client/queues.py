@@ -21,6 +21,8 @@ _Status = ActivityExecutionStatus
 OPEN = _Status.ACTIVITY_EXECUTION_STATUS_RUNNING
 _FAILED = _Status.ACTIVITY_EXECUTION_STATUS_FAILED
 TERMINATED = _Status.ACTIVITY_EXECUTION_STATUS_TERMINATED
+# In the reason why a pack was terminated, this comes before the id of the part that replaced it.
+_OTHERS_WENT_ON = "; its other jobs went on as "
 
 
 async def start(server: Server, jobs: JobRecord, *, again: bool = False) -> bool:
@@ -84,8 +86,24 @@ async def describe(server: Server, id: str, run_id: str = "", *, whole: bool = F
 async def restore(server: Server, jobs: JobRecord) -> bool:
     """Bring back what is missing or was removed, but not what has run since."""
     await server.need_queues("queued jobs")
-    seen = await describe(server, jobs.id)
-    return (not seen or seen.info.status == TERMINATED) and await start(server, jobs, again=True)
+    seen = await describe(server, jobs.id, whole=len(jobs.items) > 1)
+    if seen and seen.info.status != TERMINATED:
+        return False
+    rest = await _rest_of(server, seen) if seen else None
+    if rest is None:
+        return await start(server, jobs, again=True)
+    # Only some jobs were removed from this pack, and to store it whole would repeat the others.
+    kept = {item[0] for item in rest.items}
+    removed = [item for item in jobs.items if item[0] not in kept]
+    restored_some = bool(removed) and await restore(server, jobs.part(removed))
+    return await restore(server, rest) or restored_some
+
+
+async def _rest_of(server: Server, terminated: Any) -> JobRecord | None:
+    """The record in which a pack's other jobs went on, when `remove` took some out of it."""
+    rest_id = terminated.outcome.failure.message.partition(_OTHERS_WENT_ON)[2]
+    seen = await describe(server, rest_id, whole=True) if rest_id else None
+    return await server.decode(JobRecord, seen.input.payloads[0]) if seen else None
 
 
 async def start_part(server: Server, part: JobRecord) -> None:
@@ -96,9 +114,11 @@ async def start_part(server: Server, part: JobRecord) -> None:
 
 async def remove(server: Server, found: Found) -> bool:
     """The other jobs of its pack are stored anew first. False if it has closed already."""
+    reason = "removed"
     if found.rest:
-        await start_part(server, found.rest.part(found.rest.items))
-    return await terminate(server, found.id, "removed")
+        await start_part(server, rest := found.rest.part(found.rest.items))
+        reason += _OTHERS_WENT_ON + rest.id
+    return await terminate(server, found.id, reason)
 
 
 async def read(server: Server, id: str) -> Found | None:

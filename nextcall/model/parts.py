@@ -61,7 +61,7 @@ def _alike(pack: JobRecord, results: Sequence[Result]) -> list[list[Result]]:
         if outcome.isolate or stays_single:
             groups[item[0]].append((item, outcome))
             continue
-        wait = outcome.wait and math.ceil(math.log(outcome.wait, _WAIT_STEP))
+        wait = math.ceil(math.log(outcome.wait, _WAIT_STEP)) if outcome.wait else None
         error_type = outcome.traceback and (outcome.error or "").partition(":")[0]
         groups[outcome.ending, outcome.wait is None, wait, error_type].append((item, outcome))
     return list(groups.values())
