@@ -4,7 +4,6 @@ import logging
 import os
 import sys
 import time
-from contextlib import suppress
 from functools import lru_cache
 
 from nextcall.model.errors import InvalidError
@@ -51,9 +50,11 @@ def log_quickly(
     """Like `log.log`, which costs more than a small job does. Check the level first."""
     is_only_ours = logging.root.handlers == _ONLY_OURS and not (log.handlers or log.filters)
     if level == logging.INFO and is_only_ours and log.propagate:
-        with suppress(OSError, ValueError):  # As in `logging`, a broken stream fails no job.
+        try:  # noqa: SIM105 (`suppress` would take a tenth of the time of a line.)
             _our_handler.stream.write(_line(time.time(), "INFO", message % facts) + "\n")
             _our_handler.stream.flush()
+        except (OSError, ValueError):  # As in `logging`, a broken stream fails no job.
+            pass
         return
     trace = None if error is None else (type(error), error, users_frames(error))
     log.handle(log.makeRecord(log.name, level, __file__, 0, message, facts, trace, "run"))

@@ -9,7 +9,7 @@ from math import inf
 from nextcall.activities.answers import JobTask
 from nextcall.model.jobs import Item, JobRecord
 from nextcall.model.outcomes import Outcome
-from nextcall.model.packs import LONGEST, Pace, Sizing, divide
+from nextcall.model.packs import Pace, Sizing, divide
 from nextcall.worker.messages import RunJobs
 from nextcall.worker.queues import Turn
 from nextcall.worker.work import NOT_STARTED, Work
@@ -71,7 +71,7 @@ class ChunkFeeder:
         """The waiting jobs that other workers should get, divided into parts."""
         sizing, waiting = self._sizing(), len(self._waiting)
         keep = 0 if self._task.is_ending() else sizing.jobs_to_keep(waiting, self.elapsed)
-        if keep >= waiting:
+        if keep >= waiting or self._pace.is_warming_up(self.elapsed):
             return []
         surplus = [self._waiting.pop() for _ in range(waiting - keep)][::-1]
         self._tell_demand()
@@ -97,7 +97,7 @@ class ChunkFeeder:
         self._task.demand.set(demand)
 
     def _has_nothing_to_start(self) -> bool:
-        return not self._waiting or self.elapsed > LONGEST or self._task.is_ending()
+        return not self._waiting or self.elapsed > self._sizing().longest or self._task.is_ending()
 
     def _add_sender(self, turn: Turn | None) -> None:
         self._senders += 1

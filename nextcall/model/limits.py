@@ -7,7 +7,9 @@ FORMAT = 2
 
 ARGUMENT_BYTES = 256 * 1024
 ARGUMENT_DEPTH = 64
-PACK_JOBS = 1000
+PACK_JOBS = 5000
+# `add_many` begins with smaller packs, so that work starts soon, and on several workers.
+FIRST_PACK_JOBS = 1000
 PACK_BYTES = 1024 * 1024
 ERROR_CHARS = 600
 TRACEBACK_CHARS = 8000

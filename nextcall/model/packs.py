@@ -11,8 +11,6 @@ from itertools import accumulate
 from math import ceil, inf
 from typing import TypeVar
 
-from nextcall.model.limits import PACK_JOBS
-
 _T = TypeVar("_T")
 
 # A pack keeps the jobs that it can start in about this time, so that other workers share the rest.
@@ -21,11 +19,18 @@ SLICE = 0.25
 LONGEST = 0.6
 # A pack is split into this many parts at most.
 MOST_PARTS = 32
+# A chunk holds this many jobs at most.
+CHUNK_JOBS = 1000
 
 # Jobs that are quicker than this are bound by the interpreter, and more threads only slow them.
 _QUICK = 0.001
 # A chunk should take about this long, which makes the cost of sending it small.
 _CHUNK = 0.02
+
+# Under a rate, a pack keeps the jobs that the rate allows in this time.
+_RATED_SLICE = 0.5
+# The first runs of a name also pay for imports and caches, so they get this long to speed up.
+_WARM_UP = 0.1
 
 _SAMPLES = 32
 _BETWEEN_TRIALS = 2.0
@@ -39,6 +44,10 @@ class Pace:
     seconds: float | None = None
     _latest: deque[float] = field(default_factory=lambda: deque(maxlen=_SAMPLES))
     _last_trial: float = -inf
+
+    def is_warming_up(self, elapsed: float) -> bool:
+        """Whether it is too early to split a pack that has been running for `elapsed`."""
+        return len(self._latest) < _SAMPLES and elapsed < _WARM_UP
 
     def record(self, durations: Sequence[float], now: float) -> None:
         """Take the median of the latest runs.
@@ -71,6 +80,16 @@ class Sizing:
         return self.pace is not None and self.pace < _QUICK
 
     @property
+    def is_rate_bound(self) -> bool:
+        """Whether the queue's rate allows fewer starts than the slots could take."""
+        return self.rate < self.slots / max(self.pace or 0, _QUICK / 100)
+
+    @property
+    def longest(self) -> float:
+        """A pack under a rate gets longer, since it shares the starts with other workers' packs."""
+        return 2 * LONGEST if self.is_rate_bound else LONGEST
+
+    @property
     def slow_after(self) -> float:
         """A job that has run for this long is holding up its chunk."""
         return _CHUNK / 8 if self.pace is None else 2 * _CHUNK
@@ -91,13 +110,15 @@ class Sizing:
         """How many of the waiting jobs go into the next chunk."""
         if self.pace is None:
             return 1
-        in_time = int(_CHUNK / max(self.pace, _CHUNK / PACK_JOBS))
+        in_time = int(_CHUNK / max(self.pace, _CHUNK / CHUNK_JOBS))
         return max(1, min(in_time, ceil(waiting / at_once)))
 
     def demand(self, waiting: int, running: int, elapsed: float) -> int:
         """How many slots the pack counts as taking. The worker polls only while it has more."""
-        if waiting > self.rate * SLICE:  # One more pack fills the gap while this one hands on.
-            return ceil(self.slots / 2)
+        if self.is_rate_bound and waiting:
+            # The starts that this worker has claimed are lost, unless the next pack is here in time.
+            is_nearly_over = waiting < self.rate * SLICE or elapsed > self.longest - SLICE
+            return ceil(self.slots / 2) if is_nearly_over else self.slots
         ends_soon = self.pace is not None and self.pace < SLICE / 2 and elapsed < 1
         if not ends_soon:
             return max(1, min(waiting + running, self.slots))
@@ -109,8 +130,11 @@ class Sizing:
 
     def jobs_to_keep(self, waiting: int, elapsed: float) -> int:
         """How many of the waiting jobs stay in this worker."""
-        if elapsed > (SLICE if self.pace is None else LONGEST):
+        if elapsed > (SLICE if self.pace is None else self.longest):
             return 0
+        if self.is_rate_bound:
+            share = ceil(self.rate * _RATED_SLICE)
+            return waiting if waiting <= 1.5 * share else share
         if self.pace is None or self.is_quick or waiting <= 1.5 * self._per_slice:
             return waiting
         return int(self._per_slice * max(0, 1 - elapsed / SLICE))

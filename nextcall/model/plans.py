@@ -13,7 +13,7 @@ from nextcall.model.decisions import placement_after_hand_over
 from nextcall.model.declarations import Declared, Registry, Schedule
 from nextcall.model.errors import InvalidError
 from nextcall.model.jobs import JobRecord
-from nextcall.model.limits import PACK_BYTES, PACK_JOBS
+from nextcall.model.limits import FIRST_PACK_JOBS, PACK_BYTES, PACK_JOBS
 from nextcall.model.options import NOUNS, Kind, Layers, Options, for_runs
 from nextcall.model.records import Record
 from nextcall.model.text import hint
@@ -200,13 +200,16 @@ def plan_many(
     """Batches of records, each with its number of calls. An error first yields what was read."""
     packs: dict[str, JobRecord] = {}
     records: list[Record] = []
-    count = size = 0
+    count = size = sent = 0
+    most = FIRST_PACK_JOBS
     delay = None
     try:
         for call in calls:
             call, _ = registry.check(call)
-            if count == PACK_JOBS or size + call.size > PACK_BYTES:
+            if count == most or size + call.size > PACK_BYTES:
                 yield count, records
+                sent += sum(len(pack.items) for pack in packs.values())
+                most = min(max(sent, FIRST_PACK_JOBS), PACK_JOBS)
                 packs, records, count, size = {}, [], 0, 0
             data = call.data
             if call.wait is None and (pack := packs.get(data.name)):

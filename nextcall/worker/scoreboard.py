@@ -8,7 +8,7 @@ import mmap
 import os
 import tempfile
 
-from nextcall.model.limits import PACK_JOBS
+from nextcall.model.packs import CHUNK_JOBS
 
 # The mark of each run. A run is REPORTED once its outcome has been sent as a message.
 WAITING, RUNNING, SUCCEEDED, REPORTED = range(4)
@@ -19,7 +19,7 @@ STARTED_AT, TIMES_OUT_AT, SEEN_AT = range(3)
 THREAD = 3
 
 _FACTS_BYTES = 4 * 8
-_ROW_BYTES = _FACTS_BYTES + PACK_JOBS
+_ROW_BYTES = _FACTS_BYTES + CHUNK_JOBS
 
 
 class Row:
