@@ -64,6 +64,9 @@ class Task(Generic[Details]):
 
     def is_ending(self) -> bool:
         """Whether no new run may start."""
+        return self.queue.was_seen_paused or self._must_end_runs()
+
+    def _must_end_runs(self) -> bool:
         heartbeats = self.heartbeats
         is_called_off = heartbeats.cancel_requested or heartbeats.is_gone
         is_cut_off = time.monotonic() > heartbeats.contact.interrupt_at
@@ -155,7 +158,7 @@ class Task(Generic[Details]):
 
     def tend(self, now: float) -> None:
         """One round of the supervisor's loop."""
-        if self.is_ending():
+        if self._must_end_runs():
             self._end_runs(now)
         self._free_slots_of_stuck_runs(now)
         self.details.waiting = not self._has_started and now > self._arrived_at + _NOTICEABLE_WAIT
