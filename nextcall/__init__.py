@@ -10,11 +10,13 @@ if TYPE_CHECKING:
     from nextcall.model.entries import Entry
     from nextcall.model.errors import (
         InvalidError,
+        JobError,
         NextcallError,
         NotFoundError,
         PartlyAddedError,
         ThrottledError,
         UnavailableError,
+        WaitTimeoutError,
     )
     from nextcall.model.outcomes import Fatal, Interrupted, Retry
     from nextcall.model.runs import Ran
@@ -26,6 +28,7 @@ __all__ = [
     "Fatal",
     "Interrupted",
     "InvalidError",
+    "JobError",
     "NextcallError",
     "NotFoundError",
     "PartlyAddedError",
@@ -33,6 +36,7 @@ __all__ = [
     "Retry",
     "ThrottledError",
     "UnavailableError",
+    "WaitTimeoutError",
     "current",
 ]
 

@@ -10,6 +10,7 @@ from datetime import datetime
 from functools import wraps
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 
+from nextcall.facade import waiting
 from nextcall.facade.finding import Key, Target
 from nextcall.facade.verbs import Facade
 from nextcall.loops import PerProcess, hub
@@ -18,6 +19,7 @@ from nextcall.model.calls import Call, check_name
 from nextcall.model.declarations import Declaration, Declared, Queue, Registry
 from nextcall.model.entries import Entry, Filters
 from nextcall.model.errors import InvalidError
+from nextcall.model.headers import OnAdd
 from nextcall.model.jobs import JobRecord
 from nextcall.model.options import (
     AddOptions,
@@ -25,6 +27,7 @@ from nextcall.model.options import (
     CronOptions,
     JobOptions,
     Kind,
+    RunOptions,
     UpdateOptions,
     names,
 )
@@ -44,6 +47,7 @@ _P = ParamSpec("_P")
 _R = TypeVar("_R")
 _Next = TypeVar("_Next", bound=Call | Awaitable[Call | None] | None)
 _Around = TypeVar("_Around", bound=Callable[[], object])
+_OnAdd = TypeVar("_OnAdd", bound=OnAdd)
 _OnStop = TypeVar("_OnStop", bound=Callable[[Entry], object])
 
 
@@ -91,6 +95,8 @@ class App:
         self.store: Callable[[], Store] = self.temporal
         self.take_response_jobs: Callable[[list[JobRecord]], None] | None = None
         self.outbox: Outbox | None = None
+        # A framework with transactions that `add` joins by itself replaces this.
+        self.is_in_transaction: Callable[[], bool] = lambda: False
         self.aio = Facade(self.registry, lambda: self.store(), self.import_included)
 
     @_needs_every
@@ -146,6 +152,13 @@ class App:
         self.registry.add_hook(self.registry.on_stop, hook)
         return hook
 
+    def on_add(self, hook: _OnAdd) -> _OnAdd:
+        """Call this in the code that adds an entry. Its runs get what it returns as headers."""
+        if inspect.iscoroutinefunction(hook):
+            raise InvalidError("@app.on_add is also called by plain code; write it with def")
+        self.registry.add_hook(self.registry.on_add, hook)
+        return hook
+
     def load(self, path: str | os.PathLike[str]) -> None:
         """Read declarations from a TOML file: all of it, or after an error none."""
         from nextcall.targets.file import load
@@ -182,6 +195,56 @@ class App:
         record = self.aio.plan(call, options)
         if not self.aio.hold(record):
             self._put(record)
+
+    def batch(
+        self, calls: Iterable[Call], *, then: Call | None = None, **options: Unpack[AddOptions]
+    ) -> str:
+        """Store the calls as one batch, and return its id. `then` is added once all have ended."""
+        with self.aio.adding(None, options):
+            producer = self.aio.producer(then, options)
+            self._refuse_in_transaction("batch() would start its jobs before that commits")
+            return producer.add(calls)
+
+    @overload
+    def run(
+        self,
+        call: Call[Awaitable[_R]],
+        *,
+        timeout: Duration | None = None,
+        **options: Unpack[RunOptions],
+    ) -> _R: ...
+    @overload
+    def run(
+        self, call: Call[_R], *, timeout: Duration | None = None, **options: Unpack[RunOptions]
+    ) -> _R: ...
+    def run(self, call: Call, *, timeout: Duration | None = None, **options: Any) -> Any:
+        """Add a job, wait for at most `timeout`, and give its result."""
+        with self.aio.adding(call, options):
+            job, limit = self.aio.plan_run(call, options), waiting.check_timeout(timeout)
+            self._refuse_in_transaction("run() would wait for a job that starts after its commit")
+            id = hub().wait(self.aio.put(job))
+        return waiting.result_of(self.registry, self._wait(id, limit))
+
+    def wait(
+        self,
+        target: Target,
+        /,
+        *,
+        group: str | None = None,
+        key: Key = None,
+        timeout: Duration | None = None,
+    ) -> Entry:
+        """The entry, once it is finished, dead or paused by an error."""
+        id = hub().wait(self.aio.find_id(target, group, key))
+        return self._wait(id, waiting.check_timeout(timeout))
+
+    def _wait(self, id: str, timeout: float | None) -> Entry:
+        self.aio.before_waiting(id, timeout)
+        return hub().wait(self.aio.wait_for_id(id, timeout))
+
+    def _refuse_in_transaction(self, why: str) -> None:
+        if self.is_in_transaction():
+            raise InvalidError(f"this is inside a transaction, and {why}; call it after the commit")
 
     def get(self, target: Target, /, *, group: str | None = None, key: Key = None) -> Entry | None:
         """The entry with this id or call, or None if it is unknown or was removed."""

@@ -4,6 +4,7 @@ import base64
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 from temporalio.api.common.v1 import Payload
@@ -147,7 +148,10 @@ def restore(app: App, path: Path) -> int:
 
     # The pauses come first, so that no job of a paused queue starts.
     hub().wait(QueuePauser(app.registry, store).restore(_paused_queues(path)))
-    pending = read(path, lambda: app, app.name)
-    while batch := [record for _, record in zip(range(64), pending, strict=False)]:
-        stored += sum(hub().wait(each(batch, put, WRITES_AT_ONCE)))
-    return stored
+    pending, batches = read(path, lambda: app, app.name), []
+    while some := list(islice(pending, 64)):
+        batches += [record for record in some if getattr(record, "batch", None)]
+        others = [record for record in some if not getattr(record, "batch", None)]
+        stored += sum(hub().wait(each(others, put, WRITES_AT_ONCE)))
+    # A batch comes after its jobs, or it would take them for finished.
+    return stored + sum(hub().wait(each(batches, put, WRITES_AT_ONCE)))

@@ -4,6 +4,7 @@ import logging
 import os
 import sys
 import time
+from collections.abc import Callable
 from functools import lru_cache
 
 from nextcall.model.errors import InvalidError
@@ -45,7 +46,11 @@ _ONLY_OURS = [_our_handler]
 
 
 def log_quickly(
-    level: int, message: str, facts: tuple[object, ...], error: BaseException | None = None
+    level: int,
+    message: str,
+    facts: tuple[object, ...],
+    error: BaseException | None = None,
+    fields: Callable[[], dict[str, object]] = dict,
 ) -> None:
     """Like `log.log`, which costs more than a small job does. Check the level first."""
     is_only_ours = logging.root.handlers == _ONLY_OURS and not (log.handlers or log.filters)
@@ -57,7 +62,7 @@ def log_quickly(
             pass
         return
     trace = None if error is None else (type(error), error, users_frames(error))
-    log.handle(log.makeRecord(log.name, level, __file__, 0, message, facts, trace, "run"))
+    log.handle(log.makeRecord(log.name, level, __file__, 0, message, facts, trace, "run", fields()))
 
 
 def start_logging() -> None:

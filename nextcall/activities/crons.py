@@ -35,7 +35,7 @@ async def run_cron(task: JobTask, firing: Firing) -> Answer:
     ended.busy = firing.busy_after(began, now)
     firing_log = await _begin_log(task, firing)
     if ended.ran:
-        firing_log = firing_log.after_run(now)
+        firing_log = firing_log.after_run(began, now)
     return _with_log(task, firing, ended, firing_log)
 
 

@@ -15,6 +15,7 @@ from temporalio.exceptions import ApplicationError
 
 from nextcall.activities.agents import run_agent
 from nextcall.activities.answers import Answer, Complete, Fail, JobTask, PutBack, leave_to_another
+from nextcall.activities.batches import run_batch
 from nextcall.activities.crons import run_cron
 from nextcall.activities.jobs import die, run_job
 from nextcall.activities.packs import run_pack
@@ -69,6 +70,8 @@ class Dispatcher:
             return task, run_cron(task, given)
         records.check(given)
         task = self._job_task(given.group, given.attempts)
+        if given.batch:
+            return task, run_batch(task, given)
         return task, run_pack(task, given) if len(given.items) > 1 else run_job(task, given)
 
     def _job_task(self, group: str | None, attempts: Attempts) -> JobTask:

@@ -74,6 +74,7 @@ class PackLedger:
             self.strike_off(item for part in parts for item in part.items)
             details.handing_on = []
             details.children = details.children + [part.id for part in parts if not part.death]
+            details.died += sum(len(part.items) for part in parts if part.death)
             self.note(details.running)
             await task.store_details()
         if task.heartbeats.removed_at is not None:

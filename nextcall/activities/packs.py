@@ -62,7 +62,8 @@ def _conclude(task: JobTask, ledger: PackLedger) -> Answer:
     if ledger.owed:  # The server could not be reached to store the parts.
         ledger.note(running=[])
         return hand_back(task)
-    return Complete(Ended(heartbeat=JobHeartbeat(children=task.details.children)))
+    heartbeat = JobHeartbeat(children=task.details.children, died=task.details.died)
+    return Complete(Ended(heartbeat=heartbeat))
 
 
 class _PackRun:
@@ -97,8 +98,8 @@ class _PackRun:
 
     def _sort_out(self, ended: list[tuple[Item, Outcome]]) -> list[Entry]:
         """Strike off the jobs that succeeded, and give their entries if any hook wants them."""
-        done = [pair for pair in ended if pair[1].ending == "ok"]
-        self._unsuccessful += [pair for pair in ended if pair[1].ending != "ok"]
+        done = [pair for pair in ended if pair[1].is_done]
+        self._unsuccessful += [pair for pair in ended if not pair[1].is_done]
         self._ledger.strike_off(item for item, _ in done)
         if not self._task.worker.registry.on_stop or self._task.heartbeats.is_gone:
             return []

@@ -55,6 +55,8 @@ class Timing:
     """How many failures make a job dead."""
     backoff: str | None = None
     """The wait after a job's first failure. It doubles."""
+    max_backoff: str | None = None
+    """The longest that this wait gets."""
 
 
 def _given(options: Timing | None) -> Any:
@@ -72,6 +74,8 @@ def add(
     key_by: list[str] | None = None,
     queue: str | None = None,
     priority: int | None = None,
+    expires: str | None = None,
+    if_exists: Literal["keep", "replace"] | None = None,
     paused: bool = False,
     follow: bool = False,
     app: AppOption = None,
@@ -91,16 +95,21 @@ def add(
         The queue that runs it.
     priority
         From 1, first, to 5.
+    expires
+        Drop a job that has not run this long after it was due.
+    if_exists
+        Whether a job replaces the one that has its key.
     paused
         Add it paused.
     follow
-        Show its progress until it ends.
+        Show its progress until it ends, and print its result.
     """
     from nextcall.model import ids
 
     loaded = load_app(app)
     options = _given(timing) | {"group": group, "key": key, "key_by": key_by, "queue": queue}
     options |= {"priority": priority, "paused": paused or None}
+    options |= {"expires": expires, "if_exists": if_exists}
     parsed = parse_call(loaded, call)
     record = loaded.aio.plan(parsed, options)
     if follow and ids.of(record.id).untracked:

@@ -27,6 +27,8 @@ def follow(app: App, id: str) -> int:
         return 0
     why = f": {entry.last_error}" if entry and entry.last_error else ""
     print(f"{id} {f'is {entry.state}' if entry else 'was removed'}{why}", file=sys.stderr)
+    if entry and entry.result is not None:
+        output.print_json(entry.result)
     return 0 if entry and entry.state == "finished" else 1
 
 
@@ -59,7 +61,7 @@ def _watch(app: App, id: str) -> Entry | None:
                 # What was done before we looked must not count towards the rate.
                 (bar.update if seen else bar.reset)(task, completed=int(done), total=total)
                 seen = True
-            if entry.state in ("finished", "paused", "dead"):
+            if entry.has_ended or entry.state == "paused":
                 return entry
             if not console.is_terminal and time.monotonic() > printed + 2:
                 printed = time.monotonic()

@@ -139,15 +139,15 @@ def print_entry(entry: "Entry", link: str | None) -> None:
 
 
 def print_groups(title: str, groups: Sequence["Group"]) -> None:
-    """A group of one shows its id, and any other its name."""
+    """A group of one also shows its id."""
     print_table(
-        (title, "count", "name or id", "why"),
+        (title, "count", "name", "why", "id"),
         (
-            (one.kind, f"{len(one.ids):,}", one.name if one.ids[1:] else one.ids[0], one.text)
+            (one.kind, f"{len(one.ids):,}", one.name, one.text, None if one.ids[1:] else one.ids[0])
             for one in groups
         ),
-        below=1,
-        narrow=("name or id",),
+        below=2,
+        narrow=("name",),
     )
 
 

@@ -6,8 +6,8 @@ from nextcall.cli import output
 from nextcall.cli.grouping import group
 from nextcall.cli.loading import AppOption, JsonOption, load_app
 
-# With two lines for each, this many groups of problems fit a screen.
-_MOST_GROUPS = 8
+# With two or three lines for each, this many groups of problems fit a screen.
+_MOST_GROUPS = 6
 
 
 def status(*, app: AppOption = None, as_json: JsonOption = False) -> int:

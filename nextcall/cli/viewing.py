@@ -62,9 +62,21 @@ def _list_by_error(app: "App", filters: Any, as_json: bool) -> None:
 
 
 def show(
-    target: Target, /, *, group: Group = None, app: AppOption = None, as_json: JsonOption = False
-) -> None:
-    """Show one entry in full."""
+    target: Target,
+    /,
+    *,
+    group: Group = None,
+    follow: bool = False,
+    app: AppOption = None,
+    as_json: JsonOption = False,
+) -> int:
+    """Show one entry in full.
+
+    Parameters
+    ----------
+    follow
+        Show its progress until it ends, and print its result.
+    """
     from nextcall.client import links
     from nextcall.loops import hub
     from nextcall.model import ids
@@ -81,10 +93,15 @@ def show(
             else "see `nextcall list`"
         )
         raise NotFoundError(f"there is no entry {target}; {advice}")
+    if follow:
+        from nextcall.cli.follow import follow as watch
+
+        return watch(loaded, id)
     if as_json:
         output.print_json(found.entries[0].as_json())
     else:
         output.print_entry(found.entries[0], hub().wait(links.to_entry(store.server, found.id)))
+    return 0
 
 
 def runs(
@@ -118,7 +135,7 @@ def runs(
     elif found:
         output.print_runs(found)
     else:
-        print("It has not run yet, or not within the namespace's retention.")
+        print("No run of it has ended, or none within the namespace's retention.")
 
 
 COMMANDS = (list_, show, runs)

@@ -35,10 +35,11 @@ async def read(server: Server, id: str) -> Found | None:
     found = Found(cron, [latest.entry()], latest.waiting_since, described=seen.schedule)
     found = agents.held_by(found, latest.held_activity)
     log = latest.log or FiringLog()
-    dropped_since = sum(log.dropped_since(schedules.drops(seen.info)).values())
+    dropped_since = cron.dropped_since(log, schedules.drops(seen.info))
     # Without a log, nobody knows when those firings were dropped.
     found.note_skips(log, dropped_since, are_recent=latest.knows_its_log)
     if cron.options.settings.missed == "all" and (lost := schedules.unnoticed_overflow(seen)):
+        found.has_overflowed = True
         found.complain(
             f"{lost:,} missed firings were not made up, since Temporal holds 1,000 at most; "
             "run them with `run-now --at`, and `resume` it to clear this"
@@ -153,7 +154,7 @@ async def _from_list(
     if not info.paused and following < max(last.log.ended_at, time.time() - PUNCTUAL):
         return None
     found = Found(cron, [_between_runs(cron, last.log.runs, last)], described=info)
-    found.note_skips(last.log, 0, are_recent=True)
+    found.note_skips(last.log, {}, are_recent=True)
     return found
 
 

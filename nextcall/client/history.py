@@ -3,6 +3,7 @@
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, suppress
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
@@ -118,7 +119,7 @@ def _latest_drops(cron: CronRecord, info: Any, log: FiringLog) -> list[Ran]:
     started = [_seconds(action.schedule_time) for action in info.recent_actions]
     latest = max(started, default=_seconds(info.create_time))
     first_at = min(*cron.times(latest, 1), time.time())
-    return histories.of_gap(cron, first_at, log.dropped_since(schedules.drops(info)))
+    return histories.of_gap(cron, first_at, cron.dropped_since(log, schedules.drops(info)))
 
 
 async def _firings(server: Server, id: str, info: Any) -> AsyncIterator[WorkflowExecution]:
@@ -145,7 +146,11 @@ async def _firings_runs(
     for event in events:
         if payloads := event.activity_task_completed_event_attributes.result.payloads:
             ended: Ended = await server.decode(Ended, payloads[0])
-            return histories.of_firing(cron, at, ended, _seconds(event.event_time)), ended
+            rows = histories.of_firing(cron, at, ended, _seconds(event.event_time))
+            if ended.dead:
+                resumed = _jobs_runs(server, ids.of_resumed_cron_run(cron.id, ended.dead))
+                rows += [replace(row, id=cron.id) async for more in resumed for row in more]
+            return rows, ended
     seen = await agents.describe(server, execution.workflow_id, execution.run_id)
     for activity in seen.pending_activities:
         return await _runs_so_far(server, cron.job(at, ""), activity), None

@@ -17,7 +17,7 @@ from temporalio.client import Client
 from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
-from nextcall.client import agents, queues, schedules
+from nextcall.client import agents, queues, replacements, schedules
 from nextcall.client.server import GoneError, Server
 from nextcall.model import ids
 from nextcall.model.agents import AgentRecord
@@ -51,7 +51,10 @@ async def checkpoint(server: Server, record: Record) -> str:
 
 async def put(server: Server, record: Record, checkpoint: str) -> None:
     repeatable = _RepeatableStarts(server, record.life, only_if_unused=checkpoint == _UNUSED)
-    if isinstance(record, JobRecord):
+    if isinstance(record, JobRecord) and record.replaces:
+        if all(one.life != record.life for one in await replacements.received(server, record.id)):
+            await replacements.send(server, record)
+    elif isinstance(record, JobRecord):
         # Temporal itself refuses the start if an id that was unused has been used since.
         if checkpoint == _UNUSED or await _is_owed(server, record, checkpoint):
             await queues.start(repeatable, record)

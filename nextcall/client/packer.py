@@ -38,11 +38,14 @@ class Packer:
     async def _drain(self, alike: Hashable) -> None:
         waiting = self._waiting[alike]
         while waiting:
-            sizes = accumulate(len(to_json(job.items)) for job, _ in waiting[:PACK_JOBS])
+            sizes = accumulate(
+                len(to_json([job.items, job.headers])) for job, _ in waiting[:PACK_JOBS]
+            )
             count = sum(1 for _ in takewhile(lambda size: size <= PACK_BYTES, sizes))
             batch, waiting[:count] = waiting[:count], []
-            items = [(index, *job.items[0][1:]) for index, (job, _) in enumerate(batch)]
-            pack = replace(batch[0][0], items=items)
+            pack = replace(batch[0][0], items=[], own_headers={})
+            for place, (job, _) in enumerate(batch):
+                pack.take_in(job, [(place, *job.items[0][1:])])
             try:
                 await self._send(pack)
             except Exception as error:
@@ -53,7 +56,7 @@ class Packer:
                     if not stored.done():
                         stored.set_exception(error)
                 continue
-            for item, (_, stored) in zip(items, batch, strict=True):
+            for item, (_, stored) in zip(pack.items, batch, strict=True):
                 if not stored.done():
                     stored.set_result(pack.id_of(item))
             if count > 1:

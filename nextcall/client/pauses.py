@@ -4,6 +4,9 @@ Nobody knows all of an app's queues, since a later deploy may add one. So "*" is
 rate limit of a task queue that nothing uses. Whichever was set last, a queue or "*", counts.
 """
 
+import asyncio
+import itertools
+from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
@@ -13,6 +16,7 @@ from temporalio.api.workflowservice import v1 as service
 
 from nextcall.client.server import Server
 from nextcall.model import ids
+from nextcall.model.errors import UnavailableError
 from nextcall.model.names import ALL_QUEUES
 
 _ACTIVITIES = TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY
@@ -66,6 +70,19 @@ async def follow_all_queues(server: Server, app: str, queue: str) -> bool:
     if wanted != await is_paused(server, app, queue):
         await set_paused(server, app, queue, wanted)
     return wanted
+
+
+async def keep_following(server: Server, app: str, queues: list[str]) -> None:
+    """Whoever sets "*" may not know of a worker's queues, above all in its first seconds."""
+    last_seen = None
+    for looks in itertools.count():
+        await asyncio.sleep(0.5 if looks < 20 else 10)
+        with suppress(UnavailableError):
+            for_all = await _limit(server, app, ALL_QUEUES)
+            if for_all != last_seen and for_all.HasField("metadata"):
+                for queue in queues:
+                    await follow_all_queues(server, app, queue)
+            last_seen = for_all
 
 
 async def served_queues(server: Server, app: str) -> set[str]:

@@ -93,7 +93,7 @@ async def restore(server: Server, jobs: JobRecord) -> bool:
     seen = await describe(server, jobs.id, whole=len(jobs.items) > 1)
     if seen and seen.info.status != TERMINATED:
         return False
-    rest = await _rest_of(server, seen) if seen else None
+    rest = await rest_of(server, seen) if seen else None
     if rest is None:
         return await start(server, jobs, again=True)
     # Only some jobs were removed from this pack, and to store it whole would repeat the others.
@@ -103,7 +103,7 @@ async def restore(server: Server, jobs: JobRecord) -> bool:
     return await restore(server, rest) or restored_some
 
 
-async def _rest_of(server: Server, terminated: Any) -> JobRecord | None:
+async def rest_of(server: Server, terminated: Any) -> JobRecord | None:
     """The record in which a pack's other jobs went on, when `remove` took some out of it."""
     rest_id = terminated.outcome.failure.message.partition(_OTHERS_WENT_ON)[2]
     seen = await describe(server, rest_id, whole=True) if rest_id else None
@@ -152,6 +152,7 @@ async def decode(server: Server, seen: Any) -> Found | str | None:
         entries = list(left.entries((heartbeat or JobHeartbeat()) if held else None))
         children = heartbeat.children if heartbeat else []
         found = Found(left, entries, id=id, children=children, is_held=held)
+        found.count = heartbeat.count if heartbeat else None
         return held_by(found, seen.info if held else None)
     outcome = seen.outcome
     details = outcome.result.payloads or outcome.failure.application_failure_info.details.payloads

@@ -56,7 +56,10 @@ class Scanner:
             listed = await queues.listed(self._server, prefix, "ExecutionStatus = 'Completed'")
             singles = {id for id in {*listed, *self._recent(prefix)} if not ids.is_pack(id)}
             return await self._read_all(singles, selection.names)
-        return await self.open_jobs(prefix, selection.names)
+        # A job that has replaced another has no activity until a worker has stored it.
+        replacing = await agents.listed_ids(self._server, prefix, _OPEN)
+        found = await self.open_jobs(prefix, selection.names)
+        return found + await self._read_all(replacing - {one.id for one in found}, selection.names)
 
     async def open_jobs(self, prefix: str, names: tuple[str, ...] = ()) -> list[Found]:
         began = time.time()

@@ -3,7 +3,9 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
 from datetime import timedelta
+from math import inf
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -49,6 +51,15 @@ class GoneError(Exception):
     """Temporal has no such workflow, activity or schedule, or it has closed."""
 
 
+@dataclass
+class Known:
+    """Whether a search attribute is registered, and until when we go by that."""
+
+    is_registered: bool = False
+    until: float = -inf
+    asking: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
 class Server:
     def __init__(
         self, address: str | None, namespace: str | None, codec: PayloadCodec | None
@@ -58,6 +69,7 @@ class Server:
         self.runtime: Runtime | None = None
         self._is_embedded = False
         self.converter = data_converter(codec)
+        self.state_attribute = Known()
         self._target = ""
         self._client: Client | None = None
         self._connecting = asyncio.Lock()

@@ -3,11 +3,7 @@
 Writing an attribute that is not registered fails, so we first ask whether a list can filter by it.
 """
 
-import asyncio
 import time
-from dataclasses import dataclass, field
-from math import inf
-from weakref import WeakKeyDictionary
 
 from temporalio.api.workflowservice.v1 import CountWorkflowExecutionsRequest
 from temporalio.common import SearchAttributeKey, SearchAttributePair, TypedSearchAttributes
@@ -21,18 +17,8 @@ _ASK_EVERY = 300.0
 _ASK_AGAIN = 5.0
 
 
-@dataclass
-class _Known:
-    is_registered: bool = False
-    until: float = -inf
-    asking: asyncio.Lock = field(default_factory=asyncio.Lock)
-
-
-_known: WeakKeyDictionary[Server, _Known] = WeakKeyDictionary()
-
-
 async def is_registered(server: Server) -> bool:
-    known = _known.setdefault(server, _Known())
+    known = server.state_attribute
     async with known.asking:
         if time.monotonic() > known.until:
             query = f"{STATE_ATTRIBUTE} = 'dead' AND WorkflowId = 'none'"

@@ -1,16 +1,19 @@
 """The `Store` that is Temporal."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import AsyncGenerator, Sequence
 
 from nextcall.client import (
     agents,
+    batches,
+    changes,
     cron_entries,
     dead,
     history,
     once,
     pauses,
     queues,
+    replacements,
     schedules,
     task_queues,
 )
@@ -19,6 +22,7 @@ from nextcall.client.scanning import Scanner
 from nextcall.client.server import GoneError, Server
 from nextcall.model import ids
 from nextcall.model.agents import AgentRecord
+from nextcall.model.batches import Seal
 from nextcall.model.commands import Command
 from nextcall.model.crons import CronRecord
 from nextcall.model.entries import Selection
@@ -46,7 +50,7 @@ class TemporalStore:
         return time.time()
 
     async def _start(self, jobs: JobRecord) -> None:
-        await queues.start(self.server, jobs)
+        await (replacements.add if jobs.replaces else queues.start)(self.server, jobs)
         self._scanner.note_write(jobs.id)
 
     async def put(self, record: Record, *, pack: bool = False) -> str:
@@ -72,6 +76,20 @@ class TemporalStore:
             await once.put(self.server, record, checkpoint)
         self._scanner.note_write(record.id)
 
+    async def open_batch(self, batch: JobRecord) -> bool:
+        self._scanner.note_write(batch.id)
+        return await queues.start(self.server, batch)
+
+    async def note_producer(self, batch: JobRecord) -> None:
+        await batches.say_producer_lives(self.server, batch)
+
+    async def seal_batch(self, batch: JobRecord, seal: Seal) -> None:
+        await batches.store_seal(self.server, batch, seal)
+
+    def changes(self, id: str) -> AsyncGenerator[None, None]:
+        watch = changes.of_agent if ids.of(id).kind == "agent" else changes.of_job
+        return watch(self.server, id)
+
     async def read(self, id: str) -> Found | None:
         if pack_id := ids.dead_pack_of(id):
             return await dead.read_one(self.server, id, pack_id)
@@ -85,10 +103,14 @@ class TemporalStore:
 
     async def _read_stored(self, id: str) -> Found | None:
         """What Temporal has under exactly this id."""
-        read = {"agent": agents.read, "cron": cron_entries.read}.get(ids.of(id).kind, queues.read)
+        read_job = replacements.read if ids.of(id).is_keyed_job else queues.read
+        read = {"agent": agents.read, "cron": cron_entries.read}.get(ids.of(id).kind, read_job)
         try:
             async with self.server.within(_ENTRY_DEADLINE):
-                return await read(self.server, id)
+                found = await read(self.server, id)
+                if found and found.is_live and getattr(found.record, "batch", None):
+                    return await batches.with_progress(self.server, found, found.count)
+                return found
         except UnavailableError:
             raise
         except Exception as error:  # Anyone may have written it, and a codec may raise anything.
@@ -124,7 +146,12 @@ class TemporalStore:
             return was_there
         if found.rest:
             self._scanner.note_write(found.rest.part(found.rest.items).id)
-        return await queues.remove(self.server, found)
+        is_keyed = ids.of(found.id).is_keyed_job
+        had_replacement = is_keyed and await replacements.remove(self.server, found.id)
+        was_there = await queues.remove(self.server, found)
+        if isinstance(found.record, JobRecord) and found.record.batch:
+            await batches.delete_seal(self.server, found.record)
+        return was_there or had_replacement
 
     async def _drop_unreadable(self, id: str) -> bool:
         kind = ids.of(id).kind
@@ -157,7 +184,9 @@ class TemporalStore:
 
     async def queue(self, name: str) -> QueueStatus:
         status = await task_queues.status(self.server, self.app, name)
-        status.paused = await pauses.should_be_paused(self.server, self.app, name)
+        # With no worker, the first one to start will apply a "*" that came later.
+        ask = pauses.is_paused if status.workers else pauses.should_be_paused
+        status.paused = await ask(self.server, self.app, name)
         return status
 
     async def served_queues(self) -> set[str]:

@@ -49,18 +49,28 @@ class Changer:
         if not found or not self._affects(found):
             return []
         if await self._act(found):
-            return found.entries
+            return found.entries + await self._to_members(found)
         if verb == "resume" and isinstance(found.record, JobRecord):
             raise InvalidError(f"a job with the same key is open; resume {found.id} once it ends")
         return []
 
-    async def _to_all(self, selection: Selection) -> list[Entry]:
+    async def _to_members(self, found: Found) -> list[Entry]:
+        """A batch's jobs are removed with it, and after it, so that its `then` does not run."""
+        if not isinstance(found.record, JobRecord) or not found.record.batch:
+            return []
+        return await self._to_all(Selection(group=found.record.group), found.record.life)
+
+    async def _to_all(self, selection: Selection, member_of: str | None = None) -> list[Entry]:
         kinds = self._kinds(selection)
         done: dict[str, Entry] = {}
         tried: set[str] = set()
         for round in range(_ROUNDS):
             found = await self.finder.all(selection, kinds, thorough=True)
             found = [one for one in found if one.id not in tried and self._affects(one)]
+            if member_of:
+                found = [one for one in found if getattr(one.record, "member_of", "") == member_of]
+            elif batches := [one for one in found if getattr(one.record, "batch", None)]:
+                found = batches  # They go first, or one would see its jobs end, and add its `then`.
             ready = [one for one in found if round >= _PATIENT_ROUNDS or not self._is_busy(one)]
             tried.update(one.id for one in ready)
             for one, did in zip(ready, await each(ready, self._act, WRITES_AT_ONCE), strict=True):
@@ -68,7 +78,11 @@ class Changer:
             if len(ready) < len(found):
                 await asyncio.sleep(SLICE)
             # A pack may hand its jobs on while we list, so look until there is nothing new.
-            if self.dry_run or not any(isinstance(one.record, JobRecord) for one in found):
+            if not any(isinstance(one.record, JobRecord) for one in found):
+                break
+            if any(getattr(one.record, "batch", None) for one in found):
+                continue
+            if self.dry_run:
                 break
             if "job" not in (kinds := [one for one in kinds if one in ("job", "dead")]):
                 break
@@ -93,8 +107,7 @@ class Changer:
         if isinstance(found.record, Unreadable):
             return self.verb == "remove"
         if self.verb == "resume":
-            entry = found.entries[0]
-            return entry.state in ("paused", "dead") or entry.trouble == "skipping"
+            return found.entries[0].state in ("paused", "dead") or found.has_overflowed
         record = found.record
         if self.verb == "remove" and isinstance(record, CronRecord):
             refuse_if_declared(self.finder.registry, record)

@@ -13,6 +13,7 @@ from nextcall.model.entries import Filters, Selection
 from nextcall.model.errors import InvalidError, NotFoundError
 from nextcall.model.jobs import JobRecord
 from nextcall.model.limits import MOST_RUNS
+from nextcall.model.names import ALL_QUEUES
 from nextcall.model.records import Found, Store, Unreadable
 from nextcall.model.runs import Ran
 from nextcall.model.text import one_line
@@ -34,6 +35,10 @@ class Finder:
     async def all(
         self, selection: Selection, kinds: list[str], *, thorough: bool = False
     ) -> list[Found]:
+        if selection.queue == ALL_QUEUES:
+            raise InvalidError(
+                'queue="*" goes only with pause and resume, and with no other filter'
+            )
         found = await self.store.scan(kinds, selection, thorough=thorough)
         shown = (one.narrowed(selection.holds) for one in found if selection.state or one.is_live)
         return sorted(filter(None, shown), key=lambda one: one.id)

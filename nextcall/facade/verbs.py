@@ -1,13 +1,16 @@
 """`app.aio`. The sync verbs of `App` wait for these."""
 
 import builtins
-from collections.abc import AsyncIterable, Callable, Coroutine, Iterable, Mapping
+from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import replace
 from datetime import datetime
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar, Unpack
+from typing import Any, ParamSpec, TypeVar, Unpack, overload
 
+from nextcall.facade import waiting
+from nextcall.facade.batches import Producer
 from nextcall.facade.bulk import Bulk
 from nextcall.facade.changing import Changer
 from nextcall.facade.finding import Finder, Key, Target, refuse_unreadable
@@ -24,14 +27,17 @@ from nextcall.model.declarations import Registry
 from nextcall.model.entries import Entry, Filters
 from nextcall.model.errors import InvalidError, NotFoundError
 from nextcall.model.jobs import JobRecord
-from nextcall.model.options import AddOptions, UpdateOptions
+from nextcall.model.options import DEFAULT_QUEUE, AddOptions, RunOptions, UpdateOptions
 from nextcall.model.records import Record, Store
 from nextcall.model.runs import Ran
 from nextcall.model.status import Change, Status
-from nextcall.model.times import instant
+from nextcall.model.text import one_line
+from nextcall.model.times import Duration, instant
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
+
+_NOT_TRACED = nullcontext()
 
 
 # Set by the web middleware for the length of a request. It returns whether it took the job.
@@ -55,6 +61,8 @@ class Facade:
         self._import_included = import_included
         self._registry = registry
         self._store = store
+        # Called in the caller before a wait, with the id and the timeout. `testing()` replaces it.
+        self.before_waiting: Callable[[str, float | None], None] = lambda id, timeout: None
 
     @property
     def store(self) -> Store:
@@ -106,6 +114,87 @@ class Facade:
     ) -> int:
         """Store every call with the same options, in constant memory, and return how many."""
         return await self.bulk(options).add_async(calls)
+
+    async def batch(
+        self,
+        calls: Iterable[Call] | AsyncIterable[Call],
+        *,
+        then: Call | None = None,
+        **options: Unpack[AddOptions],
+    ) -> str:
+        """Store the calls as one batch, and return its id. `then` is added once all have ended."""
+        with self.adding(None, options):
+            return await self.producer(then, options).add_async(calls)
+
+    def producer(self, then: Call | None, options: Mapping[str, Any]) -> Producer:
+        return Producer(self._registry, self._store(), then, options)
+
+    @overload
+    async def run(
+        self,
+        call: Call[Awaitable[_T]],
+        *,
+        timeout: Duration | None = None,
+        **options: Unpack[RunOptions],
+    ) -> _T: ...
+    @overload
+    async def run(
+        self, call: Call[_T], *, timeout: Duration | None = None, **options: Unpack[RunOptions]
+    ) -> _T: ...
+    async def run(self, call: Call, *, timeout: Duration | None = None, **options: Any) -> Any:
+        """Add a job, wait for at most `timeout`, and give its result."""
+        with self.adding(call, options):
+            job, limit = self.plan_run(call, options), waiting.check_timeout(timeout)
+            id = await self.put(job)
+        self.before_waiting(id, limit)
+        return waiting.result_of(self._registry, await self.wait_for_id(id, limit))
+
+    def plan_run(self, call: Call, options: Mapping[str, Any]) -> JobRecord:
+        if "session" in options:
+            self._registry.check(call)
+            raise InvalidError(
+                "run() takes no session=, since the job could not start before the commit"
+            )
+        job = plans.plan_alone(self._registry, call, options, self._store().now(), "run")
+        if declared := self._registry.find(job.name):
+            declared.signature.prepare_result()
+        return job
+
+    async def wait(
+        self,
+        target: Target,
+        /,
+        *,
+        group: str | None = None,
+        key: Key = None,
+        timeout: Duration | None = None,
+    ) -> Entry:
+        """The entry, once it is finished, dead or paused by an error."""
+        id, limit = await self.find_id(target, group, key), waiting.check_timeout(timeout)
+        self.before_waiting(id, limit)
+        return await self.wait_for_id(id, limit)
+
+    @_on_hub
+    async def find_id(self, target: Target, group: str | None, key: Key) -> str:
+        self._finder.refuse_other_text(target)
+        found = await self._finder.one(target, group, key)
+        if found is None or not found.entries:
+            shown = one_line(target if isinstance(target, str) else target.name, 250)
+            raise NotFoundError(f"there is no entry {shown}; it is unknown, or was removed")
+        return found.entries[0].id
+
+    @_on_hub
+    async def wait_for_id(self, id: str, timeout: float | None) -> Entry:
+        return await waiting.wait(self._store(), id, timeout)
+
+    def adding(self, call: object, options: Mapping[str, Any]) -> AbstractContextManager[object]:
+        """The span of an add, if the app is traced. For many calls at once, `call` is None."""
+        tracer = self._registry.tracer
+        if tracer is None:
+            return _NOT_TRACED
+        name = call.data.name if isinstance(call, Call) else None
+        declared = self._registry.options(name).get("queue", DEFAULT_QUEUE) if name else None
+        return tracer.adding(name, options.get("queue") or declared)
 
     def bulk(self, options: Mapping[str, Any]) -> Bulk:
         return Bulk(self._registry, options, self._store().now, self.put)

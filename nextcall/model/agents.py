@@ -13,9 +13,10 @@ from nextcall.model.calls import CallData
 from nextcall.model.commands import Command, Placement
 from nextcall.model.current import Current
 from nextcall.model.entries import Entry, Heartbeat, State, Trouble, diagnose
+from nextcall.model.headers import Headers
 from nextcall.model.limits import SUSPICIOUS_LOSSES
 from nextcall.model.options import Layers, Options
-from nextcall.model.outcomes import Ending, Outcome, Progress, backoff, wait_unspent
+from nextcall.model.outcomes import Outcome, Progress, backoff, wait_unspent
 from nextcall.model.times import utc
 
 
@@ -27,6 +28,29 @@ class Clock:
     at: float | None = None
     anchor: float = 0
     retry_at: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Reruns:
+    """The runs that `run_now(at=)` has asked for. They go first, and leave the clock as it is."""
+
+    # The times that they are for, and when the first of them is due.
+    owed: tuple[float, ...] = ()
+    due: float = 0
+    failures: int = 0
+    # How many are owed no longer, and how many of those succeeded.
+    gone: int = 0
+    succeeded: int = 0
+
+    def without_first(self, count: int) -> "Reruns":
+        return replace(self, owed=self.owed[count:], gone=self.gone + count, failures=0)
+
+    def settling(self, report: "Reruns") -> "Reruns":
+        """Keep those that were asked for during the run."""
+        if report.gone < self.gone:  # A pause has dropped the one that ran.
+            return replace(self, succeeded=report.succeeded)
+        owed = self.owed[report.gone - self.gone :]
+        return replace(report, owed=owed, due=max(self.due, report.due))
 
 
 @dataclass(slots=True, kw_only=True)
@@ -43,6 +67,7 @@ class AgentRecord:
     first: str | None
     # The `key_by` that was given to `add`, if any.
     key_by: list[str] | None = None
+    headers: Headers = field(default_factory=dict)
     # Tokens that tell a run's report whether it was overtaken: `life` changes when the agent is
     # added anew, `version` when its call is replaced, and the clock's when its time is set.
     life: str
@@ -55,8 +80,7 @@ class AgentRecord:
     asked: int = 0
     served: int = 0
     asked_at: float = 0
-    # The times that were given to `run_now`, by the count of `asked`. Each gets a run of its own.
-    asked_for: dict[int, float] = field(default_factory=dict)
+    reruns: Reruns = field(default_factory=Reruns)
     runs: int = 0
     failures: int = 0
     # How many times its worker was lost, and whether it may have hung or crashed a job process.
@@ -85,6 +109,8 @@ class AgentRecord:
 
     @property
     def due(self) -> float | None:
+        if self.reruns.owed and not self.ended:
+            return self.reruns.due
         if self.ended or (self.paused and self.asked == self.served):
             return None
         if self.asked > self.served:
@@ -105,17 +131,19 @@ class AgentRecord:
         return (due := self.due) is not None and due <= now
 
     def current(self) -> Current:
-        seed = (self.id, [self.version, self.runs])
-        return Current(self.id, self.failures + 1, self._nominal(), seed)
-
-    @property
-    def _rerun(self) -> int | None:
-        """The key in `asked_for` that the next run is for, if any."""
-        return min((number for number in self.asked_for if number > self.served), default=None)
+        reruns = self.reruns
+        seed: list[object] = [self.version, self.runs - reruns.succeeded]
+        attempt, due = self.failures + 1, self._nominal()
+        if reruns.owed:
+            seed, attempt, due = (
+                [self.life, "again", reruns.gone],
+                reruns.failures + 1,
+                reruns.owed[0],
+            )
+        name, headers = self.call.name, self.headers
+        return Current(self.id, name, self.queue, attempt, due, (self.id, seed), headers)
 
     def _nominal(self) -> float:
-        if self._rerun is not None:
-            return self.asked_for[self._rerun]
         return min(self.planned, self.asked_at) if self.asked > self.served else self.planned
 
     def overtook(self, sent: "AgentRecord") -> bool:
@@ -150,11 +178,13 @@ class AgentRecord:
             case "remove":
                 return replace(self, ended="removed")
             case "pause":
-                return replace(self, paused=True, served=self.asked)
+                reruns = self.reruns.without_first(len(self.reruns.owed))
+                return replace(self, paused=True, served=self.asked, reruns=reruns)
+            case "run_now" if command.at is not None:
+                owed = (*self.reruns.owed, command.at)
+                return replace(self, reruns=replace(self.reruns, owed=owed, due=now))
             case "run_now":
-                owed = {number: at for number, at in self.asked_for.items() if number > self.served}
-                owed |= {} if command.at is None else {self.asked + 1: command.at}
-                return replace(self, asked=self.asked + 1, asked_at=now, asked_for=owed)
+                return replace(self, asked=self.asked + 1, asked_at=now)
             case "resume" if self.paused:
                 trouble = None if self.trouble == "paused by an error" else self.trouble
                 clock = replace(self.clock, retry_at=None)
@@ -210,7 +240,9 @@ class AgentRecord:
             if outcome.error:
                 new.last_error, new.trouble = outcome.error, "unknown"
             return new
-        new.served, new.waits, new.last_run = self._served_by(outcome.ending), 0, started
+        if self.reruns.owed:
+            return new._after_rerun(outcome, started, now)
+        new.served, new.waits, new.last_run = self.asked, 0, started
         if outcome.ending == "ok":
             new._advance(outcome, now, self)
         elif outcome.ending == "retry":
@@ -219,25 +251,44 @@ class AgentRecord:
             new.failures, new.last_error, new.trouble = self.failures + 1, outcome.error, "failing"
             new._postpone(now + backoff(1, new.failures + new.losses), self)
         else:
-            new.paused, new.last_error, new.trouble = True, outcome.error, "paused by an error"
-            new.halts, new.losses = self.halts + 1, 0
+            new._halt(outcome)
         return new
 
     def after_loss(self, started: float, now: float) -> "AgentRecord":
         """The state after its worker was lost. That is no failure, but it backs off like one."""
         new = replace(self, losses=self.losses + 1, waits=0, last_run=started)
-        new.served = self._served_by("failed")
+        new.served = self.served if self.reruns.owed else self.asked
         new._postpone(now + backoff(1, new.failures + new.losses), self)
         return new
 
-    def _served_by(self, ending: Ending) -> int:
-        """`served` after a run. One for a given time stays owed while it is tried again."""
-        if self._rerun is None or ending == "fatal":
-            return self.asked
-        return self._rerun if ending == "ok" else self.served
+    def _after_rerun(self, outcome: Outcome, started: float, now: float) -> "AgentRecord":
+        new, reruns = replace(self, waits=0, last_run=started), self.reruns
+        if outcome.ending == "ok":
+            new.reruns = replace(reruns.without_first(1), succeeded=reruns.succeeded + 1)
+            new.runs, new.losses, new.isolated = self.runs + 1, 0, False
+            new.call, new.ended = outcome.next or self.call, None if outcome.next else "finished"
+            if not self.failures:
+                new.last_error = new.trouble = None
+        elif outcome.ending == "retry":
+            wait = wait_unspent(outcome, backoff(1, reruns.failures + 1), 0, 0)
+            new.reruns = replace(reruns, due=now + wait)
+        elif outcome.ending == "failed":
+            failures = reruns.failures + 1
+            new.reruns = replace(reruns, failures=failures, due=now + backoff(1, failures))
+            new.last_error, new.trouble = outcome.error, "failing"
+        else:
+            new.reruns = reruns.without_first(len(reruns.owed))
+            new._halt(outcome)
+        return new
+
+    def _halt(self, outcome: Outcome) -> None:
+        self.paused, self.last_error, self.trouble = True, outcome.error, "paused by an error"
+        self.halts, self.losses = self.halts + 1, 0
 
     def _postpone(self, until: float, before: "AgentRecord") -> None:
-        if self.asked > self.served:
+        if self.reruns.owed:
+            self.reruns = replace(self.reruns, due=until)
+        elif self.asked > self.served:
             self.asked_at = until
         elif not before.options.settings.catch_up:
             self.clock = replace(self.clock, at=before._nominal(), retry_at=until)
@@ -251,7 +302,7 @@ class AgentRecord:
         at = None if outcome.wait is None else now + outcome.wait
         if not self.options.settings.catch_up:
             self.clock = Clock(self.clock.token, at, now)
-        elif (before.planned <= now and before._rerun is None) or at is not None:
+        elif before.planned <= now or at is not None:
             self.clock = Clock(self.clock.token, at, min(before.planned, now))
         else:  # An extra run by `run_now` leaves the cadence as it is.
             self.clock = replace(self.clock, retry_at=None)
@@ -264,6 +315,7 @@ class AgentRecord:
             return new
         new.runs, new.last_run = report.runs, report.last_run
         new.served = max(self.served, report.served)
+        new.reruns = self.reruns.settling(report.reruns)
         if self.version != report.version:
             if self.clock.token == report.clock.token and report.runs > self.runs:
                 new.clock = Clock(self.clock.token, None, report.clock.anchor)
@@ -272,7 +324,7 @@ class AgentRecord:
             is_paused = self.paused or self.restart.paused
             return replace(self.restart, run_token=report.run_token, paused=is_paused)
         # A `run_now` that came during its last run is still owed.
-        new.ended = None if new.asked > new.served else report.ended
+        new.ended = None if new.asked > new.served or new.reruns.owed else report.ended
         new.call, new.progress = report.call, report.progress
         new.queue, new.priority = report.queue, report.priority
         new.failures, new.waits = report.failures, report.waits
@@ -305,7 +357,11 @@ class AgentRecord:
             state = "paused"
         elif running:
             state = "running"
-        elif self.failures or (self.clock.retry_at and self.last_run and not self.waits):
+        elif (
+            self.failures
+            or self.reruns.failures
+            or (self.clock.retry_at and self.last_run and not self.waits)
+        ):
             state = "retrying"
         heartbeat = heartbeat or Heartbeat()
         trouble, error = diagnose(self.trouble, self.last_error, self.losses, heartbeat)

@@ -53,7 +53,7 @@ class Attempts:
             error=outcome.error or self.error,
             trouble=self.trouble,
         )
-        wait = backoff(settings.backoff, self.spent + 1) * (1 - chance / 4)
+        wait = backoff(settings.backoff, self.spent + 1, settings.max_backoff) * (1 - chance / 4)
         if outcome.ending == "retry":
             new.retry_at = now + wait_unspent(outcome, wait, 0, chance)
             return new

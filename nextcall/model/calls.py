@@ -5,12 +5,17 @@ import copy
 import re
 import warnings
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Generic
+
+from typing_extensions import TypeVar
 
 from nextcall.model import arguments, values, zones
 from nextcall.model.errors import InvalidError
 from nextcall.model.text import cut, one_line
 from nextcall.model.times import Duration, seconds
+
+# What the function returns. A plain `Call` is a call of any function.
+_Result = TypeVar("_Result", covariant=True, default=Any)
 
 
 @dataclass(slots=True)
@@ -35,7 +40,7 @@ class CallData:
         return CallData(self.name, zones.without_names(self.args), zones.without_names(self.kwargs))
 
 
-class Call:
+class Call(Generic[_Result]):
     """What to run. Add it, or return it from an agent.
 
     Calling a declared function builds one. `Call("name", ...)` builds one without the code.
@@ -106,7 +111,7 @@ class Call:
         self.used = True
         return self.data
 
-    def after(self, wait: Duration) -> "Call":
+    def after(self, wait: Duration) -> "Call[_Result]":
         """The same call, to run after `wait`. An agent's later runs keep their interval."""
         data, total = self.take(), seconds(wait, "after")
         later = Call.of(data, self.checked_by)

@@ -1,6 +1,6 @@
 """A cron job, and which of its firings run."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import lru_cache
 from itertools import islice
@@ -11,6 +11,7 @@ from nextcall.model.commands import Command
 from nextcall.model.crontimes import next_times
 from nextcall.model.entries import Entry, Heartbeat, State, diagnose
 from nextcall.model.firings import MISSED, OVERLAPPED, Drops, FiringLog
+from nextcall.model.headers import Headers
 from nextcall.model.jobs import JobHeartbeat, JobRecord
 from nextcall.model.options import Layers, Overlap
 from nextcall.model.times import utc
@@ -45,6 +46,7 @@ class CronRecord:
     declared: Literal["always", "switched"] | None = None
     call_updated: bool = False
     paused_at: float | None = None
+    headers: Headers = field(default_factory=dict)
 
     def times(self, after: float, count: int) -> list[float]:
         settings = self.options.settings
@@ -88,11 +90,18 @@ class CronRecord:
             options=self.options.overrides,
             at=self.time_meant(at),
             life=life,
+            headers=self.headers,
         )
 
     def is_firing(self, at: float) -> bool:
         """False for the time of a `run_now`."""
         return self.times(at - 1, 1) == [at]
+
+    def dropped_since(self, log: FiringLog, totals: Drops) -> Drops:
+        """The firings that the server has dropped since the one with this log, by reason."""
+        drops = log.dropped_since(totals)
+        count = drops.get(OVERLAPPED, 0) if log.began_at else 0
+        return log.explain(drops, self.times(log.scheduled_at or log.at, count))
 
     def time_to_trigger(self, at: float) -> float:
         """The time to give Temporal for a `run_now`. It keeps whole seconds, and nothing else.

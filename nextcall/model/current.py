@@ -2,14 +2,17 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from datetime import UTC, datetime
+from types import MappingProxyType
 from typing import Any
 
 from nextcall.model import ids
+from nextcall.model.batches import BatchResult
 from nextcall.model.calls import Call
 from nextcall.model.errors import InvalidError, NextcallError
+from nextcall.model.headers import Headers
 from nextcall.model.outcomes import Progress
 
 
@@ -18,22 +21,40 @@ class Current:
 
     __slots__ = (
         "_due",
+        "_headers",
         "_seed",
         "attempt",
+        "batch",
         "built",
         "catch_up",
         "id",
         "interval",
+        "name",
         "now",
+        "queue",
         "reported",
         "services",
         "stopping",
     )
 
-    def __init__(self, id: str, attempt: int, due: float, seed: object) -> None:
+    def __init__(
+        self,
+        id: str,
+        name: str,
+        queue: str,
+        attempt: int,
+        due: float,
+        seed: object,
+        headers: Headers,
+    ) -> None:
         """`seed` is whatever tells this run from all others, and is the same on its repeats."""
         self.id = id
+        self.name = name
+        self.queue = queue
         self.attempt = attempt
+        # In a batch's `then`: how the batch went.
+        self.batch: BatchResult | None = None
+        self._headers = headers
         self.services: Any = None
         self.stopping = False
         self.interval = 0.0
@@ -43,6 +64,20 @@ class Current:
         self.built: list[Call] = []
         self._due = due
         self._seed = seed
+
+    @property
+    def group(self) -> str | None:
+        return ids.of(self.id).group
+
+    @property
+    def headers(self) -> Mapping[str, str]:
+        """What the `on_add` hooks gave when the entry was added."""
+        return MappingProxyType(self._headers)
+
+    def log_fields(self) -> dict[str, object]:
+        """They have a prefix, since a log record has a `name` of its own."""
+        names = ("id", "name", "queue", "group", "attempt")
+        return {f"nextcall_{name}": getattr(self, name) for name in names}
 
     @property
     def scheduled_at(self) -> datetime:

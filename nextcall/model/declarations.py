@@ -10,11 +10,13 @@ from nextcall.model import options as opts
 from nextcall.model.calls import Call, CallData, check_name
 from nextcall.model.current import running
 from nextcall.model.errors import BadCallError, InvalidError
+from nextcall.model.headers import OnAdd
 from nextcall.model.options import Kind, Options
 from nextcall.model.origins import Origin
 from nextcall.model.signatures import Signature
 from nextcall.model.text import hint
 from nextcall.model.times import per_second
+from nextcall.model.tracing import Tracer
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
@@ -57,7 +59,7 @@ class Declaration(Generic[P, R]):
             known = hint(name, self.signature.names)
             raise InvalidError(f"key_by names {name!r}, which {self.name}() does not take{known}")
 
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Call:
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Call[R]:
         try:
             call = Call.of(self.signature.dump(args, kwargs), self)
         except InvalidError as error:
@@ -122,6 +124,8 @@ class Registry:
     guards: list[Callable[[], Any]] = field(default_factory=list)
     arounds: list[Callable[[], Any]] = field(default_factory=list)
     on_stop: list[Callable[..., Any]] = field(default_factory=list)
+    on_add: list[OnAdd] = field(default_factory=list)
+    tracer: Tracer | None = None
     # Where things were declared, so that reloading a module replaces them: the last run of each
     # module, each queue's limits by its name, and each hook by its `id`.
     latest_runs: dict[str, Origin] = field(default_factory=dict)
@@ -192,7 +196,7 @@ class Registry:
         self.queue_origins = self.queue_origins | {queue.name: Origin.of_caller()}
 
     def add_hook(self, hooks: list[Callable[..., Any]], hook: Callable[..., Any]) -> None:
-        """Add to `arounds` or `on_stop`, dropping the hooks of modules that were reloaded since."""
+        """Add to a list of hooks, dropping the hooks of modules that were reloaded since."""
         origins = self.hook_origins
         for old in list(hooks):
             origin = origins.get(id(old))

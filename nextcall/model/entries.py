@@ -17,8 +17,10 @@ from nextcall.model.text import hint
 from nextcall.model.times import Duration, instant, seconds
 
 State = Literal["waiting", "running", "retrying", "paused", "finished", "dead"]
-# Format 1 has neither "lost" nor "skipping", so those two are worked out from counts, not stored.
-Trouble = Literal["failing", "stuck", "lost", "skipping", "unknown", "paused by an error", "dead"]
+# Format 1 lacks "lost", "skipping" and "abandoned", so those are worked out, and never stored.
+Trouble = Literal[
+    "failing", "stuck", "lost", "skipping", "abandoned", "unknown", "paused by an error", "dead"
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +50,12 @@ class Entry:
     def of(cls, id: str, kind: Kind, data: CallData, **rest: Any) -> "Entry":
         call = Call.shown(data)
         return cls(id=id, kind=kind, name=call.name, call=call, group=ids.of(id).group, **rest)
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether it will not run again unless a person steps in."""
+        is_halted = self.trouble in ("paused by an error", "abandoned")
+        return is_halted or self.state in ("finished", "dead")
 
     def as_json(self) -> dict[str, Any]:
         plain = {field.name: getattr(self, field.name) for field in fields(self)}

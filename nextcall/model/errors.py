@@ -1,5 +1,10 @@
 """What nextcall raises to its callers."""
 
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from nextcall.model.entries import Entry
+
 
 class NextcallError(Exception):
     """The base of every error that nextcall raises. Its text names the cause and the fix."""
@@ -35,3 +40,22 @@ class PartlyAddedError(NextcallError):
     def __str__(self) -> str:
         cause = self.args[1]
         return f"add_many stored {self.stored} calls, then stopped: {type(cause).__name__}: {cause}"
+
+
+class JobError(NextcallError):
+    """The job that `run` waited for has no result. `entry` says why, and has its traceback."""
+
+    def __init__(self, entry: "Entry") -> None:
+        super().__init__(entry)
+        self.entry = entry
+
+    def __str__(self) -> str:
+        return f"{self.entry.id} is {self.entry.state}: {self.entry.last_error}"
+
+
+class WaitTimeoutError(NextcallError, TimeoutError):
+    """The entry has not ended in time. It goes on, and `id` finds it."""
+
+    def __init__(self, message: str, id: str = "") -> None:
+        super().__init__(message)
+        self.id = id

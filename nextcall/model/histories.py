@@ -43,7 +43,7 @@ def of_lost_agent(sent: AgentRecord, began: float, ended: float) -> Ran:
 
 
 def _agents_run(sent: AgentRecord, at: float, seconds: float) -> Ran:
-    due, attempt = sent.current().scheduled_at.timestamp(), sent.failures + 1
+    due, attempt = sent.current().scheduled_at.timestamp(), sent.current().attempt
     return Ran.of(
         sent.id, sent.call, at, due, seconds=max(seconds, 0), attempt=attempt, outcome="ok"
     )
@@ -53,6 +53,9 @@ def _last_ending(sent: AgentRecord, report: AgentRecord) -> Ending:
     has_advanced = report.runs > sent.runs
     if report.halts > sent.halts:
         return "fatal"
+    if sent.reruns.owed:
+        has_failed = report.reruns.failures > sent.reruns.failures
+        return "ok" if has_advanced else "failed" if has_failed else "retry"
     if report.failures > (0 if has_advanced else sent.failures):
         return "failed"
     is_postponed = report.clock.retry_at is not None and not report.waits

@@ -35,6 +35,11 @@ class Id(NamedTuple):
     def untracked(self) -> bool:
         return self.kind == "job" and self.key.startswith(UNTRACKED)
 
+    @property
+    def is_keyed_job(self) -> bool:
+        """Whether it is a job's id that comes from its key, and so may be used again."""
+        return self.kind == "job" and not self.key.startswith((UNTRACKED, DELAYED))
+
     def __str__(self) -> str:
         return f"{prefix(self.app, self.kind)}{escape(self.group)}/{escape(self.name)}/{self.key}"
 
@@ -84,6 +89,11 @@ def of_dead(id: str, run_id: str) -> str:
             part = "group" if dead.group else "name"
             dead = dead._replace(**{part: getattr(dead, part)[:-1]})
     return str(dead)
+
+
+def of_resumed_cron_run(cron_id: str, dead_id: str) -> str:
+    """A cron run that died goes on as a queued job."""
+    return str(of(cron_id)._replace(kind="job", key=DELAYED + digest(dead_id)))
 
 
 def parse(text: str) -> Id | None:

@@ -9,12 +9,14 @@ from pydantic import Field
 
 from nextcall.model import ids
 from nextcall.model.attempts import Attempts
+from nextcall.model.batches import BatchCount, BatchResult, Seal
 from nextcall.model.calls import CallData
 from nextcall.model.current import Current
 from nextcall.model.entries import Entry, Heartbeat, State, diagnose
 from nextcall.model.firings import FiringLog
+from nextcall.model.headers import Headers
 from nextcall.model.limits import ARGUMENT_BYTES
-from nextcall.model.options import Options
+from nextcall.model.options import SINCE_FORMAT_2, Options
 from nextcall.model.outcomes import Outcome
 from nextcall.model.runs import RunNote
 from nextcall.model.times import utc
@@ -55,6 +57,10 @@ class JobHeartbeat(Heartbeat):
     handing_on: list["JobRecord"] = field(default_factory=list)
     # The ids of the parts that it has handed on, which a list may not show yet.
     children: list[str] = field(default_factory=list)
+    # How many of a pack's jobs it has stored as dead.
+    died: int = 0
+    # For a batch: how far it has counted its jobs.
+    count: BatchCount | None = None
     # The latest runs of a job that is alone in its record.
     runs: list[RunNote] = field(default_factory=list)
 
@@ -86,7 +92,7 @@ class Ended:
 class JobRecord:
     """Calls of one name, queue, group and priority. A record with several is called a pack."""
 
-    # Format 2 is a pack whose jobs have been tried already. A worker of format 1 leaves it alone.
+    # A worker of format 1 leaves a record of format 2 alone. See `needs_format_2`.
     v: Literal[1, 2] = 1
     kind: Literal["job"] = "job"
     root: str
@@ -107,6 +113,26 @@ class JobRecord:
     generation: int = 0
     # For a cron run that was resumed as a queued job: the id that it first ran under.
     first_id: str | None = None
+    resumed_at: float | None = None
+    # The headers of its jobs, and by their places those of any that have other ones.
+    headers: Headers = field(default_factory=dict)
+    own_headers: dict[int, Headers] = field(default_factory=dict)
+    # Whether it was added with if_exists="replace".
+    replaces: bool = False
+    # A batch is stored as a record of this kind too. Its jobs have its `life` in `member_of`, and
+    # its `then` learns from `after_batch` how they went.
+    batch: "Batch | None" = None
+    member_of: str | None = None
+    after_batch: BatchResult | None = None
+
+    @property
+    def needs_format_2(self) -> bool:
+        """Whether a worker of format 1 would run it wrongly."""
+        is_about_a_batch = self.batch or self.member_of or self.after_batch
+        return bool(self.failures or is_about_a_batch or SINCE_FORMAT_2 & self.options.keys())
+
+    def stamp_format(self) -> None:
+        self.v = 2 if self.needs_format_2 else 1
 
     @property
     def id(self) -> str:
@@ -140,7 +166,21 @@ class JobRecord:
 
     def current(self, item: Item) -> Current:
         id = self.id_of(item)
-        return Current(id, self.attempts.spent + 1, self.at, (self.first_id or id, self.life))
+        attempt, seed = self.attempts.spent + 1, (self.first_id or id, self.life)
+        headers = self.own_headers.get(item[0], self.headers)
+        current = Current(id, self.name, self.queue, attempt, self.at, seed, headers)
+        current.batch = self.after_batch
+        return current
+
+    def take_in(self, other: "JobRecord", items: Sequence[Item]) -> None:
+        """Add another record's jobs to this pack. `items` are those jobs, in their places here."""
+        self.items += items
+        if other.headers != self.headers:
+            self.own_headers.update((item[0], other.headers) for item in items)
+
+    def _own_headers_of(self, items: Sequence[Item]) -> dict[int, Headers]:
+        own = self.own_headers
+        return {item[0]: own[item[0]] for item in items if item[0] in own} if own else {}
 
     def failure(self, item: Item) -> Failure:
         if (index := self.failure_of.get(item[0])) is not None:
@@ -149,7 +189,12 @@ class JobRecord:
 
     def only(self, items: Sequence[Item], attempts: Attempts | None = None) -> "JobRecord":
         """This record with some of its jobs, and perhaps another count of their attempts."""
-        return replace(self, items=list(items), attempts=attempts or self.attempts)
+        return replace(
+            self,
+            items=list(items),
+            attempts=attempts or self.attempts,
+            own_headers=self._own_headers_of(items),
+        )
 
     def part(
         self,
@@ -162,28 +207,29 @@ class JobRecord:
         failures = list(map(self.failure, items)) if failures is None else failures
         part = replace(
             self.only(items, replace(attempts, error=failures[0].error)),
-            v=1,
             generation=self.generation + 1,
             failures=[],
             failure_of={},
         )
         if len(items) > 1 and (attempts.last_run or attempts.losses or failures[0].error):
             indexes = {failure: index for index, failure in enumerate(dict.fromkeys(failures))}
-            part.v, part.failures = 2, list(indexes)
+            part.failures = list(indexes)
             places = (item[0] for item in items)
             part.failure_of = dict(zip(places, map(indexes.__getitem__, failures), strict=True))
+        part.stamp_format()
         return part
 
     def to_run(self, items: Sequence[Item]) -> "JobRecord":
         """Just what a job process needs to run some of the jobs."""
-        return replace(self, items=list(items), failures=[], failure_of={})
+        return replace(self.only(items), failures=[], failure_of={})
 
     def without_arguments(self) -> "JobRecord":
-        return replace(self, items=[(item[0], [], {}) for item in self.items])
+        return replace(self, items=[(item[0], [], {}) for item in self.items], own_headers={})
 
     def with_arguments_from(self, pack: "JobRecord") -> "JobRecord":
         places = {item[0] for item in self.items}
-        return replace(self, items=[item for item in pack.items if item[0] in places])
+        items = [item for item in pack.items if item[0] in places]
+        return replace(self, items=items, own_headers=pack._own_headers_of(items))
 
     def remaining(self, heartbeat: JobHeartbeat | None) -> "JobRecord":
         if heartbeat is None:
@@ -200,11 +246,9 @@ class JobRecord:
     def revived(self, now: float) -> "JobRecord":
         """The dead jobs as a record to run, with a fresh set of attempts."""
         alive = self.part(self.items, Attempts(retry_at=now), [Failure(None)] * len(self.items))
-        alive.death = None
-        root = ids.of(self.root)
-        if root.kind == "cron":
-            alive.root = str(root._replace(kind="job", key=ids.DELAYED + ids.digest(self.id)))
-            alive.first_id = self.root
+        alive.death, alive.resumed_at = None, now
+        if ids.of(self.root).kind == "cron":
+            alive.root, alive.first_id = ids.of_resumed_cron_run(self.root, self.id), self.root
         return alive
 
     def entry_id(self, item: Item) -> str:
@@ -250,6 +294,14 @@ class JobRecord:
         if heartbeat and not heartbeat.waiting:
             return "running"
         return "retrying" if self.attempts.last_run or self.attempts.spent else "waiting"
+
+
+@dataclass(slots=True, kw_only=True)
+class Batch:
+    then: JobRecord | None
+    # The producer stores the seal apart, once it has one. Only an exported batch has it here.
+    seal: Seal | None = None
+    count: BatchCount = field(default_factory=BatchCount)
 
 
 def unreadable(id: str, task_queue: str, payload: bytes, now: float) -> JobRecord:

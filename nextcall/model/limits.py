@@ -1,12 +1,16 @@
 """The numbers that more than one part relies on. Times are in seconds."""
 
 import os
+import re
+
+from nextcall.model.errors import InvalidError
 
 # The latest format of stored records, their field `v`.
 FORMAT = 2
 
 ARGUMENT_BYTES = 256 * 1024
 ARGUMENT_DEPTH = 64
+HEADER_BYTES = 2048
 PACK_JOBS = 5000
 # `add_many` begins with smaller packs, so that work starts soon, and on several workers.
 FIRST_PACK_JOBS = 1000
@@ -34,7 +38,10 @@ FOREVER = 100 * 365 * 86400.0
 
 # Temporal gives a worker's runs and leases to another once it has been silent for this long.
 DEFAULT_LOST_AFTER = 40.0
-LOST_AFTER = float(os.environ.get("NEXTCALL_LOST_AFTER", DEFAULT_LOST_AFTER))
+_GIVEN = os.environ.get("NEXTCALL_LOST_AFTER", str(DEFAULT_LOST_AFTER))
+if not re.fullmatch(r"[1-9]\d*(\.\d*)?s?", _GIVEN):
+    raise InvalidError(f"NEXTCALL_LOST_AFTER={_GIVEN!r} must be a number of seconds, from 1 up")
+LOST_AFTER = float(_GIVEN.removesuffix("s"))
 
 # From this many lost workers in a row, a job runs isolated and `status` reports it.
 SUSPICIOUS_LOSSES = 2

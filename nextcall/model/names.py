@@ -12,6 +12,9 @@ from nextcall.model.times import utc
 
 AGENT_WORKFLOW = "nextcall.agent"
 CRON_WORKFLOW = "nextcall.cron"
+REPLACEMENT_WORKFLOW = "nextcall.replacement"
+# That workflow's signal, and its activity.
+REPLACE = "nextcall.replace"
 
 # Agents start on a task queue of their own, so that a bulk add does not hold up running ones.
 NEW_AGENTS = "new-agents"

@@ -44,12 +44,17 @@ class AgentOptions(_Named, total=False):
     jitter: Duration
 
 
-class JobOptions(_Named, total=False):
+class _Retried(_Named, total=False):
     attempts: int
     backoff: Duration
+    max_backoff: Duration
 
 
-class CronOptions(JobOptions, total=False):
+class JobOptions(_Retried, total=False):
+    expires: Duration
+
+
+class CronOptions(_Retried, total=False):
     tz: str
     missed: Missed
     overlap: Overlap
@@ -72,6 +77,27 @@ class AddOptions(_Common, total=False):
     overlap: Overlap
     attempts: int
     backoff: Duration
+    max_backoff: Duration
+    expires: Duration
+    if_exists: Literal["keep", "replace"]
+
+
+class RunOptions(TypedDict, total=False):
+    """Those of `add` that apply to a queued job, less `timeout`, which there is the caller's."""
+
+    queue: str
+    priority: int
+    isolated: bool
+    key_by: str | Sequence[str]
+    group: str | None
+    key: str | int | None
+    at: datetime | None
+    delay: Duration | None
+    attempts: int
+    backoff: Duration
+    max_backoff: Duration
+    expires: Duration
+    if_exists: Literal["keep", "replace"]
 
 
 class UpdateOptions(TypedDict, total=False):
@@ -89,12 +115,13 @@ class UpdateOptions(TypedDict, total=False):
     overlap: Overlap | None
     attempts: int | None
     backoff: Duration | None
+    max_backoff: Duration | None
 
 
 def _duration(value: object, option: str) -> str:
     total = seconds(value, option)
-    if option == "timeout" and not total:
-        raise InvalidError("timeout=0 would end every run at once; write a longer one")
+    if option in ("timeout", "expires") and not total:
+        raise InvalidError(f"{option}=0 would end every run at once; write a longer one")
     return value.strip() if isinstance(value, str) else spell(total)
 
 
@@ -172,6 +199,9 @@ _OPTIONS: dict[str, tuple[str, Callable[[object, str], Any]]] = {
     "enabled": ("cron", _flag),
     "attempts": ("cron job", whole(1, 1_000_000)),
     "backoff": ("cron job", _duration),
+    "max_backoff": ("cron job", _duration),
+    "expires": ("job", _duration),
+    "if_exists": ("job", one_of("keep", "replace")),
 }
 
 
@@ -209,6 +239,10 @@ class Settings:
     overlap: Overlap = "skip"
     attempts: int = 5
     backoff: float = 10
+    max_backoff: float | None = None
+    expires: float | None = None
+    # This is no option. `settings_for` works it out for a queued job, from `expires`.
+    expires_at: float | None = None
 
     @staticmethod
     def of(merged: Options) -> "Settings":
@@ -225,6 +259,8 @@ def _settings(options: tuple[tuple[str, Any], ...]) -> Settings:
 
 
 _FOR_RUNS = frozenset(Settings.__slots__)
+# A worker of format 1 would take a job that was added with one of these for garbage.
+SINCE_FORMAT_2 = frozenset({"isolated", "max_backoff", "expires"})
 
 
 def for_runs(options: Options) -> Options:

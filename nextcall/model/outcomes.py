@@ -55,6 +55,7 @@ Ending = Literal[
     "unknown",  # This worker lacks the name, or has another signature.
     "returned",  # The worker handed it back, through no fault of the run's.
     "removed",  # It was interrupted because someone removed the job.
+    "expired",  # The function was not called, because the job is past its `expires`.
 ]
 
 
@@ -73,6 +74,11 @@ class Outcome:
     isolate: bool = False
 
     @property
+    def is_done(self) -> bool:
+        """Whether nothing more is to be done for a job."""
+        return self.ending in ("ok", "expired")
+
+    @property
     def is_put_back(self) -> bool:
         """Whether the function was not called, or was cut short through no fault of its own."""
         return self.ending in ("unknown", "returned", "removed")
@@ -82,8 +88,13 @@ def timed_out(timeout: float) -> Outcome:
     return Outcome("failed", error=f"timed out after {spell(timeout)}")
 
 
-def backoff(first: float, failures: int) -> float:
-    return min(first * 2.0 ** min(failures - 1, 40), max(first, LONGEST_BACKOFF))
+def expired(late: float) -> Outcome:
+    return Outcome("expired", error=f"it expired, {spell(round(late))} after it was due")
+
+
+def backoff(first: float, failures: int, longest: float | None = None) -> float:
+    longest = max(first, LONGEST_BACKOFF) if longest is None else longest
+    return min(first * 2.0 ** min(failures - 1, 40), longest)
 
 
 def wait_unspent(outcome: Outcome, usual: float, waits: int, chance: float) -> float:

@@ -116,7 +116,7 @@ class Sizing:
     def demand(self, waiting: int, running: int, elapsed: float) -> int:
         """How many slots the pack counts as taking. The worker polls only while it has more."""
         if self.is_rate_bound and waiting:
-            # The starts that this worker has claimed are lost, unless the next pack is here in time.
+            # The starts that this worker has claimed are lost if the next pack comes late.
             is_nearly_over = waiting < self.rate * SLICE or elapsed > self.longest - SLICE
             return ceil(self.slots / 2) if is_nearly_over else self.slots
         ends_soon = self.pace is not None and self.pace < SLICE / 2 and elapsed < 1

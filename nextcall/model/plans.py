@@ -3,16 +3,17 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from nextcall.model import ids
+from nextcall.model import headers, ids
 from nextcall.model import options as opts
 from nextcall.model.agents import AgentRecord, Clock
+from nextcall.model.batches import BATCH_NAME
 from nextcall.model.calls import Call, CallData
 from nextcall.model.commands import Command
 from nextcall.model.crons import CronRecord
 from nextcall.model.decisions import placement_after_hand_over
 from nextcall.model.declarations import Declared, Registry, Schedule
 from nextcall.model.errors import InvalidError
-from nextcall.model.jobs import JobRecord
+from nextcall.model.jobs import Batch, JobRecord
 from nextcall.model.limits import FIRST_PACK_JOBS, PACK_BYTES, PACK_JOBS
 from nextcall.model.options import NOUNS, Kind, Layers, Options, for_runs
 from nextcall.model.records import Record
@@ -28,6 +29,7 @@ def plan(
 ) -> Record:
     """`scheduled` asks for the call's declared schedule, even if its function is a plain job."""
     call, found = registry.check(call)
+    own_headers = {} if scheduled else headers.collect(registry.on_add)
     data, kind = call.data, "cron" if scheduled else _kind(found, given)
     added = opts.check(kind, given, _TO_ADD)
     scheduled = scheduled or bool(found and found.kind == "cron")
@@ -50,13 +52,19 @@ def plan(
     id = ids.make(registry.app, kind, merged.get("group"), data.name, key)
     priority = merged.get("priority", opts.DEFAULT_PRIORITY)
     common: dict[str, Any] = {"queue": queue, "priority": priority, "life": life}
+    common["headers"] = own_headers
     ids.check_length(ids.task_queue(registry.app, queue), "queue", "its name")
     if kind == "job":
         ids.check_length(id)
         items = [(0, data.args, data.kwargs)]
-        return JobRecord(
+        job = JobRecord(
             root=id, name=data.name, items=items, options=for_runs(added), at=at, **common
         )
+        job.replaces = added.get("if_exists") == "replace"
+        if "if_exists" in added and not keyed:
+            raise InvalidError("if_exists= is about the job with the same key; add key= or key_by=")
+        job.stamp_format()
+        return job
     identity = found.signature.chosen(data) if found else data.without_zone_names()
     first = None if keyed else _digest(identity)
     paused = added.get("paused", False)
@@ -72,6 +80,46 @@ def plan(
     if scheduled:
         _mark_declared(registry, cron)
     return cron
+
+
+def plan_alone(
+    registry: Registry, call: Call, given: Mapping[str, Any], now: float, verb: str
+) -> JobRecord:
+    """A queued job that is never packed, so that its own end and result can be read."""
+    job = plan(registry, call, given, now)
+    if not isinstance(job, JobRecord):
+        raise InvalidError(f"{verb} takes a queued job, and {job.call.name} is {NOUNS[job.kind]}")
+    if job.packable:
+        job.root = str(ids.of(job.root)._replace(key=ids.DELAYED + job.life))
+    return job
+
+
+def plan_batch(
+    registry: Registry, then: Call | None, given: Mapping[str, Any], now: float
+) -> JobRecord:
+    """The batch's own record. `given` are the options of `batch`."""
+    checked = opts.check("job", given, _TO_ADD)
+    if "if_exists" in checked:
+        raise InvalidError("a batch takes no if_exists= option")
+    life, group = ids.token(), checked.get("group")
+    key = ids.user_key(checked["key"]) if "key" in checked else ids.DELAYED + life
+    id = ids.make(registry.app, "job", group, BATCH_NAME, key)
+    ids.check_length(id)
+    last = None if then is None else plan_alone(registry, then, {"group": group}, now, "then=")
+    if last:  # An id of this kind can be used only once, whatever key its function declares.
+        last.root = str(ids.of(last.root)._replace(key=ids.DELAYED + last.life))
+    return JobRecord(
+        v=2,
+        root=id,
+        name=BATCH_NAME,
+        items=[(0, [], {"then": last.name} if last else {})],
+        queue=last.queue if last else opts.DEFAULT_QUEUE,
+        priority=checked.get("priority", opts.DEFAULT_PRIORITY),
+        options={},
+        at=now,
+        life=life,
+        batch=Batch(then=last),
+    )
 
 
 def _mark_declared(registry: Registry, cron: CronRecord) -> None:

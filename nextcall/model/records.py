@@ -1,6 +1,6 @@
 """Everything that is stored, and the interface of a place that stores it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import compress
@@ -11,12 +11,13 @@ import pydantic
 from nextcall.model import ids, options
 from nextcall.model.agents import AgentRecord
 from nextcall.model.arguments import reasons
+from nextcall.model.batches import BatchCount, Seal
 from nextcall.model.calls import CallData
 from nextcall.model.commands import Command
 from nextcall.model.crons import CronRecord
 from nextcall.model.entries import Entry, Selection
 from nextcall.model.errors import InvalidError
-from nextcall.model.firings import FiringLog
+from nextcall.model.firings import Drops, FiringLog
 from nextcall.model.jobs import JobRecord
 from nextcall.model.limits import ERROR_CHARS
 from nextcall.model.runs import Ran
@@ -52,9 +53,10 @@ def check(record: AgentRecord | CronRecord | JobRecord) -> None:
     if ids.parse(record.id) is None:
         raise InvalidError(f"{record.id!r} is not an id")
     merged = record.options if isinstance(record, JobRecord) else record.options.merged
+    stored = options.for_runs(merged)
+    options.check("job", {"expires": stored.pop("expires", None)}, frozenset({"expires"}))
     # A job that was a cron run has its schedule's options too.
-    kind: options.Kind = "agent" if record.kind == "agent" else "cron"
-    options.check(kind, options.for_runs(merged), frozenset(merged))
+    options.check("agent" if record.kind == "agent" else "cron", stored, frozenset(merged))
 
 
 def check_same(known: AgentRecord | CronRecord, new: AgentRecord | CronRecord) -> None:
@@ -104,19 +106,23 @@ class Found:
     described: Any = None
     # What `status` says of its trouble, if that is not the entry's last error.
     complaint: str | None = None
+    # Whether a cron job has lost firings to a full buffer since it was last resumed.
+    has_overflowed: bool = False
     # Whether a worker holds it.
     is_held: bool = False
     # If only some of a pack's jobs were asked for: the others, which a verb must leave as they are.
     rest: JobRecord | None = None
     # For a pack of dead jobs: the ids of those that have left it.
     marks: list[str] = field(default_factory=list)
+    # For a batch: how far a worker has counted its jobs.
+    count: BatchCount | None = None
 
     def __post_init__(self) -> None:
         self.id = self.id or self.record.id
 
-    def note_skips(self, log: FiringLog, dropped_since: int, *, are_recent: bool) -> None:
+    def note_skips(self, log: FiringLog, dropped_since: Drops, *, are_recent: bool) -> None:
         """Put a cron job's skipped firings into its entry. The server dropped some since `log`."""
-        self.entries = [replace(self.entries[0], skipped=log.skipped + dropped_since)]
+        self.entries = [replace(self.entries[0], skipped=log.skipped + sum(dropped_since.values()))]
         if are_recent and log.keeps_skipping(dropped_since):
             self.complain("its latest firings were skipped again and again; see `nextcall runs`")
 
@@ -178,7 +184,18 @@ class Store(Protocol):
     async def put_once(self, record: Record, checkpoint: str) -> None:
         """Like `put`, but a repeat with the same checkpoint does nothing, even after its end."""
 
+    async def open_batch(self, batch: JobRecord) -> bool:
+        """Store a batch before its jobs. False if one with its key is open."""
+
+    async def note_producer(self, batch: JobRecord) -> None:
+        """Say that its jobs are still being added."""
+
+    async def seal_batch(self, batch: JobRecord, seal: Seal) -> None: ...
+
     async def read(self, id: str) -> Found | None: ...
+
+    def changes(self, id: str) -> AsyncGenerator[None, None]:
+        """Yields whenever the entry may have ended. It stops if nothing can change any more."""
 
     async def scan(
         self, kinds: Sequence[str], selection: Selection, *, thorough: bool = False

@@ -87,6 +87,24 @@ class Signature:
             text = str(getattr(returns, "__forward_arg__", returns)).strip("'\"")
             return re.fullmatch(r"(\w+\.)*Call", text) is not None
 
+    def prepare_result(self) -> None:
+        """Raise now for a return annotation that could never be used."""
+        _ = self._result_converter
+
+    def load_result(self, stored: Any) -> Any:
+        """A stored result, as the type that the function is annotated to return."""
+        return self._result_converter.load(stored)
+
+    @cached_property
+    def _result_converter(self) -> Converter:
+        what = f"the result of {self.name}"
+        try:
+            annotation = self._resolve(self._interface.returns)
+        except Exception as error:
+            why = one_line(str(error), 200)
+            raise InvalidError(f"cannot read the annotation of {what}: {why}") from None
+        return Converter(what, annotation)
+
     @cached_property
     def _positional(self) -> list[str]:
         """The parameters that a caller can fill by position."""

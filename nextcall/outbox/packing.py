@@ -46,7 +46,7 @@ class Places:
 def _likeness(job: JobRecord) -> bytes:
     """Everything that the jobs of one pack must have in common."""
     without_key = job.root.rpartition("/")[0]
-    return records.dump(replace(job, root=without_key, items=[], at=0, life=""))
+    return records.dump(replace(job, root=without_key, items=[], at=0, life="", headers={}))
 
 
 @dataclass
@@ -68,7 +68,7 @@ def join(rows: Iterable[tuple[Row, Record]]) -> list[Message]:
             pack = filling.get(record.root)
             if pack and pack.size + message.size <= PACK_BYTES:
                 assert isinstance(pack.record, JobRecord)
-                pack.record.items += record.items
+                pack.record.take_in(record, record.items)
                 pack.rows.append(row)
                 pack.size += message.size
                 continue

@@ -17,6 +17,7 @@ _WORDS: dict[Ending, str] = {
     "unknown": "was put back",
     "returned": "was handed back",
     "removed": "was removed, and ended",
+    "expired": "was dropped",
 }
 
 
@@ -29,7 +30,7 @@ def log_run(
     is_agent: bool = False,
 ) -> None:
     level = logging.WARNING if outcome.error else logging.INFO
-    if exception is not None:
+    if outcome.ending in ("failed", "fatal"):
         level = logging.ERROR
     if not log.isEnabledFor(level):
         return
@@ -38,4 +39,4 @@ def log_run(
     why = f": {outcome.error}" if outcome.error else ""
     facts = (name, words, outcome.seconds, current.attempt, current.id, why)
     says_it_all = isinstance(exception, _WITHOUT_TRACEBACK)
-    log_quickly(level, _LINE, facts, None if says_it_all else exception)
+    log_quickly(level, _LINE, facts, None if says_it_all else exception, current.log_fields)

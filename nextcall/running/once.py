@@ -9,7 +9,7 @@ from nextcall.model.calls import Call
 from nextcall.model.current import Current
 from nextcall.model.declarations import Registry
 from nextcall.model.errors import InvalidError
-from nextcall.model.options import Settings
+from nextcall.model.options import DEFAULT_QUEUE, Settings
 from nextcall.model.outcomes import Outcome, timed_out
 from nextcall.model.supervision import UNWIND
 from nextcall.running.lifespan import hold_lifespan
@@ -24,10 +24,11 @@ def run_once(registry: Registry, lifespan: object, call: Call, group: str | None
     call, found = registry.check(Call.of(schedule.call) if schedule and scheduled else call)
     if found is None:
         raise InvalidError(f"the app {registry.app!r} declares no {call.name!r}")
-    timeout = Settings.of(registry.options(found.name, scheduled=scheduled)).timeout
+    options = registry.options(found.name, scheduled=scheduled)
+    timeout, queue = Settings.of(options).timeout, options.get("queue", DEFAULT_QUEUE)
     id = ids.make(registry.app, found.kind, group, found.name, ids.NONE)
     with hold_lifespan(lifespan, registry.guards) as services:
-        current = Current(id, 1, time.time(), ids.token())
+        current = Current(id, call.name, queue, 1, time.time(), ids.token(), {})
         runner = Runner(registry, services)
         run = Run(runner, call.data, current, timeout, is_agent=found.kind == "agent")
         ended: Future[Outcome] = Future()

@@ -16,11 +16,11 @@ from nextcall.loops import jobs_loop
 from nextcall.model.agents import AgentRecord
 from nextcall.model.calls import CallData
 from nextcall.model.current import Current, running
-from nextcall.model.decisions import settings_for
+from nextcall.model.decisions import expiry_of, settings_for
 from nextcall.model.declarations import Declared, Registry
 from nextcall.model.errors import InvalidError
 from nextcall.model.jobs import Item, JobRecord
-from nextcall.model.outcomes import Interrupted, Outcome
+from nextcall.model.outcomes import Interrupted, Outcome, expired
 from nextcall.running import outcomes
 from nextcall.running.logs import log_run
 from nextcall.running.managers import Managers, await_inside, call_inside
@@ -36,7 +36,11 @@ class Runner:
     now: Callable[[], float] = time.time
 
     def for_job(self, job: JobRecord, item: Item, timeout: float) -> "Run":
-        return Run(self, job.call(item), job.current(item), timeout)
+        run = Run(self, job.call(item), job.current(item), timeout)
+        expires_at = expiry_of(self.registry, job)
+        if expires_at is not None and self.now() > expires_at:
+            run.verdict = expired(self.now() - job.at)
+        return run
 
     def for_agent(self, agent: AgentRecord) -> "Run":
         settings, current = settings_for(self.registry, agent), agent.current()
@@ -77,7 +81,13 @@ class Run:
     def execute(self, context: contextvars.Context | None = None) -> Outcome:
         """Run it to its end, and log that. This never raises."""
         # In a new context, nothing of a request or of this thread's last run reaches the function.
-        outcome = (contextvars.Context() if context is None else context).run(self._outcome)
+        context = contextvars.Context() if context is None else context
+        if tracer := self._runner.registry.tracer:
+            return context.run(tracer.run, self.current, lambda: (self._execute(), self.exception))
+        return context.run(self._execute)
+
+    def _execute(self) -> Outcome:
+        outcome = self.verdict or self._outcome()
         outcome.progress = self.current.reported
         outcome.seconds = time.monotonic() - self.started_at
         log_run(self.call.name, self.current, outcome, self.exception, is_agent=self._is_agent)

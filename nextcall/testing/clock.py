@@ -1,6 +1,7 @@
 """The context that `app.testing()` gives: it moves the clock, and runs what falls due."""
 
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -14,7 +15,7 @@ from nextcall.model.calls import Call
 from nextcall.model.crons import CronRecord
 from nextcall.model.decisions import after_agent, after_job, settings_for
 from nextcall.model.errors import NextcallError
-from nextcall.model.firings import OVERLAPPED
+from nextcall.model.firings import HELD_UP, OVERLAPPED
 from nextcall.model.jobs import Ended, JobHeartbeat, JobRecord, succeeded
 from nextcall.model.outcomes import Outcome
 from nextcall.model.runs import Ran
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
     from nextcall.app import App
 
 _RUNS_AT_ONE_INSTANT = 100_000
+# A wait with no timeout gives up after this long, so that a test cannot hang.
+_LONGEST_WAIT = 30 * 86400.0
 
 
 class Testing:
@@ -52,12 +55,13 @@ class Testing:
         """Start like a worker: import, hold the lifespan, and apply the declared schedules."""
         app = self._app
         with ExitStack() as stack:
-            for name, stand_in in (
-                ("store", lambda: self._memory),
-                ("take_response_jobs", self._add_response_jobs),
+            for owner, name, stand_in in (
+                (app, "store", lambda: self._memory),
+                (app, "take_response_jobs", self._add_response_jobs),
+                (app.aio, "before_waiting", self._advance_until_ended),
             ):
-                stack.callback(setattr, app, name, getattr(app, name))
-                setattr(app, name, stand_in)
+                stack.callback(setattr, owner, name, getattr(owner, name))
+                setattr(owner, name, stand_in)
             app.sync()
             services = self._services
             if services is None:
@@ -89,10 +93,33 @@ class Testing:
 
     def advance(self, duration: Duration = 0) -> None:
         """Move the clock on, running all that falls due on the way, in time order."""
+        until = self._memory.clock + seconds(duration)
+        self._run_due(until, lambda: False)
+        self._memory.clock = max(self._memory.clock, until)
+
+    def _advance_until_ended(self, id: str, timeout: float | None) -> None:
+        """For `wait` and `run`. They report the entry's own error, so no run's error is raised."""
+
+        def has_ended() -> bool:
+            found = self._memory.found(id)
+            return not found or not found.entries or found.entries[0].has_ended
+
+        if ids.of(id).kind == "cron":
+            return
+        until = self._memory.clock + (_LONGEST_WAIT if timeout is None else timeout)
+        raise_errors, self._raise_errors = self._raise_errors, False
+        try:
+            self._run_due(until, has_ended)
+        finally:
+            self._raise_errors = raise_errors
+        if not has_ended():
+            self._memory.clock = max(self._memory.clock, until)
+
+    def _run_due(self, until: float, should_stop: Callable[[], bool]) -> None:
         memory = self._memory
-        until, stamp, count = memory.clock + seconds(duration), memory.clock, 0
+        stamp, count = memory.clock, 0
         self._relay()
-        while item := memory.pop_due(until):
+        while not should_stop() and (item := memory.pop_due(until)):
             stamp, count = memory.clock, count + 1 if memory.clock == stamp else 0
             if isinstance(item, JobRecord):
                 self._run_job(item)
@@ -106,9 +133,9 @@ class Testing:
             error, self._error = self._error, None
             if error is not None and self._raise_errors:
                 raise error
-        memory.clock = max(memory.clock, until)
 
-    def _execute(self, run: Run) -> Outcome:
+    def _execute(self, run: Run, first_id: str | None = None) -> Outcome:
+        """`first_id` is the cron job's, for a run of it that was resumed."""
         # A run takes no virtual time.
         outcome, current = replace(run.execute(), seconds=0), run.current
         ran = Ran.of(
@@ -123,10 +150,10 @@ class Testing:
             error=outcome.error,
         )
         self.runs.append(ran)
-        self._memory.history.append(ran)
+        self._memory.history.append(replace(ran, id=first_id or ran.id))
         if run.exception is not None:
             self._error = run.exception
-        elif outcome.error:
+        elif outcome.error and outcome.ending != "expired":
             self._error = NextcallError(f"{ran.name}: {outcome.error}")
         return outcome
 
@@ -144,7 +171,9 @@ class Testing:
     def _attempt(self, job: JobRecord, cron: CronRecord | None) -> Attempts | Ended | JobRecord:
         """Run it once. Gives its count if it runs again, how it ended, or else its dead record."""
         settings = settings_for(self._app.registry, cron or job)
-        outcome = self._execute(self._runner.for_job(job, job.items[0], settings.timeout))
+        outcome = self._execute(
+            self._runner.for_job(job, job.items[0], settings.timeout), job.first_id
+        )
         decision = after_job(job.attempts, outcome, settings, self._memory.clock, 0, cron)
         if decision.step == "dead":
             return job.dead(decision.attempts, outcome.traceback, ids.token())
@@ -158,13 +187,12 @@ class Testing:
 
     def _run_job(self, job: JobRecord) -> None:
         memory, after = self._memory, self._attempt(job, None)
-        if memory.kept.get(job.id) is not job:  # It was removed during its run.
+        if memory.kept.get(job.id) is not job:  # It was removed or replaced during its run.
             return
         if isinstance(after, Attempts):
             memory.keep(job.id, replace(job, attempts=after))
             return
-        del memory.kept[job.id]
-        memory.ended[job.id] = (job, after if isinstance(after, Ended) else self._store_dead(after))
+        memory.end(job, after if isinstance(after, Ended) else self._store_dead(after))
         entries = job.entries(ended=after) if isinstance(after, Ended) else after.entries()
         call_on_stop(self._app.registry, entries)
 
@@ -175,7 +203,8 @@ class Testing:
             self._run_firing(schedule, due)
         else:
             if not schedule.fire(at := schedule.next or memory.clock):
-                self._note_skip(schedule.cron, at, OVERLAPPED)
+                is_held = memory.holds(schedule.cron.queue)
+                self._note_skip(schedule.cron, at, HELD_UP if is_held else OVERLAPPED)
             schedule.advance()
         if memory.kept.get(schedule.cron.id) is schedule:
             memory.keep(schedule.cron.id, schedule)
@@ -204,7 +233,9 @@ class Testing:
         ended = after if isinstance(after, Ended) else self._store_dead(after)
         ended.busy = one.firing.busy_after(one.attempts.first_run or now, now)
         schedule.open.remove(one)
-        schedule.log = firing.begin_log(schedule.drops).after_run(now)
+        schedule.log = firing.begin_log(schedule.drops).after_run(
+            one.attempts.first_run or now, now
+        )
         schedule.last, schedule.runs = ended, schedule.runs + 1
         if isinstance(after, JobRecord):
             call_on_stop(self._app.registry, after.entries())

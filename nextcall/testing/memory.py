@@ -2,19 +2,22 @@
 
 import heapq
 import itertools
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import AsyncGenerator, Sequence
+from dataclasses import asdict, replace
 
 from nextcall.model import ids, records
 from nextcall.model.agents import AgentRecord
+from nextcall.model.batches import Seal
 from nextcall.model.calls import Call
 from nextcall.model.commands import Command
 from nextcall.model.crons import CronRecord
 from nextcall.model.entries import Selection
 from nextcall.model.jobs import Ended, JobHeartbeat, JobRecord
 from nextcall.model.names import ALL_QUEUES
+from nextcall.model.outcomes import Progress
 from nextcall.model.records import Found, QueueStatus, Record, check_same
 from nextcall.model.runs import Ran
+from nextcall.testing.batches import OpenBatch
 from nextcall.testing.schedule import Schedule
 
 
@@ -34,6 +37,7 @@ class Memory:
         self.history: list[Ran] = []
         # Whether each queue is paused, and under "*" whether the others are.
         self._paused: dict[str, bool] = {}
+        self._batches: dict[str, OpenBatch] = {}
         self._agenda: list[tuple[float, int, int, str]] = []
         self._count = itertools.count()
 
@@ -71,8 +75,11 @@ class Memory:
         if isinstance(new, JobRecord):
             self.added += [Call.shown(new.call(item)) for item in new.items]
             for job in (new.only([item]) for item in new.items):
-                if job.id not in self.kept:
+                if job.replaces or job.id not in self.kept:
                     self.keep(job.id, job)
+                for batch in self._batches.values():
+                    if batch.record.life == job.member_of:
+                        batch.owed.add(job.id)
             return new.id
         self.added.append(Call.shown(new.call))
         if isinstance(new, AgentRecord):
@@ -94,12 +101,55 @@ class Memory:
         """No sender can crash and leave this store behind, so nothing is sent to it twice."""
         await self.put(record)
 
+    async def open_batch(self, batch: JobRecord) -> bool:
+        return self._batches.setdefault(batch.id, OpenBatch(batch)).record is batch
+
+    async def note_producer(self, batch: JobRecord) -> None:
+        """A producer cannot be lost without the test."""
+
+    async def seal_batch(self, batch: JobRecord, seal: Seal) -> None:
+        if open_batch := self._batches.get(batch.id):
+            open_batch.seal = seal
+            self._end_if_over(open_batch)
+
+    def end(self, job: JobRecord, ended: Ended | None) -> None:
+        """A job has finished or died, or with None was removed."""
+        del self.kept[job.id]
+        if ended:
+            self.ended[job.id] = (job, ended)
+        for batch in [one for one in self._batches.values() if job.id in one.owed]:
+            batch.owed.remove(job.id)
+            batch.dead += bool(ended and ended.dead)
+            batch.removed += ended is None
+            self._end_if_over(batch)
+
+    def _end_if_over(self, batch: OpenBatch) -> None:
+        if result := batch.result:
+            del self._batches[result.id]
+            heartbeat = JobHeartbeat(progress=Progress(result.total, result.total))
+            self.ended[result.id] = (
+                batch.record,
+                Ended(result=asdict(result), heartbeat=heartbeat),
+            )
+            if then := batch.then(self.clock):
+                self.added.append(Call.shown(then.call(then.items[0])))
+                self.keep(then.id, then)
+
+    async def changes(self, id: str) -> AsyncGenerator[None, None]:
+        """The clock has moved as far as it may before anyone asks."""
+        yield
+
     def _rewrite(self, schedule: Schedule, cron: CronRecord) -> None:
         schedule.cron = cron
         schedule.arm(self.clock)
         self.keep(cron.id, schedule)
 
     async def read(self, id: str) -> Found | None:
+        return self.found(id)
+
+    def found(self, id: str) -> Found | None:
+        if id in self._batches:
+            return self._batches[id].found()
         item = self.kept.get(id)
         if isinstance(item, AgentRecord):
             return Found(item, list(filter(None, [item.entry()])))
@@ -112,22 +162,18 @@ class Memory:
             last = begun[-1] if begun else item.last.heartbeat if item.last else None
             entry = item.cron.entry(self.clock, item.runs, last, None, open=bool(begun))
             found = Found(item.cron, [replace(entry, result=item.last and item.last.result)])
-            dropped_since = sum(item.log.dropped_since(item.drops).values())
+            dropped_since = item.cron.dropped_since(item.log, item.drops)
             found.note_skips(item.log, dropped_since, are_recent=True)
             return found
         if id not in self.ended:
             return None
         job, ended = self.ended[id]
-        return (
-            await self.read(ended.dead)
-            if ended.dead
-            else Found(job, list(job.entries(ended=ended)))
-        )
+        return self.found(ended.dead) if ended.dead else Found(job, [*job.entries(ended=ended)])
 
     async def scan(
         self, kinds: Sequence[str], selection: Selection, *, thorough: bool = False
     ) -> list[Found]:
-        known = [id for id in {*self.kept, *self.ended} if ids.of(id).kind in kinds]
+        known = [id for id in {*self.kept, *self.ended, *self._batches} if ids.of(id).kind in kinds]
         found = [await self.read(id) for id in known]
         return list({one.id: one for one in found if one}.values())
 
@@ -148,7 +194,10 @@ class Memory:
 
     async def drop(self, found: Found) -> bool:
         self.ended.pop(found.id, None)
-        return self.kept.pop(found.id, None) is not None
+        if isinstance(job := self.kept.get(found.id), JobRecord):
+            self.end(job, None)
+            return True
+        return self._batches.pop(found.id, None) is not None
 
     async def revive(self, found: Found) -> bool:
         assert isinstance(found.record, JobRecord)

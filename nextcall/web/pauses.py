@@ -5,6 +5,7 @@ import threading
 import time
 
 from nextcall.app import App
+from nextcall.client import pauses
 from nextcall.loops import hub
 from nextcall.model.errors import NextcallError
 
@@ -34,4 +35,5 @@ class PauseWatcher:
             return self._paused.get(queue, False)
 
     async def _ask(self, queue: str) -> bool:
-        return await asyncio.wait_for(self._app.store().is_paused(queue), _PATIENCE)
+        asking = pauses.should_be_paused(self._app.temporal().server, self._app.name, queue)
+        return await asyncio.wait_for(asking, _PATIENCE)

@@ -2,16 +2,21 @@
 
 from datetime import timedelta
 
+from temporalio import activity
 from temporalio import worker as sdk
 from temporalio.client import Client
 
 from nextcall.activities.dispatch import Dispatcher
+from nextcall.client import replacements
+from nextcall.client.server import Server
 from nextcall.model import ids, names
+from nextcall.model.jobs import JobRecord
 from nextcall.model.limits import FOREVER
 from nextcall.worker.polling import POLLS
 from nextcall.worker.queues import ServedQueue
 from nextcall.workflows.agent import AgentWorkflow
 from nextcall.workflows.cron import CronWorkflow
+from nextcall.workflows.replacement import ReplacementWorkflow
 
 
 def for_queue(client: Client, served: ServedQueue) -> sdk.Worker:
@@ -37,11 +42,19 @@ def for_queue(client: Client, served: ServedQueue) -> sdk.Worker:
     )
 
 
-def for_agents(client: Client, app: str, purpose: str) -> sdk.Worker:
+def for_agents(client: Client, server: Server, app: str, purpose: str) -> sdk.Worker:
+    """One of these two also looks after jobs that replace others, whatever their queue."""
+
+    @activity.defn(name=names.REPLACE)
+    async def store_replacement(job: JobRecord) -> bool:
+        return await replacements.try_to_store(server, job)
+
     return sdk.Worker(
         client,
         task_queue=ids.own_queue(app, purpose),
-        workflows=[AgentWorkflow],
+        workflows=[AgentWorkflow, ReplacementWorkflow],
+        activities=[store_replacement] if purpose == names.AGENTS else [],
+        activity_task_poller_behavior=sdk.PollerBehaviorSimpleMaximum(1),
         # The workflows are ours and import only `model`; the sandbox would halve their speed.
         workflow_runner=sdk.UnsandboxedWorkflowRunner(),
         max_concurrent_workflow_tasks=20,

@@ -105,11 +105,15 @@ class Supervisor:
             return
         queues = [await self._served_queue(name) for name in self._queue_names]
         for_queues = [pollers.for_queue(client, queue) for queue in queues]
-        purposes = (names.NEW_AGENTS, names.AGENTS)
-        for_agents = [pollers.for_agents(client, self._app.name, one) for one in purposes]
+        server, purposes = self._store.server, (names.NEW_AGENTS, names.AGENTS)
+        for_agents = [pollers.for_agents(client, server, self._app.name, one) for one in purposes]
         polling = [asyncio.create_task(poller.run()) for poller in for_queues + for_agents]
         log.info("worker of %s serves %s", self._app.name, ", ".join(self._queue_names))
+        following = asyncio.create_task(
+            pauses.keep_following(server, self._app.name, self._queue_names)
+        )
         await self._wait_until_stopping(polling)
+        following.cancel()
         log.info("worker stops; its runs have %g s to end", self._options.grace)
         await self._shut_down(for_queues)
         await self._shut_down(for_agents)  # These go last, to take in the reports of the last runs.

@@ -63,7 +63,7 @@ def test_stopping_the_mail(service, s):
 
 def test_looking_back_and_running_a_past_time_again(service, s):
     id = add_invoice(s)
-    assert "has not run yet" in service.cli(*answer("last six nights")).stdout
+    assert "No run of it has ended" in service.cli(*answer("last six nights")).stdout
     worker = service.worker()
     service.cli(*answer("Tuesday"))
     assert service.noted(1, "invoice") == ["2026-03-03T02:00:00+00:00"]

@@ -1,6 +1,7 @@
 """Jobs for an operator to pause, look back on and run again."""
 
 import time
+from datetime import date
 
 from nextcall import Call, Fatal, Retry, current
 from tests.kit import first_time, hold, is_open, make_app, note
@@ -59,6 +60,15 @@ def migrate(step: int = 0) -> Call:
     if step == 40:
         raise Fatal("row 40 is broken")
     return migrate(step + 1).after(0)
+
+
+@app.agent(every="1d")
+def report() -> Call:
+    run = current()
+    note("report", run.scheduled_at.isoformat(), run.attempt, run.run_key)
+    if run.scheduled_at.date() != date(2026, 3, 3) and not is_open("mended"):
+        raise OSError("the printer is jammed")
+    return report()
 
 
 @app.agent(every="0.01s")

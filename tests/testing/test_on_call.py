@@ -163,7 +163,40 @@ def test_cron_jobs_follow_their_missed_after_a_pause(service):
         t.advance("3d")
         assert s.app.status().healthy
         s.app.resume(queue="mail")
+        t.advance()
+        assert s.app.status().healthy
         t.advance("1d")
         runs = s.app.runs(s.invoice())
         assert [run.outcome for run in runs] == ["ok", "skipped", "skipped", "skipped", "ok"]
+        assert all("missed" in run.error for run in runs[1:4])
         assert s.app.get(s.invoice()).skipped == 3
+
+
+def test_a_run_for_a_past_time_leaves_the_agents_own_run_as_it_was(service):
+    s = service.use(JOBS)
+    with s.app.testing(raise_errors=False) as t:
+        id, began = s.app.add(s.report()), t.now
+        t.advance()
+        before = s.app.get(id)
+        s.app.run_now(id, at=TUESDAY)
+        t.advance()
+        assert (s.app.get(id).next_run, s.app.get(id).state) == (before.next_run, "retrying")
+        s.app.run_now(id)
+        s.app.run_now(id, at=TUESDAY)
+        service.open("mended")
+        t.advance()
+    first, past, past_again, retry = service.notes("report")
+    assert times([first[0], past[0], past_again[0], retry[0]]) == [began, TUESDAY, TUESDAY, began]
+    assert [first[1], past[1], past_again[1], retry[1]] == [1, 1, 1, 2]
+    assert first[2] == retry[2]
+    assert len({first[2], past[2], past_again[2]}) == 3
+
+
+def test_a_cron_run_that_died_and_was_resumed_shows_its_success(world):
+    s = world
+    id = s.app.add(s.deliver(1), cron="0 3 1 1 *")
+    s.app.run_now(id)
+    s.reach(lambda: s.app.list(state="dead"))
+    s.open_gate("mended")
+    assert s.app.resume(error="refused") == 1
+    s.reach(lambda: [run.outcome for run in s.app.runs(id)] == ["ok", "failed"])

@@ -2,7 +2,7 @@
 
 from typing import assert_type
 
-from nextcall import App, Call, Entry
+from nextcall import App, Call, Entry, Ran
 
 app = App("shop")
 
@@ -43,7 +43,31 @@ app.add(sync)  # type: ignore[arg-type]
 app.add(bare("a"), evry="1h")  # type: ignore[call-arg]
 
 
+@app.job(expires="3d", max_backoff="6h")
+async def measure(path: str) -> float:
+    return 1.5
+
+
+@app.on_add
+def request_id() -> dict[str, str]:
+    return {"request": "7"}
+
+
+assert_type(app.run(bare("a"), timeout="10s"), int)
+assert_type(app.run(measure("a").after("1s")), float)
+assert_type(app.wait("id", timeout=60), Entry)
+assert_type(app.batch((bare(to) for to in "ab"), then=measure("a"), key=7), str)
+assert_type(app.runs("id", last=3), list[Ran])
+app.add(bare("a"), key="a", if_exists="replace")
+app.add(bare("a"), key="a", if_exists="update")  # type: ignore[arg-type]
+app.batch([], then=measure)  # type: ignore[arg-type]
+
+
 async def in_a_view() -> None:
+    assert_type(await app.aio.run(bare("a")), int)
+    assert_type(await app.aio.run(measure("a")), float)
+    assert_type(await app.aio.wait("id"), Entry)
+    assert_type(await app.aio.batch([bare("a")]), str)
     assert_type(await app.aio.add(reindex()), str)
     assert_type(await app.aio.get("id"), Entry | None)
     await app.aio.add(reindex("0"))  # type: ignore[arg-type]

@@ -2,6 +2,7 @@
 
 import time
 
+from nextcall import App
 from tests.support import Temporal, until
 
 JOBS = "testing/on_call_jobs.py"
@@ -72,3 +73,10 @@ def test_a_pause_survives_a_restart_and_an_export(alone, tmp_path):
         alone.drain()
         assert alone.notes() == [["resize", "a.png"]]
         assert [queue.name for queue in s.app.status().queues if queue.paused] == ["mail", "single"]
+
+
+def test_a_star_from_a_service_without_the_code_reaches_a_worker_that_just_started(service):
+    s = service.use(JOBS)
+    service.worker()
+    App(service.name, address=service.address).pause(queue="*")
+    until(lambda: all(queue.paused and queue.workers for queue in s.app.status().queues))

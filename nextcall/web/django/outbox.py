@@ -45,6 +45,7 @@ class _Batch:
 class DjangoOutbox:
     def __init__(self, app: App) -> None:
         self._app = app
+        app.is_in_transaction = lambda: bool(open_transactions())
         self._sender = Sender(app.aio)
         # A forked child that went on with its parent's batch would give out the same job ids.
         self._batches: PerProcess[WeakKeyDictionary[Connection, _Batch]] = PerProcess(

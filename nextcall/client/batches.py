@@ -1,0 +1,107 @@
+"""Batches in Temporal: an activity that counts the jobs, and two claims that the producer writes.
+
+The batch is stored before its jobs, and an activity's input cannot change. So the producer says in
+one claim that it is still at work, and in another, the seal, where it has put the jobs.
+"""
+
+import time
+from dataclasses import replace
+from typing import Any
+
+from nextcall.client import claims, queues
+from nextcall.client.server import Server
+from nextcall.loops import each
+from nextcall.model import ids
+from nextcall.model.batches import BatchCount, Fate, Seal, Survey, open_entry
+from nextcall.model.jobs import Ended, JobHeartbeat, JobRecord
+from nextcall.model.limits import LOST_AFTER
+from nextcall.model.records import Found
+
+
+def _claim_id(batch: JobRecord, what: str) -> str:
+    return ids.own_queue(ids.of(batch.id).app, f"batch/{batch.life}/{what}")
+
+
+async def _claim(server: Server, batch: JobRecord, what: str, **options: Any) -> None:
+    marks = ids.own_queue(ids.of(batch.id).app, "marks")
+    await claims.take(server, _claim_id(batch, what), what, marks, **options)
+
+
+async def say_producer_lives(server: Server, batch: JobRecord) -> None:
+    """The claim times out at once, and its time stays on record."""
+    await _claim(server, batch, "producer", lasts=1)
+
+
+async def store_seal(server: Server, batch: JobRecord, seal: Seal) -> None:
+    await _claim(server, batch, "seal", note=seal)
+
+
+async def delete_seal(server: Server, batch: JobRecord) -> None:
+    await claims.release(server, _claim_id(batch, "seal"))
+
+
+async def read_seal(server: Server, batch: JobRecord) -> Seal | None:
+    if batch.batch and batch.batch.seal:
+        return batch.batch.seal
+    seen = await queues.describe(server, _claim_id(batch, "seal"), whole=True)
+    return await server.decode(Seal, seen.input.payloads[0]) if seen else None
+
+
+async def fate_of(server: Server, id: str) -> Fate:
+    """A record that Temporal no longer has ended longer ago than the namespace's retention."""
+    seen = await queues.describe(server, id, whole=True)
+    if seen is None:
+        return Fate()
+    outcome, beats = seen.outcome, seen.info.heartbeat_details.payloads
+    for payload in (
+        outcome.result.payloads or outcome.failure.application_failure_info.details.payloads
+    ):
+        ended: Ended = await server.decode(Ended, payload)
+        dead = ended.heartbeat.died + bool(ended.dead)
+        return Fate(dead=dead, children=tuple(ended.heartbeat.children))
+    heartbeat: JobHeartbeat = (
+        await server.decode(JobHeartbeat, beats[0]) if beats else JobHeartbeat()
+    )
+    jobs: JobRecord = await server.decode(JobRecord, seen.input.payloads[0])
+    left, children = jobs.remaining(heartbeat), tuple(heartbeat.children)
+    if seen.info.status == queues.OPEN:
+        open_as = left.id if left.items else id
+        return Fate(open_as, len(left.items), heartbeat.died, children=children)
+    if rest := await queues.rest_of(server, seen):
+        removed = max(len(left.items) - len(rest.items), 0)
+        return Fate(dead=heartbeat.died, removed=removed, children=(*children, rest.id))
+    return Fate(dead=heartbeat.died, removed=len(left.items), children=children)
+
+
+async def with_progress(server: Server, found: Found, count: BatchCount | None) -> Found:
+    """An open batch as it is now. Its record is then complete in itself, for an export."""
+    batch = found.record
+    assert isinstance(batch, JobRecord) and batch.batch
+    count = count or batch.batch.count
+    seal = Seal(count.total, []) if count.total is not None else await read_seal(server, batch)
+    if seal is None:
+        lost = await _is_producer_lost(server, batch)
+        why = "its producer stopped before it had added all the jobs"
+        seal, entry = Seal(0, [], why), open_entry(found.entries[0], None, 0, why if lost else None)
+        return replace(found, record=_sealed(batch, seal, BatchCount()), entries=[entry])
+    survey, wanted = Survey(count.dead, count.removed), count.uncounted(seal)
+    while wanted:
+        fates = await each(wanted, lambda id: fate_of(server, id))
+        for fate in fates:
+            survey.add(fate)
+        wanted = [child for fate in fates for child in fate.children]
+    entry = open_entry(found.entries[0], seal.total, sum(survey.open.values()), seal.error)
+    so_far = BatchCount(dead=survey.dead, removed=survey.removed)
+    record = _sealed(batch, replace(seal, roots=list(survey.open)), so_far)
+    return replace(found, record=record, entries=[entry])
+
+
+def _sealed(batch: JobRecord, seal: Seal, count: BatchCount) -> JobRecord:
+    assert batch.batch
+    return replace(batch, batch=replace(batch.batch, seal=seal, count=count))
+
+
+async def _is_producer_lost(server: Server, batch: JobRecord) -> bool:
+    seen = await queues.describe(server, _claim_id(batch, "producer"))
+    last_heard = seen.info.schedule_time.ToSeconds() if seen else batch.at
+    return time.time() - last_heard > LOST_AFTER

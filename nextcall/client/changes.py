@@ -1,0 +1,58 @@
+"""Long polls, which return as soon as an agent or a job may have ended."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import suppress
+
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.workflowservice import v1 as service
+
+from nextcall.client.server import GoneError, Server
+from nextcall.model.errors import UnavailableError
+
+# A poll ends after this long even with no news, well within the deadline of a request.
+_LONGEST_POLL = 10.0
+# Between two looks at something that cannot be polled.
+_PAUSE = 0.25
+
+
+async def until_closed(server: Server, id: str, at_most: float = _LONGEST_POLL) -> None:
+    """Wait for the activity with this id to close. Raises GoneError if there is none."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(at_most):
+            request = service.PollActivityExecutionRequest(activity_id=id)
+            await server.rpc("poll_activity_execution", request)
+
+
+async def of_job(server: Server, id: str) -> AsyncGenerator[None, None]:
+    """A job that is in a pack, or is about to replace another, has no open activity to poll."""
+    while True:
+        try:
+            await until_closed(server, id)
+        except GoneError:
+            pass
+        except UnavailableError:  # The server may be restarting.
+            await asyncio.sleep(_PAUSE)
+            continue
+        yield
+        await asyncio.sleep(_PAUSE)
+
+
+async def of_agent(server: Server, id: str) -> AsyncGenerator[None, None]:
+    """Yields after each page of new events. Without a token, the latest run is read anew."""
+    request = service.GetWorkflowExecutionHistoryRequest(
+        execution=WorkflowExecution(workflow_id=id), wait_new_event=True
+    )
+    while True:
+        try:
+            async with asyncio.timeout(_LONGEST_POLL):
+                page = await server.rpc("get_workflow_execution_history", request)
+            request.next_page_token = page.next_page_token
+        except TimeoutError:
+            continue
+        except GoneError:
+            request.next_page_token = b""
+        except UnavailableError:
+            await asyncio.sleep(_PAUSE)
+            continue
+        yield

@@ -1,0 +1,136 @@
+"""`batch`: stores the batch, then its jobs as `add_many` does, and last its seal."""
+
+import asyncio
+from collections.abc import AsyncIterable, Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from nextcall.facade.bulk import Bulk
+from nextcall.loops import hub
+from nextcall.model import plans
+from nextcall.model.batches import Seal
+from nextcall.model.calls import Call
+from nextcall.model.declarations import Registry
+from nextcall.model.errors import InvalidError, PartlyAddedError, UnavailableError
+from nextcall.model.jobs import JobRecord
+from nextcall.model.limits import ERROR_CHARS, LOST_AFTER, PACK_BYTES
+from nextcall.model.options import NOUNS
+from nextcall.model.records import Record, Store
+from nextcall.model.text import one_line
+
+
+class Producer:
+    """Adds one batch. Its calls are read in the caller, and the rest happens on the hub."""
+
+    def __init__(
+        self, registry: Registry, store: Store, then: Call | None, options: Mapping[str, Any]
+    ) -> None:
+        self._store = store
+        self._record = plans.plan_batch(registry, then, options, store.now())
+        self._bulk = Bulk(registry, {**options, "key": None}, store.now, self._put)
+        self._is_open = False
+        self._opening = asyncio.Lock()
+        self._reporting: asyncio.Task[None] | None = None
+        self._roots: dict[str, int] = {}
+        self._seal_bytes = 0
+
+    def add(self, calls: Iterable[Call]) -> str:
+        if hub().wait(self._is_new()):
+            try:
+                self._bulk.add(calls, None)
+            except BaseException as error:
+                if failure := hub().wait(self._give_up(error)):
+                    raise failure from failure.__cause__
+            else:
+                hub().wait(self._finish())
+        return self._record.id
+
+    async def add_async(self, calls: Iterable[Call] | AsyncIterable[Call]) -> str:
+        if await hub().run(self._is_new()):
+            try:
+                await self._bulk.add_async(calls)
+            except BaseException as error:
+                if failure := await hub().run(self._give_up(error)):
+                    raise failure from failure.__cause__
+            else:
+                await hub().run(self._finish())
+        return self._record.id
+
+    async def _is_new(self) -> bool:
+        """False if a batch with its key is open. Nothing is stored yet."""
+        found = await self._store.read(self._record.id)
+        if found and found.is_live and found.entries[0].trouble == "abandoned":
+            raise InvalidError(
+                f"the batch {self._record.id} was abandoned half way; remove it first"
+            )
+        return not (found and found.is_live)
+
+    async def _open(self, queue: str | None) -> None:
+        """This comes with the first job, so that bad options leave no batch behind.
+
+        The batch waits on that job's queue, which needs a worker anyway.
+        """
+        async with self._opening:
+            if not self._is_open:
+                self._record.queue, self._record.at = queue or self._record.queue, self._store.now()
+                if not await self._store.open_batch(self._record):
+                    raise _TakenError
+                self._is_open = True
+                self._reporting = asyncio.create_task(self._keep_reporting())
+
+    async def _keep_reporting(self) -> None:
+        while True:
+            await asyncio.sleep(LOST_AFTER / 4)
+            with suppress(UnavailableError):
+                await self._store.note_producer(self._record)
+
+    async def _put(self, jobs: Record) -> str:
+        if not isinstance(jobs, JobRecord):
+            raise InvalidError(
+                f"a batch takes queued jobs, and {jobs.call.name} is {NOUNS[jobs.kind]}"
+            )
+        await self._open(jobs.queue)
+        jobs.member_of = self._record.life
+        jobs.stamp_format()
+        if jobs.id not in self._roots:  # Two calls with one key are one job.
+            self._seal_bytes += len(jobs.id.encode()) + 3
+            if self._seal_bytes > PACK_BYTES:
+                raise InvalidError(
+                    f"this batch needs over {len(self._roots):,} records, which is the limit; "
+                    "give its jobs no keys or delays of their own, so that they are packed"
+                )
+            self._roots[jobs.id] = len(jobs.items)
+        return await self._store.put(jobs)
+
+    async def _finish(self) -> None:
+        try:
+            await self._open(None)
+            await self._store.seal_batch(self._record, self._seal(None))
+        except _TakenError:
+            pass
+        finally:
+            self._stop_reporting()
+
+    async def _give_up(self, error: BaseException) -> BaseException | None:
+        """The error to raise. None if it only says that another producer has just taken the key."""
+        self._stop_reporting()
+        cause = error.__cause__ if isinstance(error, PartlyAddedError) else error
+        if isinstance(cause, _TakenError):
+            return None
+        if not self._is_open:
+            return cause
+        why = one_line(f"its producer stopped with {type(cause).__name__}: {cause}", ERROR_CHARS)
+        with suppress(UnavailableError):  # Its silence says the same a little later.
+            await self._store.seal_batch(self._record, self._seal(why))
+        return error
+
+    def _seal(self, error: str | None) -> Seal:
+        return Seal(sum(self._roots.values()), list(self._roots), error)
+
+    def _stop_reporting(self) -> None:
+        if self._reporting:
+            self._reporting.cancel()
+
+
+class _TakenError(Exception):
+    pass

@@ -1,0 +1,104 @@
+"""A batch: many jobs, and one more that is added once they have all ended.
+
+The jobs report to nobody. The batch goes through the records that hold them, waits for each to
+close, and then goes on to the parts that it handed on. A closed record never changes, so each job
+is counted once, whatever was repeated.
+"""
+
+from dataclasses import dataclass, field, replace
+
+from nextcall.model.entries import Entry
+from nextcall.model.outcomes import Progress
+
+# The name in a batch's id.
+BATCH_NAME = "nextcall.batch"
+
+
+@dataclass(frozen=True, slots=True)
+class BatchResult:
+    """`current().batch`. A job that was removed is neither finished nor dead."""
+
+    id: str
+    total: int
+    finished: int
+    dead: int
+
+
+@dataclass(slots=True)
+class Seal:
+    """What the producer says once it has stored all the jobs, or has given up."""
+
+    total: int
+    # The ids of the records that it stored them in.
+    roots: list[str]
+    # Why it gave up.
+    error: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Fate:
+    """What has become of the jobs of one record, as far as that is known."""
+
+    # The id that an export would give to those that it still owes, and how many they are.
+    open_as: str | None = None
+    owed: int = 0
+    dead: int = 0
+    removed: int = 0
+    # The records in which some of its jobs went on.
+    children: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class BatchCount:
+    # How many of the seal's roots it has begun with, and their parts that it has yet to count.
+    roots_begun: int = 0
+    parts: tuple[str, ...] = ()
+    dead: int = 0
+    removed: int = 0
+    # Set once all are counted, since the seal is deleted then.
+    total: int | None = None
+
+    def next_id(self, seal: Seal) -> str | None:
+        if self.parts:
+            return self.parts[-1]
+        return seal.roots[self.roots_begun] if self.roots_begun < len(seal.roots) else None
+
+    def after(self, fate: Fate) -> "BatchCount":
+        """The count once the record of `next_id` has closed."""
+        return BatchCount(
+            roots_begun=self.roots_begun + (not self.parts),
+            parts=(*self.parts[:-1], *fate.children),
+            dead=self.dead + fate.dead,
+            removed=self.removed + fate.removed,
+        )
+
+    def uncounted(self, seal: Seal) -> list[str]:
+        return [*self.parts, *seal.roots[self.roots_begun :]]
+
+    def result(self, id: str, total: int) -> BatchResult:
+        return BatchResult(id, total, total - self.dead - self.removed, self.dead)
+
+
+@dataclass(slots=True)
+class Survey:
+    """A batch at one moment, including what its open records have done so far."""
+
+    dead: int = 0
+    removed: int = 0
+    # How many jobs each open record owes.
+    open: dict[str, int] = field(default_factory=dict)
+
+    def add(self, fate: Fate) -> None:
+        self.dead, self.removed = self.dead + fate.dead, self.removed + fate.removed
+        if fate.open_as:
+            self.open[fate.open_as] = fate.owed
+
+
+def open_entry(entry: Entry, total: int | None, owed: int, abandoned: str | None) -> Entry:
+    """The entry of a batch that has not ended. It has no `total` while its jobs are being added."""
+    entry = replace(entry, next_run=None, last_error=None, trouble=None, runs=0)
+    if abandoned:
+        why = f"{abandoned}, so its `then` will not run; remove the batch, and add it again"
+        return replace(entry, state="waiting", trouble="abandoned", last_error=why)
+    done = 0 if total is None else max(total - owed, 0)
+    return replace(entry, state="running" if done else "waiting", progress=Progress(done, total))

@@ -1,0 +1,34 @@
+"""A batch on the virtual clock, where each job is a record of its own and can simply be counted."""
+
+from dataclasses import dataclass, field, replace
+
+from nextcall.model.batches import BatchResult, Seal, open_entry
+from nextcall.model.jobs import JobRecord
+from nextcall.model.records import Found
+
+
+@dataclass
+class OpenBatch:
+    record: JobRecord
+    seal: Seal | None = None
+    # The ids of its jobs that have not ended.
+    owed: set[str] = field(default_factory=set)
+    dead: int = 0
+    removed: int = 0
+
+    @property
+    def result(self) -> BatchResult | None:
+        """None until it has ended."""
+        if self.seal is None or self.seal.error or self.owed:
+            return None
+        total = self.seal.total
+        return BatchResult(self.record.id, total, total - self.dead - self.removed, self.dead)
+
+    def then(self, now: float) -> JobRecord | None:
+        then = self.record.batch.then if self.record.batch else None
+        return replace(then, at=now, after_batch=self.result) if then else None
+
+    def found(self) -> Found:
+        (entry,) = self.record.entries()
+        total, error = (self.seal.total, self.seal.error) if self.seal else (None, None)
+        return Found(self.record, [open_entry(entry, total, len(self.owed), error)])

@@ -1,0 +1,87 @@
+"""Batches and replaced jobs, when workers and producers die, and through an export."""
+
+import os
+import signal
+
+from tests.support import ROOT, Temporal, until
+
+JOBS = "testing/service_jobs.py"
+
+
+def test_a_batch_counts_each_job_once_through_killed_workers(service):
+    s = service.use(JOBS)
+    id = s.app.batch((s.load(row) for row in range(6000)), then=s.summary("rows"))
+    for loaded in (500, 2500):
+        worker = service.worker()
+        service.noted(loaded, "loaded")
+        os.killpg(worker.pid, signal.SIGKILL)
+    service.worker()
+    service.noted(1, "summary", timeout=120)
+    *before, last = service.notes()
+    assert last == ["summary", "rows", {"id": id, "total": 6000, "finished": 5400, "dead": 600}]
+    assert {row for _, row in before} == {row for row in range(6000) if row % 10 != 3}
+
+
+def test_status_reports_a_batch_whose_producer_was_killed(service):
+    s = service.use(JOBS)
+    service.worker()
+    service.env["PYTHONPATH"] = f"{ROOT}:{service.folder}"
+    producer = service.spawn(ROOT / "tests/activities/batch_producer.py")
+    until(lambda: ["produced"] in [[row] for row in service.notes()])
+    assert s.app.status().healthy
+    producer.kill()
+    (problem,) = until(lambda: s.app.status().problems)
+    assert (problem.kind, service.notes("summary")) == ("abandoned", [])
+    assert s.app.remove(problem.id) == 1
+
+
+def test_a_running_job_is_followed_by_one_run_with_the_newest_arguments(service):
+    s = service.use(JOBS)
+    service.worker()
+    id = s.app.add(s.index("a", 1), key="a", if_exists="replace")
+    service.noted(1, "index")
+    for version in (2, 3, 4):
+        s.app.add(s.index("a", version), key="a", if_exists="replace")
+    assert s.app.get(id).state == "running"
+    service.open("version-4")
+    service.open("version-1")
+    assert s.app.wait(id, timeout="1m").result == 4
+    assert service.notes("index") == [["in", 1], ["out", 1], ["in", 4], ["out", 4]]
+
+
+def test_a_replacement_can_be_removed_with_no_worker(service):
+    s = service.use(JOBS)
+    for version in (1, 2):
+        id = s.app.add(s.index("a", version), key="a", if_exists="replace")
+    assert s.app.get(id).call == s.index("a", 2)
+    assert s.app.remove(id) == 1
+    service.drain()
+    assert (s.app.get(id), service.notes()) == (None, [])
+
+
+def test_batches_replacements_and_headers_survive_an_export(service, tmp_path):
+    s = service.use(JOBS)
+    service.open("quick")
+    calls = [s.load(0), s.load(3), s.load(1).after("8s"), s.load(2).after("8s")]
+    id = s.app.batch(calls, then=s.summary("moved"))
+    worker = service.worker()
+    until(lambda: s.app.get(id).progress.done == 2)
+    service.stop(worker)
+    for version in (1, 2):
+        s.app.add(s.index("a", version), key="a", if_exists="replace")
+    token = s.request_id.set("r7")
+    s.app.add(s.whoami(0), expires="1h", max_backoff="1d")
+    s.request_id.reset(token)
+    (tmp_path / "jobs.jsonl").write_text(service.cli("export").stdout)
+    with Temporal(tmp_path / "another") as another:
+        first_address, service.address = service.address, another.address
+        service.use(JOBS)
+        worker = service.worker()
+        service.cli("import", "jobs.jsonl", "--apply")
+        outcome = {"id": id, "total": 4, "finished": 3, "dead": 1}
+        assert service.noted(1, "summary") == [["moved", outcome]]
+        assert sorted(service.notes("loaded")) == [0, 1, 2]
+        assert service.noted(2, "index") == [["in", 2], ["out", 2]]
+        assert service.noted(1, "whoami")[0][1] == {"request": "r7"}
+        service.stop(worker)
+    service.address, service.app = first_address, s.app

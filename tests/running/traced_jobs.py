@@ -1,0 +1,62 @@
+"""A service that writes each finished span, and each event for Sentry, to the ledger."""
+
+import time
+
+import sentry_sdk
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
+from sentry_sdk.transport import Transport
+
+import nextcall.otel
+from nextcall import Call, Retry
+from tests.kit import first_time, is_open, make_app, note
+
+
+class ToLedger(SpanExporter):
+    def export(self, spans):
+        for span in spans:
+            facts = {
+                "name": span.name,
+                "trace": span.context.trace_id,
+                "id": span.context.span_id,
+                "parent": span.parent and span.parent.span_id,
+                "links": [link.context.span_id for link in span.links],
+                "status": span.status.status_code.name,
+            }
+            note("span", facts | dict(span.attributes))
+        return SpanExportResult.SUCCESS
+
+
+class InMemory(Transport):
+    def capture_envelope(self, envelope):
+        if event := envelope.get_event():
+            note("event", event["extra"].get("nextcall_name"), "exception" in event)
+
+
+app = make_app()
+provider = TracerProvider()
+provider.add_span_processor(BatchSpanProcessor(ToLedger()))
+tracer = provider.get_tracer("shop")
+nextcall.otel.instrument(app, provider)
+if is_open("sentry"):
+    sentry_sdk.init("http://key@127.0.0.1/1", transport=InMemory, auto_enabling_integrations=False)
+
+
+@app.job(backoff="1h")
+async def work(how: str) -> None:
+    with tracer.start_as_current_span("inside"):
+        if how == "fails":
+            raise OSError("the bank is closed")
+        if how == "retries" and first_time(how):
+            raise Retry(after="1h")
+
+
+@app.job(backoff="1h", timeout="0.1s")
+def dawdle() -> None:
+    while True:
+        time.sleep(0.01)
+
+
+@app.agent(every=0)
+def count(number: int = 0) -> Call | None:
+    return None if number else count(1)

@@ -1,0 +1,87 @@
+"""Batches, on a server and on the test clock alike."""
+
+import asyncio
+
+import pytest
+
+from nextcall import InvalidError, PartlyAddedError
+
+JOBS = "testing/service_jobs.py"
+
+
+def test_then_runs_once_after_every_job_has_finished_or_died(world):
+    s = world
+    id = s.app.batch((s.load(row) for row in range(200)), then=s.summary("rows"), group="acme")
+    entry = s.app.wait(id, timeout="1m")
+    outcome = {"id": id, "total": 200, "finished": 180, "dead": 20}
+    assert (entry.state, entry.result, entry.progress.done) == ("finished", outcome, 200)
+    s.reach(lambda: s.notes("summary"))
+    assert s.notes()[180:] == [["summary", "rows", outcome]]
+    assert len(s.app.list(state="dead", group="acme")) == 20
+
+
+def test_an_empty_batch_runs_then_at_once(world):
+    s = world
+
+    async def nothing():
+        for call in ():
+            yield call
+
+    id = asyncio.run(s.app.aio.batch(nothing(), then=s.summary("none")))
+    s.reach(lambda: s.notes("summary"))
+    assert s.notes("summary") == [["none", {"id": id, "total": 0, "finished": 0, "dead": 0}]]
+
+
+def test_a_key_makes_one_batch_and_its_progress_shows(world):
+    s = world
+    calls = [s.load(0), s.load(1), s.load(2).after("1h")]
+    id = s.app.batch(calls, then=s.summary("keyed"), key="import-7")
+    assert s.app.batch(iter(calls), then=s.summary("twice"), key="import-7") == id
+    s.reach(lambda: s.app.get(id).progress.done == 2)
+    assert (s.app.get(id).state, s.app.get(id).progress.total) == ("running", 3)
+    (late,) = s.app.list(kind="job", name="load")
+    s.app.remove(late.id)
+    s.reach(lambda: s.notes("summary"))
+    assert s.notes("summary") == [["keyed", {"id": id, "total": 3, "finished": 2, "dead": 0}]]
+
+
+def test_removing_a_batch_removes_its_jobs_and_no_others(world):
+    s = world
+    other = s.app.add(s.load(0), delay="1h")
+    id = s.app.batch([s.load(1), s.load(2)], then=s.summary("never"), delay="1h")
+    assert s.app.remove(id) == 3
+    assert [entry.id for entry in s.app.list(kind="job")] == [other]
+    s.app.batch([s.load(1)], then=s.summary("never"), delay="1h", group="gone")
+    assert s.app.remove(group="gone") == 2
+    s.app.run(s.double(1))
+    assert not s.notes()
+
+
+def test_a_producer_that_fails_half_way_gets_no_then(world):
+    s = world
+
+    def rows():
+        yield s.load(0)
+        raise OSError("the file is cut short")
+
+    with pytest.raises(PartlyAddedError, match="cut short"):
+        s.app.batch(rows(), then=s.summary("never"), key="cut")
+    s.reach(lambda: s.notes("loaded"))
+    (problem,) = s.app.status().problems
+    assert problem.kind == "abandoned"
+    assert "the file is cut short" in problem.why
+    assert s.app.wait(problem.id).trouble == "abandoned"
+    with pytest.raises(InvalidError, match="remove it first"):
+        s.app.batch([], key="cut")
+    assert s.notes() == [["loaded", 0]]
+
+
+def test_bad_input_stores_nothing(world):
+    s = world
+    with pytest.raises(InvalidError, match="then= takes a queued job"):
+        s.app.batch([], then=s.count())
+    with pytest.raises(InvalidError, match="expected a call"):
+        s.app.batch([], then=s.summary)
+    with pytest.raises(InvalidError, match="count is an agent"):
+        s.app.batch([s.count()])
+    assert not s.app.list(kind="job")

@@ -1,0 +1,72 @@
+"""`run` and `wait`, on a server and on the test clock alike."""
+
+import asyncio
+from datetime import date
+
+import pytest
+
+from nextcall import InvalidError, JobError, NotFoundError, WaitTimeoutError
+
+JOBS = "testing/service_jobs.py"
+
+
+def test_run_gives_the_result_with_its_annotated_type(world):
+    s = world
+    assert s.app.run(s.quote(3)) == s.Quote(cents=300, until=date(2027, 1, 1))
+    assert s.app.run(s.double(4), timeout="30s") == 8
+    assert asyncio.run(s.app.aio.run(s.double(5), delay="0.1s")) == 10
+
+
+def test_run_raises_with_the_error_of_a_job_that_died(world):
+    s = world
+    with pytest.raises(JobError, match="is dead: OSError: the bank is closed") as raised:
+        s.app.run(s.refuse())
+    assert raised.value.entry.runs == 2
+    assert "in refuse" in raised.value.entry.traceback
+
+
+def test_a_timeout_leaves_the_job_alone(world):
+    s = world
+    with pytest.raises(WaitTimeoutError, match=r"within 0\.1s") as raised:
+        s.app.run(s.double(1), delay="2s", timeout="0.1s")
+    assert s.app.wait(raised.value.id).result == 2
+
+
+def test_wait_ends_with_an_agent_that_finished_or_was_paused_by_an_error(world):
+    s = world
+    assert s.app.wait(s.app.add(s.count()), timeout="1m").state == "finished"
+    s.app.add(s.count(0, 2), key="bad")
+    entry = asyncio.run(s.app.aio.wait(s.count(0, 2), key="bad"))
+    assert (entry.state, entry.runs) == ("paused", 2)
+
+
+def test_what_cannot_be_waited_for_is_refused(world):
+    s = world
+    with pytest.raises(InvalidError, match="count is an agent"):
+        s.app.run(s.count())
+    with pytest.raises(InvalidError, match="no session="):
+        s.app.run(s.double(1), session=object())
+    with pytest.raises(InvalidError, match="never ends"):
+        s.app.wait(s.app.add(s.double(1), cron="0 3 1 1 *"))
+    with pytest.raises(NotFoundError):
+        s.app.wait(s.double(1), key="unknown")
+    assert not s.app.list(kind="job")
+
+
+def test_a_job_that_is_removed_ends_the_wait_with_an_error(service):
+    s = service.use(JOBS)
+    id = s.app.add(s.double(1), key=1)
+
+    async def remove_while_waiting():
+        waiting = asyncio.create_task(s.app.aio.wait_for_id(id, 60))
+        await s.app.aio.remove(id)
+        await waiting
+
+    with pytest.raises(NotFoundError, match="was removed"):
+        asyncio.run(remove_while_waiting())
+
+
+def test_follow_prints_the_result(service):
+    service.use(JOBS)
+    service.worker()
+    assert service.cli("add", "double(21)", "--follow").stdout.split()[1:] == ["42"]
