@@ -28,7 +28,7 @@ from nextcall.model.options import (
     UpdateOptions,
     names,
 )
-from nextcall.model.outbox import Outbox
+from nextcall.model.outbox import Outbox, SyncSession, required
 from nextcall.model.records import Record, Store
 from nextcall.model.runs import Ran
 from nextcall.model.status import Change, Status
@@ -162,9 +162,14 @@ class App:
         for module in self.include:
             import_users_module(module)
 
-    def add(self, call: Call, **options: Unpack[AddOptions]) -> str:
+    def add(
+        self, call: Call, *, session: "SyncSession | None" = None, **options: Unpack[AddOptions]
+    ) -> str:
         """Store an agent, a cron job or a queued job, and return its id."""
-        return self._put(self.aio.plan(call, options))
+        record = self.aio.plan(call, options)
+        if session is not None:
+            return required(self.aio.session_outbox).add(session, record)
+        return self._put(record)
 
     def _put(self, record: Record) -> str:
         if ids.is_too_long(record.id):  # The outbox would find that out only after the commit.
@@ -173,8 +178,16 @@ class App:
             return record.id
         return hub().wait(self.aio.put(record, pack=True))
 
-    def add_many(self, calls: Iterable[Call], **options: Unpack[AddOptions]) -> int:
+    def add_many(
+        self,
+        calls: Iterable[Call],
+        *,
+        session: "SyncSession | None" = None,
+        **options: Unpack[AddOptions],
+    ) -> int:
         """Store every call with the same options, in constant memory, and return how many."""
+        if session is not None:
+            return required(self.aio.session_outbox).add_many(session, calls, options)
         return self.aio.bulk(options).add(calls, self.outbox)
 
     def after_response(self, call: Call, **options: Unpack[AddOptions]) -> None:

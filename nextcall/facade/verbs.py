@@ -25,6 +25,7 @@ from nextcall.model.entries import Entry, Filters
 from nextcall.model.errors import InvalidError, NotFoundError
 from nextcall.model.jobs import JobRecord
 from nextcall.model.options import AddOptions, UpdateOptions
+from nextcall.model.outbox import AnySession, SessionOutbox, required
 from nextcall.model.records import Record, Store
 from nextcall.model.runs import Ran
 from nextcall.model.status import Change, Status
@@ -55,6 +56,8 @@ class Facade:
         self._import_included = import_included
         self._registry = registry
         self._store = store
+        # `nextcall.sqlalchemy.use_outbox` sets this.
+        self.session_outbox: SessionOutbox | None = None
 
     @property
     def store(self) -> Store:
@@ -84,9 +87,14 @@ class Facade:
         ids.check_length(record.id)
         return record
 
-    async def add(self, call: Call, **options: Unpack[AddOptions]) -> str:
+    async def add(
+        self, call: Call, *, session: "AnySession | None" = None, **options: Unpack[AddOptions]
+    ) -> str:
         """Store an agent, a cron job or a queued job, and return its id."""
-        return await self.put(self.plan(call, options), pack=True)
+        record = self.plan(call, options)
+        if session is not None:
+            return await required(self.session_outbox).add_async(session, record)
+        return await self.put(record, pack=True)
 
     def hold(self, record: Record) -> bool:
         """Keep a job for after the response, if there is a request and the job can run here."""
@@ -102,9 +110,15 @@ class Facade:
             await self.put(record, pack=True)
 
     async def add_many(
-        self, calls: Iterable[Call] | AsyncIterable[Call], **options: Unpack[AddOptions]
+        self,
+        calls: Iterable[Call] | AsyncIterable[Call],
+        *,
+        session: "AnySession | None" = None,
+        **options: Unpack[AddOptions],
     ) -> int:
         """Store every call with the same options, in constant memory, and return how many."""
+        if session is not None:
+            return await required(self.session_outbox).add_many_async(session, calls, options)
         return await self.bulk(options).add_async(calls)
 
     def bulk(self, options: Mapping[str, Any]) -> Bulk:

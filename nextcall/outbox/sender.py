@@ -12,8 +12,8 @@ takes over one that has grown old, whether its sender crashed or is only slow.
 
 import time
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Coroutine, Sequence
+from typing import Any, Protocol, TypeVar
 
 from nextcall.log import log
 from nextcall.loops import each, hub
@@ -24,6 +24,8 @@ from nextcall.model.records import Record, Store
 from nextcall.outbox import packing
 from nextcall.outbox.packing import Message
 from nextcall.outbox.table import Claim, Row, Table
+
+_T = TypeVar("_T")
 
 # After a send has failed, commits leave their rows to the workers for this long, and do not wait.
 _REST = 10.0
@@ -43,9 +45,20 @@ class Destination(Protocol):
     async def locate(self, record: Record) -> Record: ...
 
 
+class Wait(Protocol):
+    """Runs a coroutine on the loop that talks to Temporal, and gives its result to plain code."""
+
+    def __call__(self, work: Coroutine[Any, Any, _T], /) -> _T: ...
+
+
+def _block(work: Coroutine[Any, Any, _T]) -> _T:
+    return hub().wait(work)
+
+
 class Sender:
-    def __init__(self, destination: Destination) -> None:
+    def __init__(self, destination: Destination, wait: Wait = _block) -> None:
         self._destination = destination
+        self._wait = wait
         self._rest_until = 0.0
 
     def send_after_commit(self, table: Table, batch: str) -> None:
@@ -72,7 +85,7 @@ class Sender:
             messages = packing.join(_load(table, rows))
             for start in range(0, len(messages), _MESSAGES_PER_CLAIM):
                 some = messages[start : start + _MESSAGES_PER_CLAIM]
-                answers = hub().wait(each(some, self._prepare, _AT_ONCE))
+                answers = self._wait(each(some, self._prepare, _AT_ONCE))
                 claims = _without_refusals(table, some, answers)
                 if not table.claim(claims, time.time()):
                     break  # Another sender has taken some of these rows, so read them again.
@@ -110,7 +123,7 @@ class Sender:
                 else:
                     stored.append(claim)
 
-        hub().wait(each(by_entry.values(), put, _AT_ONCE))
+        self._wait(each(by_entry.values(), put, _AT_ONCE))
         for claim, error in refused:
             _fail(table, claim.rows[0], error)
         table.delete([claim.rows[0].id for claim in stored])

@@ -4,14 +4,14 @@ import threading
 import time
 
 from nextcall.log import log
-from nextcall.model.outbox import Outbox
+from nextcall.model.outbox import Relayed
 from nextcall.worker.state import WorkerState
 
 _INTERVAL = 2.0
 
 
 class Relay:
-    def __init__(self, outbox: Outbox, worker: WorkerState) -> None:
+    def __init__(self, outbox: Relayed, worker: WorkerState) -> None:
         self.has_made_a_pass = False
         self._outbox = outbox
         self._worker = worker

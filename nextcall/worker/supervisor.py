@@ -64,7 +64,8 @@ class Supervisor:
         self._state = WorkerState(
             app.registry, options, self._store.server, self._processes, metrics
         )
-        self._relay = Relay(app.outbox, self._state) if app.outbox else None
+        outboxes = (app.outbox, app.aio.session_outbox)
+        self._relays = [Relay(outbox, self._state) for outbox in outboxes if outbox]
 
     def stop(self) -> None:
         """Begin the grace period. A second call ends it."""
@@ -173,7 +174,7 @@ class Supervisor:
 
     async def _is_drained(self) -> bool:
         def is_idle() -> bool:
-            is_relaying = self._relay and not self._relay.has_made_a_pass
+            is_relaying = not all(relay.has_made_a_pass for relay in self._relays)
             is_quiet = time.monotonic() > self._state.busy_until + _QUIET
             return is_quiet and not is_relaying and not self._state.tasks
 

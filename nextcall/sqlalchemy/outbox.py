@@ -1,0 +1,160 @@
+"""`add(..., session=)`: a row that commits with the session's transaction, and is sent after."""
+
+import time
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.exc import UnboundExecutionError
+from sqlalchemy.ext.asyncio import AsyncSession
+from sqlalchemy.orm import Session
+
+from nextcall.app import App
+from nextcall.log import log
+from nextcall.loops import hub
+from nextcall.model import ids, plans, records
+from nextcall.model.calls import Call
+from nextcall.model.errors import InvalidError, PartlyAddedError
+from nextcall.model.limits import PACK_JOBS
+from nextcall.model.records import Record
+from nextcall.outbox.packing import Places
+from nextcall.sqlalchemy.relay import DatabaseRelay
+from nextcall.sqlalchemy.sending import CommitSender, describe
+from nextcall.sqlalchemy.sessions import sync_or_async_session, sync_session, until_commit
+
+
+@dataclass
+class _Batch:
+    """The rows that one transaction has written."""
+
+    send: Callable[[str], None]
+    token: str = field(default_factory=ids.token)
+    places: Places = field(default_factory=Places)
+
+    def committed(self) -> None:
+        self.send(self.token)
+
+
+class SQLAlchemyOutbox:
+    def __init__(self, app: App) -> None:
+        self._app = app
+        self._sender = CommitSender(app.aio)
+        self._tables: dict[sa.Engine, sa.Table] = {}
+        self._relays: dict[sa.Engine, DatabaseRelay] = {}
+
+    def add_database(self, engine: sa.Engine, table: sa.Table) -> None:
+        self._tables[engine] = table
+        self._relays[engine] = DatabaseRelay(self._app.aio, engine, table)
+
+    def add(self, session: object, record: Record) -> str:
+        session = sync_session(session, "add")
+        if ids.is_too_long(record.id):  # The sender would find that out only after the commit.
+            record = hub().wait(self._app.aio.locate(record))
+        self._write(session, [record])
+        return record.id
+
+    async def add_async(self, session: object, record: Record) -> str:
+        session = sync_or_async_session(session)
+        if ids.is_too_long(record.id):
+            record = await hub().run(self._app.aio.locate(record))
+        await self._write_async(session, [record])
+        return record.id
+
+    def add_many(self, session: object, calls: Iterable[Call], options: Mapping[str, Any]) -> int:
+        session = sync_session(session, "add_many")
+        bulk, stored = self._app.aio.bulk(options), 0
+        try:
+            for count, planned in plans.plan_many(bulk.registry, calls, bulk.options, bulk.now):
+                self._write(session, planned)
+                stored += count
+        except Exception as error:
+            raise PartlyAddedError(stored, error) from error
+        return stored
+
+    async def add_many_async(
+        self,
+        session: object,
+        calls: Iterable[Call] | AsyncIterable[Call],
+        options: Mapping[str, Any],
+    ) -> int:
+        session = sync_or_async_session(session)
+        bulk, stored = self._app.aio.bulk(options), 0
+        try:
+            async for chunk in _chunks(calls):
+                for count, planned in plans.plan_many(bulk.registry, chunk, bulk.options, bulk.now):
+                    await self._write_async(session, planned)
+                    stored += count
+        except Exception as error:
+            raise PartlyAddedError(stored, error) from error
+        return stored
+
+    async def _write_async(self, session: Session | AsyncSession, new: Sequence[Record]) -> None:
+        if isinstance(session, AsyncSession):
+            await session.run_sync(self._write, new)
+        else:
+            self._write(session, new)
+
+    def _write(self, session: Session, new: Sequence[Record]) -> None:
+        """An unkeyed job is given a place in a pack here, so read its id afterwards."""
+        if not new:
+            return
+        bind, table = self._home(session)
+        # Unlike `session.execute`, this flushes nothing, so it also works during a flush.
+        connection = session.connection(bind_arguments={"bind": bind})
+        send = partial(self._sender.send, bind, table)
+        batch = until_commit(session, (self, bind), partial(_Batch, send))
+        for record in new:
+            batch.places.assign(record)
+        common = {"batch": batch.token, "created": time.time()}
+        rows = [{"entry": one.id, "record": records.dump(one).decode(), **common} for one in new]
+        connection.execute(sa.insert(table), rows)
+
+    def _home(self, session: Session) -> tuple[sa.Engine | sa.Connection, sa.Table]:
+        """Where the session writes its rows. A test's session may have an engine of its own."""
+        first_table = next(iter(self._tables.values()))
+        try:
+            bind = session.get_bind(clause=sa.insert(first_table))
+        except UnboundExecutionError:
+            # A session with `binds=` names an engine for each model, and our table has no model.
+            known = [one for one in session.binds.values() if one.engine in self._tables]
+            if not known:
+                raise InvalidError(
+                    "the session has no engine for the outbox table; "
+                    "bind it to the engine that use_outbox was given"
+                ) from None
+            bind = known[0]
+        return bind, self._tables.get(bind.engine, first_table)
+
+    def relay(self, older_than: float) -> int:
+        sent = 0
+        for engine, database in list(self._relays.items()):
+            try:
+                sent += database.relay(older_than)
+            except Exception as error:
+                # One database's trouble must not hold up the rows of the others.
+                log.warning(
+                    "cannot relay the outbox of the database %r: %s",
+                    engine.url.database,
+                    describe(error),
+                )
+        return sent
+
+
+async def _chunks(calls: Iterable[Call] | AsyncIterable[Call]) -> AsyncIterator[Iterable[Call]]:
+    """An error first yields what was read before it."""
+    if not isinstance(calls, AsyncIterable):
+        yield calls
+        return
+    chunk: list[Call] = []
+    try:
+        async for call in calls:
+            chunk.append(call)
+            if len(chunk) == PACK_JOBS:
+                yield chunk
+                chunk = []
+    except Exception:
+        yield chunk
+        raise
+    yield chunk

@@ -1,0 +1,33 @@
+"""Sends the rows that their commit did not, from one database. A worker calls it on a thread."""
+
+from functools import partial
+
+import sqlalchemy as sa
+from sqlalchemy.util import greenlet_spawn
+
+from nextcall.loops import LoopThread, PerProcess
+from nextcall.outbox.sender import Destination, Sender
+from nextcall.sqlalchemy.table import SQLAlchemyTable, begin_on
+
+# An async engine's queries run here. A sender blocks this loop while it waits for Temporal.
+_relay_loop = PerProcess(lambda: LoopThread("nextcall-relay-async"))
+
+
+class DatabaseRelay:
+    def __init__(self, destination: Destination, engine: sa.Engine, table: sa.Table) -> None:
+        self._engine = engine
+        self._sender = Sender(destination)
+        self._table = SQLAlchemyTable(table, partial(begin_on, self._connect))
+        self._own_pool = PerProcess(lambda: engine.pool.recreate())
+
+    def relay(self, older_than: float) -> int:
+        if not self._engine.dialect.is_async:
+            return self._sender.relay(self._table, older_than)
+        return _relay_loop().wait(greenlet_spawn(self._sender.relay, self._table, older_than))
+
+    def _connect(self) -> sa.Connection:
+        if not self._engine.dialect.is_async:
+            return self._engine.connect()
+        # An async pool belongs to the first loop that used it, so the relay has a pool of its
+        # own. The connection still has the engine's settings and event listeners.
+        return sa.Connection(self._engine, self._own_pool().connect())

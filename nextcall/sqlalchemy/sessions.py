@@ -1,0 +1,72 @@
+"""What `session=` may be, and how to hear that a session has committed."""
+
+from collections.abc import Callable
+from typing import Protocol, TypeVar
+
+from sqlalchemy import event
+from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session
+from sqlalchemy.orm import Session, SessionTransaction, scoped_session
+
+from nextcall.model.errors import InvalidError
+
+_INFO_KEY = "nextcall.transaction"
+
+
+def sync_or_async_session(given: object) -> Session | AsyncSession:
+    session = given() if isinstance(given, scoped_session | async_scoped_session) else given
+    if not isinstance(session, Session | AsyncSession):
+        raise InvalidError(
+            f"session= takes a SQLAlchemy Session or AsyncSession, and got {type(given).__name__}"
+        )
+    return session
+
+
+def sync_session(given: object, verb: str) -> Session:
+    session = sync_or_async_session(given)
+    if isinstance(session, AsyncSession):
+        raise InvalidError(
+            f"app.{verb} cannot use an AsyncSession; write `await app.aio.{verb}(..., session=)`"
+        )
+    return session
+
+
+class _Waiter(Protocol):
+    def committed(self) -> None: ...
+
+
+_W = TypeVar("_W", bound=_Waiter)
+
+
+class _Watcher:
+    """Follows the outermost transactions of one session, one after another."""
+
+    def __init__(self, session: Session) -> None:
+        self.waiters: dict[object, _Waiter] = {}
+        self._has_committed = False
+        event.listen(session, "after_commit", self._after_commit)
+        event.listen(session, "after_transaction_end", self._after_transaction_end)
+
+    def _after_commit(self, session: Session) -> None:
+        # SQLAlchemy also sends this event when a savepoint is released.
+        self._has_committed = not session.in_nested_transaction()
+
+    def _after_transaction_end(self, session: Session, transaction: SessionTransaction) -> None:
+        # Only now is the session's connection back in the pool. To ask for a second one any
+        # sooner would deadlock once every connection belongs to a session that is committing.
+        if transaction.parent is not None:
+            return
+        waiters, self.waiters = self.waiters, {}
+        has_committed, self._has_committed = self._has_committed, False
+        if has_committed:
+            for waiter in waiters.values():
+                waiter.committed()
+
+
+def until_commit(session: Session, key: object, make: Callable[[], _W]) -> _W:
+    """One value for each key in the session's transaction. It is told if that commits."""
+    if _INFO_KEY not in session.info:
+        session.info[_INFO_KEY] = _Watcher(session)
+    waiters: dict[object, _W] = session.info[_INFO_KEY].waiters
+    if key not in waiters:
+        waiters[key] = make()
+    return waiters[key]

@@ -1,0 +1,125 @@
+"""The outbox table: its columns, and the queries that a sender makes."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+
+import sqlalchemy as sa
+
+from nextcall.outbox.table import Claim, Row
+
+# Django's outbox has other columns, and may be in the same database, so the names differ.
+NAME = "nextcall_sqlalchemy_outbox"
+# This is below the number of parameters that every database takes in one query.
+_IDS_PER_QUERY = 900
+
+# Gives a connection in a transaction, which commits at the end of the block.
+Begin = Callable[[], AbstractContextManager[sa.Connection]]
+
+
+def define_table(metadata: sa.MetaData) -> sa.Table:
+    key = f"{metadata.schema}.{NAME}" if metadata.schema else NAME
+    if key in metadata.tables:
+        return metadata.tables[key]
+    return sa.Table(
+        NAME,
+        metadata,
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), primary_key=True),
+        # The rows of one transaction share this token.
+        sa.Column("batch", sa.String(32), nullable=False, index=True),
+        # When the row was written, in Unix seconds.
+        sa.Column("created", sa.Double(), nullable=False),
+        # These four are described by `nextcall.outbox.table.Row`. MySQL's TEXT holds only 64 kB.
+        sa.Column("entry", sa.String(255), nullable=False),
+        sa.Column("record", sa.Text().with_variant(sa.Text(2**24), "mysql"), nullable=False),
+        sa.Column("claimed_at", sa.Double()),
+        sa.Column("checkpoint", sa.Text()),
+        # Why the row can never be sent. Such a row is kept, and skipped.
+        sa.Column("error", sa.Text()),
+        # Otherwise SQLite uses an id again, and a slow sender would delete a row that is new.
+        sqlite_autoincrement=True,
+    )
+
+
+@contextmanager
+def begin_on(connect: Callable[[], sa.Connection]) -> Iterator[sa.Connection]:
+    """A transaction on a connection of our own."""
+    with connect() as connection:
+        # A claim is several statements, which must take effect together.
+        if connection._is_autocommit_isolation() and connection.default_isolation_level:
+            connection.execution_options(isolation_level=connection.default_isolation_level)
+        with connection.begin():
+            yield connection
+
+
+@contextmanager
+def begin_on_borrowed(connection: sa.Connection) -> Iterator[sa.Connection]:
+    """A transaction on the connection that a session is bound to, which stays open."""
+    with connection.begin():
+        yield connection
+
+
+class _ClaimLostError(Exception):
+    """Rolls a claim back, because another sender has taken one of its rows."""
+
+
+class SQLAlchemyTable:
+    def __init__(self, table: sa.Table, begin: Begin) -> None:
+        self._table = table
+        self._begin = begin
+
+    def read(self, *, after: int, limit: int, batch: str | None, before: float) -> list[Row]:
+        row = self._table.c
+        query = sa.select(row.id, row.entry, row.record, row.claimed_at, row.checkpoint).where(
+            row.id > after,
+            row.error.is_(None),
+            row.claimed_at.is_(None) | (row.claimed_at <= before),
+            row.batch == batch if batch else row.created <= before,
+        )
+        with self._begin() as connection:
+            found = connection.execute(query.order_by(row.id).limit(limit))
+            return [Row(*values) for values in found]
+
+    def claim(self, claims: Sequence[Claim], now: float) -> bool:
+        # This only writes. SQLite does not wait for the write lock in a transaction that has read.
+        try:
+            with self._begin() as connection:
+                for claim in claims:
+                    self._apply(connection, claim, now)
+        except _ClaimLostError:
+            return False
+        return True
+
+    def _apply(self, connection: sa.Connection, claim: Claim, now: float) -> None:
+        first, *others = claim.rows
+        row = self._table.c
+        update = (
+            sa.update(self._table)
+            .where(row.id == first.id, row.claimed_at == first.claimed_at)
+            .values(
+                entry=claim.entry, record=claim.record, checkpoint=claim.checkpoint, claimed_at=now
+            )
+        )
+        if connection.execute(update).rowcount != 1:
+            raise _ClaimLostError
+        other_ids = [other.id for other in others]
+        if self._delete(connection, other_ids, row.claimed_at.is_(None)) != len(others):
+            raise _ClaimLostError
+
+    def delete(self, ids: Sequence[int]) -> None:
+        with self._begin() as connection:
+            self._delete(connection, ids)
+
+    def _delete(
+        self, connection: sa.Connection, ids: Sequence[int], *conditions: sa.ColumnElement[bool]
+    ) -> int:
+        deleted = 0
+        for start in range(0, len(ids), _IDS_PER_QUERY):
+            is_listed = self._table.c.id.in_(ids[start : start + _IDS_PER_QUERY])
+            statement = sa.delete(self._table).where(is_listed, *conditions)
+            deleted += connection.execute(statement).rowcount
+        return deleted
+
+    def fail(self, id: int, error: str) -> None:
+        update = sa.update(self._table).where(self._table.c.id == id).values(error=error)
+        with self._begin() as connection:
+            connection.execute(update)
