@@ -1,7 +1,15 @@
 """These need no server: run `pytest` in this folder."""
 
+import pytest
+from database import Base, engine
 from fastapi.testclient import TestClient
-from service import app, count_visit, send_tips, send_welcome, site
+from service import app, count_visit, send_summary, send_tips, send_welcome, site
+
+
+@pytest.fixture(autouse=True)
+def empty_database():
+    yield
+    Base.metadata.drop_all(engine)
 
 
 def test_a_new_user_gets_a_welcome_and_three_tips():
@@ -19,3 +27,12 @@ def test_a_user_who_leaves_gets_no_more_tips():
         assert client.delete("/users/ada").json() == {"removed": 1}
         t.advance("7d")
         assert [run.name for run in t.runs].count("send_tips") == 1
+
+
+def test_an_import_ends_with_a_summary():
+    with app.testing(raise_errors=False) as t, TestClient(site) as client:
+        started = client.post("/imports?report_to=ada", content="name,city\ngrace,NY\n,Paris\n")
+        assert client.get("/imports", params=started.json()).json()["done"] == 0
+        t.advance()
+        assert client.get("/imports", params=started.json()).json()["done"] == 2
+        assert t.runs[-1].call == send_summary("ada")

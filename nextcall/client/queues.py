@@ -4,14 +4,14 @@ import time
 from datetime import timedelta
 from typing import Any
 
-from temporalio.api.enums.v1 import ActivityExecutionStatus, PendingActivityState
+from temporalio.api.enums.v1 import ActivityExecutionStatus
 from temporalio.api.workflowservice import v1 as service
 from temporalio.common import ActivityIDReusePolicy, Priority, RetryPolicy
 from temporalio.exceptions import ActivityAlreadyStartedError
 from temporalio.service import RPCStatusCode
 
 from nextcall.client import states
-from nextcall.client.agents import held_by
+from nextcall.client.agents import HELD, held_by
 from nextcall.client.server import GoneError, Server
 from nextcall.model import ids, names
 from nextcall.model.errors import InvalidError
@@ -147,7 +147,7 @@ async def decode(server: Server, seen: Any) -> Found | str | None:
         heartbeat: JobHeartbeat | None = (
             await server.decode(JobHeartbeat, details[0]) if details else None
         )
-        held = seen.info.run_state == PendingActivityState.PENDING_ACTIVITY_STATE_STARTED
+        held = seen.info.run_state in HELD
         left = jobs.remaining(heartbeat)
         entries = list(left.entries((heartbeat or JobHeartbeat()) if held else None))
         children = heartbeat.children if heartbeat else []

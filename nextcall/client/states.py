@@ -3,6 +3,7 @@
 Writing an attribute that is not registered fails, so we first ask whether a list can filter by it.
 """
 
+import asyncio
 import time
 
 from temporalio.api.workflowservice.v1 import CountWorkflowExecutionsRequest
@@ -17,18 +18,20 @@ _ASK_EVERY = 300.0
 _ASK_AGAIN = 5.0
 
 
-async def is_registered(server: Server) -> bool:
+async def is_registered(server: Server, patience: float = 0.8) -> bool:
+    """Nothing else depends on the attribute, so we wait only briefly for the answer."""
     known = server.state_attribute
     async with known.asking:
         if time.monotonic() > known.until:
             query = f"{STATE_ATTRIBUTE} = 'dead' AND WorkflowId = 'none'"
             try:
                 request = CountWorkflowExecutionsRequest(query=query)
-                await server.rpc("count_workflow_executions", request, retry=False)
+                async with asyncio.timeout(patience):
+                    await server.rpc("count_workflow_executions", request)
                 known.is_registered, known.until = True, time.monotonic() + _ASK_EVERY
             except InvalidError:
                 known.is_registered, known.until = False, time.monotonic() + _ASK_EVERY
-            except UnavailableError:
+            except (UnavailableError, TimeoutError):
                 known.until = time.monotonic() + _ASK_AGAIN
     return known.is_registered
 

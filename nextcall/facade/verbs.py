@@ -28,6 +28,7 @@ from nextcall.model.entries import Entry, Filters
 from nextcall.model.errors import InvalidError, NotFoundError
 from nextcall.model.jobs import JobRecord
 from nextcall.model.options import DEFAULT_QUEUE, AddOptions, RunOptions, UpdateOptions
+from nextcall.model.outbox import AnySession, SessionOutbox, required
 from nextcall.model.records import Record, Store
 from nextcall.model.runs import Ran
 from nextcall.model.status import Change, Status
@@ -63,6 +64,8 @@ class Facade:
         self._store = store
         # Called in the caller before a wait, with the id and the timeout. `testing()` replaces it.
         self.before_waiting: Callable[[str, float | None], None] = lambda id, timeout: None
+        # `nextcall.sqlalchemy.use_outbox` sets this.
+        self.session_outbox: SessionOutbox | None = None
 
     @property
     def store(self) -> Store:
@@ -92,9 +95,15 @@ class Facade:
         ids.check_length(record.id)
         return record
 
-    async def add(self, call: Call, **options: Unpack[AddOptions]) -> str:
+    async def add(
+        self, call: Call, *, session: "AnySession | None" = None, **options: Unpack[AddOptions]
+    ) -> str:
         """Store an agent, a cron job or a queued job, and return its id."""
-        return await self.put(self.plan(call, options), pack=True)
+        with self.adding(call, options):
+            record = self.plan(call, options)
+            if session is not None:
+                return await required(self.session_outbox).add_async(session, record)
+            return await self.put(record, pack=True)
 
     def hold(self, record: Record) -> bool:
         """Keep a job for after the response, if there is a request and the job can run here."""
@@ -105,15 +114,23 @@ class Facade:
 
     async def after_response(self, call: Call, **options: Unpack[AddOptions]) -> None:
         """Run a job in this process once the response is sent. Outside a request, add it."""
-        record = self.plan(call, options)
-        if not self.hold(record):
-            await self.put(record, pack=True)
+        with self.adding(call, options):
+            record = self.plan(call, options)
+            if not self.hold(record):
+                await self.put(record, pack=True)
 
     async def add_many(
-        self, calls: Iterable[Call] | AsyncIterable[Call], **options: Unpack[AddOptions]
+        self,
+        calls: Iterable[Call] | AsyncIterable[Call],
+        *,
+        session: "AnySession | None" = None,
+        **options: Unpack[AddOptions],
     ) -> int:
         """Store every call with the same options, in constant memory, and return how many."""
-        return await self.bulk(options).add_async(calls)
+        with self.adding(None, options):
+            if session is not None:
+                return await required(self.session_outbox).add_many_async(session, calls, options)
+            return await self.bulk(options).add_async(calls)
 
     async def batch(
         self,

@@ -11,7 +11,7 @@ from temporalio.client import Client
 from temporalio.common import MetricMeter
 
 from nextcall.app import App
-from nextcall.client import pauses, task_queues
+from nextcall.client import pauses, states, task_queues
 from nextcall.facade.sync import sync
 from nextcall.loading import AppSource
 from nextcall.log import log
@@ -64,7 +64,8 @@ class Supervisor:
         self._state = WorkerState(
             app.registry, options, self._store.server, self._processes, metrics
         )
-        self._relay = Relay(app.outbox, self._state) if app.outbox else None
+        outboxes = (app.outbox, app.aio.session_outbox)
+        self._relays = [Relay(outbox, self._state) for outbox in outboxes if outbox]
 
     def stop(self) -> None:
         """Begin the grace period. A second call ends it."""
@@ -135,6 +136,7 @@ class Supervisor:
         while not self._state.is_stopping:
             try:
                 await self._store.server.has_queues()
+                await states.is_registered(self._store.server, patience=5)
                 await self._apply_declarations()
                 async with self._store.server.asking() as client:
                     return client
@@ -177,7 +179,7 @@ class Supervisor:
 
     async def _is_drained(self) -> bool:
         def is_idle() -> bool:
-            is_relaying = self._relay and not self._relay.has_made_a_pass
+            is_relaying = not all(relay.has_made_a_pass for relay in self._relays)
             is_quiet = time.monotonic() > self._state.busy_until + _QUIET
             return is_quiet and not is_relaying and not self._state.tasks
 

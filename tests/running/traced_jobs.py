@@ -1,10 +1,12 @@
 """A service that writes each finished span, and each event for Sentry, to the ledger."""
 
+import logging
 import time
 
 import sentry_sdk
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
+from sentry_sdk.integrations.logging import LoggingIntegration
 from sentry_sdk.transport import Transport
 
 import nextcall.otel
@@ -39,7 +41,11 @@ provider.add_span_processor(BatchSpanProcessor(ToLedger()))
 tracer = provider.get_tracer("shop")
 nextcall.otel.instrument(app, provider)
 if is_open("sentry"):
-    sentry_sdk.init("http://key@127.0.0.1/1", transport=InMemory, auto_enabling_integrations=False)
+    sentry_sdk.init(
+        "http://key@127.0.0.1/1",
+        integrations=[LoggingIntegration(event_level=logging.ERROR)],
+        transport=InMemory,
+    )
 
 
 @app.job(backoff="1h")
