@@ -22,6 +22,7 @@ pages = pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.nam
 )
 def test_the_examples_run(page, alone, monkeypatch):
     monkeypatch.setenv("TEMPORAL_ADDRESS", alone.server.start().address)
+    monkeypatch.chdir(alone.folder)  # An example may create a file, such as a SQLite database.
     monkeypatch.setitem(sys.modules, "example", module := types.ModuleType("example"))
 
     def load(example):

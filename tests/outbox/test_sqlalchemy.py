@@ -1,0 +1,356 @@
+"""`add(..., session=)` is part of the session's transaction, on SQLite and on PostgreSQL."""
+
+import asyncio
+import inspect
+import os
+import signal
+import time
+from contextlib import ExitStack
+from unittest.mock import Mock
+
+import psycopg
+import pytest
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata, produce_migrations, render_python_code
+from alembic.migration import MigrationContext
+from alembic.operations import Operations
+from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session
+from sqlalchemy.orm import Session, scoped_session, sessionmaker
+
+from nextcall import App, InvalidError, PartlyAddedError
+from nextcall.outbox.table import Claim
+from nextcall.sqlalchemy import sending, use_outbox
+from nextcall.sqlalchemy.table import SQLAlchemyTable, begin_on
+from tests.link import Link
+from tests.support import Service, until
+
+POSTGRES = os.environ.get("TEST_POSTGRES_PORT")
+SQLITE, ASYNC_SQLITE = "sqlite", "sqlite+aiosqlite"
+PSYCOPG, ASYNC_PSYCOPG = "postgresql+psycopg", "postgresql+psycopg_async"
+DRIVERS = [SQLITE, ASYNC_SQLITE, PSYCOPG, ASYNC_PSYCOPG]
+
+
+class Shop(Service):
+    """Lets one test drive a sync or an async engine: `do` awaits whatever needs it."""
+
+    def __init__(self, folder, address, driver):
+        super().__init__(folder, address)
+        url = self._postgres(driver) if "postgres" in driver else f"{driver}:///{folder}/shop.db"
+        (folder / "database-url").write_text(url)
+        jobs = self.use("outbox/sqlalchemy_jobs.py")
+        self.work, self.engine, self.is_async = jobs.work, jobs.engine, jobs.IS_ASYNC
+        self.verbs = self.app.aio if self.is_async else self.app
+        self.observer = sa.create_engine(
+            url.replace("+aiosqlite", "").replace("psycopg_async", "psycopg")
+        )
+        jobs.Base.metadata.create_all(self.observer)
+        self._runner = asyncio.Runner()
+
+    def _postgres(self, driver):
+        if not POSTGRES:
+            pytest.skip("no PostgreSQL: set TEST_POSTGRES_PORT, or run .ci/run")
+        with psycopg.connect(host="127.0.0.1", port=POSTGRES, user="postgres") as admin:
+            admin.autocommit = True
+            admin.execute(f"CREATE DATABASE {self.name}")
+        return f"{driver}://postgres@127.0.0.1:{POSTGRES}/{self.name}"
+
+    def do(self, result):
+        async def awaited():
+            return await result
+
+        return self._runner.run(awaited()) if inspect.isawaitable(result) else result
+
+    def session(self, bind=None, **options):
+        return (AsyncSession if self.is_async else Session)(bind or self.engine, **options)
+
+    def add(self, session, name, **options):
+        return self.do(self.verbs.add(self.work(name), session=session, **options))
+
+    def rows(self):
+        with self.observer.connect() as connection:
+            return connection.execute(self.module.outbox.select()).all()
+
+    def ran(self, count):
+        return sorted(name for name, _ in self.noted(count, "ran"))
+
+    def close(self):
+        self.do(self.engine.dispose())
+        self.observer.dispose()
+        self._runner.close()
+        super().close()
+
+
+@pytest.fixture
+def link(temporal):
+    with Link(temporal.address) as link:
+        yield link
+
+
+@pytest.fixture
+def make_shop(temporal, tmp_path):
+    with ExitStack() as stack:
+
+        def make(driver, address=temporal.address):
+            shop = Shop(tmp_path, address, driver)
+            stack.callback(shop.close)
+            return shop
+
+        yield make
+
+
+@pytest.fixture(params=DRIVERS)
+def shop(request, make_shop):
+    return make_shop(request.param)
+
+
+def test_a_commit_sends_what_its_savepoints_left_as_one_pack(shop):
+    store = shop.app.aio.store
+    put_once = store.put_once = Mock(wraps=store.put_once)
+    session = shop.session()
+    shop.add(session, "rolled back")
+    shop.do(session.rollback())
+    shop.add(session, "closed")
+    shop.do(session.close())
+
+    ids = {"first": shop.add(session, "first")}
+    savepoint = shop.do(session.begin_nested())
+    shop.add(session, "dropped")
+    shop.do(savepoint.rollback())
+    savepoint = shop.do(session.begin_nested())
+    ids["kept"] = shop.add(session, "kept")
+    shop.do(savepoint.commit())
+    many = [f"many {number}" for number in range(30)]
+    assert shop.do(shop.verbs.add_many(map(shop.work, many), session=session)) == 30
+    shop.do(session.commit())
+    assert shop.rows() == []
+    assert [len(call.args[0].items) for call in put_once.call_args_list] == [32]
+
+    shop.env["WITHOUT_RELAY"] = "1"
+    shop.worker()
+    assert shop.ran(32) == sorted([*ids, *many])
+    assert ids.items() <= dict(shop.notes("ran")).items()
+
+
+def test_a_session_inside_an_outer_transaction_sends_nothing_early(shop):
+    connection = shop.do(shop.engine.connect())
+    ids = {}
+    for ending in ("rollback", "commit"):
+        shop.do(connection.begin())
+        session = shop.session(connection)
+        ids[ending] = shop.add(session, ending, key=ending)
+        shop.do(session.commit())
+        assert shop.app.get(ids[ending]) is None
+        shop.do(getattr(connection, ending)())
+
+    # Without an outer transaction, the session's own commit sends the job.
+    ids["own"] = shop.add(session, "own", key="own")
+    shop.do(session.commit())
+    assert shop.app.get(ids["own"])
+    shop.do(connection.close())
+    assert shop.app.aio.session_outbox.relay(0) == 1
+    assert [name for name, id in ids.items() if shop.app.get(id)] == ["commit", "own"]
+
+
+@pytest.mark.parametrize("driver", [ASYNC_SQLITE, PSYCOPG])
+def test_after_a_crash_two_relays_make_one_job_of_each_row(make_shop, driver):
+    shop = make_shop(driver)
+    shop.python("service.py", 20, status=-signal.SIGKILL)
+    assert len(shop.rows()) == 41
+    workers = [shop.worker("--drain", wait=False) for _ in range(2)]
+    assert [worker.wait(60) for worker in workers] == [0, 0]
+    names = [f"{kind} {number}" for kind in ("keyed", "unkeyed") for number in range(20)]
+    assert shop.ran(41) == sorted(["agent", *names])
+    assert shop.rows() == []
+
+
+@pytest.mark.parametrize("driver", [SQLITE, PSYCOPG])
+@pytest.mark.parametrize("isolation", ["SERIALIZABLE", "AUTOCOMMIT"])
+def test_a_claim_that_lost_one_row_changes_none(make_shop, driver, isolation):
+    shop = make_shop(driver)
+    with shop.observer.begin() as connection:
+        row = {"batch": "b", "created": 0, "entry": "e", "record": "r"}
+        connection.execute(shop.module.outbox.insert(), [row] * 3)
+    engine = shop.engine.execution_options(isolation_level=isolation)
+    table = SQLAlchemyTable(shop.module.outbox, lambda: begin_on(engine.connect))
+    rows = table.read(after=0, limit=5, batch="b", before=0)
+    assert table.claim([Claim(rows[2:], "e", "winner", "c")], 1)
+    assert not table.claim([Claim(rows, "e", "loser", "c")], 2)
+    assert sorted(row.record for row in shop.rows()) == ["r", "r", "winner"]
+
+
+@pytest.mark.parametrize("driver", [SQLITE, ASYNC_PSYCOPG])
+def test_in_an_outage_a_commit_succeeds_and_a_worker_sends_its_job(
+    link, make_shop, driver, monkeypatch, caplog
+):
+    monkeypatch.setattr(sending, "_PATIENCE", 0.5)
+    shop = make_shop(driver, link.address)
+    link.cut()
+    session = shop.session()
+    session.add(shop.module.User(name="ada"))
+    shop.add(session, "ada")
+    shop.do(session.commit())
+    assert "stay in the outbox" in caplog.text
+    assert len(shop.rows()) == 1
+    link.mend()
+    shop.worker()
+    assert shop.ran(1) == ["ada"]
+    until(lambda: not shop.rows())
+
+
+@pytest.mark.parametrize("driver", [SQLITE, ASYNC_SQLITE])
+def test_a_commit_leaves_the_event_loop_free_while_temporal_is_silent(link, make_shop, driver):
+    shop = make_shop(driver, link.address)
+    link.stall()
+
+    async def commit():
+        session = shop.session()
+        await shop.app.aio.add(shop.work("ada"), session=session)
+        if inspect.isawaitable(committing := session.commit()):
+            await committing
+
+    async def mend_during_the_commit():
+        committing = asyncio.create_task(commit())
+        while not any(row.claimed_at for row in shop.rows()):
+            assert time.monotonic() < deadline
+            await asyncio.sleep(0.02)
+        # If the commit had held this loop, it would have given up on Temporal by now.
+        link.mend()
+        await committing
+
+    deadline = time.monotonic() + 30
+    shop.do(mend_during_the_commit())
+    until(lambda: not shop.rows(), timeout=10)
+
+
+def test_a_database_error_after_the_commit_does_not_fail_it(make_shop, caplog):
+    shop = make_shop(SQLITE)
+    session = shop.session()
+    shop.add(session, "private argument")
+    session.execute(
+        sa.text(
+            "CREATE TRIGGER broken BEFORE UPDATE ON nextcall_sqlalchemy_outbox "
+            "BEGIN SELECT RAISE(ABORT, 'the disk is full'); END"
+        )
+    )
+    session.commit()
+    assert "the disk is full" in caplog.text
+    assert "private argument" not in caplog.text
+    assert len(shop.rows()) == 1
+
+
+def test_one_worker_relays_djangos_outbox_too_from_the_same_database(make_shop):
+    shop = make_shop(SQLITE)
+    shop.env["WITH_DJANGO"] = "1"
+    shop.python("service.py", status=-signal.SIGKILL)
+    shop.drain()
+    assert shop.ran(2) == ["django", "sqlalchemy"]
+
+
+def test_the_test_clock_sees_a_job_after_its_commit_and_never_after_a_rollback(shop):
+    with shop.app.testing() as t:
+        session = shop.session()
+        shop.add(session, "rolled back")
+        shop.do(session.rollback())
+        shop.add(session, "committed")
+        assert t.added == []
+        shop.do(session.commit())
+        assert t.added == [shop.work("committed")]
+        t.advance()
+        assert [run.outcome for run in t.runs] == ["ok"]
+
+
+@pytest.mark.parametrize("driver", [PSYCOPG, ASYNC_PSYCOPG])
+def test_the_test_clock_takes_a_commit_inside_a_suites_outer_transaction(make_shop, driver):
+    shop = make_shop(driver)
+    connection = shop.do(shop.engine.connect())
+    shop.do(connection.begin())
+    session = shop.session(connection, join_transaction_mode="create_savepoint")
+    with shop.app.testing() as t:
+        shop.add(session, "rolled back")
+        shop.do(session.rollback())
+        shop.add(session, "committed")
+        shop.do(session.commit())
+        assert t.added == [shop.work("committed")]
+    shop.do(connection.close())
+
+
+def test_every_sort_of_session_is_taken(make_shop):
+    shop = make_shop(SQLITE)
+    scoped = scoped_session(sessionmaker(shop.engine))
+    by_model = Session(binds={shop.module.Base: shop.engine})
+    with shop.app.testing() as t:
+        for session in (scoped, by_model):
+            shop.add(session, "sync")
+            shop.do(shop.app.aio.add_many([shop.work("aio")], session=session))
+            session.commit()
+        assert t.added == [shop.work("sync"), shop.work("aio")] * 2
+
+
+def test_a_job_can_be_added_during_a_flush(shop):
+    session = shop.session()
+
+    @sa.event.listens_for(shop.module.User, "after_insert")
+    def welcome(mapper, connection, user):
+        shop.app.add(shop.work(user.name), session=sa.orm.object_session(user))
+
+    with shop.app.testing() as t:
+        session.add(shop.module.User(name="ada"))
+        shop.do(session.commit())
+        assert t.added == [shop.work("ada")]
+
+
+def test_add_many_streams_an_async_iterable_and_says_how_far_it_came(make_shop):
+    shop = make_shop(ASYNC_SQLITE)
+    session = async_scoped_session(shop.session, scopefunc=lambda: "one")
+
+    async def calls():
+        for number in range(2500):
+            yield shop.work(str(number))
+        raise OSError("the file ends early")
+
+    with shop.app.testing() as t:
+        with pytest.raises(PartlyAddedError, match="stored 2500 calls"):
+            shop.do(shop.app.aio.add_many(calls(), session=session))
+        shop.do(session.commit())
+        assert t.added == [shop.work(str(number)) for number in range(2500)]
+
+
+@pytest.mark.parametrize("driver", [SQLITE, PSYCOPG])
+def test_alembic_writes_a_migration_for_the_table_and_then_finds_no_change(make_shop, driver):
+    shop = make_shop(driver)
+    metadata = shop.module.Base.metadata
+    shop.module.outbox.drop(shop.observer)
+    with shop.observer.begin() as connection:
+        context = MigrationContext.configure(connection)
+        code = render_python_code(produce_migrations(context, metadata).upgrade_ops)
+        assert "create_table('nextcall_sqlalchemy_outbox'" in code
+        assert "sqlite_autoincrement=True" in code
+        exec(f"if True:\n    {code}", {"op": Operations(context), "sa": sa})
+        assert compare_metadata(context, metadata) == []
+
+
+def test_bad_input_is_refused_and_nothing_is_stored(make_shop):
+    shop = make_shop(SQLITE)
+    app, call, session = shop.app, shop.work("ada"), shop.session()
+    bare = App("bare", address=shop.address)
+    bare_call = bare.job(shop.work.fn)("ada")
+    for attempt, message in [
+        (lambda: bare.add(bare_call, session=session), "use_outbox"),
+        (lambda: bare.aio.add_many([bare_call], session=session), "use_outbox"),
+        (lambda: app.add(call, session=shop.engine), "got Engine"),
+        (lambda: app.aio.add(call, session=sessionmaker()), "got sessionmaker"),
+        (lambda: app.add_many([], session="session"), "got str"),
+        (lambda: app.add(call, session=AsyncSession()), r"await app.aio.add\("),
+        (lambda: app.add_many([call], session=AsyncSession()), "await app.aio.add_many"),
+        (lambda: app.add(call, session=Session()), "no engine"),
+        (lambda: app.add_many([call], key=1, session=session), "key_by="),
+        (lambda: use_outbox(app, "sqlite://", sa.MetaData()), "an Engine"),
+        (lambda: use_outbox(app, shop.engine, shop.module.Base), "Base.metadata"),
+    ]:
+        with pytest.raises(InvalidError, match=message):
+            shop.do(attempt())
+    assert not session.in_transaction()
+
+
+def test_importing_nextcall_does_not_import_sqlalchemy(service):
+    service.python("-c", "import sys, nextcall; assert 'sqlalchemy' not in sys.modules")
