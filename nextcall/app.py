@@ -10,9 +10,9 @@ from datetime import datetime
 from functools import wraps
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 
-from nextcall.facade import waiting
 from nextcall.facade.finding import Key, Target
 from nextcall.facade.verbs import Facade
+from nextcall.facade.waiting import Waiter
 from nextcall.loops import PerProcess, hub
 from nextcall.model import crontimes, ids
 from nextcall.model.calls import Call, check_name
@@ -235,11 +235,12 @@ class App:
     ) -> _R: ...
     def run(self, call: Call, *, timeout: Duration | None = None, **options: Any) -> Any:
         """Add a job, wait for at most `timeout`, and give its result."""
+        waiter = self.aio.waiter(timeout)
         with self.aio.adding(call, options):
-            job, limit = self.aio.plan_run(call, options), waiting.check_timeout(timeout)
+            job = waiter.plan(call, options)
             self._refuse_in_transaction("run() would wait for a job that starts after its commit")
             id = hub().wait(self.aio.put(job))
-        return waiting.result_of(self.registry, self._wait(id, limit))
+        return waiter.result_of(self._wait(waiter, id))
 
     def wait(
         self,
@@ -251,12 +252,13 @@ class App:
         timeout: Duration | None = None,
     ) -> Entry:
         """The entry, once it is finished, dead or paused by an error."""
-        id = hub().wait(self.aio.find_id(target, group, key))
-        return self._wait(id, waiting.check_timeout(timeout))
+        waiter = self.aio.waiter(timeout)
+        entry = hub().wait(waiter.find(target, group, key))
+        return entry if entry.has_ended else self._wait(waiter, entry.id)
 
-    def _wait(self, id: str, timeout: float | None) -> Entry:
-        self.aio.before_waiting(id, timeout)
-        return hub().wait(self.aio.wait_for_id(id, timeout))
+    def _wait(self, waiter: Waiter, id: str) -> Entry:
+        self.aio.before_waiting(id, waiter.timeout)
+        return hub().wait(waiter.wait(id))
 
     def _refuse_in_transaction(self, why: str) -> None:
         if self.is_in_transaction():

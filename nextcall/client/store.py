@@ -108,7 +108,7 @@ class TemporalStore:
         try:
             async with self.server.within(_ENTRY_DEADLINE):
                 found = await read(self.server, id)
-                if found and found.is_live and getattr(found.record, "batch", None):
+                if found and found.is_live and found.is_batch:
                     return await batches.with_progress(self.server, found, found.count)
                 return found
         except UnavailableError:

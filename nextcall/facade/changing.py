@@ -56,37 +56,38 @@ class Changer:
 
     async def _to_members(self, found: Found) -> list[Entry]:
         """A batch's jobs are removed with it, and after it, so that its `then` does not run."""
-        if not isinstance(found.record, JobRecord) or not found.record.batch:
+        if not isinstance(found.record, JobRecord) or not found.is_batch:
             return []
         return await self._to_all(Selection(group=found.record.group), found.record.life)
 
     async def _to_all(self, selection: Selection, member_of: str | None = None) -> list[Entry]:
+        """With `member_of`, it acts only on the jobs of the batch with that `life`."""
         kinds = self._kinds(selection)
         done: dict[str, Entry] = {}
         tried: set[str] = set()
         for round in range(_ROUNDS):
             found = await self.finder.all(selection, kinds, thorough=True)
+            found = [one for one in found if not member_of or one.member_of == member_of]
             found = [one for one in found if one.id not in tried and self._affects(one)]
-            if member_of:
-                found = [one for one in found if getattr(one.record, "member_of", "") == member_of]
-            elif batches := [one for one in found if getattr(one.record, "batch", None)]:
-                found = batches  # They go first, or one would see its jobs end, and add its `then`.
             ready = [one for one in found if round >= _PATIENT_ROUNDS or not self._is_busy(one)]
             tried.update(one.id for one in ready)
-            for one, did in zip(ready, await each(ready, self._act, WRITES_AT_ONCE), strict=True):
-                done.update((entry.id, entry) for entry in one.entries if did)
+            done.update((entry.id, entry) for entry in await self._act_on_each(ready))
             if len(ready) < len(found):
                 await asyncio.sleep(SLICE)
             # A pack may hand its jobs on while we list, so look until there is nothing new.
-            if not any(isinstance(one.record, JobRecord) for one in found):
-                break
-            if any(getattr(one.record, "batch", None) for one in found):
-                continue
-            if self.dry_run:
+            if self.dry_run or not any(isinstance(one.record, JobRecord) for one in found):
                 break
             if "job" not in (kinds := [one for one in kinds if one in ("job", "dead")]):
                 break
         return list(done.values())
+
+    async def _act_on_each(self, found: list[Found]) -> list[Entry]:
+        """Batches go first, or one would see its jobs end, and add its `then`."""
+        changed = []
+        for some in ([f for f in found if f.is_batch], [f for f in found if not f.is_batch]):
+            for one, did in zip(some, await each(some, self._act, WRITES_AT_ONCE), strict=True):
+                changed += one.entries if did else []
+        return changed
 
     def _is_busy(self, found: Found) -> bool:
         """Taking jobs out of a pack that is running would repeat the others. It splits shortly."""

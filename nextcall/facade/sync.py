@@ -93,7 +93,7 @@ async def _stored_as(
 
 
 def _restated(registry: Registry, known: CronRecord) -> CronRecord | None:
-    """A schedule that is no declaration's own, as it should be now; None if it is stale."""
+    """A schedule that `add` made, with today's declared options. None if it is stale."""
     found = registry.find(known.call.name)
     follows = bool(found and found.kind == "cron")
     if known.declared and registry.functions and (known.declared == "always" or not follows):

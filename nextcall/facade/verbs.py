@@ -9,7 +9,6 @@ from datetime import datetime
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar, Unpack, overload
 
-from nextcall.facade import waiting
 from nextcall.facade.batches import Producer
 from nextcall.facade.bulk import Bulk
 from nextcall.facade.changing import Changer
@@ -17,6 +16,7 @@ from nextcall.facade.finding import Finder, Key, Target, refuse_unreadable
 from nextcall.facade.queues import QueuePauser
 from nextcall.facade.status import status
 from nextcall.facade.sync import sync
+from nextcall.facade.waiting import Waiter
 from nextcall.loops import hub
 from nextcall.model import ids, plans
 from nextcall.model.agents import AgentRecord
@@ -32,7 +32,6 @@ from nextcall.model.outbox import AnySession, SessionOutbox, required
 from nextcall.model.records import Record, Store
 from nextcall.model.runs import Ran
 from nextcall.model.status import Change, Status
-from nextcall.model.text import one_line
 from nextcall.model.times import Duration, instant
 
 _P = ParamSpec("_P")
@@ -160,22 +159,10 @@ class Facade:
     ) -> _T: ...
     async def run(self, call: Call, *, timeout: Duration | None = None, **options: Any) -> Any:
         """Add a job, wait for at most `timeout`, and give its result."""
+        waiter = self.waiter(timeout)
         with self.adding(call, options):
-            job, limit = self.plan_run(call, options), waiting.check_timeout(timeout)
-            id = await self.put(job)
-        self.before_waiting(id, limit)
-        return waiting.result_of(self._registry, await self.wait_for_id(id, limit))
-
-    def plan_run(self, call: Call, options: Mapping[str, Any]) -> JobRecord:
-        if "session" in options:
-            self._registry.check(call)
-            raise InvalidError(
-                "run() takes no session=, since the job could not start before the commit"
-            )
-        job = plans.plan_alone(self._registry, call, options, self._store().now(), "run")
-        if declared := self._registry.find(job.name):
-            declared.signature.prepare_result()
-        return job
+            id = await self.put(waiter.plan(call, options))
+        return waiter.result_of(await self._wait(waiter, id))
 
     async def wait(
         self,
@@ -187,22 +174,16 @@ class Facade:
         timeout: Duration | None = None,
     ) -> Entry:
         """The entry, once it is finished, dead or paused by an error."""
-        id, limit = await self.find_id(target, group, key), waiting.check_timeout(timeout)
-        self.before_waiting(id, limit)
-        return await self.wait_for_id(id, limit)
+        waiter = self.waiter(timeout)
+        entry = await hub().run(waiter.find(target, group, key))
+        return entry if entry.has_ended else await self._wait(waiter, entry.id)
 
-    @_on_hub
-    async def find_id(self, target: Target, group: str | None, key: Key) -> str:
-        self._finder.refuse_other_text(target)
-        found = await self._finder.one(target, group, key)
-        if found is None or not found.entries:
-            shown = one_line(target if isinstance(target, str) else target.name, 250)
-            raise NotFoundError(f"there is no entry {shown}; it is unknown, or was removed")
-        return found.entries[0].id
+    def waiter(self, timeout: Duration | None) -> Waiter:
+        return Waiter.of(self._finder, timeout)
 
-    @_on_hub
-    async def wait_for_id(self, id: str, timeout: float | None) -> Entry:
-        return await waiting.wait(self._store(), id, timeout)
+    async def _wait(self, waiter: Waiter, id: str) -> Entry:
+        self.before_waiting(id, waiter.timeout)
+        return await hub().run(waiter.wait(id))
 
     def adding(self, call: object, options: Mapping[str, Any]) -> AbstractContextManager[object]:
         """The span of an add, if the app is traced. For many calls at once, `call` is None."""

@@ -1,49 +1,80 @@
 """`wait` and `run`: an entry's end, and a job's result."""
 
 import asyncio
+from collections.abc import Mapping
 from contextlib import aclosing
+from dataclasses import dataclass
 from typing import Any
 
-from nextcall.model import ids
-from nextcall.model.declarations import Registry
+from nextcall.facade.finding import Finder, Key, Target, refuse_unreadable
+from nextcall.model import plans
+from nextcall.model.calls import Call
 from nextcall.model.entries import Entry
 from nextcall.model.errors import InvalidError, JobError, NotFoundError, WaitTimeoutError
-from nextcall.model.records import Store, Unreadable
+from nextcall.model.jobs import JobRecord
+from nextcall.model.text import one_line
 from nextcall.model.times import Duration, seconds, spell
 
 
-def check_timeout(timeout: Duration | None) -> float | None:
-    return None if timeout is None else seconds(timeout, "timeout")
+@dataclass(frozen=True)
+class Waiter:
+    finder: Finder
+    # In seconds.
+    timeout: float | None
 
+    @classmethod
+    def of(cls, finder: Finder, timeout: Duration | None) -> "Waiter":
+        return cls(finder, None if timeout is None else seconds(timeout, "timeout"))
 
-async def wait(store: Store, id: str, timeout: float | None) -> Entry:
-    if ids.of(id).kind == "cron":
-        raise InvalidError(f"{id} is a cron job, which never ends; see its `runs`")
-    try:
-        async with asyncio.timeout(timeout), aclosing(store.changes(id)) as changes:
-            async for _ in changes:
-                if entry := await _if_ended(store, id):
-                    return entry
-    except TimeoutError:
-        # With a timeout that is short or zero, this may be the first look.
-        if entry := await _if_ended(store, id):
-            return entry
-    within = "" if timeout is None else f" within {spell(timeout)}"
-    raise WaitTimeoutError(f"{id} has not ended{within}; it goes on", id)
+    def plan(self, call: Call, options: Mapping[str, Any]) -> JobRecord:
+        """The job for `run` to store. Whatever would spoil its result is refused now."""
+        registry = self.finder.registry
+        if "session" in options:
+            registry.check(call)
+            raise InvalidError("run() takes no session=: the job could not start before the commit")
+        job = plans.plan_alone(registry, call, options, self.finder.store.now(), "run")
+        if declared := registry.find(job.name):
+            declared.signature.prepare_result()
+        return job
 
+    async def find(self, target: Target, group: str | None, key: Key) -> Entry:
+        """The entry that `wait` is given."""
+        self.finder.refuse_other_text(target)
+        found = await self.finder.one(target, group, key)
+        refuse_unreadable(found)
+        if found is None or not found.entries:
+            shown = one_line(target if isinstance(target, str) else target.name, 250)
+            raise NotFoundError(f"there is no entry {shown}; it is unknown, or was removed")
+        if found.entries[0].kind == "cron":
+            raise InvalidError(f"{found.id} is a cron job, which never ends; see its `runs`")
+        return found.entries[0]
 
-async def _if_ended(store: Store, id: str) -> Entry | None:
-    found = await store.read(id)
-    if found is None or not found.entries:
-        raise NotFoundError(f"{id} was removed, or has finished in a pack, which keeps no results")
-    if isinstance(found.record, Unreadable):
-        raise InvalidError(f"{id} cannot be read: {found.record.why}")
-    return found.entries[0] if found.entries[0].has_ended else None
+    async def wait(self, id: str) -> Entry:
+        try:
+            async with (
+                asyncio.timeout(self.timeout),
+                aclosing(self.finder.store.changes(id)) as changes,
+            ):
+                async for _ in changes:
+                    if entry := await self._if_ended(id):
+                        return entry
+        except TimeoutError:
+            # With a timeout that is short or zero, this may be the first look.
+            if entry := await self._if_ended(id):
+                return entry
+        within = "" if self.timeout is None else f" within {spell(self.timeout)}"
+        raise WaitTimeoutError(f"{id} has not ended{within}; it goes on", id)
 
+    async def _if_ended(self, id: str) -> Entry | None:
+        found = await self.finder.store.read(id)
+        refuse_unreadable(found)
+        if found is None or not found.entries:
+            raise NotFoundError(f"{id} was removed, or finished in a pack, which keeps no results")
+        return found.entries[0] if found.entries[0].has_ended else None
 
-def result_of(registry: Registry, entry: Entry) -> Any:
-    """A finished job has an error if it expired, or if its result could not be stored."""
-    if entry.state != "finished" or entry.last_error:
-        raise JobError(entry)
-    declared = registry.find(entry.name)
-    return declared.signature.load_result(entry.result) if declared else entry.result
+    def result_of(self, entry: Entry) -> Any:
+        """A finished job has an error if it expired, or if its result could not be stored."""
+        if entry.state != "finished" or entry.last_error:
+            raise JobError(entry)
+        declared = self.finder.registry.find(entry.name)
+        return declared.signature.load_result(entry.result) if declared else entry.result

@@ -17,6 +17,7 @@ from nextcall.model.headers import Headers
 from nextcall.model.limits import SUSPICIOUS_LOSSES
 from nextcall.model.options import Layers, Options
 from nextcall.model.outcomes import Outcome, Progress, backoff, wait_unspent
+from nextcall.model.reruns import Reruns
 from nextcall.model.times import utc
 
 
@@ -28,29 +29,6 @@ class Clock:
     at: float | None = None
     anchor: float = 0
     retry_at: float | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Reruns:
-    """The runs that `run_now(at=)` has asked for. They go first, and leave the clock as it is."""
-
-    # The times that they are for, and when the first of them is due.
-    owed: tuple[float, ...] = ()
-    due: float = 0
-    failures: int = 0
-    # How many are owed no longer, and how many of those succeeded.
-    gone: int = 0
-    succeeded: int = 0
-
-    def without_first(self, count: int) -> "Reruns":
-        return replace(self, owed=self.owed[count:], gone=self.gone + count, failures=0)
-
-    def settling(self, report: "Reruns") -> "Reruns":
-        """Keep those that were asked for during the run."""
-        if report.gone < self.gone:  # A pause has dropped the one that ran.
-            return replace(self, succeeded=report.succeeded)
-        owed = self.owed[report.gone - self.gone :]
-        return replace(report, owed=owed, due=max(self.due, report.due))
 
 
 @dataclass(slots=True, kw_only=True)

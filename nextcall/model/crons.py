@@ -54,7 +54,7 @@ class CronRecord:
         return list(_times(settings.cron, settings.tz, int(after // 60), count))
 
     def added_again(self, new: "CronRecord") -> "CronRecord":
-        """Only one who has the declaration may restate it, and with it a table's `params`."""
+        """A service without the code leaves the declared options and arguments as they are."""
         knows = new.declared or not self.declared
         options = self.options.adding(new.options if knows else new.options.declaring({}))
         restates = new.declared and not self.call_updated and new.first in (None, self.first)

@@ -61,7 +61,8 @@ def prefix(app: str, kind: str, group: str | None = None) -> str:
 def make(app: str, kind: str, group: str | None, name: str, key: str) -> str:
     """An id that an entry may be stored under. A new entry's must also pass `check_length`."""
     text = str(Id(app, kind, group, name, key))
-    if len(text) > ID_BYTES:  # Format 1 counted characters, so such ids are the longest there are.
+    # Format 1 limited characters and not bytes, so an id of more bytes may be stored already.
+    if len(text) > ID_BYTES:
         check_length(text)
     return text
 

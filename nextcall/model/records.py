@@ -153,6 +153,14 @@ class Found:
         )
 
     @property
+    def is_batch(self) -> bool:
+        return isinstance(self.record, JobRecord) and self.record.batch is not None
+
+    @property
+    def member_of(self) -> str | None:
+        return self.record.member_of if isinstance(self.record, JobRecord) else None
+
+    @property
     def is_live(self) -> bool:
         """Neither finished nor removed. A dead job is, since it waits for a person."""
         return bool(self.entries) and self.entries[0].state != "finished"

@@ -104,8 +104,6 @@ class Testing:
             found = self._memory.found(id)
             return not found or not found.entries or found.entries[0].has_ended
 
-        if ids.of(id).kind == "cron":
-            return
         until = self._memory.clock + (_LONGEST_WAIT if timeout is None else timeout)
         raise_errors, self._raise_errors = self._raise_errors, False
         try:

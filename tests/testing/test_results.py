@@ -58,7 +58,10 @@ def test_a_job_that_is_removed_ends_the_wait_with_an_error(service):
     id = s.app.add(s.double(1), key=1)
 
     async def remove_while_waiting():
-        waiting = asyncio.create_task(s.app.aio.wait_for_id(id, 60))
+        has_begun = asyncio.Event()
+        s.app.aio.before_waiting = lambda id, timeout: has_begun.set()
+        waiting = asyncio.create_task(s.app.aio.wait(id, timeout="1m"))
+        await has_begun.wait()
         await s.app.aio.remove(id)
         await waiting
 

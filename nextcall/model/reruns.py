@@ -1,0 +1,26 @@
+"""An agent's runs for past times."""
+
+from dataclasses import dataclass, replace
+
+
+@dataclass(frozen=True, slots=True)
+class Reruns:
+    """The runs that `run_now(at=)` has asked for. They go first, and leave the clock as it is."""
+
+    # The times that they are for, and when the first of them is due.
+    owed: tuple[float, ...] = ()
+    due: float = 0
+    failures: int = 0
+    # How many are owed no longer, and how many of those succeeded.
+    gone: int = 0
+    succeeded: int = 0
+
+    def without_first(self, count: int) -> "Reruns":
+        return replace(self, owed=self.owed[count:], gone=self.gone + count, failures=0)
+
+    def settling(self, report: "Reruns") -> "Reruns":
+        """Keep those that were asked for during the run."""
+        if report.gone < self.gone:  # A pause has dropped the one that ran.
+            return replace(self, succeeded=report.succeeded)
+        owed = self.owed[report.gone - self.gone :]
+        return replace(report, owed=owed, due=max(self.due, report.due))
