@@ -22,7 +22,7 @@ from nextcall.model.records import Record
 from nextcall.outbox.packing import Places
 from nextcall.sqlalchemy.relay import DatabaseRelay
 from nextcall.sqlalchemy.sending import CommitSender, describe
-from nextcall.sqlalchemy.sessions import sync_or_async_session, sync_session, until_commit
+from nextcall.sqlalchemy.sessions import binds_of, sync_or_async_session, sync_session, until_commit
 
 
 @dataclass
@@ -118,7 +118,7 @@ class SQLAlchemyOutbox:
             bind = session.get_bind(clause=sa.insert(first_table))
         except UnboundExecutionError:
             # A session with `binds=` names an engine for each model, and our table has no model.
-            known = [one for one in session.binds.values() if one.engine in self._tables]
+            known = [one for one in binds_of(session) if one.engine in self._tables]
             if not known:
                 raise InvalidError(
                     "the session has no engine for the outbox table; "

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Protocol, TypeVar
 
-from sqlalchemy import event
+from sqlalchemy import Connection, Engine, event
 from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session
 from sqlalchemy.orm import Session, SessionTransaction, scoped_session
 
@@ -28,6 +28,12 @@ def sync_session(given: object, verb: str) -> Session:
             f"app.{verb} cannot use an AsyncSession; write `await app.aio.{verb}(..., session=)`"
         )
     return session
+
+
+def binds_of(session: Session) -> list[Engine | Connection]:
+    """What the session was given as `binds=`. SQLAlchemy 2.0 keeps that under a private name."""
+    binds = session.binds if hasattr(session, "binds") else vars(session)["_Session__binds"]
+    return list(binds.values())
 
 
 class _Waiter(Protocol):
