@@ -2,6 +2,7 @@
 
 import base64
 import json
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import islice
@@ -10,7 +11,7 @@ from pathlib import Path
 from temporalio.api.common.v1 import Payload
 
 from nextcall.app import App
-from nextcall.client import dead, queues
+from nextcall.client import dead, queues, replacements
 from nextcall.facade.queues import QueuePauser
 from nextcall.loops import each, hub
 from nextcall.model import ids, records
@@ -19,7 +20,7 @@ from nextcall.model.errors import InvalidError, NextcallError
 from nextcall.model.jobs import JobRecord
 from nextcall.model.limits import WRITES_AT_ONCE
 from nextcall.model.names import jobs_summary
-from nextcall.model.records import Record, Unreadable
+from nextcall.model.records import Found, Record, Unreadable
 from nextcall.tracebacks import describe
 
 _FORMAT = "nextcall-export"
@@ -36,7 +37,9 @@ def export(app: App, *, plain: bool) -> Iterator[str]:
     yield json.dumps(header | ({"encoded": True} if is_encoded else {}))
     count, unreadable, in_use = 0, [], set()
     for kind in ("agent", "cron", "job", "dead"):
-        for found in hub().wait(store.scan([kind], Selection(), thorough=True)):
+        scanned = hub().wait(store.scan([kind], Selection(), thorough=True))
+        _add_members_to_seals(scanned)
+        for found in scanned:
             if isinstance(found.record, Unreadable):
                 unreadable.append(found.record)
             elif found.is_live:
@@ -51,6 +54,17 @@ def export(app: App, *, plain: bool) -> Iterator[str]:
             f"the export lacks {len(unreadable):,} that cannot be read, such as "
             f"{unreadable[0].id}: {unreadable[0].why}"
         )
+
+
+def _add_members_to_seals(found: list[Found]) -> None:
+    """Workers may split a batch's packs between the moments at which it and they are read."""
+    members: dict[str | None, list[str]] = defaultdict(list)
+    for one in found:
+        if one.member_of and one.is_live:
+            members[one.member_of].append(one.record.id)
+    for record in (one.record for one in found):
+        if isinstance(record, JobRecord) and record.batch and (seal := record.batch.seal):
+            seal.roots = list(dict.fromkeys([*seal.roots, *members[record.life]]))
 
 
 def _encode(app: App, record: Record) -> str:
@@ -139,6 +153,9 @@ def restore(app: App, path: Path) -> int:
 
     async def put(record: Record) -> bool:
         if isinstance(record, JobRecord):
+            is_keyed = ids.of(record.id).is_keyed_job
+            if is_keyed and await replacements.is_under_way(store.server, record.id):
+                return False
             return await (dead.restore if record.death else queues.restore)(store.server, record)
         known = await store.read(record.id)
         if known and known.entries:

@@ -20,6 +20,9 @@ _HELD_FOR = 5.0
 _LOOK_EVERY = 0.2
 # The longest that it then waits, which bounds how late a `then` is after a long job or back-off.
 _LONGEST_WAIT = 20.0
+# While one record holds up the count, those behind it could pass the namespace's retention. So
+# they are all looked at before the first wait, and again after this many.
+_SWEEP_EVERY = 30
 _WHILE_ABANDONED = 3600.0
 
 
@@ -58,12 +61,18 @@ async def _count_jobs(task: JobTask, seal: Seal) -> bool:
     server, count = task.worker.server, task.details.count or BatchCount()
     until = time.monotonic() + _HELD_FOR
     while id := count.next_id(seal):
-        if task.is_ending() or time.monotonic() > until:
+        if task.is_ending():
+            return False
+        if time.monotonic() > until:
+            if task.details.attempts.waits % _SWEEP_EVERY == 0:
+                task.details.count = await batches.swept(server, count, seal)
             return False
         with suppress(GoneError):
-            await changes.until_closed(server, id, at_most=1)
+            await changes.until_closed(server, id.partition(" ")[0], at_most=1)
         fate = await batches.fate_of(server, id)
-        if not fate.open_as:
+        if fate.open_as:
+            await asyncio.sleep(_LOOK_EVERY)
+        else:
             count = task.details.count = count.after(fate)
             task.details.attempts, until = Attempts(), time.monotonic() + _HELD_FOR
     task.details.count = replace(count, total=seal.total)
@@ -74,11 +83,12 @@ async def _conclude(task: JobTask, record: JobRecord) -> Answer:
     """Each step may be repeated: the id of `then` can be used only once."""
     server, count = task.worker.server, task.details.count
     assert record.batch and count and count.total is not None
-    result, then = count.result(record.id, count.total), record.batch.then
+    result = count.result(record.id, count.total)
+    then = record.batch.then_after(result, task.now())
 
     async def add_then_and_tidy() -> None:
         if then:
-            await queues.start(server, replace(then, v=2, at=task.now(), after_batch=result))
+            await queues.start(server, then)
         await batches.delete_seal(server, record)
 
     # The heartbeat also makes sure that nobody has removed the batch meanwhile.

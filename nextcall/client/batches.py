@@ -8,13 +8,13 @@ import time
 from dataclasses import replace
 from typing import Any
 
-from nextcall.client import claims, queues
+from nextcall.client import claims, queues, replacements
 from nextcall.client.server import Server
 from nextcall.loops import each
 from nextcall.model import ids
 from nextcall.model.batches import BatchCount, Fate, Seal, Survey, open_entry
 from nextcall.model.jobs import Ended, JobHeartbeat, JobRecord
-from nextcall.model.limits import LOST_AFTER
+from nextcall.model.limits import LOST_AFTER, PACK_BYTES
 from nextcall.model.records import Found
 
 
@@ -47,11 +47,22 @@ async def read_seal(server: Server, batch: JobRecord) -> Seal | None:
     return await server.decode(Seal, seen.input.payloads[0]) if seen else None
 
 
-async def fate_of(server: Server, id: str) -> Fate:
+async def name_in_seal(server: Server, jobs: JobRecord) -> str:
+    """A key may be used again by a job that is not the batch's, so then the run's id is added."""
+    seen = await queues.describe(server, jobs.id) if ids.of(jobs.id).is_keyed_job else None
+    return f"{jobs.id} {seen.run_id}" if seen else jobs.id
+
+
+async def fate_of(server: Server, name: str) -> Fate:
     """A record that Temporal no longer has ended longer ago than the namespace's retention."""
-    seen = await queues.describe(server, id, whole=True)
+    id, _, run_id = name.partition(" ")
+    if ids.of(id).is_keyed_job and not run_id and await replacements.is_under_way(server, id):
+        return Fate(id, owed=1)
+    seen = await queues.describe(server, id, run_id, whole=True)
     if seen is None:
         return Fate()
+    if seen.info.status == queues.CANCELED and run_id:
+        return Fate(children=(id,))  # It was replaced, and the batch waits for its successor.
     outcome, beats = seen.outcome, seen.info.heartbeat_details.payloads
     for payload in (
         outcome.result.payloads or outcome.failure.application_failure_info.details.payloads
@@ -94,6 +105,23 @@ async def with_progress(server: Server, found: Found, count: BatchCount | None) 
     so_far = BatchCount(dead=survey.dead, removed=survey.removed)
     record = _sealed(batch, replace(seal, roots=list(survey.open)), so_far)
     return replace(found, record=record, entries=[entry])
+
+
+async def swept(server: Server, count: BatchCount, seal: Seal) -> BatchCount:
+    """The count with every record that has closed, and not only those before the first open one."""
+    still_open: list[str] = []
+    dead, removed, wanted = count.dead, count.removed, count.uncounted(seal)
+    while wanted:
+        fates = await each(wanted, lambda name: fate_of(server, name), 4)
+        still_open += [name for name, fate in zip(wanted, fates, strict=True) if fate.open_as]
+        closed = [fate for fate in fates if not fate.open_as]
+        dead += sum(fate.dead for fate in closed)
+        removed += sum(fate.removed for fate in closed)
+        wanted = [child for fate in closed for child in fate.children]
+    fits_a_heartbeat = sum(len(name.encode()) + 3 for name in still_open) < 1.5 * PACK_BYTES
+    return (
+        BatchCount(len(seal.roots), tuple(still_open), dead, removed) if fits_a_heartbeat else count
+    )
 
 
 def _sealed(batch: JobRecord, seal: Seal, count: BatchCount) -> JobRecord:

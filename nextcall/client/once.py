@@ -52,8 +52,7 @@ async def checkpoint(server: Server, record: Record) -> str:
 async def put(server: Server, record: Record, checkpoint: str) -> None:
     repeatable = _RepeatableStarts(server, record.life, only_if_unused=checkpoint == _UNUSED)
     if isinstance(record, JobRecord) and record.replaces:
-        if all(one.life != record.life for one in await replacements.received(server, record.id)):
-            await replacements.send(server, record)
+        await replacements.add_from_outbox(server, record)
     elif isinstance(record, JobRecord):
         # Temporal itself refuses the start if an id that was unused has been used since.
         if checkpoint == _UNUSED or await _is_owed(server, record, checkpoint):

@@ -22,6 +22,8 @@ from nextcall.model.records import Found
 _Status = ActivityExecutionStatus
 OPEN = _Status.ACTIVITY_EXECUTION_STATUS_RUNNING
 _FAILED = _Status.ACTIVITY_EXECUTION_STATUS_FAILED
+# Only a job that was replaced is canceled.
+CANCELED = _Status.ACTIVITY_EXECUTION_STATUS_CANCELED
 TERMINATED = _Status.ACTIVITY_EXECUTION_STATUS_TERMINATED
 # In the reason why a pack was terminated, this comes before the id of the part that replaced it.
 _OTHERS_WENT_ON = "; its other jobs went on as "
@@ -91,7 +93,7 @@ async def restore(server: Server, jobs: JobRecord) -> bool:
     """Bring back what is missing or was removed, but not what has run since."""
     await server.need_queues("queued jobs")
     seen = await describe(server, jobs.id, whole=len(jobs.items) > 1)
-    if seen and seen.info.status != TERMINATED:
+    if seen and seen.info.status not in (TERMINATED, CANCELED):
         return False
     rest = await rest_of(server, seen) if seen else None
     if rest is None:

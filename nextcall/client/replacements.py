@@ -5,6 +5,7 @@ from typing import Any
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.enums.v1 import WorkflowExecutionStatus
 from temporalio.api.workflowservice import v1 as service
+from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.service import RPCStatusCode
 
 from nextcall.client import agents, queues
@@ -14,23 +15,42 @@ from nextcall.model.jobs import JobRecord
 from nextcall.model.records import Found
 
 _RUNNING = WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_RUNNING
+# With no worker, each version lengthens the history. Past these, the workflow is started anew.
+_MOST_EVENTS = 500
+_MOST_BYTES = 2 * 1024 * 1024
 
 
 async def add(server: Server, job: JobRecord) -> None:
-    if await _is_under_way(server, job.id) or not await queues.start(server, job):
-        await send(server, job)
+    if await is_under_way(server, job.id) or not await queues.start(server, job):
+        await _send(server, job)
 
 
-async def send(server: Server, job: JobRecord) -> None:
+async def add_from_outbox(server: Server, job: JobRecord) -> None:
+    """A row may be sent twice, or after a later version. That version stays if it has yet to run."""
+    if any(one.life == job.life for one in await _received(server, job.id)):
+        return
+    found = await read(server, job.id)
+    if found and found.id == job.id and found.is_live and isinstance(found.record, JobRecord):
+        has_yet_to_run = not found.is_held
+        if found.record.life == job.life or (
+            has_yet_to_run and found.record.added_at > job.added_at
+        ):
+            return
+    await _send(server, job)
+
+
+async def _send(server: Server, job: JobRecord) -> None:
     """Hand the job to the workflow, and call off the old one, which needs no worker."""
-    old = await queues.describe(server, job.id)
+    old, workflow = await queues.describe(server, job.id), await _running_workflow(server, job.id)
+    how: dict[str, Any] = {"start_signal": names.REPLACE, "start_signal_args": [job]}
+    if workflow and (
+        workflow.history_length > _MOST_EVENTS or workflow.history_size_bytes > _MOST_BYTES
+    ):
+        how = {"args": [job], "id_conflict_policy": WorkflowIDConflictPolicy.TERMINATE_EXISTING}
     async with server.asking() as client:
+        task_queue = ids.own_queue(ids.of(job.id).app, names.AGENTS)
         await client.start_workflow(
-            names.REPLACEMENT_WORKFLOW,
-            id=job.id,
-            task_queue=ids.own_queue(ids.of(job.id).app, names.AGENTS),
-            start_signal=names.REPLACE,
-            start_signal_args=[job],
+            names.REPLACEMENT_WORKFLOW, id=job.id, task_queue=task_queue, **how
         )
     if old and old.info.status == queues.OPEN:
         await _call_off(server, old)
@@ -61,14 +81,19 @@ async def try_to_store(server: Server, job: JobRecord) -> bool:
     return await queues.start(server, job)
 
 
-async def _is_under_way(server: Server, id: str) -> bool:
+async def _running_workflow(server: Server, id: str) -> Any:
     try:
-        return bool((await agents.describe(server, id)).workflow_execution_info.status == _RUNNING)
+        info = (await agents.describe(server, id)).workflow_execution_info
     except GoneError:
-        return False
+        return None
+    return info if info.status == _RUNNING else None
 
 
-async def received(server: Server, id: str) -> list[JobRecord]:
+async def is_under_way(server: Server, id: str) -> bool:
+    return await _running_workflow(server, id) is not None
+
+
+async def _received(server: Server, id: str) -> list[JobRecord]:
     """The versions that the latest workflow for this id was given, oldest first."""
     request = service.GetWorkflowExecutionHistoryRequest(
         execution=WorkflowExecution(workflow_id=id)
@@ -86,8 +111,10 @@ async def received(server: Server, id: str) -> list[JobRecord]:
 
 async def read(server: Server, id: str) -> Found | None:
     """A job with a key, as it will be once the workflow, if there is one, has done its work."""
-    newest = await received(server, id) if await _is_under_way(server, id) else []
-    found = await queues.read(server, id)
+    for _ in range(2):  # If nothing is found, a replacement may have begun between the two reads.
+        newest = await _received(server, id) if await is_under_way(server, id) else []
+        if (found := await queues.read(server, id)) or newest:
+            break
     if not newest or (found and getattr(found.record, "life", None) == newest[-1].life):
         return found
     is_running = found and found.id == id and found.is_held

@@ -80,6 +80,10 @@ class TemporalStore:
         self._scanner.note_write(batch.id)
         return await queues.start(self.server, batch)
 
+    async def put_member(self, jobs: JobRecord) -> str:
+        await self._start(jobs)
+        return await batches.name_in_seal(self.server, jobs)
+
     async def note_producer(self, batch: JobRecord) -> None:
         await batches.say_producer_lives(self.server, batch)
 

@@ -92,15 +92,16 @@ class Producer:
         await self._open(jobs.queue)
         jobs.member_of = self._record.life
         jobs.stamp_format()
-        if jobs.id not in self._roots:  # Two calls with one key are one job.
-            self._seal_bytes += len(jobs.id.encode()) + 3
-            if self._seal_bytes > PACK_BYTES:
-                raise InvalidError(
-                    f"this batch needs over {len(self._roots):,} records, which is the limit; "
-                    "give its jobs no keys or delays of their own, so that they are packed"
-                )
-            self._roots[jobs.id] = len(jobs.items)
-        return await self._store.put(jobs)
+        if self._seal_bytes > PACK_BYTES:
+            raise InvalidError(
+                f"this batch needs over {len(self._roots):,} records, which is the limit; "
+                "give its jobs no keys or delays of their own, so that they are packed"
+            )
+        root = await self._store.put_member(jobs)
+        if root not in self._roots:  # Two calls with one key are one job.
+            self._roots[root] = len(jobs.items)
+            self._seal_bytes += len(root.encode()) + 3
+        return jobs.id
 
     async def _finish(self) -> None:
         try:

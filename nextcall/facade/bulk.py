@@ -51,7 +51,7 @@ class Bulk:
     async def add_async(self, calls: Iterable[Call] | AsyncIterable[Call]) -> int:
         stored = 0
         try:
-            async for chunk in _chunks(calls):
+            async for chunk in in_chunks(calls):
                 for count, records in self._batches(chunk):
                     stored += await hub().run(self._send(records, count))
         except Exception as error:
@@ -79,7 +79,8 @@ class Bulk:
                 return
 
 
-async def _chunks(calls: Iterable[Call] | AsyncIterable[Call]) -> AsyncIterable[Iterable[Call]]:
+async def in_chunks(calls: Iterable[Call] | AsyncIterable[Call]) -> AsyncIterable[Iterable[Call]]:
+    """An error first yields what was read before it."""
     if not isinstance(calls, AsyncIterable):
         yield calls
         return

@@ -83,10 +83,10 @@ class Changer:
 
     async def _act_on_each(self, found: list[Found]) -> list[Entry]:
         """Batches go first, or one would see its jobs end, and add its `then`."""
-        changed = []
+        changed: list[Entry] = []
         for some in ([f for f in found if f.is_batch], [f for f in found if not f.is_batch]):
             for one, did in zip(some, await each(some, self._act, WRITES_AT_ONCE), strict=True):
-                changed += one.entries if did else []
+                changed += one.entries + await self._to_members(one) if did else []
         return changed
 
     def _is_busy(self, found: Found) -> bool:

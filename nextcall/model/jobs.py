@@ -117,8 +117,9 @@ class JobRecord:
     # The headers of its jobs, and by their places those of any that have other ones.
     headers: Headers = field(default_factory=dict)
     own_headers: dict[int, Headers] = field(default_factory=dict)
-    # Whether it was added with if_exists="replace".
+    # Whether it was added with if_exists="replace", and if so, when.
     replaces: bool = False
+    added_at: float = 0
     # A batch is stored as a record of this kind too. Its jobs have its `life` in `member_of`, and
     # its `then` learns from `after_batch` how they went.
     batch: "Batch | None" = None
@@ -299,9 +300,14 @@ class JobRecord:
 @dataclass(slots=True, kw_only=True)
 class Batch:
     then: JobRecord | None
+    then_delay: float = 0
     # The producer stores the seal apart, once it has one. Only an exported batch has it here.
     seal: Seal | None = None
     count: BatchCount = field(default_factory=BatchCount)
+
+    def then_after(self, result: BatchResult, now: float) -> JobRecord | None:
+        at = now + self.then_delay
+        return replace(self.then, v=2, at=at, after_batch=result) if self.then else None
 
 
 def unreadable(id: str, task_queue: str, payload: bytes, now: float) -> JobRecord:

@@ -60,7 +60,8 @@ def plan(
         job = JobRecord(
             root=id, name=data.name, items=items, options=for_runs(added), at=at, **common
         )
-        job.replaces = added.get("if_exists") == "replace"
+        if added.get("if_exists") == "replace":
+            job.replaces, job.added_at = True, now
         if "if_exists" in added and not keyed:
             raise InvalidError("if_exists= is about the job with the same key; add key= or key_by=")
         job.stamp_format()
@@ -118,7 +119,7 @@ def plan_batch(
         options={},
         at=now,
         life=life,
-        batch=Batch(then=last),
+        batch=Batch(then=last, then_delay=last.at - now if last else 0),
     )
 
 
@@ -255,7 +256,7 @@ def plan_many(
         for call in calls:
             call, _ = registry.check(call)
             if count == most or size + call.size > PACK_BYTES:
-                yield count, records
+                yield count, _one_for_each_key(records)
                 sent += sum(len(pack.items) for pack in packs.values())
                 most = min(max(sent, FIRST_PACK_JOBS), PACK_JOBS)
                 packs, records, count, size = {}, [], 0, 0
@@ -272,6 +273,17 @@ def plan_many(
                     delay = None if given.get("delay") is None else seconds(given["delay"])
             count, size = count + 1, size + call.size + 8
     except Exception:
-        yield count, records
+        yield count, _one_for_each_key(records)
         raise
-    yield count, records
+    yield count, _one_for_each_key(records)
+
+
+def _one_for_each_key(records: list[Record]) -> list[Record]:
+    """Records are stored side by side, so which job with a key wins is settled here."""
+    kept: dict[object, Record] = {}
+    for place, record in enumerate(records):
+        if not isinstance(record, JobRecord):
+            kept[place] = record
+        elif record.replaces or record.root not in kept:
+            kept[record.root] = record
+    return list(kept.values())

@@ -195,6 +195,9 @@ class Store(Protocol):
     async def open_batch(self, batch: JobRecord) -> bool:
         """Store a batch before its jobs. False if one with its key is open."""
 
+    async def put_member(self, jobs: JobRecord) -> str:
+        """Store jobs of a batch, and give what its seal should call them."""
+
     async def note_producer(self, batch: JobRecord) -> None:
         """Say that its jobs are still being added."""
 

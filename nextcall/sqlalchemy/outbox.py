@@ -1,7 +1,7 @@
 """`add(..., session=)`: a row that commits with the session's transaction, and is sent after."""
 
 import time
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -12,12 +12,12 @@ from sqlalchemy.ext.asyncio import AsyncSession
 from sqlalchemy.orm import Session
 
 from nextcall.app import App
+from nextcall.facade.bulk import in_chunks
 from nextcall.log import log
 from nextcall.loops import hub
 from nextcall.model import ids, plans, records
 from nextcall.model.calls import Call
 from nextcall.model.errors import InvalidError, PartlyAddedError
-from nextcall.model.limits import PACK_JOBS
 from nextcall.model.records import Record
 from nextcall.outbox.packing import Places
 from nextcall.sqlalchemy.relay import DatabaseRelay
@@ -82,7 +82,7 @@ class SQLAlchemyOutbox:
         session = sync_or_async_session(session)
         bulk, stored = self._app.aio.bulk(options), 0
         try:
-            async for chunk in _chunks(calls):
+            async for chunk in in_chunks(calls):
                 for count, planned in plans.plan_many(bulk.registry, chunk, bulk.options, bulk.now):
                     await self._write_async(session, planned)
                     stored += count
@@ -140,21 +140,3 @@ class SQLAlchemyOutbox:
                     describe(error),
                 )
         return sent
-
-
-async def _chunks(calls: Iterable[Call] | AsyncIterable[Call]) -> AsyncIterator[Iterable[Call]]:
-    """An error first yields what was read before it."""
-    if not isinstance(calls, AsyncIterable):
-        yield calls
-        return
-    chunk: list[Call] = []
-    try:
-        async for call in calls:
-            chunk.append(call)
-            if len(chunk) == PACK_JOBS:
-                yield chunk
-                chunk = []
-    except Exception:
-        yield chunk
-        raise
-    yield chunk

@@ -1,6 +1,6 @@
 """A batch on the virtual clock, where each job is a record of its own and can simply be counted."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from nextcall.model.batches import BatchResult, Seal, open_entry
 from nextcall.model.jobs import JobRecord
@@ -23,10 +23,6 @@ class OpenBatch:
             return None
         total = self.seal.total
         return BatchResult(self.record.id, total, total - self.dead - self.removed, self.dead)
-
-    def then(self, now: float) -> JobRecord | None:
-        then = self.record.batch.then if self.record.batch else None
-        return replace(then, at=now, after_batch=self.result) if then else None
 
     def found(self) -> Found:
         (entry,) = self.record.entries()

@@ -104,6 +104,9 @@ class Memory:
     async def open_batch(self, batch: JobRecord) -> bool:
         return self._batches.setdefault(batch.id, OpenBatch(batch)).record is batch
 
+    async def put_member(self, jobs: JobRecord) -> str:
+        return await self.put(jobs)
+
     async def note_producer(self, batch: JobRecord) -> None:
         """A producer cannot be lost without the test."""
 
@@ -131,7 +134,7 @@ class Memory:
                 batch.record,
                 Ended(result=asdict(result), heartbeat=heartbeat),
             )
-            if then := batch.then(self.clock):
+            if batch.record.batch and (then := batch.record.batch.then_after(result, self.clock)):
                 self.added.append(Call.shown(then.call(then.items[0])))
                 self.keep(then.id, then)
 

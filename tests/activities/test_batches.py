@@ -85,3 +85,28 @@ def test_batches_replacements_and_headers_survive_an_export(service, tmp_path):
         assert service.noted(1, "whoami")[0][1] == {"request": "r7"}
         service.stop(worker)
     service.address, service.app = first_address, s.app
+
+
+def test_a_later_job_with_a_members_key_is_not_the_batchs(service):
+    s = service.use(JOBS)
+    service.open("quick")
+    service.worker()
+    calls = [s.index("slow", 0).after("1h"), s.index("a", 1)]
+    id = s.app.batch(calls, key_by="document")
+    service.noted(2, "index")
+    until(lambda: s.app.get(id).progress.done == 1)
+    s.app.add(s.index("a", 2), key_by="document", delay="1h")
+    s.app.remove(next(one.id for one in s.app.list(kind="job") if one.call == s.index("slow", 0)))
+    assert s.app.wait(id, timeout="1m").result == {"id": id, "total": 2, "finished": 1, "dead": 0}
+
+
+def test_a_burst_of_large_replacements_with_no_worker_keeps_the_newest(service, tmp_path):
+    s = service.use(JOBS)
+    for version in range(30):
+        id = s.app.add(s.index("x" * 200_000, version), key="a", if_exists="replace")
+    described = service.ask(lambda client: client.get_workflow_handle(id).describe())
+    assert described.raw_info.history_size_bytes < 3_000_000
+    (tmp_path / "jobs.jsonl").write_text(service.cli("export").stdout)
+    s.app.remove(id)
+    service.cli("import", "jobs.jsonl", "--apply")
+    assert s.app.get(id).call.kwargs["version"] == 29

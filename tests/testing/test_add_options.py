@@ -84,3 +84,14 @@ def test_headers_over_the_limit_are_refused(world):
     with pytest.raises(InvalidError, match="the limit is 2,048"):
         contextvars.copy_context().run(add)
     assert not s.app.list(kind="job")
+
+
+def test_in_add_many_the_last_replaces_and_otherwise_the_first_stays(world):
+    s = world
+    options = {"key_by": "document", "delay": "1h"}
+    s.app.add_many((s.index("kept", version) for version in range(9)), **options)
+    s.app.add_many((s.index("new", n) for n in range(9)), if_exists="replace", **options)
+    assert {entry.call for entry in s.app.list(kind="job")} == {
+        s.index("kept", 0),
+        s.index("new", 8),
+    }

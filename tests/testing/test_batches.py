@@ -1,6 +1,7 @@
 """Batches, on a server and on the test clock alike."""
 
 import asyncio
+from datetime import UTC, datetime
 
 import pytest
 
@@ -85,3 +86,20 @@ def test_bad_input_stores_nothing(world):
     with pytest.raises(InvalidError, match="count is an agent"):
         s.app.batch([s.count()])
     assert not s.app.list(kind="job")
+
+
+def test_a_batch_waits_for_the_job_that_replaced_one_of_its_own(world):
+    s = world
+    s.open_gate("quick")
+    id = s.app.batch([s.index("a", 1)], then=s.summary("a"), key_by="document", delay="1h")
+    s.app.add(s.index("a", 2), key_by="document", delay="2s", if_exists="replace")
+    s.reach(lambda: s.notes("summary"))
+    assert s.notes()[-1] == ["summary", "a", {"id": id, "total": 1, "finished": 1, "dead": 0}]
+    assert s.notes("index") == [["in", 2], ["out", 2]]
+
+
+def test_then_keeps_its_own_delay(world):
+    s = world
+    s.app.wait(s.app.batch([], then=s.summary("later").after("1h")))
+    (then,) = s.reach(lambda: s.app.list(kind="job", name="summary"))
+    assert (then.next_run - datetime.now(UTC)).total_seconds() > 3000

@@ -202,3 +202,19 @@ def test_under_asgi_neither_a_hang_up_nor_a_shutdown_loses_a_job(service, inner)
     web.terminate()
     web.wait(60)
     until(lambda: [entry.name for entry in service.app.list(kind="job")] == ["slow"])
+
+
+def test_run_and_batch_are_refused_inside_a_transaction(alone):
+    project = Project(alone)
+    assert (
+        project.shell("""
+        from nextcall import InvalidError
+        for verb, given in ((app.run, confirm(1)), (app.batch, [])):
+            try:
+                with transaction.atomic():
+                    verb(given)
+            except InvalidError as error:
+                print(str(error).split(",")[0])
+    """)
+        == 2 * "this is inside a transaction\n"
+    )
