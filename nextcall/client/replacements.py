@@ -26,7 +26,7 @@ async def add(server: Server, job: JobRecord) -> None:
 
 
 async def add_from_outbox(server: Server, job: JobRecord) -> None:
-    """A row may be sent twice, or after a later version. That version stays if it has yet to run."""
+    """A row may be sent twice, or after a later version. That one stays if it has yet to run."""
     if any(one.life == job.life for one in await _received(server, job.id)):
         return
     found = await read(server, job.id)

@@ -332,7 +332,7 @@ def test_a_worker_serves_only_its_queues_and_leaves_at_its_time_limit(service):
     s.app.add(s.work(2), queue="other")
     s.app.add(s.work(3), queue="other", delay="1h")
     service.drain("other")
-    assert service.worker("other", "--time-limit", "1s").wait(60) == 0
+    assert service.worker("other", "--time-limit", "1s", wait=False).wait(60) == 0
     assert service.notes() == [2]
 
 
