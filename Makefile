@@ -1,13 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint soak bench pins
+.PHONY: demo test test-cluster lint soak bench pins
 
 demo: .venv/ready
 	$(BIN)/nextcall dev --app examples.shop:app $(ARGS)
 
 test: .venv/ready
 	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+
+# The scenarios and the fault suite again, on a server with a cluster's partitions and limits.
+test-cluster: .venv/ready
+	TEST_SERVER=cluster $(BIN)/pytest -n 2 --dist worksteal -k "not memory" \
+		tests/test_faults.py tests/testing/test_scenarios.py tests/testing/test_edges.py $(ARGS)
 
 lint: .venv/ready
 	$(BIN)/ruff check .

@@ -6,8 +6,7 @@ os.environ.setdefault("NEXTCALL_LOST_AFTER", "6")
 import pytest
 from hypothesis import settings
 
-from nextcall.embedded import SETTINGS
-from tests.support import Service, Temporal
+from tests.support import LIMITS, SETTINGS, Service, Temporal
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -23,9 +22,7 @@ def only_our_servers():
 
 @pytest.fixture(scope="session")
 def temporal(tmp_path_factory):
-    """With the limits of a production server, where the development one is more generous."""
-    limits = ("frontend.namespaceRPS.visibility=10", "limit.maxIDLength=255")
-    with Temporal(tmp_path_factory.mktemp("temporal"), (*SETTINGS, *limits)) as server:
+    with Temporal(tmp_path_factory.mktemp("temporal"), (*SETTINGS, *LIMITS)) as server:
         yield server
 
 

@@ -53,6 +53,28 @@ def make_app(**options):
 app = make_app()
 """
 
+# A production server's limits, where the development one is more generous.
+LIMITS = ("frontend.namespaceRPS.visibility=10", "limit.maxIDLength=255")
+
+# As near as the development server comes to a cluster, with Temporal Cloud's default rates.
+CLUSTER = (
+    "matching.enableFairness=true",
+    "matching.numTaskqueueReadPartitions=4",
+    "matching.numTaskqueueWritePartitions=4",
+    *LIMITS,
+    "history.businessIDReuseRate=1",
+    # Cloud allows a burst too. Reusing an id counts twice, so with no burst it could never succeed.
+    "history.businessIDReuseBurstRatio=2",
+    "worker.schedulerNamespaceStartWorkflowRPS=10",
+    # Only Cloud can limit actions. This limits every request, polls included, so it is stricter.
+    "frontend.namespaceRPS=500",
+)
+
+# `TEST_SERVER=cluster` runs any test on that second profile.
+SETTINGS = {"embedded": embedded.SETTINGS, "cluster": CLUSTER}[
+    os.environ.get("TEST_SERVER", "embedded")
+]
+
 _ports = iter(range(10_000))
 
 
@@ -83,7 +105,7 @@ def is_alive(pid):
 
 
 class Temporal:
-    def __init__(self, folder, settings=embedded.SETTINGS, ui=False):
+    def __init__(self, folder, settings=SETTINGS, ui=False):
         self.folder, self.settings, self.port = folder, settings, free_port()
         self.ui_port = free_port() if ui else None
         self.address = f"127.0.0.1:{self.port}"

@@ -6,6 +6,7 @@ Leases, a rate's windows, and the marks on a pack of dead jobs are all claims.
 from contextlib import suppress
 from datetime import timedelta
 
+from temporalio.api.enums.v1 import ActivityExecutionStatus
 from temporalio.api.workflowservice import v1 as service
 from temporalio.service import RPCStatusCode
 
@@ -43,3 +44,12 @@ async def release(server: Server, id: str, run_id: str = "") -> None:
     request = service.DeleteActivityExecutionRequest(activity_id=id, run_id=run_id)
     with suppress(GoneError):
         await server.rpc("delete_activity_execution", request)
+
+
+async def release_if_expired(server: Server, id: str) -> None:
+    """Delete a claim that has ended by its timeout, and leave an open one alone."""
+    request = service.DescribeActivityExecutionRequest(activity_id=id)
+    with suppress(GoneError):
+        seen = await server.rpc("describe_activity_execution", request, retry=False)
+        if seen.info.status != ActivityExecutionStatus.ACTIVITY_EXECUTION_STATUS_RUNNING:
+            await release(server, id, seen.run_id)

@@ -13,7 +13,7 @@ from nextcall.client.server import GoneError, Server
 from nextcall.model import ids, names
 from nextcall.model.crons import PUNCTUAL, CronRecord
 from nextcall.model.entries import Entry
-from nextcall.model.firings import FiringLog
+from nextcall.model.firings import OVERFLOWED, FiringLog
 from nextcall.model.jobs import Ended, JobHeartbeat
 from nextcall.model.records import Found
 
@@ -34,9 +34,11 @@ async def read(server: Server, id: str) -> Found | None:
             break
     found = Found(cron, [latest.entry()], latest.waiting_since, described=seen.schedule)
     log = latest.log or FiringLog()
-    dropped_since = sum(log.dropped_since(schedules.drops(seen.info)).values())
+    dropped = log.dropped_since(schedules.drops(seen.info))
+    was_cleared = dropped.keys() == {OVERFLOWED} and not schedules.unnoticed_overflow(seen)
     # Without a log, nobody knows when those firings were dropped.
-    found.note_skips(log, dropped_since, are_recent=latest.knows_its_log)
+    are_recent = latest.knows_its_log and not was_cleared
+    found.note_skips(log, sum(dropped.values()), are_recent=are_recent)
     if cron.options.settings.missed == "all" and (lost := schedules.unnoticed_overflow(seen)):
         found.complain(
             f"{lost:,} missed firings were not made up, since Temporal holds 1,000 at most; "

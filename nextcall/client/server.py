@@ -1,6 +1,7 @@
 """The connection to Temporal: its settings, its deadline and its errors."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from datetime import timedelta
@@ -30,8 +31,9 @@ _T = TypeVar("_T")
 
 DEADLINE = 4.0
 _BUSY = 26.0
-# The SDK gives up retrying just before that, so that we hear the server's reason.
-_RETRY_FOR = 20_000
+# The SDK stops retrying after this many milliseconds, but its last wait may take 12 s more. That
+# is still within the deadline, so we hear the server's reason.
+_RETRY_FOR = 17_000
 
 # Where `nextcall dev` leaves its address for other commands in the same folder.
 DEV_ADDRESS = Path(".nextcall/address")
@@ -39,10 +41,15 @@ DEV_ADDRESS = Path(".nextcall/address")
 # How often a worker tells the server that it is there, for `status`.
 WORKER_BEAT = timedelta(seconds=5)
 
+
+def new_runtime(*, logs: bool) -> Runtime:
+    """The SDK logs its retries to standard output, where they would spoil an export or `--json`."""
+    telemetry = TelemetryConfig() if logs else TelemetryConfig(logging=None)
+    return Runtime(telemetry=telemetry, worker_heartbeat_interval=WORKER_BEAT)
+
+
 # After a fork, even a new client fails on the parent's runtime.
-_runtime = PerProcess(
-    lambda: Runtime(telemetry=TelemetryConfig(), worker_heartbeat_interval=WORKER_BEAT)
-)
+_runtime = PerProcess(lambda: new_runtime(logs=False))
 
 
 class GoneError(Exception):
@@ -113,6 +120,9 @@ class Server:
             if await _is_alive(client):
                 deadline.reschedule(asyncio.get_running_loop().time() + DEADLINE)
 
+    def _too_busy(self, seconds: float) -> str:
+        return f"Temporal at {self._target} is too busy or throttled to answer in {seconds:.0f} s"
+
     @asynccontextmanager
     async def within(self, seconds: float) -> AsyncIterator[None]:
         """A deadline for work that takes several requests."""
@@ -120,12 +130,12 @@ class Server:
             async with asyncio.timeout(seconds):
                 yield
         except TimeoutError:
-            why = f"Temporal at {self._target} is too busy or throttled to answer in {seconds:g} s"
-            raise UnavailableError(why) from None
+            raise ThrottledError(self._too_busy(seconds)) from None
 
     @asynccontextmanager
     async def asking(self) -> AsyncIterator[Client]:
         """The client, for one request: with a deadline, and with our errors in place of gRPC's."""
+        began = time.monotonic()
         try:
             async with asyncio.timeout(DEADLINE) as deadline:
                 client = self._client or await self._connect()
@@ -135,6 +145,8 @@ class Server:
                 finally:
                     watch.cancel()
         except TimeoutError:
+            if (waited := time.monotonic() - began) > _BUSY:  # It kept passing its health check.
+                raise UnavailableError(self._too_busy(waited)) from None
             raise self._unreachable(f"no answer in {DEADLINE:g} s") from None
         except RPCError as error:
             no_namespace = any("NamespaceNotFound" in d.type_url for d in error.grpc_status.details)

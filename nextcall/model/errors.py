@@ -22,7 +22,7 @@ class UnavailableError(NextcallError, ConnectionError):
 
 
 class ThrottledError(UnavailableError):
-    """Temporal kept refusing a request because we are over a rate limit. Nothing was stored."""
+    """Temporal kept refusing us because we are over a rate limit, or was too busy to finish."""
 
 
 class PartlyAddedError(NextcallError):

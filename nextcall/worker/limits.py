@@ -13,7 +13,7 @@ from nextcall.client import claims
 from nextcall.client.server import GoneError, Server
 from nextcall.model import ids
 from nextcall.model.declarations import Queue
-from nextcall.model.errors import UnavailableError
+from nextcall.model.errors import ThrottledError, UnavailableError
 from nextcall.model.limits import LOST_AFTER
 
 # An idle lease is kept for this long, for the next job.
@@ -120,6 +120,12 @@ class QueueLimits:
             run_id = await claims.take(
                 self._server, id, "lease", self._own, lasts=_LASTS, retry=False
             )
+        except ThrottledError:
+            # Reusing the id of a lease that timed out counts twice against that id's rate, and our
+            # own tries never leave room for two. Once it is deleted, a try counts once.
+            with suppress(UnavailableError):
+                await claims.release_if_expired(self._server, id)
+            return None
         except UnavailableError:
             return None
         if run_id is None:

@@ -71,7 +71,11 @@ class RateLimiter:
         id, lasts = f"{self._prefix}/{number}", 2 * windows.length + _KEPT
         try:
             first = await self._first_start(number)
-            run_id = await claims.take(server, id, "rate", self._queue, lasts=lasts + 1, note=first)
+            # When several workers ask for one id, the server may throttle all but the first. The
+            # SDK would then wait a second, and this worker would miss the next windows too.
+            run_id = await claims.take(
+                server, id, "rate", self._queue, lasts=lasts + 1, note=first, retry=False
+            )
         except UnavailableError:
             await asyncio.sleep(_AHEAD)
             return

@@ -12,6 +12,7 @@ from temporalio.common import MetricMeter
 
 from nextcall.app import App
 from nextcall.client import task_queues
+from nextcall.client.server import new_runtime
 from nextcall.facade.sync import sync
 from nextcall.loading import AppSource
 from nextcall.log import log
@@ -121,6 +122,7 @@ class Supervisor:
 
     def _meter(self) -> MetricMeter:
         if not self._options.metrics:
+            self._store.server.runtime = new_runtime(logs=True)
             return MetricMeter.noop
         runtime = self._store.server.runtime = runtime_serving(self._options.metrics)
         return runtime.metric_meter

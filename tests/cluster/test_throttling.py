@@ -1,0 +1,51 @@
+"""A namespace that is over its rate limits."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from nextcall.client import server, store
+from tests.support import until
+
+# It takes 20 requests a second, and no list call at all.
+SETTINGS = (
+    "frontend.namespaceRPS=20",
+    "frontend.namespaceBurstRatio=1",
+    "frontend.namespaceRPS.visibility=0",
+)
+
+JOBS = 60
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    """The client gives up at the first refusal, as it otherwise would after a long wait."""
+    monkeypatch.setattr(server, "_RETRY_FOR", 1)
+
+
+def add_all_at_once(s):
+    with ThreadPoolExecutor(JOBS) as threads:
+        return list(threads.map(lambda n: s.app.add(s.work(n), key=n), range(JOBS)))
+
+
+def test_a_throttled_server_is_waited_for(s):
+    assert len(set(add_all_at_once(s))) == JOBS
+
+
+def test_a_server_that_goes_on_refusing_is_named_as_throttled_and_only_on_stderr(service, s):
+    """This waits out all the SDK's retries, because it would log only the later ones."""
+    done = service.cli("list", "--json", status=1)
+    (line,) = done.stderr.splitlines()
+    assert "has throttled us (namespace rate limit exceeded); slow down, or raise" in line
+    assert done.stdout == ""
+
+
+def test_add_many_slows_down_and_finishes(impatient, service, s):
+    assert s.app.add_many(map(s.work, range(JOBS)), key_by="n") == JOBS
+    service.worker()
+    until(lambda: set(service.notes("work")) == set(range(JOBS)))
+
+
+def test_add_many_goes_on_when_throttling_takes_an_agent_past_its_deadline(s, monkeypatch):
+    monkeypatch.setattr(store, "_ENTRY_DEADLINE", 0.5)
+    assert s.app.add_many(map(s.failing, range(JOBS)), key_by="n") == JOBS
