@@ -12,7 +12,7 @@ test: .venv/ready
 # The scenarios and the fault suite again, on a server with a cluster's partitions and limits.
 test-cluster: .venv/ready
 	TEST_SERVER=cluster $(BIN)/pytest -n 2 --dist worksteal -k "not memory" \
-		tests/test_faults.py tests/testing/test_scenarios.py tests/testing/test_edges.py $(ARGS)
+		tests/test_faults.py tests/testing $(ARGS)
 
 lint: .venv/ready
 	$(BIN)/ruff check .

@@ -20,11 +20,11 @@ def work(n: int):
 def note_list_calls():
     rpc = Server.rpc
 
-    async def noting(server, method, *args, **options):
+    async def noting(server, method, request, *args, **options):
         # Temporal Cloud counts a look at a task queue too. The development server does not.
         if method.startswith(("list_", "count_", "describe_task_queue")):
-            note("list call", time.monotonic())
-        return await rpc(server, method, *args, **options)
+            note("list call", time.monotonic(), getattr(request, "report_stats", False))
+        return await rpc(server, method, request, *args, **options)
 
     Server.rpc = noting
 

@@ -22,6 +22,10 @@ def two_workers(service):
     return set("ab")
 
 
+def most_in_a_second(times):
+    return max(sum(first <= at < first + 1 for at in times) for first in times)
+
+
 def test_a_rate_holds_over_two_workers(service, s):
     workers = two_workers(service)
     numbers, began = itertools.count(), time.time()
@@ -60,8 +64,11 @@ def test_drain_empties_every_partition_and_stays_within_the_list_rate(service):
     service.drain()
     assert sorted(service.notes("work")) == list(range(8 * len(s.QUEUES)))
     calls = service.notes("list call")
-    assert len(calls) > 2 * len(s.QUEUES)
-    assert all(eleventh - first > 1 for first, eleventh in zip(calls, calls[10:], strict=False))
+    looks_at_backlogs = [at for at, is_for_backlog in calls if is_for_backlog]
+    assert len(looks_at_backlogs) > 2 * len(s.QUEUES)
+    assert most_in_a_second(looks_at_backlogs) <= 10
+    # A worker also asks whether each queue is paused. Only Cloud counts that, and it allows 30.
+    assert most_in_a_second([at for at, _ in calls]) <= 30
 
 
 def test_this_server_does_limit_the_reuse_of_an_id(service, s):

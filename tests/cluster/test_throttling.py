@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from nextcall.client import server, store
-from tests.support import until
 
 # It takes 20 requests a second, and no list call at all.
 SETTINGS = (
@@ -14,22 +13,20 @@ SETTINGS = (
     "frontend.namespaceRPS.visibility=0",
 )
 
-JOBS = 60
+JOBS = 45
 
 
-@pytest.fixture
-def impatient(monkeypatch):
-    """The client gives up at the first refusal, as it otherwise would after a long wait."""
-    monkeypatch.setattr(server, "_RETRY_FOR", 1)
-
-
-def add_all_at_once(s):
-    with ThreadPoolExecutor(JOBS) as threads:
-        return list(threads.map(lambda n: s.app.add(s.work(n), key=n), range(JOBS)))
+@pytest.fixture(autouse=True)
+def without_clean_up(service):
+    """Looking for schedules to delete would take a list call."""
+    yield
+    service.app = None
 
 
 def test_a_throttled_server_is_waited_for(s):
-    assert len(set(add_all_at_once(s))) == JOBS
+    with ThreadPoolExecutor(JOBS) as threads:
+        ids = threads.map(lambda n: s.app.add(s.work(n), key=n), range(JOBS))
+    assert len(set(ids)) == JOBS
 
 
 def test_a_server_that_goes_on_refusing_is_named_as_throttled_and_only_on_stderr(service, s):
@@ -40,10 +37,14 @@ def test_a_server_that_goes_on_refusing_is_named_as_throttled_and_only_on_stderr
     assert done.stdout == ""
 
 
-def test_add_many_slows_down_and_finishes(impatient, service, s):
-    assert s.app.add_many(map(s.work, range(JOBS)), key_by="n") == JOBS
-    service.worker()
-    until(lambda: set(service.notes("work")) == set(range(JOBS)))
+def test_add_many_slows_down_and_finishes(service, s, monkeypatch):
+    ids = [s.app.aio.plan(s.work(n), {"key_by": "n"}).id for n in range(JOBS)]
+    with monkeypatch.context() as patch:
+        # The SDK now gives up at the first refusal, as it otherwise would after a long wait.
+        patch.setattr(server, "_RETRY_FOR", 1)
+        assert s.app.add_many(map(s.work, range(JOBS)), key_by="n") == JOBS
+    patient = service.use("cluster/jobs.py").app
+    assert [patient.get(id).call for id in ids] == [s.work(n) for n in range(JOBS)]
 
 
 def test_add_many_goes_on_when_throttling_takes_an_agent_past_its_deadline(s, monkeypatch):

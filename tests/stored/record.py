@@ -9,34 +9,36 @@ from google.protobuf.json_format import MessageToDict
 
 from nextcall.client import queues
 from nextcall.loops import hub
+from nextcall.model import ids
+from nextcall.model.entries import Selection
 from tests.support import Service, Temporal, until
 
-CODE = """
-@app.agent(every="1h", jitter="1m")
-def sync(shop: str, cursor: int = 0) -> Call | None:
-    note(shop, cursor)
-    current().progress(cursor, total=100)
-    if shop == "held":
-        hold()
-    if shop == "flaky" and first_time("flaky"):
-        raise OSError("down")
-    if shop == "fatal":
-        raise Fatal("revoked")
-    if shop == "long":
-        return sync(shop, cursor + 1).after(0.01) if cursor < 40 else None
-    return sync(shop, cursor + 1)
+# How many jobs each recorded pack holds.
+PACKED = 4
 
-@app.job(backoff="1h")
-def mail(to: str):
-    note("mail", to)
-    if to in ("fatal", "flaky") and not is_open("fixed"):
-        raise {"fatal": Fatal, "flaky": OSError}[to]("bounced")
-    return to
-"""
+
+def make_packs(service):
+    """The ids that a retrying, a dead and a delayed pack are stored under."""
+    s = service.module
+    worker = service.worker()
+    s.app.add_many(s.bulk("flaky", n) for n in range(PACKED))
+    s.app.add_many(s.bulk("fatal", n) for n in range(PACKED))
+    s.app.add_many((s.bulk("later", n) for n in range(PACKED)), delay="3650d")
+    expected = sorted(["dead", "retrying", "waiting"] * PACKED)
+
+    def settled():
+        entries = s.app.list(kind="job", name="bulk") + s.app.list(state="dead", name="bulk")
+        return sorted(entry.state for entry in entries) == expected
+
+    until(settled)
+    service.stop(worker)
+    found = hub().wait(s.app.temporal().scan(["job", "dead"], Selection(names=("bulk",))))
+    packs = {one.entries[0].state: one.id for one in found if one.entries and ids.is_pack(one.id)}
+    return [packs[state] for state in ("retrying", "dead", "waiting")]
 
 
 def make_every_kind(service):
-    s = service.write(CODE)
+    s = service.use("stored/jobs.py")
     service.worker()
     for shop, fields in {
         "flaky": {"runs": 1},
@@ -65,46 +67,62 @@ def make_every_kind(service):
         service.entry(id, state=state)
     until(lambda: len(s.app.list(state="dead")) == 3)
     service.stop(service.processes[0])
+    packs = make_packs(service)
     s.app.add_many(s.mail(f"packed {n}") for n in range(3))
-    return jobs
+    return jobs, packs
 
 
 def record(service, folder):
-    jobs = make_every_kind(service)
+    jobs, packs = make_every_kind(service)
 
     async def histories(client):
         listed = client.list_workflows("WorkflowId STARTS_WITH 'shop/'").map_histories()
         return [{"id": one.workflow_id, "history": one.to_json_dict()} async for one in listed]
 
-    server = service.app.temporal().server
-    described = [hub().wait(queues.describe(server, id, whole=True)) for id in jobs]
+    def described(id):
+        server = service.app.temporal().server
+        return MessageToDict(hub().wait(queues.describe(server, id, whole=True)))
+
     folder.mkdir()
-    (folder / "export.jsonl").write_text(service.cli("export").stdout)
-    for name, rows in (
-        ("histories", service.ask(histories)),
-        ("jobs", map(MessageToDict, described)),
-    ):
-        lines = (json.dumps(anonymous(row), separators=(",", ":")) + "\n" for row in rows)
-        (folder / f"{name}.jsonl").write_text("".join(lines))
-    # A dead job's traceback holds this machine's paths.
-    exported = map(json.loads, (folder / "export.jsonl").read_text().splitlines())
-    (folder / "export.jsonl").write_text(
-        "".join(json.dumps(anonymous(row)) + "\n" for row in exported)
+    write(folder / "histories.jsonl", service.ask(histories))
+    write(folder / "jobs.jsonl", map(described, jobs))
+    write(folder / "packs.jsonl", map(described, packs))
+    write(folder / "export.jsonl", map(json.loads, service.cli("export").stdout.splitlines()))
+
+
+def record_encoded(service, folder):
+    """This starts from the plain export, because encoded records cannot be made anonymous."""
+    service.open("codec")
+    service.use("stored/jobs.py")
+    service.cli("import", folder / "export.jsonl", "--apply")
+    encoded = service.cli("export").stdout
+    write(folder / "encoded-export.jsonl", map(json.loads, encoded.splitlines()))
+
+
+def write(path, rows):
+    path.write_text(
+        "".join(json.dumps(anonymous(row), separators=(",", ":")) + "\n" for row in rows)
     )
 
 
 def anonymous(value):
+    """A traceback holds this machine's paths, and an identity holds its name."""
     if isinstance(value, dict):
         local = ("stackTrace", "traceback", "identity", "lastWorkerIdentity")
         return {key: "" if key in local else anonymous(item) for key, item in value.items()}
     return list(map(anonymous, value)) if isinstance(value, list) else value
 
 
-if __name__ == "__main__":
+def on_a_new_server(step, folder):
     with tempfile.TemporaryDirectory() as scratch, Temporal(Path(scratch, "server")) as temporal:
         recorded = Service(Path(scratch), temporal.address)
         recorded.name = "shop"
         try:
-            record(recorded, Path(__file__).with_name(sys.argv[1]))
+            step(recorded, folder)
         finally:
             recorded.close()
+
+
+if __name__ == "__main__":
+    for step in (record, record_encoded):
+        on_a_new_server(step, Path(__file__).absolute().with_name(sys.argv[1]))
