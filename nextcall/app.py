@@ -12,12 +12,14 @@ from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, ove
 
 from nextcall.facade.finding import Key, Target
 from nextcall.facade.verbs import Facade
+from nextcall.facade.waiting import Waiter
 from nextcall.loops import PerProcess, hub
 from nextcall.model import crontimes, ids
 from nextcall.model.calls import Call, check_name
 from nextcall.model.declarations import Declaration, Declared, Queue, Registry
 from nextcall.model.entries import Entry, Filters
 from nextcall.model.errors import InvalidError
+from nextcall.model.headers import OnAdd
 from nextcall.model.jobs import JobRecord
 from nextcall.model.options import (
     AddOptions,
@@ -25,10 +27,11 @@ from nextcall.model.options import (
     CronOptions,
     JobOptions,
     Kind,
+    RunOptions,
     UpdateOptions,
     names,
 )
-from nextcall.model.outbox import Outbox
+from nextcall.model.outbox import Outbox, SyncSession, required
 from nextcall.model.records import Record, Store
 from nextcall.model.runs import Ran
 from nextcall.model.status import Change, Status
@@ -44,6 +47,7 @@ _P = ParamSpec("_P")
 _R = TypeVar("_R")
 _Next = TypeVar("_Next", bound=Call | Awaitable[Call | None] | None)
 _Around = TypeVar("_Around", bound=Callable[[], object])
+_OnAdd = TypeVar("_OnAdd", bound=OnAdd)
 _OnStop = TypeVar("_OnStop", bound=Callable[[Entry], object])
 
 
@@ -91,6 +95,8 @@ class App:
         self.store: Callable[[], Store] = self.temporal
         self.take_response_jobs: Callable[[list[JobRecord]], None] | None = None
         self.outbox: Outbox | None = None
+        # A framework with transactions that `add` joins by itself replaces this.
+        self.is_in_transaction: Callable[[], bool] = lambda: False
         self.aio = Facade(self.registry, lambda: self.store(), self.import_included)
 
     @_needs_every
@@ -146,6 +152,13 @@ class App:
         self.registry.add_hook(self.registry.on_stop, hook)
         return hook
 
+    def on_add(self, hook: _OnAdd) -> _OnAdd:
+        """Call this in the code that adds an entry. Its runs get what it returns as headers."""
+        if inspect.iscoroutinefunction(hook):
+            raise InvalidError("@app.on_add is also called by plain code; write it with def")
+        self.registry.add_hook(self.registry.on_add, hook)
+        return hook
+
     def load(self, path: str | os.PathLike[str]) -> None:
         """Read declarations from a TOML file: all of it, or after an error none."""
         from nextcall.targets.file import load
@@ -162,9 +175,15 @@ class App:
         for module in self.include:
             import_users_module(module)
 
-    def add(self, call: Call, **options: Unpack[AddOptions]) -> str:
+    def add(
+        self, call: Call, *, session: "SyncSession | None" = None, **options: Unpack[AddOptions]
+    ) -> str:
         """Store an agent, a cron job or a queued job, and return its id."""
-        return self._put(self.aio.plan(call, options))
+        with self.aio.adding(call, options):
+            record = self.aio.plan(call, options)
+            if session is not None:
+                return required(self.aio.session_outbox).add(session, record)
+            return self._put(record)
 
     def _put(self, record: Record) -> str:
         if ids.is_too_long(record.id):  # The outbox would find that out only after the commit.
@@ -173,15 +192,77 @@ class App:
             return record.id
         return hub().wait(self.aio.put(record, pack=True))
 
-    def add_many(self, calls: Iterable[Call], **options: Unpack[AddOptions]) -> int:
+    def add_many(
+        self,
+        calls: Iterable[Call],
+        *,
+        session: "SyncSession | None" = None,
+        **options: Unpack[AddOptions],
+    ) -> int:
         """Store every call with the same options, in constant memory, and return how many."""
-        return self.aio.bulk(options).add(calls, self.outbox)
+        with self.aio.adding(None, options):
+            if session is not None:
+                return required(self.aio.session_outbox).add_many(session, calls, options)
+            return self.aio.bulk(options).add(calls, self.outbox)
 
     def after_response(self, call: Call, **options: Unpack[AddOptions]) -> None:
         """Run a job in this process once the response is sent. Outside a request, add it."""
-        record = self.aio.plan(call, options)
-        if not self.aio.hold(record):
-            self._put(record)
+        with self.aio.adding(call, options):
+            record = self.aio.plan(call, options)
+            if not self.aio.hold(record):
+                self._put(record)
+
+    def batch(
+        self, calls: Iterable[Call], *, then: Call | None = None, **options: Unpack[AddOptions]
+    ) -> str:
+        """Store the calls as one batch, and return its id. `then` is added once all have ended."""
+        with self.aio.adding(None, options):
+            producer = self.aio.producer(then, options)
+            self._refuse_in_transaction("batch() would start its jobs before that commits")
+            return producer.add(calls)
+
+    @overload
+    def run(
+        self,
+        call: Call[Awaitable[_R]],
+        *,
+        timeout: Duration | None = None,
+        **options: Unpack[RunOptions],
+    ) -> _R: ...
+    @overload
+    def run(
+        self, call: Call[_R], *, timeout: Duration | None = None, **options: Unpack[RunOptions]
+    ) -> _R: ...
+    def run(self, call: Call, *, timeout: Duration | None = None, **options: Any) -> Any:
+        """Add a job, wait for at most `timeout`, and give its result."""
+        waiter = self.aio.waiter(timeout)
+        with self.aio.adding(call, options):
+            job = waiter.plan(call, options)
+            self._refuse_in_transaction("run() would wait for a job that starts after its commit")
+            id = hub().wait(self.aio.put(job))
+        return waiter.result_of(self._wait(waiter, id))
+
+    def wait(
+        self,
+        target: Target,
+        /,
+        *,
+        group: str | None = None,
+        key: Key = None,
+        timeout: Duration | None = None,
+    ) -> Entry:
+        """The entry, once it is finished, dead or paused by an error."""
+        waiter = self.aio.waiter(timeout)
+        entry = hub().wait(waiter.find(target, group, key))
+        return entry if entry.has_ended else self._wait(waiter, entry.id)
+
+    def _wait(self, waiter: Waiter, id: str) -> Entry:
+        self.aio.before_waiting(id, waiter.timeout)
+        return hub().wait(waiter.wait(id))
+
+    def _refuse_in_transaction(self, why: str) -> None:
+        if self.is_in_transaction():
+            raise InvalidError(f"this is inside a transaction, and {why}; call it after the commit")
 
     def get(self, target: Target, /, *, group: str | None = None, key: Key = None) -> Entry | None:
         """The entry with this id or call, or None if it is unknown or was removed."""

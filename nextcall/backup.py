@@ -4,12 +4,13 @@ import base64
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 from temporalio.api.common.v1 import Payload
 
 from nextcall.app import App
-from nextcall.client import queues
+from nextcall.client import dead, queues
 from nextcall.facade.queues import QueuePauser
 from nextcall.loops import each, hub
 from nextcall.model import ids, records
@@ -138,7 +139,7 @@ def restore(app: App, path: Path) -> int:
 
     async def put(record: Record) -> bool:
         if isinstance(record, JobRecord):
-            return await queues.restore(store.server, record)
+            return await (dead.restore if record.death else queues.restore)(store.server, record)
         known = await store.read(record.id)
         if known and known.entries:
             return False
@@ -147,7 +148,10 @@ def restore(app: App, path: Path) -> int:
 
     # The pauses come first, so that no job of a paused queue starts.
     hub().wait(QueuePauser(app.registry, store).restore(_paused_queues(path)))
-    pending = read(path, lambda: app, app.name)
-    while batch := [record for _, record in zip(range(64), pending, strict=False)]:
-        stored += sum(hub().wait(each(batch, put, WRITES_AT_ONCE)))
-    return stored
+    pending, batches = read(path, lambda: app, app.name), []
+    while some := list(islice(pending, 64)):
+        batches += [record for record in some if getattr(record, "batch", None)]
+        others = [record for record in some if not getattr(record, "batch", None)]
+        stored += sum(hub().wait(each(others, put, WRITES_AT_ONCE)))
+    # A batch comes after its jobs, or it would take them for finished.
+    return stored + sum(hub().wait(each(batches, put, WRITES_AT_ONCE)))

@@ -1,13 +1,22 @@
 """A sign-up service. Run `nextcall dev --app service:app`, and `uvicorn service:site` beside it."""
 
-from fastapi import FastAPI, HTTPException
+import csv
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 
-from nextcall import App, Call
+from database import Base, User, engine
+from fastapi import FastAPI, HTTPException, Request, Response
+from sqlalchemy.orm import Session
+from tracing import tracer
+
+import nextcall.otel
+from nextcall import App, Call, Fatal, InvalidError, current
+from nextcall.sqlalchemy import use_outbox
 from nextcall.web import ASGIMiddleware
 
 app = App("signups")
-api = FastAPI()
-site = ASGIMiddleware(api, app)
+use_outbox(app, engine, Base.metadata)
+nextcall.otel.instrument(app)
 
 
 @app.job
@@ -26,11 +35,49 @@ def send_tips(user: str, day: int = 1) -> Call | None:
     return send_tips(user, day + 1) if day < 3 else None
 
 
+@app.job
+def import_user(name: str) -> None:
+    if not name:
+        raise Fatal("the row has no name")
+    with Session(engine) as session, session.begin():
+        session.merge(User(name=name))  # A run may be repeated, and this does no harm then.
+
+
+@app.job(queue="mail")
+def send_summary(to: str) -> None:
+    if batch := current().batch:
+        print(f"Told {to} that {batch.finished} of {batch.total} rows were imported")
+
+
+@asynccontextmanager
+async def create_tables(api: FastAPI) -> AsyncIterator[None]:
+    Base.metadata.create_all(engine)
+    yield
+
+
+api = FastAPI(lifespan=create_tables)
+site = ASGIMiddleware(api, app)
+
+
+@api.middleware("http")
+async def trace_request(
+    request: Request, respond: Callable[[Request], Awaitable[Response]]
+) -> Response:
+    with tracer.start_as_current_span(f"{request.method} request"):
+        return await respond(request)
+
+
 @api.put("/users/{user}")
-async def sign_up(user: str) -> dict[str, str]:
-    await app.aio.after_response(count_visit(user))
-    await app.aio.add(send_welcome(user), group=user)
-    return {"tips": await app.aio.add(send_tips(user), group=user, delay="1d")}
+def sign_up(user: str) -> dict[str, str]:
+    """The user and the jobs are stored together, or not at all."""
+    with Session(engine) as session, session.begin():
+        if session.get(User, user):
+            raise HTTPException(409, "that name is taken")
+        session.add(User(name=user))
+        app.add(send_welcome(user), group=user, session=session)
+        tips = app.add(send_tips(user), group=user, delay="1d", session=session)
+    app.after_response(count_visit(user))
+    return {"tips": tips}
 
 
 @api.delete("/users/{user}")
@@ -38,3 +85,24 @@ async def leave(user: str) -> dict[str, int]:
     if not (removed := await app.aio.remove(group=user)):
         raise HTTPException(404)
     return {"removed": removed}
+
+
+@api.post("/imports")
+async def start_import(request: Request, report_to: str) -> dict[str, str]:
+    """The body is a CSV file with the column `name`."""
+    rows = csv.DictReader((await request.body()).decode("utf-8-sig").splitlines())
+    if "name" not in (rows.fieldnames or ()):
+        raise HTTPException(422, "the file needs a column with the title `name`")
+    calls = (import_user(row["name"] or "") for row in rows)
+    return {"id": await app.aio.batch(calls, then=send_summary(report_to))}
+
+
+@api.get("/imports")
+async def show_import(id: str) -> dict[str, object]:
+    try:
+        entry = await app.aio.get(id)
+    except InvalidError:
+        entry = None
+    if entry is None or entry.name != "nextcall.batch" or entry.progress is None:
+        raise HTTPException(404)
+    return {"state": entry.state, "done": entry.progress.done, "total": entry.progress.total}

@@ -36,6 +36,11 @@ _TASK_TIMEOUT = timedelta(seconds=5)
 _Status = WorkflowExecutionStatus
 _RUNNING = _Status.WORKFLOW_EXECUTION_STATUS_RUNNING
 _READABLE = (_RUNNING, _Status.WORKFLOW_EXECUTION_STATUS_COMPLETED)
+# The states of an activity that a worker holds.
+HELD = (
+    PendingActivityState.PENDING_ACTIVITY_STATE_STARTED,
+    PendingActivityState.PENDING_ACTIVITY_STATE_CANCEL_REQUESTED,
+)
 
 
 async def add(server: Server, new: AgentRecord) -> None:
@@ -99,10 +104,7 @@ async def describe(server: Server, id: str, run_id: str = "") -> Any:
 
 
 def is_held(activity: Any) -> bool:
-    return activity.state in (
-        PendingActivityState.PENDING_ACTIVITY_STATE_STARTED,
-        PendingActivityState.PENDING_ACTIVITY_STATE_CANCEL_REQUESTED,
-    )
+    return activity.state in HELD
 
 
 async def read(server: Server, id: str) -> Found | None:

@@ -5,9 +5,6 @@ Writing an attribute that is not registered fails, so we first ask whether a lis
 
 import asyncio
 import time
-from dataclasses import dataclass, field
-from math import inf
-from weakref import WeakKeyDictionary
 
 from temporalio.api.workflowservice.v1 import CountWorkflowExecutionsRequest
 from temporalio.common import SearchAttributeKey, SearchAttributePair, TypedSearchAttributes
@@ -21,28 +18,20 @@ _ASK_EVERY = 300.0
 _ASK_AGAIN = 5.0
 
 
-@dataclass
-class _Known:
-    is_registered: bool = False
-    until: float = -inf
-    asking: asyncio.Lock = field(default_factory=asyncio.Lock)
-
-
-_known: WeakKeyDictionary[Server, _Known] = WeakKeyDictionary()
-
-
-async def is_registered(server: Server) -> bool:
-    known = _known.setdefault(server, _Known())
+async def is_registered(server: Server, patience: float = 0.8) -> bool:
+    """Nothing else depends on the attribute, so we wait only briefly for the answer."""
+    known = server.state_attribute
     async with known.asking:
         if time.monotonic() > known.until:
             query = f"{STATE_ATTRIBUTE} = 'dead' AND WorkflowId = 'none'"
             try:
                 request = CountWorkflowExecutionsRequest(query=query)
-                await server.rpc("count_workflow_executions", request, retry=False)
+                async with asyncio.timeout(patience):
+                    await server.rpc("count_workflow_executions", request)
                 known.is_registered, known.until = True, time.monotonic() + _ASK_EVERY
             except InvalidError:
                 known.is_registered, known.until = False, time.monotonic() + _ASK_EVERY
-            except UnavailableError:
+            except (UnavailableError, TimeoutError):
                 known.until = time.monotonic() + _ASK_AGAIN
     return known.is_registered
 

@@ -49,22 +49,29 @@ class Changer:
         if not found or not self._affects(found):
             return []
         if await self._act(found):
-            return found.entries
+            return found.entries + await self._to_members(found)
         if verb == "resume" and isinstance(found.record, JobRecord):
             raise InvalidError(f"a job with the same key is open; resume {found.id} once it ends")
         return []
 
-    async def _to_all(self, selection: Selection) -> list[Entry]:
+    async def _to_members(self, found: Found) -> list[Entry]:
+        """A batch's jobs are removed with it, and after it, so that its `then` does not run."""
+        if not isinstance(found.record, JobRecord) or not found.is_batch:
+            return []
+        return await self._to_all(Selection(group=found.record.group), found.record.life)
+
+    async def _to_all(self, selection: Selection, member_of: str | None = None) -> list[Entry]:
+        """With `member_of`, it acts only on the jobs of the batch with that `life`."""
         kinds = self._kinds(selection)
         done: dict[str, Entry] = {}
         tried: set[str] = set()
         for round in range(_ROUNDS):
             found = await self.finder.all(selection, kinds, thorough=True)
+            found = [one for one in found if not member_of or one.member_of == member_of]
             found = [one for one in found if one.id not in tried and self._affects(one)]
             ready = [one for one in found if round >= _PATIENT_ROUNDS or not self._is_busy(one)]
             tried.update(one.id for one in ready)
-            for one, did in zip(ready, await each(ready, self._act, WRITES_AT_ONCE), strict=True):
-                done.update((entry.id, entry) for entry in one.entries if did)
+            done.update((entry.id, entry) for entry in await self._act_on_each(ready))
             if len(ready) < len(found):
                 await asyncio.sleep(SLICE)
             # A pack may hand its jobs on while we list, so look until there is nothing new.
@@ -73,6 +80,14 @@ class Changer:
             if "job" not in (kinds := [one for one in kinds if one in ("job", "dead")]):
                 break
         return list(done.values())
+
+    async def _act_on_each(self, found: list[Found]) -> list[Entry]:
+        """Batches go first, or one would see its jobs end, and add its `then`."""
+        changed = []
+        for some in ([f for f in found if f.is_batch], [f for f in found if not f.is_batch]):
+            for one, did in zip(some, await each(some, self._act, WRITES_AT_ONCE), strict=True):
+                changed += one.entries if did else []
+        return changed
 
     def _is_busy(self, found: Found) -> bool:
         """Taking jobs out of a pack that is running would repeat the others. It splits shortly."""
@@ -93,8 +108,7 @@ class Changer:
         if isinstance(found.record, Unreadable):
             return self.verb == "remove"
         if self.verb == "resume":
-            entry = found.entries[0]
-            return entry.state in ("paused", "dead") or entry.trouble == "skipping"
+            return found.entries[0].state in ("paused", "dead") or found.has_overflowed
         record = found.record
         if self.verb == "remove" and isinstance(record, CronRecord):
             refuse_if_declared(self.finder.registry, record)

@@ -1,19 +1,22 @@
 """`app.aio`. The sync verbs of `App` wait for these."""
 
 import builtins
-from collections.abc import AsyncIterable, Callable, Coroutine, Iterable, Mapping
+from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import replace
 from datetime import datetime
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar, Unpack
+from typing import Any, ParamSpec, TypeVar, Unpack, overload
 
+from nextcall.facade.batches import Producer
 from nextcall.facade.bulk import Bulk
 from nextcall.facade.changing import Changer
 from nextcall.facade.finding import Finder, Key, Target, refuse_unreadable
 from nextcall.facade.queues import QueuePauser
 from nextcall.facade.status import status
 from nextcall.facade.sync import sync
+from nextcall.facade.waiting import Waiter
 from nextcall.loops import hub
 from nextcall.model import ids, plans
 from nextcall.model.agents import AgentRecord
@@ -24,14 +27,17 @@ from nextcall.model.declarations import Registry
 from nextcall.model.entries import Entry, Filters
 from nextcall.model.errors import InvalidError, NotFoundError
 from nextcall.model.jobs import JobRecord
-from nextcall.model.options import AddOptions, UpdateOptions
+from nextcall.model.options import DEFAULT_QUEUE, AddOptions, RunOptions, UpdateOptions
+from nextcall.model.outbox import AnySession, SessionOutbox, required
 from nextcall.model.records import Record, Store
 from nextcall.model.runs import Ran
 from nextcall.model.status import Change, Status
-from nextcall.model.times import instant
+from nextcall.model.times import Duration, instant
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
+
+_NOT_TRACED = nullcontext()
 
 
 # Set by the web middleware for the length of a request. It returns whether it took the job.
@@ -55,6 +61,10 @@ class Facade:
         self._import_included = import_included
         self._registry = registry
         self._store = store
+        # Called in the caller before a wait, with the id and the timeout. `testing()` replaces it.
+        self.before_waiting: Callable[[str, float | None], None] = lambda id, timeout: None
+        # `nextcall.sqlalchemy.use_outbox` sets this.
+        self.session_outbox: SessionOutbox | None = None
 
     @property
     def store(self) -> Store:
@@ -84,9 +94,15 @@ class Facade:
         ids.check_length(record.id)
         return record
 
-    async def add(self, call: Call, **options: Unpack[AddOptions]) -> str:
+    async def add(
+        self, call: Call, *, session: "AnySession | None" = None, **options: Unpack[AddOptions]
+    ) -> str:
         """Store an agent, a cron job or a queued job, and return its id."""
-        return await self.put(self.plan(call, options), pack=True)
+        with self.adding(call, options):
+            record = self.plan(call, options)
+            if session is not None:
+                return await required(self.session_outbox).add_async(session, record)
+            return await self.put(record, pack=True)
 
     def hold(self, record: Record) -> bool:
         """Keep a job for after the response, if there is a request and the job can run here."""
@@ -97,15 +113,86 @@ class Facade:
 
     async def after_response(self, call: Call, **options: Unpack[AddOptions]) -> None:
         """Run a job in this process once the response is sent. Outside a request, add it."""
-        record = self.plan(call, options)
-        if not self.hold(record):
-            await self.put(record, pack=True)
+        with self.adding(call, options):
+            record = self.plan(call, options)
+            if not self.hold(record):
+                await self.put(record, pack=True)
 
     async def add_many(
-        self, calls: Iterable[Call] | AsyncIterable[Call], **options: Unpack[AddOptions]
+        self,
+        calls: Iterable[Call] | AsyncIterable[Call],
+        *,
+        session: "AnySession | None" = None,
+        **options: Unpack[AddOptions],
     ) -> int:
         """Store every call with the same options, in constant memory, and return how many."""
-        return await self.bulk(options).add_async(calls)
+        with self.adding(None, options):
+            if session is not None:
+                return await required(self.session_outbox).add_many_async(session, calls, options)
+            return await self.bulk(options).add_async(calls)
+
+    async def batch(
+        self,
+        calls: Iterable[Call] | AsyncIterable[Call],
+        *,
+        then: Call | None = None,
+        **options: Unpack[AddOptions],
+    ) -> str:
+        """Store the calls as one batch, and return its id. `then` is added once all have ended."""
+        with self.adding(None, options):
+            return await self.producer(then, options).add_async(calls)
+
+    def producer(self, then: Call | None, options: Mapping[str, Any]) -> Producer:
+        return Producer(self._registry, self._store(), then, options)
+
+    @overload
+    async def run(
+        self,
+        call: Call[Awaitable[_T]],
+        *,
+        timeout: Duration | None = None,
+        **options: Unpack[RunOptions],
+    ) -> _T: ...
+    @overload
+    async def run(
+        self, call: Call[_T], *, timeout: Duration | None = None, **options: Unpack[RunOptions]
+    ) -> _T: ...
+    async def run(self, call: Call, *, timeout: Duration | None = None, **options: Any) -> Any:
+        """Add a job, wait for at most `timeout`, and give its result."""
+        waiter = self.waiter(timeout)
+        with self.adding(call, options):
+            id = await self.put(waiter.plan(call, options))
+        return waiter.result_of(await self._wait(waiter, id))
+
+    async def wait(
+        self,
+        target: Target,
+        /,
+        *,
+        group: str | None = None,
+        key: Key = None,
+        timeout: Duration | None = None,
+    ) -> Entry:
+        """The entry, once it is finished, dead or paused by an error."""
+        waiter = self.waiter(timeout)
+        entry = await hub().run(waiter.find(target, group, key))
+        return entry if entry.has_ended else await self._wait(waiter, entry.id)
+
+    def waiter(self, timeout: Duration | None) -> Waiter:
+        return Waiter.of(self._finder, timeout)
+
+    async def _wait(self, waiter: Waiter, id: str) -> Entry:
+        self.before_waiting(id, waiter.timeout)
+        return await hub().run(waiter.wait(id))
+
+    def adding(self, call: object, options: Mapping[str, Any]) -> AbstractContextManager[object]:
+        """The span of an add, if the app is traced. For many calls at once, `call` is None."""
+        tracer = self._registry.tracer
+        if tracer is None:
+            return _NOT_TRACED
+        name = call.data.name if isinstance(call, Call) else None
+        declared = self._registry.options(name).get("queue", DEFAULT_QUEUE) if name else None
+        return tracer.adding(name, options.get("queue") or declared)
 
     def bulk(self, options: Mapping[str, Any]) -> Bulk:
         return Bulk(self._registry, options, self._store().now, self.put)

@@ -35,6 +35,11 @@ class Id(NamedTuple):
     def untracked(self) -> bool:
         return self.kind == "job" and self.key.startswith(UNTRACKED)
 
+    @property
+    def is_keyed_job(self) -> bool:
+        """Whether it is a job's id that comes from its key, and so may be used again."""
+        return self.kind == "job" and not self.key.startswith((UNTRACKED, DELAYED))
+
     def __str__(self) -> str:
         return f"{prefix(self.app, self.kind)}{escape(self.group)}/{escape(self.name)}/{self.key}"
 
@@ -56,7 +61,8 @@ def prefix(app: str, kind: str, group: str | None = None) -> str:
 def make(app: str, kind: str, group: str | None, name: str, key: str) -> str:
     """An id that an entry may be stored under. A new entry's must also pass `check_length`."""
     text = str(Id(app, kind, group, name, key))
-    if len(text) > ID_BYTES:  # Format 1 counted characters, so such ids are the longest there are.
+    # Format 1 limited characters and not bytes, so an id of more bytes may be stored already.
+    if len(text) > ID_BYTES:
         check_length(text)
     return text
 
@@ -84,6 +90,11 @@ def of_dead(id: str, run_id: str) -> str:
             part = "group" if dead.group else "name"
             dead = dead._replace(**{part: getattr(dead, part)[:-1]})
     return str(dead)
+
+
+def of_resumed_cron_run(cron_id: str, dead_id: str) -> str:
+    """A cron run that died goes on as a queued job."""
+    return str(of(cron_id)._replace(kind="job", key=DELAYED + digest(dead_id)))
 
 
 def parse(text: str) -> Id | None:

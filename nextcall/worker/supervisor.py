@@ -11,7 +11,7 @@ from temporalio.client import Client
 from temporalio.common import MetricMeter
 
 from nextcall.app import App
-from nextcall.client import pauses, task_queues
+from nextcall.client import pauses, states, task_queues
 from nextcall.client.server import new_runtime
 from nextcall.facade.sync import sync
 from nextcall.loading import AppSource
@@ -65,7 +65,8 @@ class Supervisor:
         self._state = WorkerState(
             app.registry, options, self._store.server, self._processes, metrics
         )
-        self._relay = Relay(app.outbox, self._state) if app.outbox else None
+        outboxes = (app.outbox, app.aio.session_outbox)
+        self._relays = [Relay(outbox, self._state) for outbox in outboxes if outbox]
 
     def stop(self) -> None:
         """Begin the grace period. A second call ends it."""
@@ -106,11 +107,15 @@ class Supervisor:
             return
         queues = [await self._served_queue(name) for name in self._queue_names]
         for_queues = [pollers.for_queue(client, queue) for queue in queues]
-        purposes = (names.NEW_AGENTS, names.AGENTS)
-        for_agents = [pollers.for_agents(client, self._app.name, one) for one in purposes]
+        server, purposes = self._store.server, (names.NEW_AGENTS, names.AGENTS)
+        for_agents = [pollers.for_agents(client, server, self._app.name, one) for one in purposes]
         polling = [asyncio.create_task(poller.run()) for poller in for_queues + for_agents]
         log.info("worker of %s serves %s", self._app.name, ", ".join(self._queue_names))
+        following = asyncio.create_task(
+            pauses.keep_following(server, self._app.name, self._queue_names)
+        )
         await self._wait_until_stopping(polling)
+        following.cancel()
         log.info("worker stops; its runs have %g s to end", self._options.grace)
         await self._shut_down(for_queues)
         await self._shut_down(for_agents)  # These go last, to take in the reports of the last runs.
@@ -133,6 +138,7 @@ class Supervisor:
         while not self._state.is_stopping:
             try:
                 await self._store.server.has_queues()
+                await states.is_registered(self._store.server, patience=5)
                 await self._apply_declarations()
                 async with self._store.server.asking() as client:
                     return client
@@ -175,7 +181,7 @@ class Supervisor:
 
     async def _is_drained(self) -> bool:
         def is_idle() -> bool:
-            is_relaying = self._relay and not self._relay.has_made_a_pass
+            is_relaying = not all(relay.has_made_a_pass for relay in self._relays)
             is_quiet = time.monotonic() > self._state.busy_until + _QUIET
             return is_quiet and not is_relaying and not self._state.tasks
 

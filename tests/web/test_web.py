@@ -1,5 +1,6 @@
 """Work after the response, under real web servers."""
 
+import re
 import shutil
 
 import pytest
@@ -118,10 +119,21 @@ def test_outside_a_request_the_call_is_simply_added(service):
 
 def test_the_fastapi_example_over_http_and_by_its_own_tests(service):
     shutil.copytree(ROOT / "examples" / "fastapi_service", service.folder, dirs_exist_ok=True)
-    assert "2 passed" in service.python("-m", "pytest", "-q", "test_service.py").stdout
+    assert "3 passed" in service.python("-m", "pytest", "-q", "test_service.py").stdout
     web, client = serve(service, "uvicorn service:site --port {port}")
     worker = service.worker()
     assert "send_tips" in client.put("/users/ada").json()["tips"]
     until(lambda: "send_welcome ran" in worker.log() and "Counted a visit by ada" in web.log())
     until(lambda: not service.json("list", "--kind", "job"))
     assert client.delete("/users/ada").json() == {"removed": 1}
+    (trace,) = re.findall(r"trace (\w+): PUT request", web.log())
+    assert f"trace {trace}: send mail send_welcome" in web.log()
+    until(lambda: f"trace {trace}: process mail send_welcome" in worker.log())
+    assert client.put("/users/ada").status_code == 409
+
+    rows = "name,city\n,Paris\n" + "".join(f"user{number},Rome\n" for number in range(99))
+    started = client.post("/imports?report_to=ada", content=rows).json()
+    finished = {"state": "finished", "done": 100, "total": 100}
+    until(lambda: client.get("/imports", params=started).json() == finished)
+    until(lambda: "Told ada that 99 of 100 rows were imported" in worker.log())
+    assert worker.log().count("Welcomed ada") == 1
