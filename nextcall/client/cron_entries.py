@@ -13,7 +13,7 @@ from nextcall.client.server import GoneError, Server
 from nextcall.model import ids, names
 from nextcall.model.crons import PUNCTUAL, CronRecord
 from nextcall.model.entries import Entry
-from nextcall.model.firings import FiringLog
+from nextcall.model.firings import OVERFLOWED, FiringLog
 from nextcall.model.jobs import Ended, JobHeartbeat
 from nextcall.model.records import Found
 
@@ -36,8 +36,9 @@ async def read(server: Server, id: str) -> Found | None:
     found = agents.held_by(found, latest.held_activity)
     log = latest.log or FiringLog()
     dropped_since = cron.dropped_since(log, schedules.drops(seen.info))
+    was_cleared = dropped_since.keys() == {OVERFLOWED} and not schedules.unnoticed_overflow(seen)
     # Without a log, nobody knows when those firings were dropped.
-    found.note_skips(log, dropped_since, are_recent=latest.knows_its_log)
+    found.note_skips(log, dropped_since, are_recent=latest.knows_its_log and not was_cleared)
     if cron.options.settings.missed == "all" and (lost := schedules.unnoticed_overflow(seen)):
         found.has_overflowed = True
         found.complain(
