@@ -50,7 +50,7 @@ def log_quickly(
     """Like `log.log`, which costs more than a small job does. Check the level first."""
     is_only_ours = logging.root.handlers == _ONLY_OURS and not (log.handlers or log.filters)
     if level == logging.INFO and is_only_ours and log.propagate:
-        try:  # noqa: SIM105 (`suppress` would take a tenth of the time of a line.)
+        try:  # `suppress` would add a tenth to the cost of a line.
             _our_handler.stream.write(_line(time.time(), "INFO", message % facts) + "\n")
             _our_handler.stream.flush()
         except (OSError, ValueError):  # As in `logging`, a broken stream fails no job.

@@ -24,7 +24,7 @@ from nextcall.model.jobs import Ended, Item, JobHeartbeat, JobRecord, succeeded
 from nextcall.model.limits import SUSPICIOUS_LOSSES
 from nextcall.model.options import Settings
 from nextcall.model.outcomes import Outcome
-from nextcall.model.packs import divide, shrinking_sizes
+from nextcall.model.packs import divide, share_of_rate, shrinking_sizes
 from nextcall.model.parts import regroup
 from nextcall.worker.hooks import call_hooks
 from nextcall.worker.queues import Turn
@@ -51,7 +51,12 @@ async def run_pack(task: JobTask, pack: JobRecord) -> Answer:
         why = f"no function is declared with the name {pack.name!r}"
         return leave_to_another(task, f"waits for a worker that can run it: {why}")
     settings = settings_for(task.worker.registry, pack)
-    turn = await task.wait_for_turn(isolated=needs_isolation(task, settings))
+    if rate := task.queue.queue.rate:
+        # Any worker may win the next starts, so the jobs for those must be there for it to fetch.
+        later = ledger.owed[share_of_rate(len(ledger.owed), rate) :]
+        if later and not await ledger.hand_on([pack.part(later, attempts)]):
+            return hand_back(task)
+    turn = await task.wait_for_turn(isolated=needs_isolation(task, settings), runs=len(ledger.owed))
     if turn is None:
         return hand_back(task)
     await _PackRun(task, pack, settings, ledger).run(turn)

@@ -116,7 +116,7 @@ class Sizing:
     def demand(self, waiting: int, running: int, elapsed: float) -> int:
         """How many slots the pack counts as taking. The worker polls only while it has more."""
         if self.is_rate_bound and waiting:
-            # The starts that this worker has claimed are lost, unless the next pack is here in time.
+            # The starts that this worker has claimed are lost if its next pack comes late.
             is_nearly_over = waiting < self.rate * SLICE or elapsed > self.longest - SLICE
             return ceil(self.slots / 2) if is_nearly_over else self.slots
         ends_soon = self.pace is not None and self.pace < SLICE / 2 and elapsed < 1
@@ -132,9 +132,8 @@ class Sizing:
         """How many of the waiting jobs stay in this worker."""
         if elapsed > (SLICE if self.pace is None else self.longest):
             return 0
-        if self.is_rate_bound:
-            share = ceil(self.rate * _RATED_SLICE)
-            return waiting if waiting <= 1.5 * share else share
+        if self.is_rate_bound:  # It has no more than its `share_of_rate`.
+            return waiting
         if self.pace is None or self.is_quick or waiting <= 1.5 * self._per_slice:
             return waiting
         return int(self._per_slice * max(0, 1 - elapsed / SLICE))
@@ -152,6 +151,12 @@ class Sizing:
     def _per_slice(self) -> int:
         """How many jobs this worker gets through in one slice."""
         return int(self.slots * SLICE / max(self.pace or SLICE, _QUICK))
+
+
+def share_of_rate(jobs: int, rate: float) -> int:
+    """How many of its jobs a pack keeps on a queue with a rate."""
+    share = ceil(rate * _RATED_SLICE)
+    return jobs if jobs <= 1.5 * share else share
 
 
 def shrinking_sizes(jobs: int, *, most: int, least: int) -> list[int]:

@@ -64,12 +64,12 @@ class ServedQueue:
         limits = (self.worker.options.concurrency, self.queue.limit, self.queue.limit_per_group)
         return min(filter(None, limits))
 
-    async def wait_for_rate(self, demand: Demand, give_up: Callable[[], bool]) -> bool:
+    async def wait_for_rate(self, demand: Demand, give_up: Callable[[], bool], runs: int) -> bool:
         """Wait, holding nothing, until the rate will soon allow a start. False if we gave up."""
         if self.rate:
             # Fetch no more tasks than two windows can start. The others wait on the server, where
             # priorities and fairness apply to them.
-            demand.set(ceil(self.throttle.size / (2 * self.rate.windows.starts)))
+            demand.set(ceil(self.throttle.size * min(1, runs / (2 * self.rate.windows.starts))))
             while not give_up() and self.rate.seconds_until_a_start() > PATIENCE / 2:
                 await asyncio.sleep(0.1)
         return not give_up()

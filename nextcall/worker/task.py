@@ -74,9 +74,9 @@ class Task(Generic[Details]):
         if self.info.started_time - self.info.current_attempt_scheduled_time > _BACKLOG:
             self.queue.throttle.expect_more()
 
-    async def wait_for_turn(self, *, isolated: bool) -> Turn | None:
-        """A turn on the queue, or None if the activity should be handed back."""
-        while await self.queue.wait_for_rate(self.demand, self.is_ending):
+    async def wait_for_turn(self, *, isolated: bool, runs: int = 1) -> Turn | None:
+        """A turn for the first of its `runs`, or None if the activity should be handed back."""
+        while await self.queue.wait_for_rate(self.demand, self.is_ending, runs):
             leases = await self.queue.wait_for_leases(self._group, self.demand, self.is_ending)
             if leases is None:
                 break

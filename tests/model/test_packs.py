@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nextcall.model.limits import PACK_JOBS
-from nextcall.model.packs import LONGEST, MOST_PARTS, SLICE, Pace, Sizing, divide
+from nextcall.model.packs import LONGEST, MOST_PARTS, SLICE, Pace, Sizing, divide, share_of_rate
 
 JOBS = st.integers(1, PACK_JOBS)
 PACES = st.none() | st.floats(0, 0.002) | st.floats(0, 1000)
@@ -36,6 +36,19 @@ def test_chunks_fit_the_slots_and_take_a_moment_each(sizing, waiting, held_up):
     assert size == 1 or size * sizing.pace < 0.021
     assert at_once > held_up or at_once == sizing.slots
     assert 1 <= sizing.demand(waiting, at_once, 0) <= sizing.slots
+
+
+@given(JOBS, st.floats(1e-5, 1e6))
+def test_under_a_rate_a_pack_keeps_a_job_and_at_most_a_seconds_worth(jobs, rate):
+    assert 1 <= share_of_rate(jobs, rate) <= min(jobs, max(1, rate + 1))
+
+
+def test_a_slow_first_run_does_not_split_a_pack_at_once():
+    pace = Pace()
+    pace.record([0.02], now=0)
+    assert pace.is_warming_up(elapsed=0.03) and not pace.is_warming_up(elapsed=SLICE)
+    pace.record([0.02] * 32, now=1)
+    assert not pace.is_warming_up(elapsed=0.03)
 
 
 def test_quick_jobs_that_looked_slow_beside_each_other_are_measured_again():
