@@ -10,6 +10,7 @@ from typing import Self
 
 from nextcall.client import pauses
 from nextcall.model.declarations import Queue
+from nextcall.model.errors import UnavailableError
 from nextcall.model.packs import Pace
 from nextcall.worker.limits import Lease, QueueLimits
 from nextcall.worker.polling import Demand, PollThrottle
@@ -39,20 +40,20 @@ class ServedQueue:
         self._groups_waiting: set[str | None] = set()
         # When we last learned whether the queue is paused. Any task that arrives says it is not.
         self._pause_known_at = time.monotonic()
-        self._is_paused = False
+        self.was_seen_paused = False
         self._asking_if_paused = asyncio.Lock()
 
     def note_arrival(self) -> None:
-        self._pause_known_at, self._is_paused = time.monotonic(), False
+        self._pause_known_at, self.was_seen_paused = time.monotonic(), False
 
     async def is_paused(self) -> bool:
         """A pause stops new tasks from arriving, but not those that wait here for their turn."""
         async with self._asking_if_paused:
             if (now := time.monotonic()) > self._pause_known_at + _PAUSE_UNNOTICED:
                 server, app = self.worker.server, self.worker.registry.app
-                self._is_paused = await pauses.is_paused(server, app, self.queue.name)
+                self.was_seen_paused = await pauses.is_paused(server, app, self.queue.name)
                 self._pause_known_at = now
-        return self._is_paused
+        return self.was_seen_paused
 
     @property
     def has_limits(self) -> bool:
@@ -147,6 +148,8 @@ class Turn:
         if self.queue.rate is None:
             return wanted
         self._starts = self._starts or await self.queue.rate.take(wanted, PATIENCE)
+        with suppress(UnavailableError):  # A pack under a rate goes on for over a second.
+            await self.queue.is_paused()
         return self._starts
 
     def free_slot(self) -> None:
