@@ -101,7 +101,7 @@ def delayed_peers() -> Figures:
 def rated() -> Figures:
     figures: Figures = {}
     with _beside_an_agent("rated", figures) as one:
-        figures["rated"] = one.rate("rated", 10 * RATE)
+        figures["rated"] = one.rate("rated", JOBS)
         runs = sorted(one.runs())
     in_a_second = (bisect_left(runs, at + 1) - place for place, at in enumerate(runs))
     return figures | {"busiest second": max(in_a_second)}

@@ -49,7 +49,7 @@ _ROWS: list[tuple[str, str, str, Callable[[Figures], tuple[float, str]]]] = [
         ">= 3",
         lambda f: _ratio(f["delayed"], _fastest_peer(f, "delayed")),
     ),
-    ("`rate=1000/s` over two workers", "× the rate", ">= 0.9", lambda f: _ratio(f["rated"], RATE)),
+    ("20,000 jobs at `rate=1000/s`", "× the rate", ">= 0.9", lambda f: _ratio(f["rated"], RATE)),
     ("Its busiest second", "× the rate", "<= 1", lambda f: _ratio(f["busiest second"], RATE)),
     (
         "20,000 jobs that die",

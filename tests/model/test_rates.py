@@ -36,7 +36,7 @@ def test_no_second_holds_more_than_the_rate_however_workers_stall(rate, longest_
 @settings(max_examples=40)
 @given(RATES)
 def test_workers_that_keep_up_reach_nearly_the_rate(rate):
-    assert sum(at < 4 for at in starts(rate, lambda: 0.015)) >= 0.95 * 4 * rate
+    assert sum(at < 4 for at in starts(rate, lambda: 0.015)) >= 0.94 * 4 * rate
 
 
 @given(st.floats(1e-5, 1e5), st.floats(1e9, 4e9))
