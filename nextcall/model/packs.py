@@ -132,9 +132,8 @@ class Sizing:
         """How many of the waiting jobs stay in this worker."""
         if elapsed > (SLICE if self.pace is None else self.longest):
             return 0
-        if self.is_rate_bound:
-            share = ceil(self.rate * _RATED_SLICE)
-            return waiting if waiting <= 1.5 * share else share
+        if self.is_rate_bound:  # It has no more than its `share_of_rate`.
+            return waiting
         if self.pace is None or self.is_quick or waiting <= 1.5 * self._per_slice:
             return waiting
         return int(self._per_slice * max(0, 1 - elapsed / SLICE))
@@ -152,6 +151,12 @@ class Sizing:
     def _per_slice(self) -> int:
         """How many jobs this worker gets through in one slice."""
         return int(self.slots * SLICE / max(self.pace or SLICE, _QUICK))
+
+
+def share_of_rate(jobs: int, rate: float) -> int:
+    """How many of its jobs a pack keeps on a queue with a rate."""
+    share = ceil(rate * _RATED_SLICE)
+    return jobs if jobs <= 1.5 * share else share
 
 
 def shrinking_sizes(jobs: int, *, most: int, least: int) -> list[int]:
