@@ -48,5 +48,6 @@ def test_add_many_slows_down_and_finishes(service, s, monkeypatch):
 
 
 def test_add_many_goes_on_when_throttling_takes_an_agent_past_its_deadline(s, monkeypatch):
-    monkeypatch.setattr(store, "_ENTRY_DEADLINE", 0.5)
+    # The SDK waits about this long after a refusal. The first add also spends 0.8 s on a list call.
+    monkeypatch.setattr(store, "_ENTRY_DEADLINE", 1.0)
     assert s.app.add_many(map(s.failing, range(JOBS)), key_by="n") == JOBS

@@ -32,7 +32,7 @@ def sync(shop: str, cursor: int = 0) -> Call | None:
     if shop == "fatal":
         raise Fatal("revoked")
     if shop == "long":
-        return sync(shop, cursor + 1).after(0.01) if cursor < 40 else None
+        return sync(shop, cursor + 1).after(0.01) if cursor < 90 else None
     return sync(shop, cursor + 1)
 
 
