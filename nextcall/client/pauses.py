@@ -50,7 +50,11 @@ async def is_paused(server: Server, app: str, queue: str) -> bool:
 async def should_be_paused(server: Server, app: str, queue: str) -> bool:
     """Like `is_paused`, but it also goes by a later "*" that did not know of this queue."""
     own, for_all = await _limit(server, app, queue), await _limit(server, app, ALL_QUEUES)
-    return is_zero(max(own, for_all, key=lambda one: one.metadata.update_time.ToNanoseconds()))
+    return is_zero(_later(own, for_all))
+
+
+def _later(one: RateLimitConfig, other: RateLimitConfig) -> RateLimitConfig:
+    return max(one, other, key=lambda limit: limit.metadata.update_time.ToNanoseconds())
 
 
 async def set_paused(server: Server, app: str, queue: str, paused: bool) -> None:
@@ -64,24 +68,28 @@ async def set_paused(server: Server, app: str, queue: str, paused: bool) -> None
     await server.rpc("update_task_queue_config", request)
 
 
-async def follow_all_queues(server: Server, app: str, queue: str) -> bool:
-    """A worker calls this before it serves a queue. Gives whether the queue is paused."""
-    wanted = await should_be_paused(server, app, queue)
-    if wanted != await is_paused(server, app, queue):
-        await set_paused(server, app, queue, wanted)
-    return wanted
+async def follow_all_queues(server: Server, app: str, queues: list[str]) -> list[str]:
+    """A worker applies a later "*" to its queues before it serves them. Gives the paused ones."""
+    for_all, paused = await _limit(server, app, ALL_QUEUES), []
+    for queue in queues:
+        own = await _limit(server, app, queue)
+        wanted = is_zero(_later(own, for_all))
+        if wanted != is_zero(own):
+            await set_paused(server, app, queue, wanted)
+        if wanted:
+            paused.append(queue)
+    return paused
 
 
 async def keep_following(server: Server, app: str, queues: list[str]) -> None:
     """Whoever sets "*" may not know of a worker's queues, above all in its first seconds."""
     last_seen = None
     for looks in itertools.count():
-        await asyncio.sleep(0.5 if looks < 20 else 10)
+        await asyncio.sleep(0.7 if looks < 14 else 10)
         with suppress(UnavailableError):
             for_all = await _limit(server, app, ALL_QUEUES)
             if for_all != last_seen and for_all.HasField("metadata"):
-                for queue in queues:
-                    await follow_all_queues(server, app, queue)
+                await follow_all_queues(server, app, queues)
             last_seen = for_all
 
 

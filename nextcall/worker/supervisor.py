@@ -140,6 +140,7 @@ class Supervisor:
                 await self._store.server.has_queues()
                 await states.is_registered(self._store.server, patience=5)
                 await self._apply_declarations()
+                await self._apply_pauses()
                 async with self._store.server.asking() as client:
                     return client
             except UnavailableError as error:
@@ -161,12 +162,15 @@ class Supervisor:
         for call in registry.added_at_start:
             await self._app.aio.add(call)
 
+    async def _apply_pauses(self) -> None:
+        server, app = self._store.server, self._app.name
+        for name in await pauses.follow_all_queues(server, app, self._queue_names):
+            log.warning("the queue %s is paused; `nextcall resume --queue` starts it", name)
+
     async def _served_queue(self, name: str) -> ServedQueue:
         queue = self._app.registry.queues.get(name, Queue(name))
         if queue != Queue(name):
             await self._store.server.need_queues("a queue's limits")
-        if await pauses.follow_all_queues(self._store.server, self._app.name, name):
-            log.warning("the queue %s is paused; `nextcall resume --queue` starts it", name)
         return ServedQueue(self._state, queue)
 
     async def _wait_until_stopping(self, polling: list["asyncio.Task[None]"]) -> None:
