@@ -10,6 +10,7 @@ from nextcall.activities.answers import JobTask
 from nextcall.model.jobs import Item, JobRecord
 from nextcall.model.outcomes import Outcome
 from nextcall.model.packs import Pace, Sizing, divide
+from nextcall.model.rates import DISPATCH
 from nextcall.worker.messages import RunJobs
 from nextcall.worker.queues import Turn
 from nextcall.worker.work import NOT_STARTED, Work
@@ -132,7 +133,8 @@ class ChunkFeeder:
         request = RunJobs(
             self._pack.to_run(items),
             self._timeout,
-            start_by=time.monotonic() + _CHUNK_LIMIT,
+            # Under a rate, jobs that started late would crowd those of the next starts.
+            start_by=time.monotonic() + (DISPATCH if self._task.queue.rate else _CHUNK_LIMIT),
             reports_all=bool(self._task.worker.registry.on_stop),
         )
         work = self._task.start(turn, request)

@@ -39,6 +39,9 @@ _PLAIN_ENCODINGS = (b"json/plain", b"binary/plain", b"binary/null")
 class Dispatcher:
     def __init__(self, queue: ServedQueue) -> None:
         self._queue = queue
+        # Building these takes about 40 ms, which the first job should not have to wait for.
+        for shape in (_Input, JobRecord, JobHeartbeat, Ended):
+            records.adapter(shape)
 
     @activity.defn(dynamic=True)
     async def run(self, args: Sequence[RawValue]) -> Any:

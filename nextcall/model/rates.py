@@ -10,7 +10,7 @@ from dataclasses import dataclass
 # A start that was missed by no more than this may still be made, so that jobs can go in chunks.
 CATCH_UP = 0.03
 # A run may begin this long after its start was granted, since it must first reach a job process.
-_DISPATCH = 0.015
+DISPATCH = 0.015
 _WINDOW = 0.2
 
 
@@ -23,7 +23,7 @@ class Windows:
     @classmethod
     def of(cls, rate: float) -> "Windows":
         """The starts are spaced so that no second exceeds the rate, even when some catch up."""
-        interval = 1 / rate + (CATCH_UP + _DISPATCH) / max(rate, 1)
+        interval = 1 / rate + (CATCH_UP + DISPATCH) / max(rate, 1)
         return cls(interval, max(1, round(_WINDOW / interval)))
 
     @property
