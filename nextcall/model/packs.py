@@ -123,7 +123,7 @@ class Sizing:
         if not ends_soon:
             return max(1, min(waiting + running, self.slots))
         # The next pack should have arrived by the time that the running jobs end. Packs of quick
-        # jobs would only take turns at the interpreter, so it comes with the last chunk.
+        # jobs would only take turns at the interpreter, so we poll once the last chunk has begun.
         if self.is_quick:
             return self.slots if waiting else self.slots // 2 + 1
         return max(1, min(waiting, self.slots))

@@ -53,7 +53,7 @@ def regroup(
 
 
 def _alike(pack: JobRecord, results: Sequence[Result]) -> list[list[Result]]:
-    """Group the jobs that the same step follows. An operator's filter then mostly takes a whole."""
+    """Group the jobs by what follows, and by their type of error, since operators filter by it."""
     # A pack's id is longer than its jobs', and format 1 allowed ids that leave no room for that.
     stays_single = ids.is_too_long(pack.root)
     groups: dict[object, list[Result]] = defaultdict(list)
