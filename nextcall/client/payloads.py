@@ -11,6 +11,7 @@ from temporalio.converter import (
     CompositePayloadConverter,
     DataConverter,
     DefaultFailureConverterWithEncodedAttributes,
+    JSONProtoPayloadConverter,
     PayloadCodec,
 )
 
@@ -27,7 +28,10 @@ class _RecordConverter(PydanticJSONPlainPayloadConverter):
 class _PayloadConverter(CompositePayloadConverter):
     def __init__(self) -> None:
         super().__init__(
-            BinaryNullPayloadConverter(), BinaryPlainPayloadConverter(), _RecordConverter()
+            BinaryNullPayloadConverter(),
+            BinaryPlainPayloadConverter(),
+            JSONProtoPayloadConverter(),  # The SDK answers its own queries in this encoding.
+            _RecordConverter(),
         )
 
 
