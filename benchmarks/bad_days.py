@@ -127,7 +127,7 @@ def crowded() -> Figures:
         one.produce("retrying", JOBS)
         _wait_for_log(one, b" failed in ")
         one.produce("crons", CRON_JOBS)
-        for verb in ("status", "list"):
+        for verb in ("status", "list all"):
             time.sleep(-time.time() % 60)
             began, ended = one.produce(verb, CRON_JOBS + JOBS)
             figures[f"crowded {verb}"] = ended - began

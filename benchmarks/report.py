@@ -79,7 +79,7 @@ _ROWS: list[tuple[str, str, str, Callable[[Figures], tuple[float, str]]]] = [
         "`list`, with the same",
         "× listing as many sleeping agents",
         "<= 3",
-        lambda f: _ratio(f["crowded list"], _listing_as_many_agents(f), " s"),
+        lambda f: _ratio(f["crowded list all"], _listing_as_many_agents(f), " s"),
     ),
     ("Keyed jobs by `add_many`", "/s", "", lambda f: (f["keyed"], "")),
     ("200 async producers, with a group for each job", "/s", "", lambda f: (f["grouped"], "")),

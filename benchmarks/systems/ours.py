@@ -120,6 +120,7 @@ def main(how: str, count: int, first: int = 0) -> None:
         "hush": lambda: app.remove(tick(0)),
         "settle": wait_until_settled,
         "status": app.status,
+        "list all": lambda: app.list() + app.list(kind="job"),
     }
     if how in concurrent:
         asyncio.run(concurrently(count, concurrent[how]))
