@@ -83,6 +83,25 @@ def latency() -> Figures:
     return {"latency": measure("nextcall"), "bare latency": measure("bare")}
 
 
+def results() -> Figures:
+    """From the call until its result is back. The producer prints both times."""
+
+    def measure(system: str) -> float:
+        with rig(system) as one:
+            times = one.produce("results", 40)[:80]
+            return 1000 * median(b - a for a, b in zip(times[::2], times[1::2], strict=True))
+
+    return {"result": measure("nextcall"), "bare result": measure("bare")}
+
+
+def batch() -> Figures:
+    """The batch's `then` is the last of the jobs."""
+    return {
+        "batch": _rate("nextcall", "batch", 50_000),
+        "no batch": _rate("nextcall", "bulk", 50_000),
+    }
+
+
 def agents() -> Figures:
     def measure(system: str) -> float:
         with rig(system) as one:
@@ -183,6 +202,8 @@ ALL: list[Callable[[], Figures]] = [
     waiting,
     cpu_bound,
     latency,
+    results,
+    batch,
     agents,
     steps,
     sleepers,

@@ -110,6 +110,18 @@ _ROWS: list[tuple[str, str, str, Callable[[Figures], tuple[float, str]]]] = [
         lambda f: _ratio(f["latency"], f["bare latency"], " ms"),
     ),
     (
+        "From `run` to its result",
+        "× a bare activity",
+        "<= 2",
+        lambda f: _ratio(f["result"], f["bare result"], " ms"),
+    ),
+    (
+        "50,000 jobs in a batch, until `then` has run",
+        "× `add_many`",
+        ">= 0.7",
+        lambda f: _ratio(f["batch"], f["no batch"]),
+    ),
+    (
         "200 agents at `every=1s`",
         "× a hand-written workflow",
         ">= 1.5",

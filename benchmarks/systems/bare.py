@@ -52,6 +52,15 @@ async def main(how: str, count: int = 0) -> None:
         begin()
         await client.start_workflow(Steps.run, count, id=NAME, task_queue=NAME)
         return
+    if how == "results":
+        for n in range(count):
+            await asyncio.sleep(0.15)
+            begin()
+            await client.execute_activity(
+                work, n, id=f"{NAME}-{n}", task_queue=NAME, start_to_close_timeout=TIMEOUT
+            )
+            begin()
+        return
     for n in range(count):
         if how == "ping":
             await asyncio.sleep(0.15)

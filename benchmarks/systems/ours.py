@@ -103,6 +103,7 @@ def main(how: str, count: int, first: int = 0) -> None:
     }
     timed = {
         "bulk": lambda: app.add_many(map(work, numbers)),
+        "batch": lambda: app.batch(map(work, numbers[1:]), then=work(0)),
         "waiting": lambda: app.add_many(work(n, 0.05) for n in numbers),
         "computing": lambda: app.add_many(map(compute, numbers)),
         "keyed": lambda: app.add_many(map(work, numbers), key_by="n"),
@@ -128,6 +129,12 @@ def main(how: str, count: int, first: int = 0) -> None:
         send(lambda n: app.add(work(n)), count, 16 if how == "threads" else 1)
     elif how == "ping":
         ping(lambda n: app.add(work(n)), count)
+    elif how == "results":
+        for n in numbers:
+            time.sleep(0.15)
+            begin()
+            app.run(work(n))
+            begin()
     elif how == "crons":
         add_cron_jobs(count)
     elif how == "list":
