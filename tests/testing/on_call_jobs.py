@@ -8,6 +8,8 @@ from tests.kit import first_time, hold, is_open, make_app, note
 
 app = make_app()
 app.queue("single", limit=1)
+if is_open("later-deploy"):
+    app.queue("new")
 
 
 @app.job(queue="mail")

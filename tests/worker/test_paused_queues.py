@@ -47,7 +47,8 @@ def test_a_job_that_a_worker_holds_for_its_turn_does_not_start(service):
 def test_a_star_also_holds_a_queue_that_a_later_deploy_adds(service):
     s = service.use(JOBS)
     s.app.pause(queue="*")
-    s.app.queue("new")
+    service.open("later-deploy")
+    s = service.use(JOBS)
     s.app.add(s.resize("a.png"), queue="new")
     assert "the queue new is paused" in service.drain("new").log()
     assert not service.notes()
