@@ -103,6 +103,17 @@ async def describe(server: Server, id: str, run_id: str = "") -> Any:
     return await server.rpc("describe_workflow_execution", request)
 
 
+async def events(server: Server, id: str, run_id: str = "") -> list[Any]:
+    """None are left of a workflow that is past the namespace's retention."""
+    execution = WorkflowExecution(workflow_id=id, run_id=run_id)
+    request = GetWorkflowExecutionHistoryRequest(execution=execution)
+    try:
+        pages = server.pages("get_workflow_execution_history", request)
+        return [event async for page in pages for event in page.history.events]
+    except GoneError:
+        return []
+
+
 def is_held(activity: Any) -> bool:
     return activity.state in HELD
 

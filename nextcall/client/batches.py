@@ -13,7 +13,7 @@ from nextcall.client.server import Server
 from nextcall.loops import each
 from nextcall.model import ids
 from nextcall.model.batches import BatchCount, Fate, Seal, Survey, open_entry
-from nextcall.model.jobs import Ended, JobHeartbeat, JobRecord
+from nextcall.model.jobs import JobHeartbeat, JobRecord
 from nextcall.model.limits import LOST_AFTER, PACK_BYTES
 from nextcall.model.records import Found
 
@@ -63,13 +63,10 @@ async def fate_of(server: Server, name: str) -> Fate:
         return Fate()
     if seen.info.status == queues.CANCELED and run_id:
         return Fate(children=(id,))  # It was replaced, and the batch waits for its successor.
-    outcome, beats = seen.outcome, seen.info.heartbeat_details.payloads
-    for payload in (
-        outcome.result.payloads or outcome.failure.application_failure_info.details.payloads
-    ):
-        ended: Ended = await server.decode(Ended, payload)
+    if ended := await queues.how_it_ended(server, seen):
         dead = ended.heartbeat.died + bool(ended.dead)
         return Fate(dead=dead, children=tuple(ended.heartbeat.children))
+    beats = seen.info.heartbeat_details.payloads
     heartbeat: JobHeartbeat = (
         await server.decode(JobHeartbeat, beats[0]) if beats else JobHeartbeat()
     )

@@ -40,17 +40,6 @@ def _seconds(stamp: Any) -> float:
     return float(stamp.ToMicroseconds() / 1e6)
 
 
-async def _events(server: Server, id: str, run_id: str) -> list[Any]:
-    """None are left of a workflow that is past the namespace's retention."""
-    execution = WorkflowExecution(workflow_id=id, run_id=run_id)
-    request = service.GetWorkflowExecutionHistoryRequest(execution=execution)
-    try:
-        pages = server.pages("get_workflow_execution_history", request)
-        return [event async for page in pages for event in page.history.events]
-    except GoneError:
-        return []
-
-
 async def _listed_workflows(server: Server, query: str) -> AsyncIterator[WorkflowExecution]:
     request = service.ListWorkflowExecutionsRequest(query=query, page_size=_PAGE)
     async for page in server.pages("list_workflow_executions", request):
@@ -63,7 +52,7 @@ async def _agents_runs(server: Server, id: str) -> AsyncGenerator[list[Ran], Non
     seen: set[str] = set()
 
     async def back_from(run_id: str) -> AsyncIterator[list[Ran]]:
-        while run_id not in seen and (events := await _events(server, id, run_id)):
+        while run_id not in seen and (events := await agents.events(server, id, run_id)):
             started = events[0].workflow_execution_started_event_attributes
             seen.add(started.original_execution_run_id)
             yield await _runs_in(server, events)
@@ -136,7 +125,7 @@ async def _firings(server: Server, id: str, info: Any) -> AsyncIterator[Workflow
 async def _firings_runs(
     server: Server, execution: WorkflowExecution
 ) -> tuple[list[Ran], Ended | None]:
-    events = await _events(server, execution.workflow_id, execution.run_id)
+    events = await agents.events(server, execution.workflow_id, execution.run_id)
     if not events:
         return [], None
     started = events[0].workflow_execution_started_event_attributes
@@ -182,10 +171,8 @@ async def _jobs_runs(server: Server, id: str) -> AsyncGenerator[list[Ran], None]
 
 async def _activitys_runs(server: Server, seen: Any) -> list[Ran]:
     job: JobRecord = await server.decode(JobRecord, seen.input.payloads[0])
-    outcome = seen.outcome
-    details = outcome.result.payloads or outcome.failure.application_failure_info.details.payloads
-    if not details:
+    ended = await queues.how_it_ended(server, seen)
+    if ended is None:
         return await _runs_so_far(server, job, seen.info)
-    ended: Ended = await server.decode(Ended, details[0])
     call, closed = job.call(job.items[0]), _seconds(seen.info.close_time)
     return histories.of_job(job.id, call, job.at, ended.heartbeat, ended, closed)

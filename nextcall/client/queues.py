@@ -156,16 +156,21 @@ async def decode(server: Server, seen: Any) -> Found | str | None:
         found = Found(left, entries, id=id, children=children, is_held=held)
         found.count = heartbeat.count if heartbeat else None
         return held_by(found, seen.info if held else None)
-    outcome = seen.outcome
-    details = outcome.result.payloads or outcome.failure.application_failure_info.details.payloads
-    if not details:
+    ended = await how_it_ended(server, seen)
+    if ended is None:
         return None
-    ended: Ended = await server.decode(Ended, details[0])
     if len(jobs.items) > 1:
         return Found(jobs, [], id=id, children=ended.heartbeat.children)
     if ended.dead:
         return ended.dead
     return Found(jobs, list(jobs.entries(ended=ended)), id=id)
+
+
+async def how_it_ended(server: Server, seen: Any) -> Ended | None:
+    """A described activity's answer, whether it succeeded or died. None if no worker gave one."""
+    outcome = seen.outcome
+    details = outcome.result.payloads or outcome.failure.application_failure_info.details.payloads
+    return await server.decode(Ended, details[0]) if details else None
 
 
 async def listed(server: Server, prefix: str, condition: str) -> list[str]:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.enums.v1 import WorkflowExecutionStatus
 from temporalio.api.workflowservice import v1 as service
 from temporalio.common import WorkflowIDConflictPolicy
@@ -95,17 +94,10 @@ async def is_under_way(server: Server, id: str) -> bool:
 
 async def _received(server: Server, id: str) -> list[JobRecord]:
     """The versions that the latest workflow for this id was given, oldest first."""
-    request = service.GetWorkflowExecutionHistoryRequest(
-        execution=WorkflowExecution(workflow_id=id)
-    )
     payloads = []
-    try:
-        async for page in server.pages("get_workflow_execution_history", request):
-            for event in page.history.events:
-                payloads += event.workflow_execution_started_event_attributes.input.payloads
-                payloads += event.workflow_execution_signaled_event_attributes.input.payloads
-    except GoneError:
-        return []
+    for event in await agents.events(server, id):
+        payloads += event.workflow_execution_started_event_attributes.input.payloads
+        payloads += event.workflow_execution_signaled_event_attributes.input.payloads
     return [await server.decode(JobRecord, one) for one in payloads]
 
 
