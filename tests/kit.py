@@ -22,6 +22,17 @@ def make_app(**options):
     return App(_service()["name"], address=_service()["address"], **options)
 
 
+def setting(name, default=None):
+    """What the test passed to `service.use` under this name."""
+    return json.loads((here() / "service.json").read_text()).get(name, default)
+
+
+def declare_queues(app):
+    """Those in the setting `queues`, which maps each name to its options."""
+    for name, options in setting("queues", {}).items():
+        app.queue(name, **options)
+
+
 def note(*values):
     """Add a row to the ledger, which the test reads with `service.notes`."""
     with open(here() / "ledger", "a") as ledger:

@@ -133,12 +133,16 @@ class Service:
         self.env = {}
 
     def write(self, source=""):
-        """Make this the service's code, as a deploy does, and import it."""
+        """Like `use`, with code in a string. Prefer a file, which ruff checks."""
         prelude = PRELUDE.format(folder=str(self.folder), name=self.name, address=self.address)
         return self._deploy(prelude + textwrap.dedent(source))
 
-    def use(self, name):
-        """Like `write`, with a file in tests/ whose jobs use `tests.kit`."""
+    def use(self, name, **settings):
+        """Make this file in tests/ the service's code, as a deploy does, and import it.
+
+        The file reads `settings` with `kit.setting`.
+        """
+        (self.folder / "service.json").write_text(json.dumps(settings))
         return self._deploy((ROOT / "tests" / name).read_text())
 
     def _deploy(self, code):
@@ -250,6 +254,9 @@ class Service:
             return await asyncio.wait_for(question(client), 60)
 
         return hub().wait(asking())
+
+    def describe_schedule(self, id):
+        return self.ask(lambda client: client.get_schedule_handle(id).describe())
 
     def close(self):
         for process in self.processes:

@@ -3,17 +3,10 @@
 import psutil
 import pytest
 
-from tests.support import free_port, is_alive, until
+from tests.support import ROOT, free_port, is_alive, until
 
-JOBS = """
-from nextcall import App
-
-app = App("shop")
-
-@app.job
-def greet():
-    print({!r})
-"""
+CODE = (ROOT / "tests/cli/greeting_jobs.py").read_text()
+EDITED_CODE = CODE.replace("the first greeting", "the second greeting")
 
 
 @pytest.fixture
@@ -36,14 +29,14 @@ def serves(dev, times):
 
 def test_an_edit_restarts_the_worker_and_a_syntax_error_does_not_end_it(alone, start_dev):
     code, toml = alone.folder / "shop.py", alone.folder / "nextcall.toml"
-    code.write_text(JOBS.format("the first greeting"))
+    code.write_text(CODE)
     toml.write_text('app = "shop:app"\n')
     dev = start_dev()
 
     code.write_text("def broken(:")
     until(lambda: "it starts again when you save" in dev.log())
     assert dev.log().count("SyntaxError") == 1
-    code.write_text(JOBS.format("the second greeting"))
+    code.write_text(EDITED_CODE)
     serves(dev, 2)
     alone.cli("add", "greet")
     until(lambda: "the second greeting" in dev.log())
@@ -55,9 +48,9 @@ def test_an_edit_restarts_the_worker_and_a_syntax_error_does_not_end_it(alone, s
 
 
 def test_no_reload_keeps_the_worker_and_a_dead_server_ends_everything(alone, start_dev):
-    (code := alone.folder / "shop.py").write_text(JOBS.format("the first greeting"))
+    (code := alone.folder / "shop.py").write_text(CODE)
     dev = start_dev("--app", "shop:app", "--no-reload", "--processes", "2")
-    code.write_text(JOBS.format("the second greeting"))
+    code.write_text(EDITED_CODE)
     alone.cli("add", "greet")
     until(lambda: "the first greeting" in dev.log())
 

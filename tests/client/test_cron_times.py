@@ -66,7 +66,7 @@ def test_every_reference_case():
 
 
 def test_the_server_fires_every_reference_case_at_the_same_times(service):
-    service.write()
+    service.use("no_jobs.py")
     for case in CASES["valid"]:
         start, *expected = map(datetime.fromisoformat, [case["after"], *case["next"]])
         found = the_servers(service, case["expression"], case["timezone"], start, expected[-1])
@@ -74,7 +74,7 @@ def test_the_server_fires_every_reference_case_at_the_same_times(service):
 
 
 def test_the_server_agrees_around_clock_changes(service):
-    service.write()
+    service.use("no_jobs.py")
     for expression, tz, start in around_clock_changes(seed=1, count=50):
         end = start + timedelta(days=9)
         expected = list(takewhile(end.__ge__, next_times(expression, tz, start)))

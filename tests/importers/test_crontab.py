@@ -1,12 +1,16 @@
-"""An imported crontab line behaves as it did under cron."""
+"""Reading a crontab. An imported line behaves as it did under cron."""
 
 import getpass
+import tomllib
 
 import pytest
 import tomlkit
 
 from nextcall import App, Call
 from nextcall.importers import cron_tables
+from tests.importers.samples import (
+    CRONTAB,
+)
 from tests.support import until
 
 
@@ -80,3 +84,42 @@ def test_the_preview_notes_where_crons_differ(read):
     assert zone.startswith("line 1") and "Debian" in zone
     assert hours.startswith("line 2: 22-6") and weekdays.startswith("line 3: mon-sun")
     assert months.startswith("line 4: nov-feb")
+
+
+def test_a_users_crontab(read):
+    preview = read(CRONTAB)
+    first, second = preview.entries
+    assert (first.cron, first.tz, second.tz) == ("30 2 * * mon-fri", "Europe/Moscow", "Asia/Tokyo")
+    assert first.table["command"] == 'cd /tmp && echo "$GREETING" 100% # kept'
+    assert (second.table["command"], second.table["input"]) == ("cat > fed", "line one\nline two\n")
+    assert [one.where for one in preview.skipped] == ["line 8", "line 9"]
+
+
+def test_a_system_crontab_keeps_other_users_lines_out_unless_asked(read):
+    text = f"0 1 * * * {getpass.getuser()} /bin/mine\n0 2 * * * www-data /bin/theirs\n"
+    assert [entry.table["command"] for entry in read(text).entries] == ["/bin/mine"]
+    assert "--user www-data" in read(text).skipped[0].why
+    assert len(read(text, users=("www-data",)).entries) == 2
+
+
+def test_a_password_stays_out_of_a_crontab_jobs_name(read):
+    (entry,) = read("0 3 * * * PGPASSWORD='correct horse' pg_dump db").entries
+    assert entry.name.startswith("pg-dump-")
+
+
+def test_an_applied_crontab_runs_as_cron_would_and_applying_twice_changes_nothing(service):
+    service.use("no_jobs.py")
+    lines = f'HOME={service.folder}\nV=${{HOME}}\n0 0 1 1 * (echo "$V"; cat) > out%fed\n'
+    (service.folder / "crontab").write_text(lines)
+    words = ("import", "crontab", "--tz", "UTC")
+    (entry,) = service.json(*words)["entries"]
+    assert not (service.folder / "nextcall.toml").exists()
+    assert "Stored 1 entry" in service.cli(*words, "--apply").stdout
+    written = (service.folder / "nextcall.toml").read_text()
+    assert tomllib.loads(written)["app"] == "service:app"
+    assert "Stored 0 entries" in service.cli(*words, "--apply").stdout
+    assert (service.folder / "nextcall.toml").read_text() == written
+    service.cli("run-now", entry["name"])
+    service.worker()
+    service.entry(service.json("list")[0]["id"], runs=1, last_error=None)
+    assert (service.folder / "out").read_text() == "${HOME}\nfed\n"

@@ -32,7 +32,7 @@ def site(tmp_path):
 
 
 def test_a_site_gives_every_apps_and_plugins_jobs_and_applying_twice_changes_nothing(site, service):
-    service.write()
+    service.use("no_jobs.py")
     words = ("import", site, "--tz", "UTC", "--apply")
     preview = service.json(*words)
     written = (service.folder / "nextcall.toml").read_text()

@@ -1,25 +1,31 @@
-import os
-import shutil
+"""A web server on loopback, for the jobs that send a request."""
+
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from tests.targets.stand_in import Site, has_mysqli
-
 
 @pytest.fixture
-def bitrix(tmp_path):
-    """The stand-in site, with no database."""
-    if not shutil.which("php"):
-        pytest.skip("no php on PATH")
-    site = Site(tmp_path / "site")
-    yield site
-    site.close()
+def site():
+    """Answers each request with the next of its `answers`, and then with 200."""
 
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            server.requests.append((self.command, self.path, self.headers, body))
+            status, headers, text = server.answers.pop(0) if server.answers else (200, {}, "")
+            self.send_response(status)
+            for header in headers.items():
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(text.encode())
 
-@pytest.fixture
-def shop(bitrix):
-    """The stand-in site, with an empty `b_agent`."""
-    if "TEST_MARIADB_PORT" not in os.environ or not has_mysqli():
-        pytest.skip("no MariaDB: set TEST_MARIADB_PORT and install php-mysql, as .ci/run does")
-    bitrix.create_database(int(os.environ["TEST_MARIADB_PORT"]))
-    return bitrix
+        do_POST = do_GET  # noqa: N815
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.requests, server.answers = [], []
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.shutdown()

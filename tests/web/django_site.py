@@ -22,7 +22,7 @@ class Site(Service):
         databases = {alias: make(alias) for alias in ALIASES}
         self.spec = "shop:app"
         self.env = {"SHOP": json.dumps({"name": self.name, "databases": databases})}
-        self.write()
+        self.use("no_jobs.py")
         self.step("migrate")
 
     def _sqlite(self, alias):

@@ -7,54 +7,8 @@ import pytest
 
 from tests.support import ROOT, serve, until
 
-CODE = """
-import contextvars
-from nextcall.web import ASGIMiddleware, WSGIMiddleware, pool
+JOBS = "web/middleware_jobs.py"
 
-pool.THREADS, pool.WAITING = 1, 5
-user = contextvars.ContextVar("user", default=None)
-
-@app.job(backoff=0.1)
-def job(name: str):
-    if name == "waits":
-        note("waiting")
-        hold()
-    if name == "fails" and first_time(name):
-        raise OSError("once")
-    if name == "adds":
-        app.after_response(job("added"), priority=1)
-    note("ran", name, "worker" if "worker" in sys.argv else "web", current().attempt, user.get())
-
-def handle(names):
-    user.set("ada")
-    for place, name in enumerate(names.split(",")):
-        app.after_response(job(name), priority=max(1, 5 - place))
-    if "raise" in names:
-        raise RuntimeError
-    return 503 if "503" in names else 200
-
-def chunks():
-    yield b"first "
-    hold("stream")
-    app.after_response(job("streamed"))
-    note("sent")
-    yield b"last"
-
-import fastapi, fastapi.responses
-api = fastapi.FastAPI()
-api.get("/jobs/{names}")(lambda names: fastapi.Response(status_code=handle(names)))
-api.get("/stream")(lambda: handle("early") and fastapi.responses.StreamingResponse(chunks()))
-asgi = ASGIMiddleware(api, app)
-
-import flask
-web = flask.Flask(__name__)
-web.add_url_rule("/jobs/<names>", "jobs", lambda names: ("", handle(names)))
-web.add_url_rule("/stream", "stream", lambda: handle("early") and chunks())
-wsgi = WSGIMiddleware(web, app)
-
-if "gunicorn" in sys.argv[0] and is_open("preload"):
-    app.list()  # The parent has used the facade before it forks.
-"""
 
 SERVERS = {
     "fastapi": "uvicorn service:asgi --port {port}",
@@ -70,7 +24,7 @@ def ran(service, count):
 
 @both
 def test_jobs_run_after_the_whole_response_by_priority_and_need_no_temporal(alone, server):
-    alone.write(CODE)
+    alone.use(JOBS)
     _, client = serve(alone, SERVERS[server])
     with client.stream("GET", "/stream") as response:
         body = response.iter_bytes()
@@ -93,7 +47,7 @@ def test_jobs_run_after_the_whole_response_by_priority_and_need_no_temporal(alon
 
 @pytest.mark.parametrize("server", SERVERS)
 def test_a_job_that_fails_finds_the_pool_full_or_waits_at_shutdown_is_queued(service, server):
-    service.write(CODE)
+    service.use(JOBS)
     service.open("preload")
     process, client = serve(service, SERVERS[server])
     client.get("/jobs/next,fails")
@@ -111,7 +65,7 @@ def test_a_job_that_fails_finds_the_pool_full_or_waits_at_shutdown_is_queued(ser
 
 
 def test_outside_a_request_the_call_is_simply_added(service):
-    s = service.write(CODE)
+    s = service.use(JOBS)
     s.app.after_response(s.job("a"))
     service.drain()
     assert ran(service, 1) == [["a", "worker", 1]]

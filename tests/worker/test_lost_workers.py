@@ -13,14 +13,6 @@ from tests.link import Link
 from tests.support import is_alive, until
 from tests.worker.unruly import KINDS, Unruly, descendants
 
-RUN_UNDER_DEFAULTS = """
-from service import *
-app.add(agent("wait", "agent"))
-app.run_now(app.add(job("wait", "cron"), cron="0 0 1 1 *"))
-app.add(job("wait", "job"), key="job")
-app.add_many([job("wait", "pack"), job("nothing", "other")])
-"""
-
 
 @pytest.fixture
 def defaults(alone, monkeypatch):
@@ -28,7 +20,7 @@ def defaults(alone, monkeypatch):
     monkeypatch.delenv("NEXTCALL_LOST_AFTER")
     alone.server.start()
     unruly = Unruly(alone)
-    alone.python("-c", RUN_UNDER_DEFAULTS)
+    alone.python("-m", "tests.worker.waiting_adder")
     return unruly
 
 

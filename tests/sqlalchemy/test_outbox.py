@@ -37,7 +37,7 @@ class Shop(Service):
         super().__init__(folder, address)
         url = self._postgres(driver) if "postgres" in driver else f"{driver}:///{folder}/shop.db"
         (folder / "database-url").write_text(url)
-        jobs = self.use("outbox/sqlalchemy_jobs.py")
+        jobs = self.use("sqlalchemy/outbox_jobs.py")
         self.work, self.engine, self.is_async = jobs.work, jobs.engine, jobs.IS_ASYNC
         self.verbs = self.app.aio if self.is_async else self.app
         self.observer = sa.create_engine(

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tests.support import until
 
-SOURCE = Path(__file__).with_name("bitrix_site")
+SOURCE = Path(__file__).with_name("site")
 PHP = ("php", "-d", "short_open_tag=1")
 
 

@@ -6,20 +6,20 @@ from datetime import datetime
 
 import pytest
 
-from nextcall import App, Call, InvalidError
-from nextcall.targets.bitrix.rows import LEFT, Row
+from nextcall import App, Call
+from nextcall.targets.bitrix.rows import LEFT
 from nextcall.targets.bitrix.watcher import NAME as WATCHER
 from tests.support import until
-from tests.targets.stand_in import SOURCE
+from tests.targets.bitrix.stand_in import SOURCE
 
 LATER = "2090-01-01 00:00:00"
 
 
-def follow(service, settings="", source="", *, on="true"):
+def follow(service, settings="", *, on="true", **claims):
     """Start a worker that follows the site."""
     table = f'[bitrix]\nroot = "site"\nfollow = {on}\npoll = "1s"\n{settings}'
     (service.folder / "site.toml").write_text(table)
-    service.write(f"{source}\napp.load(HERE / 'site.toml')")
+    service.use("targets/bitrix/following_jobs.py", **claims)
     return service.worker("--grace", "1s")
 
 
@@ -33,7 +33,7 @@ def agent(service, row, **expected):
     return service.entry(until(lambda: agents(service).get(row)).id, **expected)
 
 
-def wait_for_looks(service, count=2):
+def wait_for_polls(service, count=2):
     (watcher,) = until(lambda: service.app.list(name=WATCHER))
     until(lambda: service.app.get(watcher.id).runs >= watcher.runs + count)
 
@@ -124,7 +124,7 @@ def test_rows_run_side_by_side_and_keep_what_changed_during_the_run(service, sho
     shop.change(rows["moved"], f"NEXT_EXEC = '{LATER}'")
     shop.change(rows["off"], "ACTIVE = 'N'")
     shop.sql(f"DELETE FROM b_agent WHERE ID = {rows['gone']}")
-    wait_for_looks(service)
+    wait_for_polls(service)
     shop.open_gate()
     for id in ids:
         service.entry(id, runs=1, last_error=None)
@@ -151,8 +151,7 @@ def test_nothing_runs_twice_beside_bitrixs_own_runner(service, shop, lock):
 
 def test_a_claim_is_kept_through_a_long_run_and_given_back_when_the_worker_dies(service, shop):
     row = shop.add_agent("Shop::slow('long', '');")
-    often = "from nextcall.targets.bitrix import claims; claims.RENEW_EVERY = 1"
-    worker = follow(service, source=often)
+    worker = follow(service, renew_every=1)
     shop.noted("long")
     claimed = shop.row(row)
     assert (claimed["RUNNING"], claimed["RETRY_COUNT"]) == ("Y", "1")
@@ -169,10 +168,7 @@ def test_a_claim_is_kept_through_a_long_run_and_given_back_when_the_worker_dies(
 
 def test_a_run_is_ended_before_a_claim_that_cannot_be_renewed_lapses(service, shop):
     row = shop.add_agent("Shop::slow('long', '');")
-    short = (
-        "from nextcall.targets.bitrix import claims; claims.RENEW_EVERY = 1; claims.CLAIM_FOR = 3"
-    )
-    worker = follow(service, source=short)
+    worker = follow(service, renew_every=1, claim_for=3)
     shop.noted("long")
     id = agent(service, row).id
     (shop.root / "bitrix/php_interface/init.php").write_text("<?php die('a bad deploy');")
@@ -238,7 +234,7 @@ def test_an_idle_site_is_booted_once_a_poll_even_with_intervals_of_0_and_1(servi
         entry = agent(service, row, runs=1, state="waiting", schedule="1m")
         assert 55 < (entry.next_run - entry.last_run).total_seconds() < 70
     began, before = time.monotonic(), shop.boots()
-    wait_for_looks(service, 3)
+    wait_for_polls(service, 3)
     assert shop.boots() - before <= time.monotonic() - began + 1
     assert sorted(shop.notes()) == ["one", "zero"]
 
@@ -252,7 +248,7 @@ def test_what_following_left_behind_runs_no_php(service, shop):
     before = shop.boots()
     follow(service, 'agents = ["Shop::*", "b*"]', on="false")
     until(lambda: not agents(service))
-    wait_for_looks(service, 1)
+    wait_for_polls(service, 1)
     assert shop.boots() == before
 
 
@@ -266,40 +262,3 @@ def test_the_watcher_outlasts_a_deploy_and_then_ends_if_nobody_follows(tmp_path)
         assert app.get(id).state == "waiting"
         t.advance("2m")
         assert app.get(id).state == "finished"
-
-
-@pytest.mark.parametrize(
-    ("interval", "periodic", "next_exec", "wait"),
-    [
-        (0, False, 0, 60),
-        (1, True, -5000, 60),
-        (0, False, 5, 5),  # The agent set $pPERIOD, or someone set NEXT_EXEC.
-        (5, False, 5, 5),
-        (3600, False, 0, 1),
-        (10, True, -100, 1),  # It makes up ten missed runs,
-        (10, True, -5000, 10),  # but not five hundred at once.
-        (3600, True, -(10**6), 60),
-    ],
-)
-def test_when_a_row_that_has_just_run_is_due_again(interval, periodic, next_exec, wait):
-    now = 10**9
-    times = {"next_exec": now + next_exec, "last_exec": now, "date_check": 0, "now": now}
-    facts = {"id": 1, "module": "main", "text": "f();", "active": True, "sort": 100}
-    row = Row(**facts, **times, interval=interval, periodic=periodic, read_at=500)
-    assert row.due(pace=60) == 500 + wait
-
-
-@pytest.mark.parametrize(
-    ("settings", "said"),
-    [
-        ('modules = ["shop"]', "modules goes with follow"),
-        ('follow = "yes"', "follow: "),
-        ("follow = true\npace = 0", "pace=0 .*1s"),
-        ('follow = true\npoll = "3"', "no unit"),
-        ('follow = true\nagents = ["f()"]', "no PHP name"),
-    ],
-)
-def test_a_mistake_in_the_bitrix_table_is_named(tmp_path, settings, said):
-    (tmp_path / "site.toml").write_text(f'[bitrix]\nroot = "."\n{settings}')
-    with pytest.raises(InvalidError, match=said):
-        App("shop").load(tmp_path / "site.toml")

@@ -7,6 +7,8 @@ import pytest
 from nextcall import App, Call
 from tests.support import until
 
+JOBS = "targets/bitrix/imported_jobs.py"
+
 COLUMNS = ("ID", "MODULE_ID", "NAME", "ACTIVE", "NEXT_EXEC", "AGENT_INTERVAL", "IS_PERIOD")
 
 
@@ -71,7 +73,7 @@ def test_a_site_in_windows_1251_gets_and_returns_text_in_it(root, bitrix):
 
 
 def test_an_exported_agent_counts_to_seven_in_php_and_unregisters(service, root, bitrix):
-    service.write()
+    service.use("no_jobs.py")
     service.spec = None
     (service.folder / "nextcall.toml").write_text(f'# Ours.\nname = "{service.name}"\n')
     (service.folder / "agents.tsv").write_text(
@@ -94,7 +96,7 @@ def test_an_exported_agent_counts_to_seven_in_php_and_unregisters(service, root,
 
 
 def test_a_python_agent_takes_over_with_the_arguments_and_the_clock(service, root):
-    service.write("app.load(HERE / 'php.toml')")
+    service.use(JOBS)
     words = ("add", r"\CMyModule::Agent007(1)", "--group", "my_module", "--every", "24h")
     id = service.cli(*words).stdout.strip()
     slow = service.cli("add", 'act("sleeps");', "--every", "1h", "--timeout", "1s").stdout.strip()
@@ -102,14 +104,7 @@ def test_a_python_agent_takes_over_with_the_arguments_and_the_clock(service, roo
     before = service.entry(id, runs=1)
     until(lambda: service.app.get(slow).last_error == "timed out after 1s")
     service.stop(php)
-    s = service.write("""
-        @app.agent(every="1h", name="cmymodule::agent007")
-        def greet(count: int) -> Call:
-            note(count)
-            return greet(count + 1)
-
-        app.load(HERE / "php.toml")
-    """)
+    s = service.use(JOBS, ported=True)
     service.worker()
     assert s.app.get(id).next_run == before.next_run
     s.app.run_now(id)
@@ -123,7 +118,7 @@ def test_imported_rows_block_no_add_agent_and_go_back_as_they_have_become(servic
     rows = [COLUMNS, *([row[c] for c in COLUMNS] for row in shop.sql("SELECT * FROM b_agent"))]
     export = "".join("\t".join(row).replace("\\", "\\\\") + "\n" for row in rows)
     (service.folder / "agents.tsv").write_text(export)
-    service.write()
+    service.use("no_jobs.py")
     words = ("import", "agents.tsv", "--tz", "UTC")
     assert "none of this export's agents" in service.refused(*words, "--back")
     preview = service.json(*words, "--root", shop.root, "--apply")

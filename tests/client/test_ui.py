@@ -18,7 +18,7 @@ FLAGS = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy
 def test_the_ui_shows_each_kind_with_its_call_next_run_and_last_error(alone):
     alone.server.ui_port, alone.name = free_port(), "shop"
     alone.server.start()
-    s = alone.use("ui_jobs.py")
+    s = alone.use("client/ui_jobs.py")
     alone.worker()
     agent = s.app.add(s.sync_orders("berlin"), group="berlin")
     marked_up = s.app.add(s.sync_orders("`[click](http://127.0.0.1/evil)"))

@@ -1,0 +1,104 @@
+"""Which firings of a real Schedule run."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from temporalio.client import ScheduleBackfill
+
+from tests.support import most_at_once, until
+
+JOBS = "activities/cron_jobs.py"
+
+
+def wait_for_firings(service, firings):
+    query = f"WorkflowId STARTS_WITH '{service.name}/' AND ExecutionStatus = 'Completed'"
+    until(lambda: service.ask(lambda client: client.count_workflows(query)).count == firings)
+
+
+def test_a_real_schedule_fires_and_after_an_edit_only_at_the_new_times(service):
+    s = service.use(JOBS, tidy="* * * * *")
+    worker = service.worker()
+    (at,) = service.noted(1, "at", timeout=90)[:1]
+    assert at.endswith(":00+00:00")
+    entry = service.entry(s.tidy(), runs=1)
+    assert (entry.last_error, entry.last_run >= datetime.fromisoformat(at)) == (None, True)
+    service.stop(worker)
+    s = service.use(JOBS, tidy="30 4 1 1 *", options={"tz": "Asia/Tokyo"})
+    assert "would change" in service.cli("sync", "--dry-run").stdout
+    assert s.app.get(entry.id).schedule == "* * * * *"
+    service.worker()
+    upcoming = service.describe_schedule(entry.id).info.next_action_times
+    assert {f"{at:%m-%d %H:%M}" for at in upcoming} == {"12-31 19:30"}
+    assert s.app.get(entry.id).next_run == upcoming[0]
+
+
+@pytest.mark.parametrize(
+    ("overlap", "runs", "at_once"), [("skip", 1, 1), ("queue", 2, 1), ("allow", 2, 2)]
+)
+def test_run_now_obeys_overlap(service, overlap, runs, at_once):
+    s = service.use(JOBS, options={"overlap": overlap}, behaviour="wait")
+    service.worker()
+    id = s.app.get(s.tidy()).id
+    s.app.run_now(id)
+    service.entry(id, state="running")
+    s.app.run_now(id)
+    service.noted(at_once, "edge")
+    service.open()
+    service.entry(id, runs=runs, state="waiting")
+    assert (len(service.notes("at")), most_at_once(service.notes("edge"))) == (runs, at_once)
+
+
+@pytest.mark.parametrize(
+    ("options", "runs"),
+    [
+        ({}, 1),
+        ({"overlap": "queue"}, 1),
+        ({"overlap": "allow"}, 1),
+        ({"missed": "all"}, 4),
+        ({"missed": "all", "overlap": "allow"}, 4),
+        ({"missed": "skip"}, 0),
+    ],
+    ids=str,
+)
+def test_the_firings_that_an_outage_missed(service, options, runs):
+    """A backfill gives the Schedule four firings in the past, as an outage would leave them."""
+    hour = (datetime.now(UTC).hour + 12) % 24
+    s = service.use(JOBS, tidy=f"0 {hour} * * *", options=options)
+    (change,) = s.app.sync()
+    now = datetime.now(UTC)
+    missed = ScheduleBackfill(now - timedelta(days=4), now)
+    service.ask(lambda client: client.get_schedule_handle(change.id).backfill(missed))
+    until(lambda: service.describe_schedule(change.id).info.num_actions)
+    service.worker()
+    wait_for_firings(service, 4 if options.get("missed") == "all" or "overlap" in options else 1)
+    assert len(set(service.notes("at"))) == len(service.notes("at")) == runs
+    if options.get("overlap") != "allow":  # There the firings know nothing of each other.
+        service.entry(change.id, runs=runs)
+
+
+@pytest.mark.parametrize("verb", ["pause", "remove"])
+def test_a_firing_that_waited_for_a_worker_does_not_run_after_a_pause_or_removal(service, verb):
+    s = service.use(JOBS, tidy=None)
+    id = s.app.add(s.report(), cron="0 0 1 1 *")
+    s.app.run_now(id)
+    (action,) = until(lambda: service.describe_schedule(id).info.recent_actions)
+    getattr(s.app, verb)(id)
+    service.worker()
+    service.ask(lambda client: client.get_workflow_handle(action.action.workflow_id).result())
+    assert service.notes() == []
+
+
+def test_a_run_that_keeps_asking_for_a_retry_gives_way_and_a_pause_leaves_no_burst(alone):
+    s = alone.use(JOBS, tidy="*/10 * * * *", behaviour="ask for a retry")
+    with s.app.testing(now=datetime(2027, 1, 1, 0, 5, tzinfo=UTC)) as t:
+        t.advance("30m")
+        (dead,) = s.app.list(state="dead")
+        assert "blocked its schedule" in dead.last_error
+        alone.open()
+        t.advance("6m")
+        s.app.pause(s.tidy())
+        before = len(t.runs)
+        t.advance("7d")
+        s.app.resume(s.tidy())
+        t.advance("10m")
+        assert len(t.runs) == before + 1

@@ -1,0 +1,111 @@
+"""The commands, their output and their errors."""
+
+import signal
+
+import pytest
+
+from tests.support import ROOT, until
+
+JOBS = "cli/command_jobs.py"
+
+
+def test_every_verb_by_id_name_call_or_filter(service):
+    service.use(JOBS)
+    id = service.cli("add", "sync('a')", "--group", "g", "--every", "2h").stdout.strip()
+    service.cli("pause", "sync")
+    service.cli("add", "sync(shop='b')", "--at", "2099-01-01T00:00Z")
+    assert "2 entries" in service.refused("resume", "sync")
+    assert "Would resume 1 entry" in service.cli("resume", "--name", "sync", "--dry-run").stdout
+    service.cli("update", id, "--call", "sync('a', 7)", "--clear", "every")
+    service.cli("run-now", "sync", "--group", "g")
+    service.drain()
+    shown = service.json("--app", "service.py", "show", id)
+    assert (shown["state"], shown["schedule"], shown["runs"]) == ("paused", "1h", 1)
+    assert shown["call"] == {"name": "sync", "args": [], "kwargs": {"shop": "a", "cursor": 8}}
+    assert "Removed 1 entry" in service.cli("remove", "sync('b')").stdout
+    assert "sync(shop='a', cursor=8)" in service.cli("list").stdout
+
+
+def test_follow_shows_progress_survives_ctrl_c_and_picks_up_again(service):
+    s = service.use(JOBS)
+    service.worker()
+    words = ("-m", "nextcall", "add", "reindex(after_id=0)", "--follow")
+    for _ in range(2):
+        following = service.spawn(*words)
+        until(lambda following=following: "5 of 10" in following.log())
+        if len(service.processes) == 2:
+            following.send_signal(signal.SIGINT)
+            assert following.wait(30) == 0 and "goes on" in following.log()
+    service.open()
+    assert following.wait(60) == 0
+    assert s.app.get(s.reindex()).runs == 11
+
+
+def test_users_text_stays_text_in_the_terminal_and_the_log(service):
+    s = service.use(JOBS)
+    s.app.add(s.shout("[red]x[/blue]\x1b[2J\nINFO forged"), group="[/b]")
+    log = service.drain().log()
+    until(lambda: s.app.list(state="dead"))
+    shown = service.cli("list", "--state", "dead").stdout + service.cli("show", "shout").stdout
+    assert "[red]x[/blue]" in shown
+    assert "\x1b" not in shown + log and "\nINFO forged" not in log
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        (["add", "sync(1)"], "sync(shop=)"),
+        (["add", "snyc('a')"], "did you mean 'sync'"),
+        (["add", "sync(open('x'))"], "literal"),
+        (["add", "sync('a')", "--every", "15"], "no unit"),
+        (["add", "sync('a')", "--at", "2027-01-01 09:00"], "no time zone"),
+        (["add", "sync('a')", "--evry", "1h"], "--evry"),
+        (["remove"], "filters"),
+        (["worker", "mial"], "no queue 'mial'"),
+        (["list", "--app", "absent:app"], "cannot import absent"),
+        (["list", "--app", "service:nope"], "no App named"),
+        (["list", "--app", "absent.toml"], "absent.toml: No such file"),
+        (["next", "0 0 30 2 *"], "never fires"),
+        (["import", "absent.csv"], "absent.csv: No such file"),
+        (["frobnicate"], "frobnicate"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_exit_status_2(alone, words, said):
+    alone.use(JOBS)
+    assert said in alone.refused(*words)
+
+
+def test_no_server_is_exit_status_1_and_next_needs_none(alone):
+    alone.use(JOBS)
+    assert "nextcall dev" in alone.refused("list", status=1)
+    words = ["next", "30 2 * * *", "--tz", "Europe/Berlin", "--after", "2027-03-28", "--count", "2"]
+    assert alone.json(*words) == ["2027-03-28T03:00:00+02:00", "2027-03-29T02:30:00+02:00"]
+
+
+def test_help_and_the_facade_load_only_what_they_need(service):
+    def loaded(code):
+        names = service.python("-c", f"{code}\nimport sys; print(*sys.modules)").stdout.split()
+        return {name.removeprefix("nextcall.") for name in names}
+
+    assert not {"temporalio", "pydantic"} & loaded("from nextcall.cli import run; run(['--help'])")
+    service.use(JOBS)
+    heavy = {
+        "worker",
+        "cli",
+        "running",
+        "activities",
+        "workflows",
+        "web",
+        "cyclopts",
+        "rich",
+        "django",
+    }
+    assert not heavy & loaded("from service import *; app.add(sync('a'))")
+    assert "--drain" in service.python(ROOT / "worker.py", "--help").stdout
+
+
+def test_add_says_what_it_made_and_that_a_schedule_is_a_second_one(service):
+    service.use(JOBS, with_cron=True)
+    assert "an agent, which runs every 1h" in service.cli("add", "sync('a')").stderr
+    said = service.cli("add", "weekly()", "--key", "rerun").stderr
+    assert "until it is removed" in said and "a second schedule" in said and "run-now" in said

@@ -1,0 +1,110 @@
+"""Reading an export of Bitrix's `b_agent` table."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from nextcall.targets.bitrix.rules import RowFilter
+from tests.importers.samples import ENGLISH, HEADER, RUSSIAN, admin, as_csv, mysql, row
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "windows-1251"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        mysql(),
+        mysql().replace("\n", "\r\n"),
+        as_csv(","),
+        as_csv("\t"),
+        as_csv(";", [line.split("\t") for line in mysql().splitlines()[1:]]),
+        as_csv(",").replace("86400", "8.64E+04").replace("2099-06-04 03:10:00", "72840.13194444"),
+        "Agents of our shop\n\n" + as_csv(";").replace("NEXT_EXEC", "Next Exec") + ";;;\n\n",
+        admin(ENGLISH, "Yes|No|Exact time|Regular intervals", "%m/%d/%Y %I:%M:%S %p"),
+        admin(RUSSIAN, "Да|Нет|Точно|Интервал", "%d.%m.%Y %H:%M:%S"),
+    ],
+    ids=[
+        "mysql",
+        "crlf",
+        "commas",
+        "tabs",
+        "saved again",
+        "spreadsheet",
+        "title",
+        "english",
+        "russian",
+    ],
+)
+def test_every_export_gives_the_same_agents(read, text, encoding):
+    preview = read(text, encoding)
+    first, second = preview.entries
+    assert (first.name, first.args, first.group) == (
+        "Shop\\news::run",
+        [{"dir": "C:\\tmp"}],
+        "main",
+    )
+    assert (first.next_run, first.every) == (datetime(2099, 6, 4, 0, 10, tzinfo=UTC), 86400)
+    assert (first.paused, first.catch_up, first.priority, first.user) == (False, False, 3, None)
+    assert (second.args, second.group, second.every) == (['Отчёт; "a", <b>'], None, 60)
+    assert (second.paused, second.catch_up, second.priority, second.user) == (True, True, 2, 7)
+    (skipped,) = preview.skipped
+    assert "ID 3" in skipped.where and "not one call" in skipped.why
+    assert preview.sql.endswith("\nDELETE FROM b_agent WHERE ID IN (1, 2);")
+
+
+def test_an_overdue_row_starts_now_and_a_bad_one_is_listed(read):
+    rows = [
+        row(NEXT_EXEC="2015-01-01 00:00:00", IS_PERIOD="Y"),
+        row(ID="2"),
+        row(NAME="g();", NEXT_EXEC="10:30"),
+        row(NAME="g();", ACTIVE="?"),
+        row(NAME="g();", ID="1); DROP TABLE b_user; --"),
+        row()[:4],
+    ]
+    preview = read(mysql(rows))
+    (entry,) = preview.entries
+    assert abs(entry.next_run - datetime.now(UTC)) < timedelta(minutes=5)
+    reasons = " ".join(one.why for one in preview.skipped)
+    assert len(preview.skipped) == 5 and "DROP" not in preview.sql
+    assert all(word in reasons for word in ("same agent", "not a date", "neither", "4 cells"))
+
+
+def test_a_filter_limits_the_rows_that_are_imported_and_deleted(read):
+    names = {"1": ("shop", "A::b();"), "2": ("shop", "C::d();"), "3": ("", "\\a::e();")}
+    text = mysql([row(ID=id, MODULE_ID=module, NAME=name) for id, (module, name) in names.items()])
+    for modules, patterns, taken in (
+        (["shop"], None, "1, 2"),
+        (["main"], None, "3"),
+        (None, ["A::*"], "1, 3"),
+        (["shop"], ["a::B", "a::e"], "1"),
+    ):
+        preview = read(text, filter=RowFilter(modules, patterns))
+        assert preview.sql.endswith(f"IN ({taken});")
+        assert len(preview.entries) + len(preview.skipped) == 3
+
+
+def test_a_row_that_bitrix_never_ran_is_noted_and_paused(read):
+    preview = read(mysql([row(NAME="f()")]))
+    assert preview.entries[0].paused and "no final `;`" in preview.notes[0]
+
+
+def test_a_row_whose_text_the_export_lost_is_skipped(read):
+    lost = row(NAME="f('????? ??');")
+    preview = read(mysql([lost]))
+    assert (preview.entries, preview.sql) == ([], None) and "utf8mb4" in preview.skipped[0].why
+    assert len(read(mysql([lost, row(NAME="f('Привет');")])).entries) == 2
+
+
+def test_an_html_table_may_leave_out_end_tags_and_have_markup_in_its_cells(read):
+    cells = row(NAME="<b>f</b>('a<br>b');<!-- why -->")
+    page = "".join("<tr><td>" + "<td>".join(one) for one in (HEADER, cells))
+    assert read(f"<table>{page}</table>").entries[0].args == ["a\nb"]
+
+
+def test_an_overdue_periodic_agent_runs_once_and_keeps_its_time_of_day(service):
+    service.use("importers/imported_jobs.py")
+    overdue = row(NEXT_EXEC="2015-01-01 03:10:00", IS_PERIOD="Y")
+    (service.folder / "agents.tsv").write_text(mysql([overdue]))
+    service.cli("import", "agents.tsv", "--tz", "UTC", "--root", ".", "--apply")
+    service.drain()
+    (entry,) = service.json("list")
+    assert (entry["runs"], entry["next_run"][10:]) == (1, "T03:10:00Z")

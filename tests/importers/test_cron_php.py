@@ -1,0 +1,20 @@
+"""Reading a Webasyst `cron.php`."""
+
+from tests.importers.samples import CRON_PHP
+
+
+def test_a_cron_php_in_both_its_forms(read):
+    preview = read(CRON_PHP, root="/my site/", group="shop")
+    assert {entry.name: (entry.cron, entry.table["command"]) for entry in preview.entries} == {
+        "sync": ("*/5 * * * *", ["php", "/my site/cli.php", "--cron", "shop", "sync"]),
+        "both": ("0 0 13 * 5", ["php", "/my site/cli.php", "--cron", "shop", "both"]),
+        "old": ("1 2 * * *", "php '/my site'/cli.php shop old"),
+        "older": ("@daily", "php '/my site'/cli.php shop older"),
+    }
+    assert [one.where for one in preview.skipped] == [
+        "line 5 (off)",
+        "line 9 (bare)",
+        "line 10 (computed)",
+    ]
+    days, old_form, _ = preview.notes
+    assert days.startswith("both:") and "cannot see a failure of shop/old, shop/older" in old_form

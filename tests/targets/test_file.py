@@ -1,0 +1,111 @@
+"""Declarations in a TOML file."""
+
+import json
+
+import pytest
+
+from nextcall import App, Call, InvalidError
+from tests.support import until
+from tests.targets.tables import NEVER, load
+
+
+def test_a_file_alone_drives_an_endpoint_and_a_command_and_no_secret_travels(service, site):
+    service.spec, service.env = "jobs.toml", {"TOKEN": 's3cr3t"value'}
+    service.use("no_jobs.py")
+    (service.folder / "jobs.toml").write_text(f"""
+        name = "{service.name}"
+
+        [cron.ping]
+        {NEVER}
+        url = "{site.url}/hidden-path"
+        headers = {{ Authorization = "Bearer ${{TOKEN}}" }}
+        body = {{ token = "${{TOKEN}}", literal = "$${{TOKEN}}" }}
+        backoff = "0.1s"
+
+        [cron.backup]
+        {NEVER}
+        command = "cat > hidden-file; echo $NAME $TOKEN >&2; exit 3"
+        environment = {{ NAME = "db" }}
+        input = "fed"
+        attempts = 1
+    """)
+    site.answers = [(500, {}, "")]
+    worker = service.worker()
+    for alias in ("ping", "backup"):
+        service.cli("run-now", alias)
+    service.entry(Call("ping"), runs=1, last_error=None)
+    assert service.entry(Call("backup"), runs=1).last_error.endswith("exit status 3: db ***")
+    assert (service.folder / "hidden-file").read_text() == "fed"
+    (_, _, first, _), (method, path, headers, body) = site.requests
+    assert (method, path, headers["Authorization"]) == (
+        "POST",
+        "/hidden-path",
+        'Bearer s3cr3t"value',
+    )
+    assert json.loads(body) == {"token": 's3cr3t"value', "literal": "${TOKEN}"}
+    assert headers["Idempotency-Key"] == first["Idempotency-Key"]
+
+    async def stored(client):
+        workflows = client.list_workflows(f"WorkflowId STARTS_WITH '{service.name}'")
+        return [str(history.events) async for history in workflows.map_histories()]
+
+    histories = until(lambda: len(found := service.ask(stored)) == 2 and found)
+    seen = "".join(histories) + service.cli("export").stdout + worker.log()
+    assert [word for word in ("s3cr3t", "hidden-") if word in seen] == []
+
+
+def test_an_action_is_a_job_by_name_and_editing_its_params_keeps_one_schedule(tmp_path):
+    def make(region):
+        app = App("ops")
+        app.job(name="report")(lambda region, days=1: [region, days])
+        return load(
+            tmp_path,
+            f"""
+            cron.weekly = {{ {NEVER}, action = "report", params = {{ region = "{region}" }} }}
+            cron.report = {{ {NEVER}, params = {{ region = "all", days = 7 }} }}
+            """,
+            app,
+        )
+
+    app = make("eu")
+    with app.testing() as t:
+        edited = make("us")
+        edited.store = app.store
+        assert [change.action for change in edited.sync()] == ["change"]
+        for entry in app.list():
+            app.run_now(entry.id)
+        app.add(Call("report", "now"))
+        t.advance()
+    assert sorted(run.result for run in t.runs) == [["all", 7], ["now", 1], ["us", 1]]
+
+
+@pytest.mark.parametrize(
+    ("table", "said"),
+    [
+        ('expression = "61 * * * *"\ncommand = "x"', "expression: .*minute"),
+        ('expression = "0 0 30 2 *"\ncommand = "x"', "expression: .*never fires"),
+        ('command = "x"', "needs an expression"),
+        (f'{NEVER}\ncommand = "x"\ntz = "Berlin"', "tz='Berlin'"),
+        (f'{NEVER}\ncomand = "x"', "'comand'; did you mean 'command'"),
+        (f'{NEVER}\ncommand = "x"\nurl = "http://127.0.0.1"', "exactly one"),
+        (f'{NEVER}\ncommand = "x"\nmethod = "GET"', "method goes with url"),
+        (f'{NEVER}\ncommand = "x"\ntimeout = "15"', "no unit"),
+        (f'{NEVER}\ncommand = "x"\nok_exit_codes = [256]', "ok_exit_codes: "),
+        (f"{NEVER}\ncommand = 7", "command: "),
+        (f'{NEVER}\nurl = "ftp://127.0.0.1"', "url: "),
+        (f'{NEVER}\naction = "reprot"', "action: .*did you mean 'report'"),
+        (f'{NEVER}\naction = "report"\nparams = {{ days = "x" }}', "params: .*days"),
+        (f'{NEVER}\naction = "report"', "params: .*days"),
+    ],
+)
+def test_a_mistake_names_the_file_the_alias_and_the_field_and_applies_nothing(
+    tmp_path, table, said
+):
+    app = App("ops")
+
+    @app.job
+    def report(days: int): ...
+
+    with pytest.raises(InvalidError, match=rf"jobs\.toml: \[cron\.second\]: .*{said}"):
+        load(tmp_path, f'[cron.first]\n{NEVER}\ncommand = "x"\n[cron.second]\n{table}', app)
+    assert [declared.name for declared in app.declared()] == ["report"]

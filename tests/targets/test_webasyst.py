@@ -1,0 +1,48 @@
+"""Webasyst's jobs, which report a failure in their output."""
+
+import json
+
+import pytest
+
+from tests.targets.tables import runs_of
+
+
+@pytest.mark.parametrize(
+    ("text", "error"),
+    [
+        ("", None),
+        ("CRON long action start\n\nCRON long action end\n", None),
+        ("CRON long action start\nnothing to do", None),
+        ("ERROR 7: one row was bad\n\nCRON long action end\nERROR 8: in a destructor\n", None),
+        ("rows:\nERROR 7: one was bad\nbye\n", None),
+        ("ERROR: one was bad\n", None),
+        ("CRON long action start\n\nERROR 0: out of stock\n", "ERROR 0: out of stock"),
+        ("working...\nERROR 0: out of stock\n", "ERROR 0: out of stock"),
+        ("\nERROR 1064: bad query\nSELECT 1\n", "ERROR 1064: bad query"),
+    ],
+)
+def test_a_webasyst_job_fails_by_its_error_line_although_it_answers_200_or_exits_0(
+    tmp_path, site, text, error
+):
+    site.answers = [(200, {}, text)]
+    (tmp_path / "cli.php").write_text("cat")
+    command = f'command = ["sh", "cli.php", "--cron", "shop", "sync"]\ninput = {json.dumps(text)}'
+    for table in (f'url = "{site.url}/api.php/cron/shop/sync"', command):
+        (run,) = runs_of(tmp_path, table)
+        assert run.error.endswith(error) if error else run.outcome == "ok"
+
+
+def test_a_204_from_webasyst_is_a_job_that_did_not_run(tmp_path, site):
+    site.answers = [(500, {}, ""), (204, {}, "")]
+    runs = runs_of(tmp_path, f'url = "{site.url}/api.php/cron/shop/sync"', wait="1h")
+    assert [run.outcome for run in runs] == ["failed", "fatal"]
+    assert "did not run" in runs[1].error
+
+
+def test_the_first_line_of_a_php_fatal_error_is_kept(tmp_path, site):
+    text = "PHP Fatal error:  Uncaught Error: the cause\n" + "#1 /www/a.php(1): f()\n" * 100
+    site.answers = [(200, {}, f"CRON long action start\n{text}")]
+    command = f'command = "cat; exit 255"\ninput = {json.dumps(text)}'
+    for table in (f'url = "{site.url}/api.php/cron/shop/sync"', command):
+        (run,) = runs_of(tmp_path, table)
+        assert run.error.endswith("Uncaught Error: the cause")

@@ -1,0 +1,65 @@
+"""`nextcall export`, and importing what it wrote."""
+
+from tests.support import Temporal
+
+JOBS = "shop_jobs.py"
+
+
+def test_an_import_brings_back_removed_jobs_and_not_those_that_ran(service):
+    s = service.use("activities/queue_jobs.py")
+    s.app.add(s.work(0))
+    s.app.add(s.work(1), delay=0.01, group="g")
+    s.app.add_many([s.work(2), s.work(3)], group="g")
+    (service.folder / "jobs.jsonl").write_text(service.cli("export").stdout)
+    s.app.remove(group="g")
+    service.drain()
+    assert "Stored 2 of 3" in service.cli("import", "jobs.jsonl", "--apply").stdout
+    service.drain()
+    assert sorted(service.notes()) == [0, 1, 2, 3]
+
+
+def test_an_export_restores_every_kind_on_another_server(service, tmp_path):
+    s = service.use(JOBS)
+    s.app.add(s.sync("a"), group="g", every="2d")
+    s.app.add(s.sync("b"), paused=True)
+    s.app.add(s.mail("report"), cron="0 3 1 1 *", tz="Asia/Tokyo", paused=True)
+    s.app.add(s.mail("later"), delay="1d")
+    s.app.add_many([s.mail("fail"), s.mail("fail fatal")])
+    service.drain()
+    s.app.add_many(s.mail(f"packed {n}") for n in range(3))
+    (tmp_path / "jobs.jsonl").write_text(exported := service.cli("export").stdout)
+
+    def everything():
+        asked = ([], ["--kind", "job"], ["--state", "dead"])
+        return [entry for words in asked for entry in service.json("list", *words)]
+
+    before = everything()
+    assert len(before) == 9
+    with Temporal(tmp_path / "other") as other:
+        service.address = other.address
+        service.use(JOBS)
+        (tmp_path / "cut.jsonl").write_text("".join(exported.splitlines(True)[:3]))
+        assert "cut short" in service.refused("import", "cut.jsonl", "--apply")
+        assert len(service.json("import", "jobs.jsonl")["entries"]) == 7
+        assert "Stored 7 of 7" in service.cli("import", "jobs.jsonl", "--apply").stdout
+        assert "Stored 0 of 7" in service.cli("import", "jobs.jsonl", "--apply").stdout
+        assert everything() == before
+        service.drain()
+        assert sorted(service.notes("mail"))[2:] == ["packed 0", "packed 1", "packed 2"]
+        service.app = None
+
+
+def test_with_a_codec_an_export_is_encoded_unless_plain_and_both_forms_import(service):
+    s = service.use(JOBS, encrypted=True)
+    id = s.app.add(s.mail("TOPSECRET"), key="k", delay="1h")
+    for words in ([], ["--plain"]):
+        exported = service.cli("export", *words).stdout
+        assert ("TOPSECRET" in exported) == bool(words)
+        (service.folder / "jobs.jsonl").write_text(exported)
+        if not words:
+            service.use(JOBS)
+            assert "codec" in service.refused("import", "jobs.jsonl")
+            service.use(JOBS, encrypted=True)
+        s.app.remove(id)
+        assert "Stored 1 of 1" in service.cli("import", "jobs.jsonl", "--apply").stdout
+        assert s.app.get(id).call == s.mail("TOPSECRET")
