@@ -1,15 +1,24 @@
+import compileall
 import os
 
 # Lets a killed worker's runs come back sooner than by default.
 os.environ.setdefault("NEXTCALL_LOST_AFTER", "6")
+# Temporal's server then collects its garbage less often, which saves CPU time.
+os.environ.setdefault("GOGC", "400")
 
 import pytest
 from hypothesis import settings
 
-from tests.support import LIMITS, SETTINGS, Service, Temporal
+from tests.support import LIMITS, ROOT, SETTINGS, Service, Temporal
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_sessionstart(session):
+    """Processes under test write no bytecode, so each of them would compile the package anew."""
+    if not hasattr(session.config, "workerinput"):  # Once, and not in each of xdist's workers.
+        compileall.compile_dir(ROOT / "nextcall", quiet=2)
 
 
 @pytest.fixture(scope="session", autouse=True)

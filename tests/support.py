@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import textwrap
 import time
 import uuid
@@ -18,7 +19,7 @@ import httpx2
 
 from nextcall import embedded
 from nextcall.loops import hub
-from tests import kit
+from tests import forkserver, kit
 
 ROOT = Path(__file__).parent.parent
 
@@ -74,6 +75,9 @@ CLUSTER = (
 SETTINGS = {"embedded": embedded.SETTINGS, "cluster": CLUSTER}[
     os.environ.get("TEST_SERVER", "embedded")
 ]
+
+# `TEST_FORK=0` starts every process as a new interpreter, to rule the fork server out.
+MAY_FORK = os.environ.get("TEST_FORK") != "0"
 
 _ports = iter(range(10_000))
 
@@ -168,23 +172,25 @@ class Service:
         own |= {"NEXTCALL_APP": self.spec} if self.spec else {}
         return os.environ | own | self.env
 
-    def spawn(self, *command):
+    def _start(self, words, stdout, stderr, forked):
+        start = forkserver.start if forked and MAY_FORK else _start_interpreter
+        command = [sys.executable, *map(str, words)]
+        return start(command, cwd=self.folder, env=self.environment(), stdout=stdout, stderr=stderr)
+
+    def spawn(self, *words, forked=False):
+        """Start `python WORDS` in the service's folder. `process.log()` gives its output so far.
+
+        `forked` is much quicker, but the program then finds libraries already imported.
+        """
         log = self.folder / f"process-{len(self.processes)}.log"
         with log.open("wb") as output:
-            process = subprocess.Popen(
-                [sys.executable, *map(str, command)],
-                cwd=self.folder,
-                env=self.environment(),
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-            )
+            process = self._start(words, output, output, forked)
         process.log = lambda: log.read_text(errors="replace")
         self.processes.append(process)
         return process
 
     def worker(self, *words, wait=True):
-        process = self.spawn("-m", "nextcall", "worker", *words)
+        process = self.spawn("-m", "nextcall", "worker", *words, forked=True)
         if wait:
             until(lambda: " serves " in process.log() or process.poll() is not None)
             assert " serves " in process.log(), process.log()
@@ -200,20 +206,21 @@ class Service:
         process.terminate()
         assert process.wait(60) == 0, process.log()
 
-    def python(self, *words, status=0):
-        done = subprocess.run(
-            [sys.executable, *map(str, words)],
-            cwd=self.folder,
-            env=self.environment(),
-            capture_output=True,
-            text=True,
-            timeout=120,
-        )
+    def python(self, *words, status=0, forked=False):
+        """Like `spawn`, but waits for the program to exit with this status, or any if None."""
+        with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
+            process = self._start(words, stdout, stderr, forked)
+            try:
+                process.wait(120)
+            finally:
+                _kill(process)
+            printed = _read_back(stdout), _read_back(stderr)
+        done = subprocess.CompletedProcess(process.args, process.returncode, *printed)
         assert status in (None, done.returncode), done.stdout + done.stderr
         return done
 
     def cli(self, *words, status=0):
-        return self.python("-m", "nextcall", *words, status=status)
+        return self.python("-m", "nextcall", *words, status=status, forked=True)
 
     def json(self, *words, status=0):
         return json.loads(self.cli(*words, "--json", status=status).stdout)
@@ -260,9 +267,7 @@ class Service:
 
     def close(self):
         for process in self.processes:
-            if process.poll() is None:
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
+            _kill(process)
             print(f"--- {' '.join(process.args[1:])}\n{process.log()[-3000:]}")
         # A schedule that went on firing would slow the later tests.
         if app := getattr(self, "app", None):
@@ -276,6 +281,22 @@ class Service:
 
         with suppress(Exception):
             self.ask(delete)
+
+
+def _start_interpreter(command, **options):
+    return subprocess.Popen(command, start_new_session=True, **options)
+
+
+def _kill(process):
+    if process.poll() is None:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+
+
+def _read_back(file):
+    file.seek(0)
+    return file.read()
 
 
 def most_at_once(events):

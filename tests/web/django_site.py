@@ -45,7 +45,7 @@ class Site(Service):
         del self.env["SHOP_WITHOUT_RELAY"]
 
     def step(self, name, *arguments, status=0):
-        printed = self.python("steps.py", name, *arguments, status=status).stdout
+        printed = self.python("steps.py", name, *arguments, status=status, forked=True).stdout
         return json.loads(printed.splitlines()[-1]) if printed else None
 
     def ran(self):

@@ -45,7 +45,7 @@ class Project:
         self.append(f"orders/{name}", (ADDITIONS / name).read_text())
 
     def manage(self, *words, status=0):
-        return self.service.python("manage.py", *words, status=status).stdout
+        return self.service.python("manage.py", *words, status=status, forked=True).stdout
 
     def step(self, name, *arguments, status=0):
         """Call a function of `additions/steps.py` in a new process, and give what it printed."""

@@ -1,0 +1,165 @@
+"""Starts Python programs by forking a process that has already imported nextcall's dependencies.
+
+Importing those takes most of the time of a command, and the tests run hundreds of commands. Only
+other people's libraries are imported ahead. Each program still imports nextcall and the app itself,
+has its own session, folder and environment, and exits through the interpreter's usual shutdown.
+
+This file is both sides: `start` runs in the tests, and `main` in the fork server.
+"""
+
+import functools
+import gc
+import importlib
+import json
+import os
+import runpy
+import select
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+
+PRELOADED = (
+    "croniter",
+    "cyclopts",
+    "psutil",
+    "pydantic.fields",
+    "pydantic.main",
+    "pydantic.type_adapter",
+    "rich.console",
+    "rich.table",
+    "temporalio.client",
+    "temporalio.envconfig",
+    "temporalio.worker",
+)
+
+# The interpreter reads these variables as it starts, so a fork comes too late to change them.
+READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ")
+
+
+class Process:
+    """A forked program, with the methods of `subprocess.Popen` that wait for it and signal it."""
+
+    def __init__(self, args, channel):
+        self.args, self.returncode = args, None
+        self._channel = channel
+        self.pid = self._receive_number()
+
+    def _receive_number(self):
+        received = self._channel.recv(4, socket.MSG_WAITALL)
+        assert received, "the fork server has died"
+        return int.from_bytes(received, signed=True)
+
+    def _wait(self, timeout):
+        if self.returncode is None and select.select([self._channel], [], [], timeout)[0]:
+            self.returncode = self._receive_number()
+            self._channel.close()
+        return self.returncode
+
+    def poll(self):
+        return self._wait(0)
+
+    def wait(self, timeout=None):
+        if self._wait(timeout) is None:
+            raise subprocess.TimeoutExpired(self.args, timeout)
+        return self.returncode
+
+    def send_signal(self, number):
+        if self.poll() is None:
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, number)
+
+    def terminate(self):
+        self.send_signal(signal.SIGTERM)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
+
+
+def start(args, *, cwd, env, stdout, stderr):
+    """Like `Popen` with a new session, for `python -m MODULE ...` or `python SCRIPT ...`."""
+    read_at_start = frozenset(item for item in env.items() if item[0].startswith(READ_AT_START))
+    ours, theirs = socket.socketpair()
+    with theirs:
+        descriptors = [theirs.fileno(), stdout.fileno(), stderr.fileno()]
+        socket.send_fds(_server(read_at_start).requests, [b"."], descriptors)
+    request = {"words": args[1:], "cwd": str(cwd), "env": env}
+    ours.sendall(json.dumps(request).encode() + b"\n")
+    return Process(args, ours)
+
+
+@functools.cache
+def _server(variables):
+    """A fork server with these variables. It exits when this process does."""
+    ours, theirs = socket.socketpair()
+    with theirs:
+        server = subprocess.Popen(
+            [sys.executable, "-P", __file__, str(theirs.fileno())],
+            env=dict(variables),
+            stdout=subprocess.DEVNULL,
+            pass_fds=[theirs.fileno()],
+            start_new_session=True,
+        )
+    server.requests = ours
+    return server
+
+
+def main():
+    for name in PRELOADED:
+        importlib.import_module(name)
+    gc.freeze()  # Otherwise each program's first collection would copy all this memory.
+    reply, stdout, stderr = _fork_for_each_request(socket.socket(fileno=int(sys.argv[1])))
+    with socket.socket(fileno=reply) as channel, channel.makefile("rb") as reader:
+        request = json.loads(reader.readline())
+        _fork_and_report_the_exit(channel)
+        os.setsid()
+        _send_number(channel, os.getpid())
+    for given, standard in ((stdout, 1), (stderr, 2)):
+        os.dup2(given, standard)
+        os.close(given)
+    _run(**request)
+
+
+def _fork_for_each_request(requests):
+    """Returns only in a child, with the descriptors that its request came with."""
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel then reaps the children.
+    with requests:
+        while descriptors := socket.recv_fds(requests, 1, 3)[1]:
+            if os.fork() == 0:
+                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                return descriptors
+            for descriptor in descriptors:
+                os.close(descriptor)
+    sys.exit()
+
+
+def _fork_and_report_the_exit(channel):
+    """Returns only in the child. Only a parent can learn an exit status, so one stays behind."""
+    if child := os.fork():
+        try:
+            _send_number(channel, os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+        finally:
+            os._exit(0)
+
+
+def _send_number(channel, number):
+    channel.sendall(number.to_bytes(4, signed=True))
+
+
+def _run(words, cwd, env):
+    os.chdir(cwd)
+    os.environ.clear()
+    os.environ.update(env)
+    if words[0] == "-m":
+        sys.argv = words[1:]
+        sys.path.insert(0, cwd)
+        runpy.run_module(words[1], run_name="__main__", alter_sys=True)
+    else:
+        sys.argv = words
+        sys.path.insert(0, os.path.dirname(os.path.abspath(words[0])))
+        runpy.run_path(words[0], run_name="__main__")
+
+
+if __name__ == "__main__":
+    main()
