@@ -1,13 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-cluster lint soak bench pins
+.PHONY: demo test test-unit test-cluster lint soak bench pins
 
 demo: .venv/ready
 	$(BIN)/nextcall dev --app examples.shop:app $(ARGS)
 
+# More processes than a small machine has cores, because most tests mostly wait.
 test: .venv/ready
-	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 5 --dist worksteal $(ARGS)
+
+# The tests that need no server. tests/conftest.py tells them by their fixtures.
+test-unit: .venv/ready
+	$(BIN)/pytest -n 2 --dist worksteal -m "not server" $(ARGS)
 
 # The scenarios and the fault suite again, on a server with a cluster's partitions and limits.
 test-cluster: .venv/ready

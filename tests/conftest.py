@@ -9,7 +9,7 @@ os.environ.setdefault("GOGC", "400")
 import pytest
 from hypothesis import settings
 
-from tests.support import LIMITS, ROOT, SETTINGS, Service, Temporal
+from tests.support import LIMITS, ROOT, SETTINGS, Service, Temporal, free_port
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -19,6 +19,35 @@ def pytest_sessionstart(session):
     """Processes under test write no bytecode, so each of them would compile the package anew."""
     if not hasattr(session.config, "workerinput"):  # Once, and not in each of xdist's workers.
         compileall.compile_dir(ROOT / "nextcall", quiet=2)
+
+
+def pytest_itemcollected(item):
+    if {"temporal", "alone"} & set(item.fixturenames):
+        item.add_marker("server")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Start the long tests first, so that the run does not end with one of them alone.
+
+    xdist gives each of its workers an equal slice of this list, so they go to the slices' heads.
+    """
+    workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
+    long = [item for item in items if is_long(item)]
+    others = [item for item in items if not is_long(item)]
+    ordered = []
+    for worker in range(workers):
+        size = (len(items) - len(ordered)) // (workers - worker)
+        head = long[worker::workers]
+        room = max(0, size - len(head))
+        ordered += head + others[:room]
+        del others[:room]
+    items[:] = ordered
+
+
+def is_long(item):
+    """A test that needs a timeout of its own is long too."""
+    return any(marker.name in ("long", "timeout") for marker in item.iter_markers())
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -31,14 +60,25 @@ def only_our_servers():
 
 @pytest.fixture(scope="session")
 def temporal(tmp_path_factory):
+    """The server that the tests of this process share."""
     with Temporal(tmp_path_factory.mktemp("temporal"), (*SETTINGS, *LIMITS)) as server:
         yield server
 
 
 @pytest.fixture
 def service(temporal, tmp_path):
+    """A service on the shared server."""
     service = Service(tmp_path, temporal.address)
     yield service
+    service.close()
+
+
+@pytest.fixture
+def offline(tmp_path):
+    """A service with no server at its address, for `app.testing()`."""
+    service = Service(tmp_path, f"127.0.0.1:{free_port()}")
+    yield service
+    service.app = None
     service.close()
 
 

@@ -7,6 +7,7 @@ has its own session, folder and environment, and exits through the interpreter's
 This file is both sides: `start` runs in the tests, and `main` in the fork server.
 """
 
+import atexit
 import functools
 import gc
 import importlib
@@ -83,7 +84,7 @@ def start(args, *, cwd, env, stdout, stderr):
     ours, theirs = socket.socketpair()
     with theirs:
         descriptors = [theirs.fileno(), stdout.fileno(), stderr.fileno()]
-        socket.send_fds(_server(read_at_start).requests, [b"."], descriptors)
+        socket.send_fds(_server(read_at_start), [b"."], descriptors)
     request = {"words": args[1:], "cwd": str(cwd), "env": env}
     ours.sendall(json.dumps(request).encode() + b"\n")
     return Process(args, ours)
@@ -91,7 +92,7 @@ def start(args, *, cwd, env, stdout, stderr):
 
 @functools.cache
 def _server(variables):
-    """A fork server with these variables. It exits when this process does."""
+    """The socket of a fork server with these variables. The server exits when that closes."""
     ours, theirs = socket.socketpair()
     with theirs:
         server = subprocess.Popen(
@@ -101,8 +102,9 @@ def _server(variables):
             pass_fds=[theirs.fileno()],
             start_new_session=True,
         )
-    server.requests = ours
-    return server
+    atexit.register(server.wait)
+    atexit.register(ours.close)  # The last to be registered is the first to be called.
+    return ours
 
 
 def main():
@@ -123,15 +125,20 @@ def main():
 
 def _fork_for_each_request(requests):
     """Returns only in a child, with the descriptors that its request came with."""
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel then reaps the children.
     with requests:
         while descriptors := socket.recv_fds(requests, 1, 3)[1]:
             if os.fork() == 0:
-                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
                 return descriptors
             for descriptor in descriptors:
                 os.close(descriptor)
+            _reap_children()
     sys.exit()
+
+
+def _reap_children():
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
 
 
 def _fork_and_report_the_exit(channel):

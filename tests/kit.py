@@ -50,6 +50,7 @@ def hold(gate="go"):
 
 
 def first_time(what):
+    """True only once for each `what`, over all the service's processes."""
     try:
         (here() / f"seen-{what}").touch(exist_ok=False)
     except FileExistsError:

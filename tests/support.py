@@ -16,6 +16,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import httpx2
+import psutil
 
 from nextcall import embedded
 from nextcall.loops import hub
@@ -96,6 +97,7 @@ def free_port():
 
 
 def until(condition, timeout=60):
+    """Wait for `condition()` to be true, and return its value."""
     deadline, pause = time.monotonic() + timeout, 0.02
     while not (value := condition()):
         assert time.monotonic() < deadline, f"still false after {timeout} s"
@@ -104,11 +106,15 @@ def until(condition, timeout=60):
 
 
 def is_alive(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True)
-    return state.stdout.strip()[:1] not in ("", "Z")
+    try:
+        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 class Temporal:
+    """A real server on a free port. It can be killed, and started again on the same data."""
+
     def __init__(self, folder, settings=SETTINGS, ui=False):
         self.folder, self.settings, self.port = folder, settings, free_port()
         self.ui_port = free_port() if ui else None
@@ -129,6 +135,8 @@ class Temporal:
 
 
 class Service:
+    """An app with a folder and a name of its own, so that tests can share a server."""
+
     def __init__(self, folder, address):
         self.folder, self.address = folder, address
         self.name = f"app{uuid.uuid4().hex[:8]}"
@@ -190,6 +198,7 @@ class Service:
         return process
 
     def worker(self, *words, wait=True):
+        """Start `nextcall worker WORDS`, and wait until it polls."""
         process = self.spawn("-m", "nextcall", "worker", *words, forked=True)
         if wait:
             until(lambda: " serves " in process.log() or process.poll() is not None)
@@ -231,6 +240,7 @@ class Service:
         return line
 
     def notes(self, first=None):
+        """The rows that jobs gave to `kit.note`. With `first`, the rest of those that begin so."""
         ledger = self.folder / "ledger"
         whole = ledger.read_text().split("\n")[:-1] if ledger.exists() else []
         rows = [json.loads(line) for line in whole]
@@ -238,9 +248,11 @@ class Service:
         return [row[0] if len(row) == 1 else row for row in rows]
 
     def noted(self, count, first=None, timeout=60):
+        """Wait until `notes` has at least this many rows, and return them."""
         return until(lambda: len(rows := self.notes(first)) >= count and rows, timeout)
 
     def open(self, gate="go"):
+        """Release the jobs that wait in `kit.hold`, now and from now on."""
         (self.folder / f"gate-{gate}").touch()
 
     def entry(self, target, timeout=60, **expected):

@@ -15,6 +15,7 @@ def wait_for_firings(service, firings):
     until(lambda: service.ask(lambda client: client.count_workflows(query)).count == firings)
 
 
+@pytest.mark.long
 def test_a_real_schedule_fires_and_after_an_edit_only_at_the_new_times(service):
     s = service.use(JOBS, tidy="* * * * *")
     worker = service.worker()
@@ -88,13 +89,13 @@ def test_a_firing_that_waited_for_a_worker_does_not_run_after_a_pause_or_removal
     assert service.notes() == []
 
 
-def test_a_run_that_keeps_asking_for_a_retry_gives_way_and_a_pause_leaves_no_burst(alone):
-    s = alone.use(JOBS, tidy="*/10 * * * *", behaviour="ask for a retry")
+def test_a_run_that_keeps_asking_for_a_retry_gives_way_and_a_pause_leaves_no_burst(offline):
+    s = offline.use(JOBS, tidy="*/10 * * * *", behaviour="ask for a retry")
     with s.app.testing(now=datetime(2027, 1, 1, 0, 5, tzinfo=UTC)) as t:
         t.advance("30m")
         (dead,) = s.app.list(state="dead")
         assert "blocked its schedule" in dead.last_error
-        alone.open()
+        offline.open()
         t.advance("6m")
         s.app.pause(s.tidy())
         before = len(t.runs)

@@ -5,9 +5,13 @@ import pytest
 from tests.support import until
 
 
-@pytest.fixture(params=["memory", "temporal"])
-def world(request, service):
-    """The service in the test module's `JOBS`, with `reach(condition)`, which waits for it."""
+@pytest.fixture(params=["memory", pytest.param("temporal", marks=pytest.mark.server)])
+def world(request):
+    """The module that the test file names in `JOBS`: on the test clock, and on a real worker.
+
+    `reach(condition)` and `entry(target, **fields)` wait for it in whichever way fits.
+    """
+    service = request.getfixturevalue("offline" if request.param == "memory" else "service")
     s = service.use(request.module.JOBS)
     s.notes, s.open_gate = service.notes, service.open
     with ExitStack() as stack:

@@ -47,8 +47,8 @@ def test_a_job_that_is_late_or_would_be_retried_late_is_dropped(world):
     assert not s.app.list(state="dead")
 
 
-def test_max_backoff_lifts_the_cap(service):
-    s = service.use(JOBS)
+def test_max_backoff_lifts_the_cap(offline):
+    s = offline.use(JOBS)
     with s.app.testing(raise_errors=False) as t:
         s.app.add(s.refuse(), attempts=6, backoff="1h", max_backoff="6h")
         t.advance("2d")

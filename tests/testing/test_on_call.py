@@ -155,8 +155,8 @@ def test_bad_input_names_its_cause(world):
     assert s.app.runs(s.invoice()) == []
 
 
-def test_cron_jobs_follow_their_missed_after_a_pause(service):
-    s = service.use(JOBS)
+def test_cron_jobs_follow_their_missed_after_a_pause(offline):
+    s = offline.use(JOBS)
     with s.app.testing(now=TUESDAY - timedelta(hours=1)) as t:
         t.advance("2h")
         s.app.pause(queue="mail")
@@ -172,8 +172,8 @@ def test_cron_jobs_follow_their_missed_after_a_pause(service):
         assert s.app.get(s.invoice()).skipped == 3
 
 
-def test_a_run_for_a_past_time_leaves_the_agents_own_run_as_it_was(service):
-    s = service.use(JOBS)
+def test_a_run_for_a_past_time_leaves_the_agents_own_run_as_it_was(offline):
+    s = offline.use(JOBS)
     with s.app.testing(raise_errors=False) as t:
         id, began = s.app.add(s.report()), t.now
         t.advance()
@@ -183,9 +183,9 @@ def test_a_run_for_a_past_time_leaves_the_agents_own_run_as_it_was(service):
         assert (s.app.get(id).next_run, s.app.get(id).state) == (before.next_run, "retrying")
         s.app.run_now(id)
         s.app.run_now(id, at=TUESDAY)
-        service.open("mended")
+        offline.open("mended")
         t.advance()
-    first, past, past_again, retry = service.notes("report")
+    first, past, past_again, retry = offline.notes("report")
     assert times([first[0], past[0], past_again[0], retry[0]]) == [began, TUESDAY, TUESDAY, began]
     assert [first[1], past[1], past_again[1], retry[1]] == [1, 1, 1, 2]
     assert first[2] == retry[2]

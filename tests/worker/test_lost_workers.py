@@ -24,6 +24,7 @@ def defaults(alone, monkeypatch):
     return unruly
 
 
+@pytest.mark.long
 def test_with_defaults_runs_ride_out_a_network_cut_and_a_server_restart(defaults):
     service = defaults.service
     with Link(service.address) as link:
@@ -43,6 +44,7 @@ def test_with_defaults_runs_ride_out_a_network_cut_and_a_server_restart(defaults
     assert (defaults.attempts(*KINDS), service.notes("interrupted")) == ([[1]] * 4, [])
 
 
+@pytest.mark.long
 def test_with_defaults_a_killed_worker_leaves_no_process_and_its_runs_resume(defaults):
     worker = defaults.service.worker()
     defaults.wait_for_starts(1, *KINDS)
