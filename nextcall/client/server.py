@@ -24,6 +24,7 @@ from temporalio.service import (
     RPCStatusCode,
 )
 
+from nextcall.client import forks
 from nextcall.client.payloads import data_converter
 from nextcall.loops import PerProcess
 from nextcall.model import names, records
@@ -46,6 +47,7 @@ WORKER_BEAT = timedelta(seconds=5)
 
 def new_runtime(*, logs: bool) -> Runtime:
     """The SDK logs its retries to standard output, where they would spoil an export or `--json`."""
+    forks.prepare_for_runtime()
     telemetry = TelemetryConfig() if logs else TelemetryConfig(logging=None)
     return Runtime(telemetry=telemetry, worker_heartbeat_interval=WORKER_BEAT)
 
@@ -117,6 +119,7 @@ class Server:
                     )
                 except (RuntimeError, ValueError) as error:
                     raise self._unreachable(_cause(str(error))) from None
+                forks.keep_in_children(self._client, owner=self)
         return self._client
 
     def _unreachable(self, why: str) -> UnavailableError:
