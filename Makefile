@@ -12,7 +12,7 @@ test: .venv/ready
 # The scenarios and the fault suite again, on a server with a cluster's partitions and limits.
 test-cluster: .venv/ready
 	TEST_SERVER=cluster $(BIN)/pytest -n 2 --dist worksteal -k "not memory" \
-		tests/test_faults.py tests/testing $(ARGS)
+		tests/faults tests/testing $(ARGS)
 
 lint: .venv/ready
 	$(BIN)/ruff check .
@@ -20,8 +20,11 @@ lint: .venv/ready
 	$(BIN)/mypy nextcall tests/typing
 	$(BIN)/lint-imports
 
+# Six seeds of 14 rounds, with 12 faults in a round, make 1,008 faults.
+FAULT_SEEDS ?= 1 2 3 4 5 6
+FAULT_ROUNDS ?= 14
 soak: .venv/ready
-	FAULT_SECONDS=$(or $(FAULT_SECONDS),600) $(BIN)/pytest tests/test_faults.py -s --timeout 0
+	FAULT_SEEDS="$(FAULT_SEEDS)" FAULT_ROUNDS=$(FAULT_ROUNDS) $(BIN)/pytest -n 2 tests/faults $(ARGS)
 
 bench: .venv/ready
 	$(BIN)/python -m pip install -q --require-hashes -r benchmarks/requirements.txt

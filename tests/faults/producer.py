@@ -1,0 +1,106 @@
+"""A process that adds every kind of work, until the gate `stop` opens or a fault kills it.
+
+It notes each add that has returned. For the outboxes, the database says what was committed.
+"""
+
+import itertools
+import random
+import sys
+import time
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+
+import django.db
+import sqlalchemy as sa
+from service import app, call_provider, engine, index, load, orders, summarise, work
+from sqlalchemy.orm import Session
+
+from nextcall import PartlyAddedError, UnavailableError
+from tests.kit import is_open, note
+
+
+class RollBackError(Exception):
+    pass
+
+
+def add_jobs(name, chance):
+    options = chance.choice(
+        [{}, {}, {"queue": "limited"}, {"queue": "paced"}, {"delay": 1}, {"key_by": "name"}]
+    )
+    count = 1 if "key_by" in options else chance.choice([1, 1, 1, 40])
+    names = [f"{name}.{number}" for number in range(count)]
+    if chance.random() < 0.3:
+        calls = [call_provider(one) for one in names]
+    else:
+        calls = [work(one, fails_once=chance.random() < 0.05) for one in names]
+    app.add_many(calls, **options)
+    note("added", names)
+
+
+def edit_a_document(name, chance):
+    for version in range(chance.randint(1, 5)):
+        app.add(index(name, version), key=name, if_exists="replace", delay=chance.choice([0, 0.3]))
+        note("edited", name, version)
+        time.sleep(chance.uniform(0, 0.5))
+
+
+def add_a_batch(name, chance):
+    are_bad = [chance.random() < 0.02 for _ in range(chance.choice([0, 1, 20, 150]))]
+    note("batch began", name, len(are_bad), sum(are_bad))
+    calls = (load(name, row, is_bad) for row, is_bad in enumerate(are_bad))
+    app.batch(calls, then=summarise(name), key=name, queue=chance.choice(["default", "paced"]))
+    note("batch added", name)
+
+
+def add_the_jobs_of_an_order(name, chance, **session):
+    app.add(work(f"{name}.keyed"), key=name, **session)
+    app.add(work(f"{name}.unkeyed"), **session)
+    if chance.random() < 0.2:
+        raise RollBackError
+
+
+def order_with_django(name, chance):
+    with django.db.transaction.atomic(), django.db.connection.cursor() as cursor:
+        cursor.execute("INSERT INTO orders VALUES (%s)", [name])
+        add_the_jobs_of_an_order(name, chance)
+
+
+def order_with_sqlalchemy(name, chance):
+    with Session(engine) as session, session.begin():
+        session.execute(orders.insert().values(name=name))
+        add_the_jobs_of_an_order(name, chance, session=session)
+
+
+# Each of these runs on a thread of its own, with so many seconds between two calls.
+PAUSES = {
+    add_jobs: 0.15,
+    edit_a_document: 0.5,
+    add_a_batch: 3.0,
+    order_with_django: 1.0,
+    order_with_sqlalchemy: 1.0,
+}
+
+
+def is_expected(error):
+    """Temporal may be out of reach, and a frozen worker may hold SQLite's lock."""
+    is_locked = (django.db.OperationalError, sa.exc.OperationalError)
+    cause = error.__cause__ if isinstance(error, PartlyAddedError) else error
+    return isinstance(cause, (UnavailableError, RollBackError, *is_locked))
+
+
+def repeat(produce):
+    prefix = f"{produce.__name__}.{sys.argv[1]}"
+    chance = random.Random(prefix)
+    for number in itertools.count():
+        if is_open("stop"):
+            return
+        try:
+            produce(f"{prefix}.{number}", chance)
+        except Exception as error:
+            if not is_expected(error):
+                note("producer failed", traceback.format_exc())
+        time.sleep(PAUSES[produce])
+
+
+with ThreadPoolExecutor(len(PAUSES)) as threads:
+    threads.map(repeat, PAUSES)

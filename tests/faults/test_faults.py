@@ -1,0 +1,85 @@
+"""Every kind of work on two workers, under seeded faults. `make soak` runs many more of them."""
+
+import os
+import random
+import time
+from contextlib import ExitStack, suppress
+
+import pytest
+
+from tests.faults import checks
+from tests.faults.faults import Faults
+from tests.link import Link
+from tests.support import until
+
+SEEDS = os.environ.get("FAULT_SEEDS", "1").split()
+# A round has one fault of each kind, in a random order.
+ROUNDS = int(os.environ.get("FAULT_ROUNDS", "1"))
+AGENTS = 6
+
+
+@pytest.fixture
+def links(alone):
+    with ExitStack() as stack:
+        yield [stack.enter_context(Link(alone.address)) for _ in range(3)]
+
+
+def create_databases(service):
+    service.module.metadata.create_all(service.module.engine)
+    service.python("-m", "tests.faults.create_django_tables")
+
+
+def wait_for_the_rest(service):
+    """A batch whose producer was killed or cut off stays open, and is shown as abandoned."""
+
+    def open_jobs():
+        return [entry for entry in service.app.list(kind="job") if entry.trouble != "abandoned"]
+
+    with suppress(AssertionError):  # The lines below say what is missing.
+        until(lambda: not open_jobs() and not checks.still_owed(service), 180)
+    assert checks.still_owed(service) == set()
+    assert open_jobs() == []
+
+
+@pytest.mark.timeout(400 + 120 * ROUNDS)
+@pytest.mark.parametrize("seed", SEEDS)
+def test_nothing_is_lost_skipped_or_run_twice_at_once(alone, links, seed, record_property):
+    alone.server.start()
+    s = alone.use("faults/jobs.py")
+    alone.env["WITH_DJANGO"] = "1"
+    create_databases(alone)
+    s.app.sync()
+    began = time.time()
+    agents = [s.app.add(s.walk(agent)) for agent in range(AGENTS)]
+
+    chance = random.Random(seed)
+    faults = Faults(alone, links, chance)
+    alone.noted(1, "then")
+    for _ in range(ROUNDS):
+        for kind in chance.sample(Faults.KINDS, len(Faults.KINDS)):
+            time.sleep(chance.uniform(0.5, 3))
+            faults.cause(kind)
+    faults.finish()
+
+    minutes = set(range(int(began // 60 + 1) * 60, int(time.time()), 60))
+    alone.open("stop")
+    assert faults.producer.wait(120) == 0, faults.producer.log()
+    until(lambda: all(s.app.get(id).runs > 5 for id in agents), 180)
+    alone.open("end")
+    finished = [alone.entry(id, 120, state="finished") for id in agents]
+    wait_for_the_rest(alone)
+    until(lambda: minutes <= set(alone.notes("tick")), 120)
+
+    assert [worker.poll() for worker in faults.workers] == [None, None]
+    assert alone.notes("producer failed") == []
+    checks.check_dead_jobs(alone)
+    figures = {
+        "faults": faults.done.total(),
+        **checks.check_jobs(alone),
+        **checks.check_outboxes(alone),
+        **checks.check_batches(alone),
+        **checks.check_replaced_jobs(alone, faults.freezes),
+        **checks.check_agents(alone, finished, faults.freezes),
+        "cron firings": len(minutes),
+    }
+    record_property("fault figures", figures)
