@@ -5,12 +5,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from google.protobuf.json_format import MessageToDict
-
-from nextcall.client import queues
 from nextcall.loops import hub
 from nextcall.model import ids
 from nextcall.model.entries import Selection
+from tests.stored.record_unfinished import record_unfinished
+from tests.stored.recording import described, histories, write
 from tests.support import Service, Temporal, until
 
 # How many jobs each recorded pack holds.
@@ -74,19 +73,10 @@ def make_every_kind(service):
 
 def record(service, folder):
     jobs, packs = make_every_kind(service)
-
-    async def histories(client):
-        listed = client.list_workflows("WorkflowId STARTS_WITH 'shop/'").map_histories()
-        return [{"id": one.workflow_id, "history": one.to_json_dict()} async for one in listed]
-
-    def described(id):
-        server = service.app.temporal().server
-        return MessageToDict(hub().wait(queues.describe(server, id, whole=True)))
-
     folder.mkdir()
-    write(folder / "histories.jsonl", service.ask(histories))
-    write(folder / "jobs.jsonl", map(described, jobs))
-    write(folder / "packs.jsonl", map(described, packs))
+    write(folder / "histories.jsonl", histories(service))
+    write(folder / "jobs.jsonl", (described(service, id) for id in jobs))
+    write(folder / "packs.jsonl", (described(service, id) for id in packs))
     write(folder / "export.jsonl", map(json.loads, service.cli("export").stdout.splitlines()))
 
 
@@ -97,20 +87,6 @@ def record_encoded(service, folder):
     service.cli("import", folder / "export.jsonl", "--apply")
     encoded = service.cli("export").stdout
     write(folder / "encoded-export.jsonl", map(json.loads, encoded.splitlines()))
-
-
-def write(path, rows):
-    path.write_text(
-        "".join(json.dumps(anonymous(row), separators=(",", ":")) + "\n" for row in rows)
-    )
-
-
-def anonymous(value):
-    """A traceback holds this machine's paths, and an identity holds its name."""
-    if isinstance(value, dict):
-        local = ("stackTrace", "traceback", "identity", "lastWorkerIdentity")
-        return {key: "" if key in local else anonymous(item) for key, item in value.items()}
-    return list(map(anonymous, value)) if isinstance(value, list) else value
 
 
 def on_a_new_server(step, folder):
@@ -124,5 +100,5 @@ def on_a_new_server(step, folder):
 
 
 if __name__ == "__main__":
-    for step in (record, record_encoded):
+    for step in (record, record_encoded, record_unfinished):
         on_a_new_server(step, Path(__file__).absolute().with_name(sys.argv[1]))

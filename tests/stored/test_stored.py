@@ -15,7 +15,9 @@ from nextcall.client import queues
 from nextcall.client.server import Server
 from nextcall.workflows.agent import AgentWorkflow
 from nextcall.workflows.cron import CronWorkflow
+from nextcall.workflows.replacement import ReplacementWorkflow
 from tests.stored.record import PACKED
+from tests.stored.recording import rows
 from tests.support import until
 
 FORMATS = sorted((Path(__file__).parent).glob("format-*"))
@@ -30,21 +32,17 @@ def each_file(pattern):
     )
 
 
-def rows(path):
-    return [json.loads(line) for line in path.read_text().splitlines()]
-
-
-@formats
-def test_recorded_histories_replay(folder):
+@each_file("**/histories.jsonl")
+def test_recorded_histories_replay(path):
     replayer = Replayer(
-        workflows=[AgentWorkflow, CronWorkflow],
+        workflows=[AgentWorkflow, CronWorkflow, ReplacementWorkflow],
         workflow_runner=UnsandboxedWorkflowRunner(),
         data_converter=Server(None, None, None).converter,
     )
-    histories = rows(folder / "histories.jsonl")
+    histories = rows(path)
     for row in histories:
         asyncio.run(replayer.replay_workflow(WorkflowHistory.from_json(row["id"], row["history"])))
-    assert len(histories) >= 10
+    assert len(histories) >= (1 if path.parent.name == "unfinished" else 10)
 
 
 def read(row):
@@ -107,8 +105,8 @@ def test_a_recorded_export_is_restored_and_runs(path, alone):
 
 
 def test_a_release_can_be_rolled_back(service):
-    old = "@app.agent(every='1h')\ndef sync(n: int = 0) -> Call:\n note(n)\n return sync(n + 1)"
-    s = service.write(old.replace("n: int = 0", "n: int = 0, added: str = ''"))
+    service.open("later release")
+    s = service.use("stored/rollback_jobs.py")
     plain, grown = s.app.add(s.sync(), key="plain"), s.app.add(s.sync(added="x"), key="grown")
     later = s.app.aio.plan(Call("sync"), {"key": "later"})
     record = json.loads(s.app.temporal().server.converter.payload_converter.to_payload(later).data)
@@ -121,7 +119,7 @@ def test_a_release_can_be_rolled_back(service):
             memo={"nextcall": record},
         )
     )
-    service.write(old)
+    (service.folder / "gate-later release").unlink()
     service.worker()
     service.entry(plain, runs=1)
     service.entry(later.id, runs=1)

@@ -1,0 +1,49 @@
+"""Reads what Temporal has stored, and writes it to the files of this folder."""
+
+import base64
+import json
+import re
+
+from google.protobuf.json_format import MessageToDict
+
+from nextcall.client import queues
+from nextcall.loops import hub
+
+
+def histories(service):
+    async def read(client):
+        listed = client.list_workflows("WorkflowId STARTS_WITH 'shop/'").map_histories()
+        return [{"id": one.workflow_id, "history": one.to_json_dict()} async for one in listed]
+
+    return service.ask(read)
+
+
+def described(service, activity_id):
+    server = service.app.temporal().server
+    return MessageToDict(hub().wait(queues.describe(server, activity_id, whole=True)))
+
+
+def rows(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def write(path, rows):
+    path.write_text(
+        "".join(json.dumps(anonymous(row), separators=(",", ":")) + "\n" for row in rows)
+    )
+
+
+def anonymous(value):
+    """A traceback holds this machine's paths, and an identity holds its name."""
+    if isinstance(value, dict) and value.keys() == {"metadata", "data"}:
+        return value | {"data": without_paths(value["data"])}
+    if isinstance(value, dict):
+        local = ("stackTrace", "traceback", "identity", "lastWorkerIdentity")
+        return {key: "" if key in local else anonymous(item) for key, item in value.items()}
+    return list(map(anonymous, value)) if isinstance(value, list) else value
+
+
+def without_paths(payload):
+    """A traceback inside a payload keeps only the names of its files."""
+    data = re.sub(rb'(File \\")[^"]*/', rb"\1", base64.b64decode(payload))
+    return base64.b64encode(data).decode()

@@ -1,0 +1,83 @@
+"""Batches, replaced jobs, paused queues and outbox rows that were recorded still run."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from google.protobuf.json_format import ParseDict
+from temporalio.api.workflowservice import v1 as temporal_api
+
+from tests.stored.recording import rows
+from tests.support import until
+
+FOLDERS = sorted(Path(__file__).parent.glob("format-*/unfinished"))
+assert FOLDERS
+pytestmark = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.parent.name)
+
+
+@pytest.fixture
+def shop(alone):
+    alone.name = "shop"
+    alone.server.start()
+    alone.use("stored/unfinished_jobs.py")
+    return alone
+
+
+def start_as_recorded(shop, row):
+    """Start an activity with the very bytes that were stored."""
+    seen = ParseDict(row, temporal_api.DescribeActivityExecutionResponse())
+    request = temporal_api.StartActivityExecutionRequest(
+        namespace="default",
+        request_id=seen.run_id,
+        activity_id=seen.info.activity_id,
+        activity_type=seen.info.activity_type,
+        task_queue={"name": seen.info.task_queue},
+        start_to_close_timeout=seen.info.start_to_close_timeout,
+        start_delay=seen.info.start_delay,
+        input=seen.input,
+    )
+    shop.ask(lambda client: client.workflow_service.start_activity_execution(request))
+
+
+def worked(shop):
+    assert {tenant for _, tenant in shop.notes("worked")} <= {"acme"}
+    return sorted(name for name, _ in shop.notes("worked"))
+
+
+def check_that_it_all_runs(shop):
+    """The queue `held` is paused by now."""
+    s = shop.module
+    s.metadata.create_all(s.engine)
+    shop.worker()
+    assert shop.noted(1, "then") == [[2, 1, 1]]
+    assert shop.noted(1, "reminded") == [["2030-07-01T09:00:00+02:00", "Europe/Berlin"]]
+    until(lambda: worked(shop) == ["member", "new options"])
+    assert s.app.get(s.work("any"), key="later").call == s.work("newest")
+
+    shop.open("fixed")
+    until(lambda: len(s.app.list(state="dead")) == 3)
+    assert s.app.resume(state="dead") == 3
+    s.app.resume(queue="held")
+    expected = ["fatal 0", "fatal 2", "fatal member", "held", "member", "new options"]
+    until(lambda: worked(shop) == expected)
+
+
+def test_recorded_activities_run(shop, folder):
+    shop.app.pause(queue="held")
+    for row in rows(folder / "activities.jsonl"):
+        start_as_recorded(shop, row)
+    check_that_it_all_runs(shop)
+
+
+def test_a_recorded_export_runs(shop, folder):
+    shop.cli("import", folder / "export.jsonl", "--apply")
+    check_that_it_all_runs(shop)
+
+
+def test_recorded_outbox_rows_are_sent(shop, folder):
+    with closing(sqlite3.connect(shop.folder / "outbox.db")) as database:
+        database.executescript((folder / "outbox.sql").read_text())
+    shop.worker()
+    names = [f"{state} {job}" for state in ("claimed", "unclaimed") for job in (1, 2, "keyed")]
+    until(lambda: worked(shop) == names)
