@@ -14,15 +14,21 @@ groups:
         for: 15m
         annotations:
           summary: Over a quarter of the runs of {{ $labels.name }} fail.
-      # A counter begins at 1, which increase() does not see, so a new series counts too.
+      # A counter appears only with its first count, which increase() does not see. So this rule and
+      # the next also count a series that is new.
+      # No metric counts a job that dies by running out of attempts. To hear of those, declare an
+      # on_stop hook, or check the exit status of `nextcall status`.
       - alert: NextcallNeedsAPerson
         expr: >-
           increase(nextcall_runs_total{outcome=~"fatal|unknown"}[15m]) > 0
           or (nextcall_runs_total{outcome=~"fatal|unknown"} unless nextcall_runs_total offset 15m)
         annotations:
-          summary: "{{ $labels.name }} failed for good or has no code; see `nextcall status`."
+          summary: "{{ $labels.name }} had a fatal error, or a worker lacks its code; see `nextcall status`."
       - alert: NextcallFiringsSkipped
-        expr: sum by (app, name) (increase(nextcall_skipped_firings_total[1h])) >= 3
+        expr: >-
+          sum by (app, name) (
+          (nextcall_skipped_firings_total unless nextcall_skipped_firings_total offset 1h)
+          or increase(nextcall_skipped_firings_total[1h])) >= 3
         annotations:
           summary: "{{ $labels.name }} keeps skipping its firings; see `nextcall status`."
       - alert: NextcallRunsLate
@@ -32,10 +38,13 @@ groups:
         for: 15m
         annotations:
           summary: Runs of {{ $labels.name }} start over a minute late; add workers.
-      # Copy this for each job that must not go quiet.
+      # Copy this for each job that must succeed regularly, and change the name in both places. The
+      # last line of the expression covers a job that has never succeeded, and so has no series.
       - alert: NextcallNoSuccess
         expr: >-
           time() - max by (app, name)
-          (max_over_time(nextcall_last_success_timestamp_seconds{name="clear_cache"}[7d])) > 900
+          (max_over_time(nextcall_last_success_timestamp_seconds{name="clear_cache"}[7d])) > 600
+          or absent_over_time(nextcall_last_success_timestamp_seconds{name="clear_cache"}[7d])
+        for: 5m
         annotations:
-          summary: "{{ $labels.name }} has not succeeded for 15 minutes."
+          summary: "{{ $labels.name }} has not succeeded for 15 minutes, or has never succeeded."

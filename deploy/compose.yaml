@@ -56,20 +56,25 @@ services:
       interval: 2s
       retries: 60
 
+  # This retries, because a server takes several seconds to start and to see a new namespace. If it
+  # exited with an error instead, Compose would not start the workers.
   namespace:
     image: *tools
-    restart: on-failure
     depends_on:
       temporal: { condition: service_healthy }
     environment: &client
       TEMPORAL_ADDRESS: temporal:7233
     entrypoint: [sh, -c]
     command:
-      - >-
-        temporal operator namespace describe --namespace default ||
-        temporal operator namespace create --namespace default --retention 720h;
-        temporal operator search-attribute create --namespace default
-        --name NextcallState --type Keyword
+      - |
+        for try in $$(seq 60); do
+          temporal operator namespace describe --namespace default >/dev/null ||
+            temporal operator namespace create --namespace default --retention 720h
+          temporal operator search-attribute create --namespace default \
+            --name NextcallState --type Keyword && exit 0
+          sleep 2
+        done
+        exit 1
 
   ui:
     image: temporalio/ui:2.54.1
@@ -83,11 +88,13 @@ services:
   worker:
     build: { context: .., dockerfile: deploy/Dockerfile }
     restart: unless-stopped
+    # The worker does not reap the programs that a killed job process leaves behind, and init does.
     init: true
     depends_on:
       namespace: { condition: service_completed_successfully }
     environment: *client
-    command: [worker, --grace, 20s, --metrics, "0.0.0.0:9464"]
+    command: [worker, --grace, 20s, --max-memory, 500M, --metrics, "0.0.0.0:9464"]
+    # --grace, and 40 s more to give runs back to their queues and close the lifespan.
     stop_grace_period: 60s
 
 volumes:

@@ -12,7 +12,7 @@ PRODUCTS = 600_000
 
 
 def install() -> Iterator[None]:
-    """Adding twice is adding once, so this can run at every start."""
+    """Runs as each job process starts. Adding an agent that is there makes no second one."""
     for shop in SHOPS:
         app.add(sync_orders(shop), group=shop)
     if app.get(agent007()) is None:  # Adding one that has finished would start it anew.
@@ -28,14 +28,14 @@ app.queue("mail", limit=2)
 
 @app.agent(every="1s")
 def agent007(count: int = 1) -> Call | None:
-    """Greets seven times, and unregisters."""
+    """Greets seven times, and then finishes."""
     print(f"Hello! ({count} of 7)")
     return agent007(count + 1) if count < 7 else None
 
 
 @app.agent(every="15s")
 async def sync_orders(shop: str, cursor: int = 0) -> Call:
-    """One agent for each shop, wherever its cursor is."""
+    """There is one agent for each shop. Its cursor is its state, and is no part of its key."""
     await asyncio.sleep(0.1)
     print(f"{shop}: fetched orders {cursor + 1} to {cursor + 20}")
     return sync_orders(shop, cursor + 20)
