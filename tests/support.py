@@ -9,7 +9,6 @@ import socket
 import subprocess
 import sys
 import tempfile
-import textwrap
 import time
 import uuid
 from contextlib import ExitStack, suppress
@@ -24,36 +23,6 @@ from tests import forkserver, kit
 
 ROOT = Path(__file__).parent.parent
 
-PRELUDE = """\
-import asyncio, contextlib, json, os, signal, sys, threading, time
-from pathlib import Path
-from nextcall import App, Call, Fatal, Retry, current
-
-HERE = Path({folder!r})
-
-def note(*values):
-    with open(HERE / "ledger", "a") as ledger:
-        ledger.write(json.dumps(values, default=str) + "\\n")
-
-def is_open(gate):
-    return (HERE / f"gate-{{gate}}").exists()
-
-def hold(gate="go"):
-    while not is_open(gate):
-        time.sleep(0.02)
-
-def first_time(what):
-    try:
-        (HERE / f"seen-{{what}}").touch(exist_ok=False)
-    except FileExistsError:
-        return False
-    return True
-
-def make_app(**options):
-    return App({name!r}, address={address!r}, **options)
-
-app = make_app()
-"""
 
 # A production server's limits, where the development one is more generous.
 LIMITS = ("frontend.namespaceRPS.visibility=10", "limit.maxIDLength=255")
@@ -144,22 +113,14 @@ class Service:
         self.processes = []
         self.env = {}
 
-    def write(self, source=""):
-        """Like `use`, with code in a string. Prefer a file, which ruff checks."""
-        prelude = PRELUDE.format(folder=str(self.folder), name=self.name, address=self.address)
-        return self._deploy(prelude + textwrap.dedent(source))
-
     def use(self, name, **settings):
         """Make this file in tests/ the service's code, as a deploy does, and import it.
 
         The file reads `settings` with `kit.setting`.
         """
         (self.folder / "service.json").write_text(json.dumps(settings))
-        return self._deploy((ROOT / "tests" / name).read_text())
-
-    def _deploy(self, code):
         path = self.folder / "service.py"
-        path.write_text(code)
+        path.write_text((ROOT / "tests" / name).read_text())
         os.environ[kit.VARIABLE] = self._describe()
         spec = importlib.util.spec_from_file_location(f"service_{uuid.uuid4().hex}", path)
         self.module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
