@@ -1,5 +1,6 @@
 import compileall
 import os
+import signal
 
 # Lets a killed worker's runs come back sooner than by default.
 os.environ.setdefault("NEXTCALL_LOST_AFTER", "6")
@@ -13,6 +14,12 @@ from tests.support import LIMITS, ROOT, SETTINGS, Service, Temporal, free_port
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure():
+    """A shell ignores Ctrl-C in what it starts with `&`, and our processes would inherit that."""
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_sessionstart(session):

@@ -31,7 +31,7 @@ def test_follow_shows_progress_survives_ctrl_c_and_picks_up_again(service):
     service.worker()
     words = ("-m", "nextcall", "add", "reindex(after_id=0)", "--follow")
     for _ in range(2):
-        following = service.spawn(*words)
+        following = service.spawn(*words, forked=True)
         until(lambda following=following: "5 of 10" in following.log())
         if len(service.processes) == 2:
             following.send_signal(signal.SIGINT)

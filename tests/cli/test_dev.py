@@ -15,7 +15,7 @@ def start_dev(alone):
 
     def start(*words):
         ports = ["--port", alone.server.port, "--ui-port", free_port()]
-        dev = alone.spawn("-m", "nextcall", "dev", *ports, *words)
+        dev = alone.spawn("-m", "nextcall", "dev", *ports, *words, forked=True)
         serves(dev, 1)
         return dev
 

@@ -14,7 +14,7 @@ JOBS = "activities/agent_jobs.py"
 
 def test_eight_processes_adding_at_once_make_one_agent(service):
     s = service.use(JOBS)
-    adders = [service.spawn("-m", "tests.facade.racing_adder") for _ in range(8)]
+    adders = [service.spawn("-m", "tests.facade.racing_adder", forked=True) for _ in range(8)]
     service.worker()
     service.open()
     assert [adder.wait(60) for adder in adders] == [0] * 8

@@ -15,11 +15,11 @@ from tests.targets.bitrix.stand_in import SOURCE
 LATER = "2090-01-01 00:00:00"
 
 
-def follow(service, settings="", *, on="true", **claims):
-    """Start a worker that follows the site."""
+def follow(service, settings="", *, on="true", **choices):
+    """Start a worker that follows the site. `settings` is TOML, and `choices` go to the jobs."""
     table = f'[bitrix]\nroot = "site"\nfollow = {on}\npoll = "1s"\n{settings}'
     (service.folder / "site.toml").write_text(table)
-    service.use("targets/bitrix/following_jobs.py", **claims)
+    service.use("targets/bitrix/following_jobs.py", **choices)
     return service.worker("--grace", "1s")
 
 
@@ -151,7 +151,7 @@ def test_nothing_runs_twice_beside_bitrixs_own_runner(service, shop, lock):
 
 def test_a_claim_is_kept_through_a_long_run_and_given_back_when_the_worker_dies(service, shop):
     row = shop.add_agent("Shop::slow('long', '');")
-    worker = follow(service, renew_every=1)
+    worker = follow(service, renew_every=1, may_stop_renewing=True)
     shop.noted("long")
     claimed = shop.row(row)
     assert (claimed["RUNNING"], claimed["RETRY_COUNT"]) == ("Y", "1")
@@ -161,6 +161,9 @@ def test_a_claim_is_kept_through_a_long_run_and_given_back_when_the_worker_dies(
     shop.start_runner()
     shop.wait_for_runner()
     assert shop.notes() == ["long"]
+    # A worker that is killed in the middle of a renewal leaves its claim to lapse instead.
+    service.open("renew no more")
+    service.noted(1, "not renewing")
     worker.kill()
     until(lambda: len(shop.notes()) == 2)
     assert [script for _, script, _ in shop.ledger()] == ["runner.php", "cron.php"]

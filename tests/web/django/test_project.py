@@ -50,11 +50,11 @@ class Project:
     def step(self, name, *arguments, status=0):
         """Call a function of `additions/steps.py` in a new process, and give what it printed."""
         shutil.copy(ADDITIONS / "steps.py", self.service.folder)
-        code = f"import django; django.setup(); import steps; steps.{name}(*{arguments})"
-        return self.service.python("-c", code, status=status).stdout
+        code = f"import steps; steps.{name}(*{arguments})"
+        return self.manage("shell", "--verbosity=0", "--command", code, status=status)
 
     def worker(self, *words):
-        process = self.service.spawn("manage.py", "nextcall", "worker", *words)
+        process = self.service.spawn("manage.py", "nextcall", "worker", *words, forked=True)
         until(lambda: " serves " in process.log() or process.poll() is not None)
         return process
 
