@@ -1,4 +1,5 @@
 import compileall
+import gc
 import os
 import signal
 
@@ -50,6 +51,11 @@ def pytest_collection_modifyitems(items):
         ordered += head + others[:room]
         del others[:room]
     items[:] = ordered
+
+
+def pytest_collection_finish():
+    """The garbage collector need not look through all the test modules' imports again and again."""
+    gc.freeze()
 
 
 def is_long(item):

@@ -86,8 +86,8 @@ def test_cronsim_agrees_around_clock_changes():
         # It steps by whole hours from a local time, which goes astray in zones with other shifts.
         if tz not in ("Australia/Lord_Howe", "Pacific/Chatham"):
             theirs = CronSim(expression, start.astimezone(ZoneInfo(tz)))
-            expected = comparable(expression, tz, islice(theirs, 100))
-            found = comparable(expression, tz, ours(expression, tz, start, 100))
+            expected = comparable(expression, tz, theirs)
+            found = comparable(expression, tz, next_times(expression, tz, start))
             assert found == expected, (expression, tz, start)
 
 
@@ -98,8 +98,10 @@ def comparable(expression, tz, times):
         midnight = at.astimezone(ZoneInfo(tz)).replace(hour=0, minute=0, fold=0)
         return midnight.utcoffset() >= midnight.replace(fold=1).utcoffset()
 
-    instants = sorted({at.astimezone(UTC) for at in times})
-    return [at for at in instants if parse(expression).fixed_time or has_midnight(at)][:12]
+    is_fixed = parse(expression).fixed_time
+    instants = (at.astimezone(UTC) for at in times if is_fixed or has_midnight(at))
+    # More are taken than compared, because cronsim may repeat a time or give it out of order.
+    return sorted(set(islice(instants, 30)))[:12]
 
 
 @pytest.mark.parametrize(
