@@ -1,4 +1,4 @@
-"""App: the declarations, and the facade for callers that are not async."""
+"""`App`, which holds the declarations and offers the verbs to code that is not async."""
 
 import builtins
 import importlib
@@ -60,7 +60,7 @@ class _DeclareAgent(Protocol):
 
 
 def _needs_every(agent: Callable[_P, _R]) -> Callable[_P, _R]:
-    """Python's own error for a bare `@app.agent` speaks of positional arguments."""
+    """Give a clear error for a bare `@app.agent`. Python's own speaks of positional arguments."""
 
     @wraps(agent)
     def checked(*args: _P.args, **options: _P.kwargs) -> _R:
@@ -91,11 +91,11 @@ class App:
         self.registry = Registry(name, crontimes.zone(tz).key)
         self.temporal = PerProcess(lambda: _temporal(name, address, namespace, codec))
         # `testing()` replaces these two. The second takes a request's `after_response` jobs once
-        # its response is sent; with None, they go to this process's web pool.
+        # the response is sent. If it is None, the jobs go to this process's web pool.
         self.store: Callable[[], Store] = self.temporal
         self.take_response_jobs: Callable[[list[JobRecord]], None] | None = None
         self.outbox: Outbox | None = None
-        # A framework with transactions that `add` joins by itself replaces this.
+        # A framework replaces this if `add` joins its transactions automatically, as with Django.
         self.is_in_transaction: Callable[[], bool] = lambda: False
         self.aio = Facade(self.registry, lambda: self.store(), self.import_included)
 
@@ -135,7 +135,7 @@ class App:
         limit_per_group: int | None = None,
         rate: float | str | None = None,
     ) -> None:
-        """Declare a queue, and bound it across all workers."""
+        """Declare a queue, with limits that hold across all workers."""
         self.registry.bound_queue(Queue.of(name, limit, limit_per_group, rate))
 
     def around(self, manager: _Around) -> _Around:
@@ -148,26 +148,32 @@ class App:
         return manager
 
     def on_stop(self, hook: _OnStop) -> _OnStop:
-        """Hear, in the worker, of each entry that finished, died or was paused by an error."""
+        """Register a hook for each entry that finishes, dies or is paused by an error.
+
+        The hook is called in the worker.
+        """
         self.registry.add_hook(self.registry.on_stop, hook)
         return hook
 
     def on_add(self, hook: _OnAdd) -> _OnAdd:
-        """Call this in the code that adds an entry. Its runs get what it returns as headers."""
+        """Have the hook called wherever an entry is added.
+
+        The entry's runs get what it returns as their headers.
+        """
         if inspect.iscoroutinefunction(hook):
             raise InvalidError("@app.on_add is also called by plain code; write it with def")
         self.registry.add_hook(self.registry.on_add, hook)
         return hook
 
     def load(self, path: str | os.PathLike[str]) -> None:
-        """Read declarations from a TOML file: all of it, or after an error none."""
+        """Read declarations from a TOML file. After an error, nothing in the file is declared."""
         from nextcall.targets.file import load
 
         self.import_included()
         load(self, path)
 
     def declared(self) -> builtins.list[Declared]:
-        """Every declaration, with its `kind`, `name`, `aliases`, `options` and `fn`."""
+        """Return every declaration, with its `kind`, `name`, `aliases`, `options` and `fn`."""
         self.import_included()
         return self.registry.all()
 
@@ -186,7 +192,8 @@ class App:
             return self._put(record)
 
     def _put(self, record: Record) -> str:
-        if ids.is_too_long(record.id):  # The outbox would find that out only after the commit.
+        if ids.is_too_long(record.id):
+            # Check the id now. The outbox would find it too long only after the commit.
             record = hub().wait(self.aio.locate(record))
         if self.outbox and self.outbox.takes(record):
             return record.id
@@ -234,7 +241,7 @@ class App:
         self, call: Call[_R], *, timeout: Duration | None = None, **options: Unpack[RunOptions]
     ) -> _R: ...
     def run(self, call: Call, *, timeout: Duration | None = None, **options: Any) -> Any:
-        """Add a job, wait for at most `timeout`, and give its result."""
+        """Add a job, wait for at most `timeout`, and return its result."""
         waiter = self.aio.waiter(timeout)
         with self.aio.adding(call, options):
             job = waiter.plan(call, options)
@@ -251,7 +258,7 @@ class App:
         key: Key = None,
         timeout: Duration | None = None,
     ) -> Entry:
-        """The entry, once it is finished, dead or paused by an error."""
+        """Wait until the entry is finished, dead or paused by an error, and return it."""
         waiter = self.aio.waiter(timeout)
         entry = hub().wait(waiter.find(target, group, key))
         return entry if entry.has_ended else self._wait(waiter, entry.id)
@@ -265,11 +272,11 @@ class App:
             raise InvalidError(f"this is inside a transaction, and {why}; call it after the commit")
 
     def get(self, target: Target, /, *, group: str | None = None, key: Key = None) -> Entry | None:
-        """The entry with this id or call, or None if it is unknown or was removed."""
+        """Return the entry with this id or call, or None if it is unknown or was removed."""
         return hub().wait(self.aio.get(target, group=group, key=key))
 
     def list(self, **filters: Unpack[Filters]) -> builtins.list[Entry]:
-        """The live agents and cron jobs; other entries if `kind` or `state` asks for them."""
+        """Return the live agents and cron jobs. `kind` or `state` can ask for other entries."""
         return hub().wait(self.aio.list(**filters))
 
     def remove(
@@ -281,13 +288,13 @@ class App:
         dry_run: bool = False,
         **filters: Unpack[Filters],
     ) -> int:
-        """Remove one entry, or all that the filters hold, of every kind. Returns how many."""
+        """Remove one entry, or all of any kind that match the filters, and return how many."""
         return hub().wait(self.aio.remove(target, key=key, dry_run=dry_run, **filters))
 
     def pause(
         self, target: Target | None = None, /, *, key: Key = None, **filters: Unpack[Filters]
     ) -> int:
-        """Pause one agent or cron job, all that the filters hold, or a queue. Returns how many."""
+        """Pause a queue, one agent or cron job, or all that match the filters. Return how many."""
         return hub().wait(self.aio.pause(target, key=key, **filters))
 
     def resume(
@@ -299,7 +306,7 @@ class App:
         dry_run: bool = False,
         **filters: Unpack[Filters],
     ) -> int:
-        """Undo a pause, or revive a dead job. Returns how many."""
+        """Undo a pause, or revive dead jobs, and return how many."""
         return hub().wait(self.aio.resume(target, key=key, dry_run=dry_run, **filters))
 
     def run_now(
@@ -317,7 +324,7 @@ class App:
     def runs(
         self, target: Target, /, *, group: str | None = None, key: Key = None, last: int = 20
     ) -> builtins.list[Ran]:
-        """The latest runs of an agent, a cron job or a job with a key, newest first."""
+        """Return the latest runs of an agent, a cron job or a job with a key, newest first."""
         return hub().wait(self.aio.runs(target, group=group, key=key, last=last))
 
     def update(
@@ -329,7 +336,10 @@ class App:
         key: Key = None,
         **changes: Unpack[UpdateOptions],
     ) -> None:
-        """Change an agent's or a cron job's call, time or options. None clears an override."""
+        """Change an agent's or a cron job's call, time or options.
+
+        Pass None to go back to the value given to `add`, and again to go back to the declared one.
+        """
         hub().wait(self.aio.update(target, group=group, key=key, **changes))
 
     def sync(self, *, prune: bool = False, dry_run: bool = False) -> builtins.list[Change]:
@@ -338,14 +348,14 @@ class App:
         return hub().wait(self.aio.sync(prune=prune, dry_run=dry_run))
 
     def status(self) -> Status:
-        """Each queue's workers and backlog, and everything that is not running as it should."""
+        """Return each queue's workers and backlog, and all that is not running as it should."""
         self.import_included()
         return hub().wait(self.aio.status())
 
     def testing(
         self, *, now: datetime | None = None, raise_errors: bool = True, services: object = None
     ) -> "Testing":
-        """A context in which entries stay in memory and run on a virtual clock."""
+        """Return a context in which entries stay in memory and run on a virtual clock."""
         from nextcall.testing.clock import Testing
 
         return Testing(self, now, raise_errors, services)

@@ -1,4 +1,4 @@
-"""`nextcall export`, and its way back in: versioned JSON Lines of the stored records."""
+"""Exports the stored records as versioned JSON Lines, and restores them from such a file."""
 
 import base64
 import json
@@ -27,7 +27,7 @@ _FORMAT = "nextcall-export"
 
 
 def export(app: App, *, plain: bool) -> Iterator[str]:
-    """A header, a line for each record, and a last line with their count and the paused queues.
+    """Yield a header, a line for each record, and a last line with the count and paused queues.
 
     With a codec, each line holds the record as that codec encodes it, unless `plain` is set.
     """
@@ -57,7 +57,10 @@ def export(app: App, *, plain: bool) -> Iterator[str]:
 
 
 def _add_members_to_seals(found: list[Found]) -> None:
-    """Workers may split a batch's packs between the moments at which it and they are read."""
+    """Add each batch's open records to its seal.
+
+    Workers may have split a pack after we read the batch, and before we read its jobs.
+    """
     members: dict[str | None, list[str]] = defaultdict(list)
     for one in found:
         if one.member_of and one.is_live:
@@ -89,7 +92,7 @@ def is_export(path: Path) -> bool:
 
 
 def read(path: Path, load_app: Callable[[], App], name: str | None) -> Iterator[Record]:
-    """The records of an export, which must be of the app with this `name`, if one is given.
+    """Yield the records of an export. If `name` is given, the export must be of that app.
 
     The app is loaded only if its codec is needed. This raises at the first bad line, so go through
     it once before storing anything.
@@ -148,7 +151,7 @@ def summary(record: Record) -> dict[str, object]:
 
 
 def restore(app: App, path: Path) -> int:
-    """Store what is not there, leave alone what is, and return how many were stored."""
+    """Store those of an export's records that are missing, and return how many."""
     store, stored = app.temporal(), 0
 
     async def put(record: Record) -> bool:

@@ -52,7 +52,10 @@ def find_program(given: str | None = None) -> str:
 
 
 def _download() -> str:
-    """The SDK has no call that only downloads, so start its server in memory and stop it."""
+    """Download the `temporal` program, and return its path.
+
+    The SDK has no call that only downloads, so we start its server in memory and stop it again.
+    """
     cache = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser() / "nextcall" / _CLI
 
     async def start_once() -> None:
@@ -79,9 +82,12 @@ def _server_version(program: str) -> tuple[int, int]:
 
 
 def _check_file(database: Path, version: tuple[int, int], program: str) -> None:
-    """The server never migrates its file: on another version's it starts, and fails later."""
+    """Refuse a file that another version of the server made.
+
+    The server never migrates its file: it would start, and fail later.
+    """
     try:
-        # Read-only, but not "immutable": that would ignore the WAL, which holds data too.
+        # We open it read-only but not "immutable", which would ignore the data in the WAL.
         with closing(sqlite3.connect(f"{database.resolve().as_uri()}?mode=ro", uri=True)) as db:
             made = divmod(db.execute("PRAGMA user_version").fetchone()[0], 1000)
     except sqlite3.DatabaseError as error:
@@ -103,6 +109,7 @@ def _cannot_use(database: Path, error: Exception) -> UnavailableError:
 
 
 def _stamp(database: Path, version: tuple[int, int]) -> None:
+    """Record in a new file which version of the server made it."""
     with closing(sqlite3.connect(database, timeout=10)) as db:
         if not db.execute("PRAGMA user_version").fetchone()[0]:
             db.execute(f"PRAGMA user_version = {version[0] * 1000 + version[1]}")
@@ -121,7 +128,10 @@ def _check_free(port: int, option: str) -> None:
 
 
 def _acquire(lock: int, folder: Path) -> None:
-    """The server holds it too, and takes a moment to go after its `nextcall dev` was killed."""
+    """Lock the folder, waiting briefly.
+
+    The server holds the lock too, and takes a moment to exit after its `nextcall dev` was killed.
+    """
     for _ in range(30):
         with suppress(BlockingIOError):
             return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -177,6 +187,7 @@ def serving(
 
 
 def _set_up(process: "subprocess.Popen[bytes]", port: int, namespace: str, log: Path) -> None:
+    """Wait for the server to answer, and set the namespace's retention."""
     server = Server(None, namespace, None)
     server.use_embedded(port)
     request = UpdateNamespaceRequest()

@@ -22,15 +22,15 @@ class AppSource:
     spec: str
     folder: str
     argv: list[str]
-    # The script that started us, such as `manage.py`. It may prepare things as it is imported.
+    # This is the script that started us, such as `manage.py`. Importing it may set things up.
     script: str | None
     uses_django: bool
-    # The port of the server that `nextcall dev` runs.
+    # This is the port of the server that `nextcall dev` runs.
     embedded_port: int | None = None
 
     @classmethod
     def here(cls, spec: str, embedded_port: int | None = None) -> "AppSource":
-        """Call this before the app is loaded."""
+        """Describe this process. Call it before the app is loaded."""
         if _importing_script:
             raise InvalidError(
                 "each job process imports the script that starts the worker; "
@@ -44,7 +44,7 @@ class AppSource:
         return cls(spec, os.getcwd(), sys.argv, script, uses_django, embedded_port)
 
     def prepare_process(self) -> None:
-        """Bring a new process to where the first was when it called `here`."""
+        """Put a new process into the state that the first one had when it called `here`."""
         from multiprocessing.spawn import import_main_path
 
         os.chdir(self.folder)

@@ -12,7 +12,10 @@ from nextcall.tracebacks import format_traceback, users_frames
 
 
 class _NeverDisabled(logging.Logger):
-    """By default `dictConfig` disables every logger that exists, and jobs would then die unseen."""
+    """A logger that stays enabled.
+
+    By default `dictConfig` disables every existing logger, and jobs would then die unseen.
+    """
 
     disabled = property(lambda self: False, lambda self, value: None)
 
@@ -31,7 +34,10 @@ def _line(created: float, level: str, message: str) -> str:
 
 
 class _Lines(logging.Formatter):
-    """A traceback quotes users' text, so it is escaped and indented, and cannot pass for a line."""
+    """Our log format.
+
+    A traceback quotes users' text, so we escape and indent it, and it cannot pass for a log line.
+    """
 
     def format(self, record: logging.LogRecord) -> str:
         line = _line(record.created, record.levelname, record.getMessage())
@@ -52,7 +58,7 @@ def log_quickly(
     error: BaseException | None = None,
     fields: Callable[[], dict[str, object]] = dict,
 ) -> None:
-    """Like `log.log`, which costs more than a small job does. Check the level first."""
+    """A faster `log.log`, since that costs more than a small job does. Check the level first."""
     is_only_ours = logging.root.handlers == _ONLY_OURS and not (log.handlers or log.filters)
     if level == logging.INFO and is_only_ours and log.propagate:
         try:

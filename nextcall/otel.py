@@ -40,7 +40,10 @@ class _Tracer:
         )
 
     def run(
-        self, current: Current, execute: Callable[[], tuple[Outcome, BaseException | None]]
+        self,
+        current: Current,
+        execute: Callable[[], tuple[Outcome, BaseException | None]],
+        # `added` is the trace context of the code that added the entry.
     ) -> Outcome:
         added = propagate.extract(current.headers)
         sender = trace.get_current_span(added).get_span_context()

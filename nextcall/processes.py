@@ -8,19 +8,20 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-# Waits for its input to close, which happens however we die, and then ends the process group.
+# This script waits for its input to close, which happens however we die. It then ends the process
+# group.
 _WATCHER = 'read _; kill -s TERM -- "-$0"; sleep 2; kill -s KILL -- "-$0"'
 
 
 def python_command(module: str, argument: str) -> list[str]:
-    """A command that calls `main(argument)` in one of our modules, with our flags and our path."""
+    """Return a command that calls `main(argument)` in a module, with our flags and path."""
     flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
     code = f"import sys; sys.path[:] = sys.argv[2:]; import {module}; {module}.main(sys.argv[1])"
     return [sys.executable, *flags, "-c", code, argument, *sys.path]
 
 
 def describe_exit(status: int) -> str:
-    """The end of a sentence about a process, from its `returncode`."""
+    """Describe a process's `returncode`, as the end of a sentence about that process."""
     if status >= 0:
         return f"exited with status {status}"
     names = {int(known): known.name for known in signal.Signals}

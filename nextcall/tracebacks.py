@@ -1,4 +1,4 @@
-"""A user's exception as text. Nothing here raises, whatever that exception does."""
+"""Formats a user's exception as text. Nothing here raises, whatever that exception does."""
 
 import os
 import traceback
@@ -17,7 +17,7 @@ _formatted: dict[tuple[tuple[str, int, str, int], ...], str] = {}
 
 
 def describe(error: BaseException) -> str:
-    """Its type and message, on one line."""
+    """Return the error's type and message, on one line."""
     text = " ".join(f"{type(error).__name__}: {_message(error)}".split())
     return one_line(text.removesuffix(":"), ERROR_CHARS)
 
@@ -30,7 +30,7 @@ def _message(error: BaseException) -> str:
 
 
 def users_frames(error: BaseException) -> TracebackType | None:
-    """Its traceback from the user's own function on, without the frames that called that."""
+    """Return the error's traceback from the user's function on, without our own frames."""
     frames = error.__traceback__
     while frames and frames.tb_frame.f_code.co_filename.startswith(_RUN_PATH):
         frames = frames.tb_next
@@ -38,7 +38,7 @@ def users_frames(error: BaseException) -> TracebackType | None:
 
 
 def format_traceback(error: BaseException) -> str:
-    """What Python would print for it, escaped so that a terminal obeys none of it."""
+    """Return what Python would print for the error, with terminal control characters escaped."""
     try:
         return "".join(_chain(error, {id(error)}))
     except BaseException:
@@ -60,7 +60,10 @@ def _chain(error: BaseException, seen: set[int]) -> Iterator[str]:
 
 
 def _format_frames(frames: TracebackType | None) -> str:
-    """In an outage thousands of jobs fail at the same place, and reading the source is slow."""
+    """Format a traceback's frames, with a cache.
+
+    In an outage thousands of jobs fail at the same place, and reading the source is slow.
+    """
     places, frame = [], frames
     while frame:
         code = frame.tb_frame.f_code

@@ -1,6 +1,7 @@
-"""An agent's run, with the steps after it that are due at once.
+"""Runs an agent, together with any further steps that are due at once.
 
-The answer is the agent's state afterwards, which its workflow takes as far as it still applies.
+The answer is the agent's state afterwards, its report. The workflow merges that with whatever verbs
+have changed meanwhile.
 """
 
 import time
@@ -20,7 +21,8 @@ from nextcall.worker.task import Task
 
 AgentTask = Task[Heartbeat]
 
-# Steps share an activity for this long. That bounds what a lost worker repeats and a pause lets by.
+# An agent's steps share one activity for at most this long. That bounds how much a lost worker
+# repeats, and how late a pause takes effect.
 _STEPS_FOR = 0.7
 
 
@@ -51,7 +53,10 @@ def _handed_back(task: AgentTask, agent: AgentRecord) -> AgentRecord:
 
 
 async def _if_still_wanted(task: AgentTask, sent: AgentRecord) -> AgentRecord | None:
-    """A pause or a remove does not stop an activity that is in its queue already."""
+    """Return the agent to run, or None if the run was cancelled while it waited.
+
+    A pause or a remove does not stop an activity that is in its queue already.
+    """
     if task.now() - task.info.scheduled_time.timestamp() < FRESH:
         return sent
     known = await agents.state(task.worker.server, sent.id)
@@ -76,11 +81,11 @@ async def _run_steps(task: AgentTask, turn: Turn, agent: AgentRecord) -> AgentRe
 
 
 async def _stopped(task: AgentTask, sent: AgentRecord, report: AgentRecord) -> list[Entry] | None:
-    """What the hooks should hear, or None until the workflow has taken in the report."""
+    """Return the entries for the `on_stop` hooks, or None until the workflow has the report."""
     known = await agents.state(task.worker.server, sent.id)
     if known is None:
         return []
     if known[0].life != sent.life:  # It has been added anew since.
         return report.stop_entries(sent)
-    # An operator may have overtaken the report, and then the agent has not stopped after all.
+    # A verb may have overridden the report, and then the agent has not stopped after all.
     return None if known[0].last_run == sent.last_run else known[0].stop_entries(sent)

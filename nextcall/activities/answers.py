@@ -16,6 +16,8 @@ JobTask = Task[JobHeartbeat]
 
 @dataclass
 class Complete:
+    """The activity is finished, with this result."""
+
     result: AgentRecord | Ended
 
 
@@ -37,7 +39,10 @@ Answer = Complete | Fail | PutBack
 
 
 def hand_back(task: JobTask, wait: float | None = None) -> PutBack:
-    """The answer for a job that got no run here. Without `wait`, it waits longer each time."""
+    """Return the answer for a job that got no run here.
+
+    Without `wait`, the job waits longer each time.
+    """
     outcome = task.outcome_without_a_run(wait)
     attempts = task.details.attempts.put_back(outcome, task.now(), random.random())
     if wait is None and outcome.ending == "returned":
@@ -46,12 +51,15 @@ def hand_back(task: JobTask, wait: float | None = None) -> PutBack:
 
 
 def leave_to_another(task: JobTask, why: str) -> PutBack:
-    """The answer for a job that only another kind of worker can run."""
+    """Return the answer for a job that only a worker with other code or settings can run."""
     log.warning("%s was put back: %s", task.id, why)
     outcome = Outcome("unknown", error=why)
     return PutBack(task.details.attempts.put_back(outcome, task.now(), random.random()))
 
 
 def expect_back(task: Task[Any], at: float | None) -> None:
-    """It is due, and goes back only to wait its turn, so `--drain` must not leave yet."""
+    """Keep a `--drain` worker running until the activity is delivered again at `at`.
+
+    The activity is due, and goes back only to wait for its turn.
+    """
     task.worker.stay_for((at or 0) - task.now() + 1)

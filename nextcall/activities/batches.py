@@ -15,13 +15,14 @@ from nextcall.model.errors import UnavailableError
 from nextcall.model.jobs import Ended, JobHeartbeat, JobRecord
 from nextcall.model.outcomes import Progress
 
-# A worker holds a batch for this long without any news, and then hands it back.
+# A worker holds a batch for this long without progress, and then puts it back on its queue.
 _HELD_FOR = 5.0
 _LOOK_EVERY = 0.2
-# The longest that it then waits, which bounds how late a `then` is after a long job or back-off.
+# The batch then waits for at most this long, which bounds how late its `then` is after a long job
+# or back-off.
 _LONGEST_WAIT = 20.0
-# While one record holds up the count, those behind it could pass the namespace's retention. So
-# they are all looked at before the first wait, and again after this many.
+# While one record holds up the count, those behind it could pass the namespace's retention. So we
+# read them all before the first wait, and again after this many waits.
 _SWEEP_EVERY = 30
 _WHILE_ABANDONED = 3600.0
 
@@ -57,7 +58,10 @@ async def _wait_for_seal(task: JobTask, record: JobRecord) -> Seal | None:
 
 
 async def _count_jobs(task: JobTask, seal: Seal) -> bool:
-    """Count in the heartbeat's details, as far as records have closed. True once all have."""
+    """Count the records in order as they close, and return True once all have.
+
+    The count is kept in the heartbeat details.
+    """
     server, count = task.worker.server, task.details.count or BatchCount()
     until = time.monotonic() + _HELD_FOR
     while id := count.next_id(seal):
@@ -80,7 +84,10 @@ async def _count_jobs(task: JobTask, seal: Seal) -> bool:
 
 
 async def _conclude(task: JobTask, record: JobRecord) -> Answer:
-    """Each step may be repeated: the id of `then` can be used only once."""
+    """Add `then`, and complete the batch.
+
+    This is safe to repeat, because the id of `then` can be used only once.
+    """
     server, count = task.worker.server, task.details.count
     assert record.batch and count and count.total is not None
     result = count.result(record.id, count.total)

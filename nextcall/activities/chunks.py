@@ -15,12 +15,16 @@ from nextcall.worker.messages import RunJobs
 from nextcall.worker.queues import Turn
 from nextcall.worker.work import NOT_STARTED, Work
 
-# The jobs of a chunk that have not started after this long come back, to go into other chunks.
+# The jobs of a chunk that have not started after this long are taken back, and go into other
+# chunks.
 _CHUNK_LIMIT = 0.06
 
 
 class ChunkFeeder:
-    """Owns the jobs that wait or run. Each leaves through `take_ended` or `take_surplus`."""
+    """Owns a pack's jobs while they wait or run.
+
+    Each job leaves it through `take_ended` or `take_surplus`.
+    """
 
     def __init__(self, task: JobTask, pack: JobRecord, timeout: float, first_turn: Turn) -> None:
         self._task = task
@@ -35,7 +39,7 @@ class ChunkFeeder:
         # Each sender is a loop that sends one chunk after another.
         self._senders = 0
         self._senders_wanted = 1
-        # Whether the queue's limits allow fewer runs than this worker could start.
+        # This says whether the queue's limits allow fewer runs than this worker could start.
         self._is_limited = task.queue.most_at_once < task.worker.options.concurrency
         self._is_limited |= task.queue.rate is not None
         self._all_ended = asyncio.Event()
@@ -51,12 +55,12 @@ class ChunkFeeder:
         return not self._waiting and not self._chunks
 
     def running_places(self) -> list[int]:
-        """The running jobs' places in the pack. A position counts from the start of a chunk."""
+        """Return the places in the pack of the jobs that are running."""
         positions = ((items, work.running_position()) for work, items in self._chunks.items())
         return [items[position][0] for items, position in positions if position is not None]
 
     async def wait(self) -> None:
-        """Wait until all is done or it is time for another look, and then take that look."""
+        """Wait briefly or until all is done, then collect outcomes and adjust the senders."""
         with suppress(TimeoutError):
             async with asyncio.timeout(self._sizing().next_look(self.elapsed)):
                 await self._all_ended.wait()
@@ -69,7 +73,7 @@ class ChunkFeeder:
         return ended
 
     def take_surplus(self) -> list[list[Item]]:
-        """The waiting jobs that other workers should get, divided into parts."""
+        """Give up the waiting jobs that other workers should get, divided into parts."""
         sizing, waiting = self._sizing(), len(self._waiting)
         keep = 0 if self._task.is_ending() else sizing.jobs_to_keep(waiting, self.elapsed)
         if keep >= waiting or self._pace.is_warming_up(self.elapsed):
@@ -105,7 +109,10 @@ class ChunkFeeder:
         self._task.worker.in_background(self._send_chunks(turn))
 
     async def _send_chunks(self, turn: Turn | None) -> None:
-        """Each chunk takes a new turn, so that a pack does not keep other tasks waiting."""
+        """Send one chunk after another.
+
+        Each takes a new turn, so that a pack does not keep other tasks waiting.
+        """
         try:
             while turn := turn or await self._next_turn():
                 with turn:

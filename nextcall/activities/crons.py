@@ -1,4 +1,4 @@
-"""One firing of a cron job. Once it is clear that it should run, it is treated like a job."""
+"""Handles one firing of a cron job. If the firing should run, it is treated like a queued job."""
 
 import random
 from contextlib import suppress
@@ -16,7 +16,7 @@ from nextcall.model.firings import Drops, FiringLog
 from nextcall.model.jobs import Ended, succeeded
 from nextcall.model.limits import FRESH
 
-# How often a paused cron job's run looks whether it may go on with its retries.
+# The run of a paused cron job checks this often whether it may go on with its retries.
 _WHILE_PAUSED = 5.0
 
 
@@ -86,7 +86,10 @@ async def _attempt(task: JobTask, firing: Firing) -> Answer:
 
 
 async def _as_it_is_now(task: JobTask, firing: Firing) -> CronRecord | None:
-    """A firing that has waited may have been paused, removed or updated since."""
+    """Return the cron job as it is now, or None if it is gone.
+
+    While the firing waited, the job may have been paused, removed or updated.
+    """
     if task.now() - firing.started < FRESH:
         return firing.cron
     try:

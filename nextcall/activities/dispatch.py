@@ -1,4 +1,7 @@
-"""The activity that a worker registers for a queue. It takes every type, since a type is a name."""
+"""The one activity that a worker registers for a queue.
+
+It accepts every activity type, because we use the function's name as the type.
+"""
 
 import asyncio
 import time
@@ -78,7 +81,10 @@ class Dispatcher:
         return task, run_pack(task, given) if len(given.items) > 1 else run_job(task, given)
 
     def _job_task(self, group: str | None, attempts: Attempts) -> JobTask:
-        """A job that was delivered before goes on from the details of its last heartbeat."""
+        """Make a job's task.
+
+        If the job was delivered before, it goes on from its last heartbeat.
+        """
         details = JobHeartbeat(attempts=attempts)
         for stored in activity.info().heartbeat_details[:1]:
             with suppress(InvalidError):  # If they are not ours, it starts from the beginning.
@@ -87,7 +93,10 @@ class Dispatcher:
 
 
 async def _answer(task: Task[Any], steps: _Steps) -> None:
-    """The SDK would drop an answer after a few seconds of an outage, and the job would repeat."""
+    """Take the steps, and send their answer until Temporal has it.
+
+    The SDK would drop an answer after a few seconds of an outage, and the job would run again.
+    """
     answer = await steps
     result = answer.ended if isinstance(answer, Fail) else getattr(answer, "result", None)
     if isinstance(result, Ended):
@@ -121,7 +130,7 @@ async def _send(task: Task[Any], answer: Answer) -> None:
 async def _handle_unreadable(
     task: JobTask, args: Sequence[RawValue], error: InvalidError
 ) -> Answer:
-    """What another worker could read waits for that one. Garbage becomes a dead job."""
+    """Put back a payload that another worker could read, and store any other as a dead job."""
     if args and args[0].payload.metadata.get("encoding") not in _PLAIN_ENCODINGS:
         return leave_to_another(task, "waits for a worker with the codec that wrote it")
     if _is_newer(_data(args)):

@@ -1,4 +1,4 @@
-"""One queued job. It retries as the same activity, and keeps its count in its heartbeats."""
+"""Runs one queued job. It retries as the same activity, and counts attempts in its heartbeats."""
 
 import random
 from collections.abc import Iterable
@@ -47,7 +47,7 @@ async def run_job(task: JobTask, job: JobRecord) -> Answer:
 
 
 def count_losses(task: JobTask) -> bool:
-    """Count the deliveries that no worker answered, since the last that one did. True if any."""
+    """Count the deliveries that no worker answered as losses. Return whether there were any."""
     details = task.details
     lost = task.info.attempt - 1 - details.answered
     details.answered = task.info.attempt - 1
@@ -57,7 +57,7 @@ def count_losses(task: JobTask) -> bool:
 
 
 async def answer_losses(task: JobTask, job: JobRecord) -> Answer | None:
-    """The answer for a job whose lost workers make it wait or die. None if it may run now."""
+    """Return the answer for a job that must wait or die after lost workers, or else None."""
     if not count_losses(task):
         return None
     attempts = task.details.attempts
@@ -108,7 +108,11 @@ async def die(
 
 
 async def _announce(task: JobTask, job: JobRecord, entries: Iterable[Entry]) -> None:
-    """While a keyed job is open, a hook's `add` of it would do nothing, so those hooks wait."""
+    """Call the `on_stop` hooks.
+
+    For a keyed job they wait until its activity has closed, because until then a hook's `add` of
+    the same key would do nothing.
+    """
     info = task.info
 
     async def once_closed() -> list[Entry] | None:

@@ -1,4 +1,4 @@
-"""Which of a pack's jobs its activity still owes. The heartbeat details keep that on the server."""
+"""Tracks which of a pack's jobs remain, and keeps that on the server in the heartbeat details."""
 
 import asyncio
 import time
@@ -12,7 +12,7 @@ from nextcall.model.jobs import Item, JobRecord
 from nextcall.model.limits import PACK_BYTES
 from nextcall.model.packs import MOST_PARTS
 
-# Finished jobs are stored this often, which bounds what the loss of the whole worker repeats.
+# Progress is saved this often, which bounds how many jobs run again when a whole worker is lost.
 _CHECKPOINT_INTERVAL = 0.2
 
 
@@ -35,7 +35,7 @@ class PackLedger:
             del self._owed[item[0]]
 
     def note(self, running: list[int]) -> None:
-        """Put what is owed into the details, for the next heartbeat."""
+        """Put the remaining and the running jobs into the details, for the next heartbeat."""
         self._task.details.left, self._task.details.running = list(self._owed), running
 
     def checkpoint_if_due(self, running: list[int]) -> None:
@@ -54,7 +54,10 @@ class PackLedger:
         return await self.hand_on([part.with_arguments_from(self._pack) for part in begun])
 
     async def hand_on(self, parts: Sequence[JobRecord]) -> bool:
-        """Store the parts, and owe their jobs no longer. False if the activity ended first."""
+        """Store the parts, and drop their jobs from this pack.
+
+        Return False if the activity ended first.
+        """
         async with self._one_at_a_time:
             for batch in _batches(parts):
                 if self._has_failed or not await self._hand_on(batch):
@@ -85,7 +88,7 @@ class PackLedger:
 
 
 def _batches(parts: Sequence[JobRecord]) -> Iterator[list[JobRecord]]:
-    """As many parts at a time as one heartbeat can describe."""
+    """Yield as many parts at a time as one heartbeat can describe."""
     batch: list[JobRecord] = []
     size = 0
     for part in parts:

@@ -1,4 +1,4 @@
-"""A pack. It runs what it can start soon, and hands on the rest and every failure as parts."""
+"""Runs a pack. It runs the jobs that can start soon, and hands on all others as parts."""
 
 import asyncio
 import logging
@@ -29,7 +29,7 @@ from nextcall.model.parts import regroup
 from nextcall.worker.hooks import call_hooks
 from nextcall.worker.queues import Turn
 
-# Jobs that did not succeed are handed on at least this often, so a slow job holds up no retry.
+# Unsuccessful jobs are handed on at least this often, so that a slow job holds up no retry.
 _FAILURES_WAIT = 1.0
 
 
@@ -52,7 +52,7 @@ async def run_pack(task: JobTask, pack: JobRecord) -> Answer:
         return leave_to_another(task, f"waits for a worker that can run it: {why}")
     settings = settings_for(task.worker.registry, pack)
     if rate := task.queue.queue.rate:
-        # Any worker may win the next starts, so the jobs for those must be there for it to fetch.
+        # Any worker may get the rate's next starts, so the jobs for those must be on the queue.
         later = ledger.owed[share_of_rate(len(ledger.owed), rate) :]
         if later and not await ledger.hand_on([pack.part(later, attempts)]):
             return hand_back(task)
@@ -85,7 +85,8 @@ class _PackRun:
         pack, ledger = self._pack, self._ledger
         feeder = ChunkFeeder(self._task, pack.only(ledger.owed), self._settings.timeout, turn)
         handed_on_at = 0.0
-        # Parts are stored and hooks are called beside the loop, which must go on with checkpoints.
+        # Parts are stored and hooks are called in the background, because this loop must keep
+        # saving progress.
         beside_the_loop: list[asyncio.Task[None]] = []
         in_background = self._task.worker.in_background
         while not feeder.is_done:
@@ -102,7 +103,10 @@ class _PackRun:
         await asyncio.gather(*beside_the_loop)
 
     def _sort_out(self, ended: list[tuple[Item, Outcome]]) -> list[Entry]:
-        """Strike off the jobs that succeeded, and give their entries if any hook wants them."""
+        """Drop the finished jobs from the pack, and set the others aside.
+
+        Return the finished jobs' entries if there is a hook to call.
+        """
         done = [pair for pair in ended if pair[1].is_done]
         self._unsuccessful += [pair for pair in ended if not pair[1].is_done]
         self._ledger.strike_off(item for item, _ in done)

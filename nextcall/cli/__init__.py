@@ -50,7 +50,7 @@ def report_errors(command: Callable[[], int]) -> int:
 
 
 def _app_last(words: list[str]) -> list[str]:
-    """`--app` may also come before the command."""
+    """Move `--app` behind the command, since users may also write it before."""
     count = 0 if not words else 2 if words[0] == "--app" else int(words[0].startswith("--app="))
     return words[count:] + words[:count]
 

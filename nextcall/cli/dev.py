@@ -38,7 +38,7 @@ class Dev:
         self._worker: subprocess.Popen[bytes] | None = None
         self._worker_tether = ExitStack()
         self._is_stopping = False
-        # Whether a worker should be started as soon as none is running.
+        # This says whether a worker should be started as soon as none is running.
         self._wants_start = True
 
     def run(self, port: int, ui_port: int, program: str | None) -> int:
@@ -73,7 +73,7 @@ class Dev:
             self._worker.terminate()
 
     def _ticks(self) -> Iterator[bool]:
-        """Yields several times a second, without end: whether the app's files have changed."""
+        """Yield several times a second, for ever, whether the app's files have changed."""
         if self._reloads:
             is_app_file = _AppFiles(self._app)
             for changes in watchfiles.watch(
@@ -91,7 +91,7 @@ class Dev:
             time.sleep(_TICK)
 
     def _tend_worker(self, has_changed: bool) -> int | None:
-        """Start or restart the worker. Gives an exit status once `nextcall dev` should end."""
+        """Start or restart the worker. Return an exit status once `nextcall dev` should end."""
         worker = self._worker
         if has_changed and not self._wants_start and not self._is_stopping:
             log.info("the code has changed; restarting the worker")
@@ -134,7 +134,7 @@ class _AppFiles(watchfiles.PythonFilter):
 
 
 def _folders_of(app: App, source: AppSource) -> set[Path]:
-    """The folders of the app's TOML files, and those that its own modules were imported from."""
+    """Return the folders of the app's TOML files, and those that its modules were imported from."""
     folders = {Path(file).parent for file in app.registry.files}
     names = {declared.fn.__module__ for declared in app.declared()}
     names.add(source.spec.partition(":")[0])

@@ -19,7 +19,7 @@ class Group:
 
 
 def group(rows: Iterable[tuple[str, str, str, str]]) -> list[Group]:
-    """From rows of a kind, a name, a text and an id. The largest group comes first."""
+    """Group rows of a kind, a name, a text and an id. The largest group comes first."""
     by_name: dict[tuple[str, str], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for kind, name, text, id in rows:
         by_name[kind, name][text].append(id)

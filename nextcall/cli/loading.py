@@ -1,4 +1,4 @@
-"""From the words on a command line to an app, a call or a time."""
+"""Turns the arguments of a command line into an app, a call or a time."""
 
 from datetime import datetime
 from pathlib import Path
@@ -21,7 +21,7 @@ AppOption = Annotated[
 JsonOption = Annotated[bool, Parameter(name="--json", help="Print JSON, for programs.")]
 DryRun = Annotated[bool, Parameter(help="Only show what would change.")]
 
-# Where `nextcall dev` leaves its app for other commands in the same folder.
+# `nextcall dev` leaves its app in this file, for other commands in the same folder.
 DEV_APP = Path(".nextcall/app")
 
 
@@ -43,7 +43,10 @@ def load_app(given: str | None) -> "App":
 
 
 def parse_call(app: "App", text: str) -> "Call":
-    """Python's syntax, or PHP's for a PHP agent. An app that has code knows all its names."""
+    """Parse a call in Python's syntax, or in PHP's for a PHP agent.
+
+    If the app has any declarations, an unknown name is refused.
+    """
     from nextcall.model import calls
 
     registry, name = app.registry, text.partition("(")[0].strip()

@@ -29,16 +29,17 @@ def print_table(
     below: int = 0,
     narrow: Container[str] = (),
 ) -> None:
-    """In a terminal, the last `below` cells of a row each get a line of their own.
+    """Print a table.
 
-    The row then keeps to one line, and the columns in `narrow` are cut short to make it fit.
+    In a terminal, the last `below` cells of a row each get a line of their own. The row then keeps
+    to one line, and the columns in `narrow` are cut short to make it fit.
     """
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
     console, cells = Console(), [[_cell(cell) for cell in row] for row in rows]
-    if not console.is_terminal:  # One line for each row, for grep.
+    if not console.is_terminal:  # Keep each row on one line, for grep.
         console.width, below = 2000, 0
     beside = len(columns) - below
     table = Table(box=None, pad_edge=False, show_header=any(columns))
@@ -77,7 +78,7 @@ def _schedule(entry: "Entry") -> str | None:
 
 
 def _when(at: datetime | None) -> str | datetime | None:
-    """A terminal has little room, so there a time within the hour is relative."""
+    """Shorten a time for a terminal, where one within the hour is shown as relative."""
     if at is None or not sys.stdout.isatty():
         return at
     wait = round(at.timestamp() - time.time())
@@ -139,7 +140,7 @@ def print_entry(entry: "Entry", link: str | None) -> None:
 
 
 def print_groups(title: str, groups: Sequence["Group"]) -> None:
-    """A group of one also shows its id."""
+    """Print groups of entries. A group of one also shows its id."""
     print_table(
         (title, "count", "name", "why", "id"),
         (

@@ -36,7 +36,7 @@ def status(*, app: AppOption = None, as_json: JsonOption = False) -> int:
 
 
 def _name_in(id: str) -> str:
-    """A problem with a queue has the queue's name for an id."""
+    """Return the function's name in an id. For a problem with a queue, the id is just its name."""
     from nextcall.model import ids
 
     parsed = ids.parse(id)

@@ -38,7 +38,7 @@ def given_filters(filters: Filters | None) -> Any:
 
 
 def resolve(app: "App", target: str, filters: Any) -> str:
-    """The id that a user means."""
+    """Return the id of the entry that a user means."""
     from nextcall.model import ids
 
     if ids.parse(target):

@@ -1,1 +1,1 @@
-"""The facade's side of Temporal."""
+"""The `Store` that writes records to Temporal and reads them back."""

@@ -29,14 +29,14 @@ from nextcall.model.entries import Heartbeat
 from nextcall.model.errors import UnavailableError
 from nextcall.model.records import Found, check_same
 
-# Signals stay out of the history while a workflow task is open, so this bounds a `get` after a
-# worker died inside one.
+# Signals stay out of the history while a workflow task is open. So this bounds how long `get` waits
+# after a worker has died inside such a task.
 _TASK_TIMEOUT = timedelta(seconds=5)
 
 _Status = WorkflowExecutionStatus
 _RUNNING = _Status.WORKFLOW_EXECUTION_STATUS_RUNNING
 _READABLE = (_RUNNING, _Status.WORKFLOW_EXECUTION_STATUS_COMPLETED)
-# The states of an activity that a worker holds.
+# An activity is in one of these states while a worker holds it.
 HELD = (
     PendingActivityState.PENDING_ACTIVITY_STATE_STARTED,
     PendingActivityState.PENDING_ACTIVITY_STATE_CANCEL_REQUESTED,
@@ -76,7 +76,10 @@ async def _start(server: Server, agent: AgentRecord, signal: Signal | None) -> N
 
 
 async def has_worker(server: Server, id: str) -> bool:
-    """Only a worker can answer a query. Temporal's list of pollers is a minute behind."""
+    """Whether a worker answers a query to this agent.
+
+    Temporal's list of pollers would be a minute behind.
+    """
     try:
         async with asyncio.timeout(1), server.asking() as client:
             await client.get_workflow_handle(id).query("__temporal_workflow_metadata")
@@ -104,7 +107,7 @@ async def describe(server: Server, id: str, run_id: str = "") -> Any:
 
 
 async def events(server: Server, id: str, run_id: str = "") -> list[Any]:
-    """None are left of a workflow that is past the namespace's retention."""
+    """Return a workflow's history, which is empty if it is past the namespace's retention."""
     execution = WorkflowExecution(workflow_id=id, run_id=run_id)
     request = GetWorkflowExecutionHistoryRequest(execution=execution)
     try:
@@ -127,7 +130,10 @@ async def read(server: Server, id: str) -> Found | None:
 
 
 def held_by(found: Found, activity: Any) -> Found:
-    """`activity` is Temporal's description of the one that runs its entries, or None."""
+    """Note which worker holds the entries.
+
+    `activity` is Temporal's description of the activity that runs them, or None.
+    """
     if activity is not None:
         since = activity.last_started_time.ToMicroseconds() / 1e6
         found.note_holder(since, activity.last_worker_identity)
@@ -140,7 +146,7 @@ def found(agent: AgentRecord, heartbeat: Heartbeat | None = None) -> Found:
 
 
 async def state(server: Server, id: str) -> tuple[AgentRecord, Heartbeat | None] | None:
-    """The agent as it will be once a worker has caught up with its history."""
+    """Return the agent as it will be once a worker has caught up with its history."""
     known = await _state_and_activity(server, id)
     return known[:2] if known else None
 
@@ -167,7 +173,10 @@ async def _state_and_activity(
 
 
 async def _describe_between_tasks(server: Server, id: str) -> Any:
-    """Wait out the workflow task that is open now: it hides the signals sent since it began."""
+    """Describe the workflow once its open workflow task has ended.
+
+    An open task hides the signals that were sent since it began.
+    """
     began, pause = None, 0.002
     while True:
         seen = await describe(server, id)
@@ -181,7 +190,7 @@ async def _describe_between_tasks(server: Server, id: str) -> Any:
 
 
 async def _fold(server: Server, execution: WorkflowExecution) -> AgentRecord:
-    """The last memo, and then the signals and the report that no workflow task has handled."""
+    """Return the last memo, with the signals and the report that are still unhandled applied."""
     memo = report = None
     signals: list[Any] = []
     request = GetWorkflowExecutionHistoryRequest(execution=execution)
@@ -207,7 +216,10 @@ async def _fold(server: Server, execution: WorkflowExecution) -> AgentRecord:
 
 
 async def listed(server: Server, prefix: str, condition: str) -> dict[str, AgentRecord | None]:
-    """The memos of the agents whose ids begin so. They may lag, and lack unhandled signals."""
+    """Return the memos of the agents with this id prefix.
+
+    They may lag, and they lack any unhandled signals.
+    """
     query = f"WorkflowId STARTS_WITH '{prefix}' AND {condition}"
     request = ListWorkflowExecutionsRequest(query=query, page_size=1000)
     return {
@@ -227,7 +239,10 @@ async def listed_ids(server: Server, prefix: str, condition: str) -> set[str]:
 
 
 async def _memo_of(server: Server, info: Any) -> AgentRecord | None:
-    """None if it cannot be read. Reading that agent alone then says why."""
+    """Return the agent in a listed memo, or None if it cannot be read.
+
+    The caller then reads that agent alone, which reports the reason.
+    """
     try:
         agent: AgentRecord = await server.decode(AgentRecord, info.memo.fields[names.STATE])
         records.check(agent)

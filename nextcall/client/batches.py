@@ -1,7 +1,8 @@
-"""Batches in Temporal: an activity that counts the jobs, and two claims that the producer writes.
+"""Batches in Temporal: an activity that counts the jobs, and two placeholders.
 
-The batch is stored before its jobs, and an activity's input cannot change. So the producer says in
-one claim that it is still at work, and in another, the seal, where it has put the jobs.
+The batch is stored before its jobs, and an activity's input cannot change. So the producer uses one
+placeholder to say that it is still at work, and another, the seal, to say which records hold the
+jobs.
 """
 
 import time
@@ -28,7 +29,10 @@ async def _claim(server: Server, batch: JobRecord, what: str, **options: Any) ->
 
 
 async def say_producer_lives(server: Server, batch: JobRecord) -> None:
-    """The claim times out at once, and its time stays on record."""
+    """Record that the producer is alive.
+
+    The placeholder times out at once, but Temporal keeps the time at which it was made.
+    """
     await _claim(server, batch, "producer", lasts=1)
 
 
@@ -48,13 +52,20 @@ async def read_seal(server: Server, batch: JobRecord) -> Seal | None:
 
 
 async def name_in_seal(server: Server, jobs: JobRecord) -> str:
-    """A key may be used again by a job that is not the batch's, so then the run's id is added."""
+    """Return the name under which a seal lists this record.
+
+    A job outside the batch may use the same key later, so a keyed job's name includes its run id.
+    """
     seen = await queues.describe(server, jobs.id) if ids.of(jobs.id).is_keyed_job else None
     return f"{jobs.id} {seen.run_id}" if seen else jobs.id
 
 
 async def fate_of(server: Server, name: str) -> Fate:
-    """A record that Temporal no longer has ended longer ago than the namespace's retention."""
+    """Read what has become of a record that a seal lists, or of one of its parts.
+
+    If Temporal no longer has it, it ended before the namespace's retention, and its jobs count as
+    finished.
+    """
     id, _, run_id = name.partition(" ")
     if ids.of(id).is_keyed_job and not run_id and await replacements.is_under_way(server, id):
         return Fate(id, owed=1)
@@ -82,7 +93,10 @@ async def fate_of(server: Server, name: str) -> Fate:
 
 
 async def with_progress(server: Server, found: Found, count: BatchCount | None) -> Found:
-    """An open batch as it is now. Its record is then complete in itself, for an export."""
+    """Return an open batch with its present progress.
+
+    Its record then includes its seal and its count, so that it can be exported.
+    """
     batch = found.record
     assert isinstance(batch, JobRecord) and batch.batch
     count = count or batch.batch.count
@@ -105,7 +119,7 @@ async def with_progress(server: Server, found: Found, count: BatchCount | None) 
 
 
 async def swept(server: Server, count: BatchCount, seal: Seal) -> BatchCount:
-    """The count with every record that has closed, and not only those before the first open one."""
+    """Count every record that has closed, and not only those before the first open one."""
     still_open: list[str] = []
     dead, removed, wanted = count.dead, count.removed, count.uncounted(seal)
     while wanted:

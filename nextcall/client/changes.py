@@ -10,9 +10,10 @@ from temporalio.api.workflowservice import v1 as service
 from nextcall.client.server import GoneError, Server
 from nextcall.model.errors import UnavailableError
 
-# A poll ends after this long even with no news, well within the deadline of a request.
+# A poll ends after this long even if nothing has happened, which is well within the deadline of a
+# request.
 _LONGEST_POLL = 10.0
-# Between two looks at something that cannot be polled.
+# We wait this long before we ask again about something that has no long poll.
 _PAUSE = 0.25
 
 
@@ -25,7 +26,11 @@ async def until_closed(server: Server, id: str, at_most: float = _LONGEST_POLL) 
 
 
 async def of_job(server: Server, id: str) -> AsyncGenerator[None, None]:
-    """A job that is in a pack, or is about to replace another, has no open activity to poll."""
+    """Yield whenever the job may have ended.
+
+    If it is in a pack, or is about to replace another job, it has no open activity to poll, and we
+    yield at short intervals.
+    """
     while True:
         try:
             await until_closed(server, id)
@@ -39,7 +44,11 @@ async def of_job(server: Server, id: str) -> AsyncGenerator[None, None]:
 
 
 async def of_agent(server: Server, id: str) -> AsyncGenerator[None, None]:
-    """Yields after each page of new events. Without a token, the latest run is read anew."""
+    """Yield after each page of new events.
+
+    Once a run has closed there is no page token, and the next request reads the latest run from its
+    start.
+    """
     request = service.GetWorkflowExecutionHistoryRequest(
         execution=WorkflowExecution(workflow_id=id), wait_new_event=True
     )

@@ -1,6 +1,8 @@
-"""A claim is an activity that never runs. Only one can be open under an id, so it serves as a lock.
+"""A placeholder is an activity that never runs any code.
 
-Leases, a rate's windows, and the marks on a pack of dead jobs are all claims.
+Only one activity can be open under an id, so a placeholder serves as a lock, or to keep a small
+value. Leases, the windows of a rate, the seals of batches and the tombstones of dead jobs are all
+placeholders.
 """
 
 from contextlib import suppress
@@ -25,7 +27,10 @@ async def take(
     note: object = None,
     retry: bool = True,
 ) -> str | None:
-    """The claim's run id, or None if it is taken. It ends after `lasts` without a heartbeat."""
+    """Create a placeholder, and return its run id, or None if the id is taken.
+
+    It ends after `lasts` seconds without a heartbeat.
+    """
     request = service.StartActivityExecutionRequest(activity_id=id, request_id=ids.token())
     request.activity_type.name, request.task_queue.name = f"nextcall.{kind}", task_queue
     request.schedule_to_start_timeout.FromTimedelta(timedelta(seconds=lasts))
@@ -47,7 +52,7 @@ async def release(server: Server, id: str, run_id: str = "") -> None:
 
 
 async def release_if_expired(server: Server, id: str) -> None:
-    """Delete a claim that has ended by its timeout, and leave an open one alone."""
+    """Delete a placeholder that has ended by its timeout, and leave an open one alone."""
     request = service.DescribeActivityExecutionRequest(activity_id=id)
     with suppress(GoneError):
         seen = await server.rpc("describe_activity_execution", request, retry=False)

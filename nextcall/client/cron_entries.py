@@ -17,7 +17,8 @@ from nextcall.model.firings import OVERFLOWED, FiringLog
 from nextcall.model.jobs import Ended, JobHeartbeat
 from nextcall.model.records import Found
 
-# Up to this many cron jobs are each read. Past it, the lists are trusted where they say enough.
+# Up to this many cron jobs are read one by one. With more, we trust the lists where they say
+# enough.
 READ_EACH = 50
 _IDS_PER_QUERY = 250
 _RUNNING = WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_RUNNING
@@ -37,7 +38,7 @@ async def read(server: Server, id: str) -> Found | None:
     log = latest.log or FiringLog()
     dropped_since = cron.dropped_since(log, schedules.drops(seen.info))
     was_cleared = dropped_since.keys() == {OVERFLOWED} and not schedules.unnoticed_overflow(seen)
-    # Without a log, nobody knows when those firings were dropped.
+    # Without a log, we cannot know when those firings were dropped.
     found.note_skips(log, dropped_since, are_recent=latest.knows_its_log and not was_cleared)
     if cron.options.settings.missed == "all" and (lost := schedules.unnoticed_overflow(seen)):
         found.has_overflowed = True
@@ -49,7 +50,7 @@ async def read(server: Server, id: str) -> Found | None:
 
 
 class _LatestFirings:
-    """Goes back through a schedule's firings, until it has found the latest that ran and ended."""
+    """Goes back through a schedule's firings, as far as the latest one that ran and has ended."""
 
     def __init__(self, cron: CronRecord, firings: int) -> None:
         self.waiting_since: float | None = None
@@ -66,7 +67,7 @@ class _LatestFirings:
         return self.log is not None or not self._ended_firings
 
     async def look_at(self, server: Server, action: pb.ScheduleActionResult) -> bool:
-        """False once earlier firings can tell nothing more."""
+        """Read one firing, and return whether earlier ones are still needed."""
         started = action.start_workflow_result
         try:
             seen = await agents.describe(server, started.workflow_id, started.run_id)
@@ -105,7 +106,8 @@ def _between_runs(cron: CronRecord, runs: int, last: Ended | None) -> Entry:
     entry = cron.entry(time.time(), runs, last.heartbeat if last else None, None, open=False)
     if last is None:
         return entry
-    # With no dead job to speak for it, the entry reports an exhausted run itself.
+    # If no dead job was stored for a run that failed for good, the entry reports the failure
+    # itself.
     is_unheard = last.heartbeat.attempts.trouble and not last.dead
     return replace(entry, result=last.result, trouble="failing" if is_unheard else None)
 
@@ -121,14 +123,17 @@ async def listed(server: Server, prefix: str) -> dict[str, pb.ScheduleListEntry]
 
 
 async def from_list(server: Server, entries: list[pb.ScheduleListEntry]) -> list[Found]:
-    """Those cron jobs about which the lists say all. Describing each would take many seconds."""
+    """Return the cron jobs that the lists describe fully.
+
+    Describing each one would take many seconds.
+    """
     latest = [entry.info.recent_actions[-1] for entry in entries if entry.info.recent_actions]
     memos = await _memos_of(server, [one.start_workflow_result.workflow_id for one in latest])
     found = []
     for entry in entries:
         try:
             found.append(await _from_list(server, entry, memos))
-        except Exception:  # Reading it alone says why.
+        except Exception:  # The caller then reads it alone, which reports the reason.
             continue
     return list(filter(None, found))
 
@@ -160,9 +165,9 @@ async def _from_list(
 
 
 async def _memos_of(server: Server, workflow_ids: list[str]) -> dict[str, Any]:
-    """How those of the firings ended that have, by their run id."""
+    """Return the memos of those firings that have ended, by their run id."""
     memos = {}
-    # Our ids hold no quote. Anyone else's could change the meaning of the query.
+    # Our ids contain no quotes. Any other id could change the meaning of the query.
     quoted = [f"'{id}'" for id in workflow_ids if ids.parse(id)]
     for first in range(0, len(quoted), _IDS_PER_QUERY):
         query = f"WorkflowId IN ({', '.join(quoted[first : first + _IDS_PER_QUERY])})"

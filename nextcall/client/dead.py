@@ -1,7 +1,7 @@
 """Resumes and removes dead jobs.
 
 An activity's input cannot be changed. So when only some jobs leave a pack of dead jobs, the pack
-stays, and each of those jobs gets a mark: a claim under the job's own id.
+stays, and each of those jobs gets a *tombstone*: a placeholder under the job's own id.
 """
 
 import random
@@ -20,20 +20,23 @@ from nextcall.model.records import Found
 
 
 async def read_one(server: Server, id: str, pack_id: str) -> Found | None:
-    """A dead job in a pack, unless it is marked as gone."""
+    """Read one dead job of a pack. Return None if it has a tombstone."""
     pack = None if await _is_marked(server, id) else await queues.read(server, pack_id)
     return pack.narrowed(lambda entry: entry.id == id) if pack else None
 
 
 def without_marked(pack: Found, marks: set[str]) -> Found | None:
-    """The pack less the jobs that are gone, given the ids of all the marks that a list shows."""
+    """Return the pack without the jobs that have one of these tombstones."""
     own = [entry.id for entry in pack.entries if entry.id in marks]
     left = pack.narrowed(lambda entry: entry.id not in marks)
     return replace(left, rest=None, marks=own) if left else None
 
 
 async def revive(server: Server, found: Found) -> bool:
-    """False if a job with the same key is open. The jobs are stored before they stop being dead."""
+    """Resume dead jobs, or return False if a job with the same key is open.
+
+    The jobs are queued before their dead record is removed, so a crash loses nothing.
+    """
     dead = found.record
     assert isinstance(dead, JobRecord) and dead.death
     alive = dead.revived(time.time())
@@ -47,7 +50,7 @@ async def revive(server: Server, found: Found) -> bool:
 
 
 async def remove(server: Server, found: Found, reason: str) -> bool:
-    """False if they are gone already."""
+    """Remove dead jobs. Return False if they are gone already."""
     dead = found.record
     assert isinstance(dead, JobRecord)
     if not ids.is_pack(dead.id):
@@ -56,9 +59,10 @@ async def remove(server: Server, found: Found, reason: str) -> bool:
     if found.rest is not None:
         marks = [*marks, *(entry.id for entry in found.entries)]
         was_there = any(await each(found.entries, partial(_mark, server, reason), WRITES_AT_ONCE))
-        # An operator who goes through them one by one would otherwise leave the pack behind.
+        # If these were the pack's last jobs, the pack goes too. Otherwise an operator who removes
+        # them one by one would leave it behind.
         others = list(map(dead.entry_id, found.rest.items))
-        # In a random order, one that is left turns up soon, whichever end the operator began at.
+        # In a random order we soon find a job that is left, whichever end the operator began at.
         for other in random.sample(others, len(others)):
             if not await _is_marked(server, other):
                 return was_there
@@ -69,7 +73,7 @@ async def remove(server: Server, found: Found, reason: str) -> bool:
 
 
 async def restore(server: Server, dead: JobRecord) -> bool:
-    """Bring back dead jobs from an export. False if all are there, or have been resumed."""
+    """Bring back dead jobs from an export. Return False if all are there, or were resumed."""
     is_stored = await queues.restore(server, dead)
     if is_stored or not ids.is_pack(dead.id):
         return is_stored

@@ -24,7 +24,7 @@ _PAGE = 100
 
 
 async def runs(server: Server, id: str, last: int) -> list[Ran] | None:
-    """Newest first. None if Temporal has nothing under the id."""
+    """Return the latest runs, newest first, or None if Temporal has nothing under the id."""
     read = {"agent": _agents_runs, "cron": _crons_runs}.get(ids.of(id).kind, _jobs_runs)
     rows: list[Ran] | None = None
     # Each reader goes back in time, and yields the rows of one execution after another.
@@ -48,7 +48,10 @@ async def _listed_workflows(server: Server, query: str) -> AsyncIterator[Workflo
 
 
 async def _agents_runs(server: Server, id: str) -> AsyncGenerator[list[Ran], None]:
-    """Follow continue-as-new backwards. Only a list has the lives before it was added anew."""
+    """Yield an agent's runs, following continue-as-new backwards.
+
+    Runs from before the agent was added anew can be found only through a list.
+    """
     seen: set[str] = set()
 
     async def back_from(run_id: str) -> AsyncIterator[list[Ran]]:
@@ -67,7 +70,11 @@ async def _agents_runs(server: Server, id: str) -> AsyncGenerator[list[Ran], Non
 
 
 async def _runs_in(server: Server, events: list[Any]) -> list[Ran]:
-    """An agent has one activity at a time, so each report belongs to the last one that was sent."""
+    """Return the runs in one history.
+
+    An agent has one activity at a time, so each report belongs to the last activity that was
+    scheduled.
+    """
     rows: list[Ran] = []
     sent: AgentRecord | None = None
     began = 0.0
@@ -104,7 +111,7 @@ async def _crons_runs(server: Server, id: str) -> AsyncGenerator[list[Ran], None
 
 
 def _latest_drops(cron: CronRecord, info: Any, log: FiringLog) -> list[Ran]:
-    """The firings that the server has dropped since the latest one that has ended."""
+    """Return rows for the firings that the server has dropped since the latest one ended."""
     started = [_seconds(action.schedule_time) for action in info.recent_actions]
     latest = max(started, default=_seconds(info.create_time))
     first_at = min(*cron.times(latest, 1), time.time())
@@ -112,7 +119,10 @@ def _latest_drops(cron: CronRecord, info: Any, log: FiringLog) -> list[Ran]:
 
 
 async def _firings(server: Server, id: str, info: Any) -> AsyncIterator[WorkflowExecution]:
-    """The schedule itself knows its latest firings, which a list may not show yet."""
+    """Yield the firings, newest first.
+
+    The latest come from the schedule itself, because a list may not show them yet.
+    """
     latest = [action.start_workflow_result for action in info.recent_actions] if info else []
     for execution in reversed(latest):
         yield execution
@@ -147,7 +157,7 @@ async def _firings_runs(
 
 
 async def _runs_so_far(server: Server, job: JobRecord, activity: Any) -> list[Ran]:
-    """The failed attempts of an activity that has no result."""
+    """Return the failed attempts of an activity that has no result."""
     for details in activity.heartbeat_details.payloads:
         heartbeat: JobHeartbeat = await server.decode(JobHeartbeat, details)
         until = _seconds(activity.last_attempt_complete_time)

@@ -1,4 +1,4 @@
-"""Where Temporal's UI shows an entry."""
+"""Builds the link to an entry's page in Temporal's UI."""
 
 import os
 from pathlib import Path
@@ -7,12 +7,12 @@ from urllib.parse import quote
 from nextcall.client.server import DEV_ADDRESS, Server
 from nextcall.model import ids
 
-# Where `nextcall dev` leaves the address of its UI.
+# `nextcall dev` leaves the address of its UI in this file.
 DEV_UI = Path(".nextcall/ui")
 
 
 async def to_entry(server: Server, id: str) -> str | None:
-    """`id` is the one that it is stored under. None if we do not know where the UI is."""
+    """Return the link for the id that a record is stored under, or None if no UI is known."""
     async with server.asking() as client:
         ui, namespace = _ui_of(client.service_client.config.target_host), client.namespace
     if ui is None:

@@ -26,7 +26,7 @@ from nextcall.model.errors import InvalidError
 from nextcall.model.jobs import JobRecord
 from nextcall.model.records import Record
 
-# Two checkpoints. Any other names the last entry that ended under the id.
+# These are two special checkpoints. Any other names the last entry that ended under the id.
 _UNUSED = "unused"
 _LIVE = "live"
 
@@ -37,7 +37,7 @@ class _Latest:
 
     checkpoint: str
     is_live: bool = False
-    # The `life` of the record that made it.
+    # This is the `life` of the record that made the entry.
     life: str | None = None
 
 
@@ -66,6 +66,7 @@ async def put(server: Server, record: Record, checkpoint: str) -> None:
 
 
 async def _is_owed(server: Server, record: Record, checkpoint: str) -> bool:
+    """Whether the record still has to be stored, given what has happened since the checkpoint."""
     latest = await _latest(server, record)
     if latest.life == record.life:
         return False
@@ -108,7 +109,8 @@ async def _latest_agent(server: Server, id: str) -> _Latest:
         return _Latest(f"{agent.life} {agent.ended} after {agent.runs}", life=agent.life)
     if heartbeat is None:
         return _Latest(_LIVE, is_live=True, life=agent.life)
-    # The run in progress may be its last, and an add during that run is still owed after it.
+    # The run in progress may be the agent's last. An `add` during that run must still take effect
+    # after it.
     return _Latest(f"{agent.life} finished after {agent.runs + 1}", is_live=True, life=agent.life)
 
 
@@ -129,7 +131,10 @@ async def _latest_run(server: Server, workflow_id: str) -> str:
 
 
 async def leave_tombstone(server: Server, cron_id: str) -> None:
-    """A deleted schedule leaves no trace, so a workflow that nobody runs records the removal."""
+    """Record that a cron job was removed.
+
+    A deleted schedule leaves no trace, so we start a workflow that nobody runs.
+    """
     async with server.asking() as client:
         await client.start_workflow(
             "nextcall.removed",
@@ -184,7 +189,7 @@ class _RepeatableStarts(Server):
 
 
 class _EditingService:
-    """Stands in for the SDK's `ServiceClient`, and shows each request to `edit` before it goes."""
+    """Wraps the SDK's `ServiceClient`, and passes each request to `edit` before it is sent."""
 
     def __init__(self, service_client: Any, edit: Callable[[str, Any], None]) -> None:
         self._service_client = service_client

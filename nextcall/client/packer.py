@@ -24,7 +24,7 @@ class Packer:
         self._senders: set[asyncio.Task[None]] = set()
 
     def add(self, job: JobRecord) -> "asyncio.Future[str]":
-        """The job's id, once it is stored."""
+        """Return a future for the job's id, which is set once the job is stored."""
         alike = (job.root.rpartition("/")[0], job.queue, job.priority, *job.options.items())
         if alike not in self._waiting:
             self._waiting[alike] = []
@@ -49,7 +49,8 @@ class Packer:
             try:
                 await self._send(pack)
             except Exception as error:
-                # Those behind it would wait out a second deadline for the same answer.
+                # Fail the waiting jobs too. They would only wait out a second deadline for the same
+                # answer.
                 if isinstance(error, UnavailableError):
                     batch, waiting[:] = batch + waiting, []
                 for _, stored in batch:

@@ -48,7 +48,7 @@ async def is_paused(server: Server, app: str, queue: str) -> bool:
 
 
 async def should_be_paused(server: Server, app: str, queue: str) -> bool:
-    """Like `is_paused`, but it also goes by a later "*" that did not know of this queue."""
+    """Like `is_paused`, but also obey a later "*" that did not know of this queue."""
     own, for_all = await _limit(server, app, queue), await _limit(server, app, ALL_QUEUES)
     return is_zero(_later(own, for_all))
 
@@ -69,7 +69,7 @@ async def set_paused(server: Server, app: str, queue: str, paused: bool) -> None
 
 
 async def follow_all_queues(server: Server, app: str, queues: list[str]) -> list[str]:
-    """A worker applies a later "*" to its queues before it serves them. Gives the paused ones."""
+    """Apply a later "*" to a worker's queues, and return those that are paused."""
     for_all, paused = await _limit(server, app, ALL_QUEUES), []
     for queue in queues:
         own = await _limit(server, app, queue)
@@ -82,7 +82,10 @@ async def follow_all_queues(server: Server, app: str, queues: list[str]) -> list
 
 
 async def keep_following(server: Server, app: str, queues: list[str]) -> None:
-    """Whoever sets "*" may not know of a worker's queues, above all in its first seconds."""
+    """Keep applying "*" to a worker's queues.
+
+    Whoever sets it may not know of those queues, above all in the worker's first seconds.
+    """
     last_seen = None
     for looks in itertools.count():
         await asyncio.sleep(0.7 if looks < 14 else 10)
@@ -94,7 +97,7 @@ async def keep_following(server: Server, app: str, queues: list[str]) -> None:
 
 
 async def served_queues(server: Server, app: str) -> set[str]:
-    """The queues that have a worker, or had one in the last minutes."""
+    """Return the queues that have a worker, or had one in the last few minutes."""
     if not (await server.capabilities()).worker_heartbeats:
         return set()
     prefix = f"{ids.escape(app)}/"

@@ -1,4 +1,4 @@
-"""How our records become Temporal's payloads."""
+"""Converts our records to Temporal's payloads."""
 
 import dataclasses
 from typing import Any
@@ -19,7 +19,7 @@ from nextcall.model import records
 
 
 class _RecordConverter(PydanticJSONPlainPayloadConverter):
-    """The SDK's own converter would ignore the aliases under which some fields are stored."""
+    """Writes fields under their aliases, which the SDK's own converter would ignore."""
 
     def to_payload(self, value: Any) -> Payload:
         return Payload(metadata={"encoding": self.encoding.encode()}, data=records.dump(value))

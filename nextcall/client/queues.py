@@ -25,12 +25,13 @@ _FAILED = _Status.ACTIVITY_EXECUTION_STATUS_FAILED
 # Only a job that was replaced is canceled.
 CANCELED = _Status.ACTIVITY_EXECUTION_STATUS_CANCELED
 TERMINATED = _Status.ACTIVITY_EXECUTION_STATUS_TERMINATED
-# In the reason why a pack was terminated, this comes before the id of the part that replaced it.
+# When `remove` terminates a pack, the reason has this text, followed by the id of the part that
+# took over the other jobs.
 _OTHERS_WENT_ON = "; its other jobs went on as "
 
 
 async def start(server: Server, jobs: JobRecord, *, again: bool = False) -> bool:
-    """False if its id is taken.
+    """Store a record as an activity. Return False if its id is taken.
 
     The id of an unkeyed job stays taken after its end, so storing a record twice is harmless.
     """
@@ -64,7 +65,7 @@ async def start(server: Server, jobs: JobRecord, *, again: bool = False) -> bool
 
 
 async def terminate(server: Server, id: str, reason: str, run_id: str = "") -> bool:
-    """False if it has closed already."""
+    """Terminate an activity. Return False if it has closed already."""
     request = service.TerminateActivityExecutionRequest(
         activity_id=id, run_id=run_id, reason=reason, request_id=ids.token()
     )
@@ -106,20 +107,27 @@ async def restore(server: Server, jobs: JobRecord) -> bool:
 
 
 async def rest_of(server: Server, terminated: Any) -> JobRecord | None:
-    """The record in which a pack's other jobs went on, when `remove` took some out of it."""
+    """Return the part that took over a pack's other jobs, when `remove` took some out of it."""
     rest_id = terminated.outcome.failure.message.partition(_OTHERS_WENT_ON)[2]
     seen = await describe(server, rest_id, whole=True) if rest_id else None
     return await server.decode(JobRecord, seen.input.payloads[0]) if seen else None
 
 
 async def start_part(server: Server, part: JobRecord) -> None:
-    """Its id is taken if it was stored before, or if it was removed and its pack was imported."""
+    """Store a part.
+
+    Its id may be taken, because it was stored before, or because it was removed and its pack was
+    then imported.
+    """
     if not await start(server, part):
         await restore(server, part)
 
 
 async def remove(server: Server, found: Found) -> bool:
-    """The other jobs of its pack are stored anew first. False if it has closed already."""
+    """Remove jobs, or return False if their activity has closed already.
+
+    Any other jobs of their pack are first stored as a part.
+    """
     reason = "removed"
     if found.rest:
         await start_part(server, rest := found.rest.part(found.rest.items))
@@ -141,7 +149,7 @@ async def read(server: Server, id: str) -> Found | None:
 
 
 async def decode(server: Server, seen: Any) -> Found | str | None:
-    """What a described activity holds; or, if its job has died, the dead job's id."""
+    """Return what a described activity holds, or the dead job's id if its job has died."""
     id = seen.info.activity_id
     jobs: JobRecord = await server.decode(JobRecord, seen.input.payloads[0])
     if seen.info.status == OPEN:
@@ -167,14 +175,14 @@ async def decode(server: Server, seen: Any) -> Found | str | None:
 
 
 async def how_it_ended(server: Server, seen: Any) -> Ended | None:
-    """A described activity's answer, whether it succeeded or died. None if no worker gave one."""
+    """Return a described activity's answer, even a dead job's, or None if it has none."""
     outcome = seen.outcome
     details = outcome.result.payloads or outcome.failure.application_failure_info.details.payloads
     return await server.decode(Ended, details[0]) if details else None
 
 
 async def listed(server: Server, prefix: str, condition: str) -> list[str]:
-    """The ids that begin so, of the activities that meet the condition of a list query."""
+    """Return the ids with this prefix, of the activities that meet a list query's condition."""
     if not await server.has_queues():
         return []
     query = f"ActivityId STARTS_WITH '{prefix}' AND {condition}"

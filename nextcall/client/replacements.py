@@ -1,4 +1,4 @@
-"""Jobs that replace the one with their key. `workflows/replacement.py` says why they need help."""
+"""Stores jobs that replace the one with their key. `workflows/replacement.py` explains how."""
 
 from typing import Any
 
@@ -14,7 +14,8 @@ from nextcall.model.jobs import JobRecord
 from nextcall.model.records import Found
 
 _RUNNING = WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_RUNNING
-# With no worker, each version lengthens the history. Past these, the workflow is started anew.
+# While no worker runs, each version lengthens the workflow's history. Past these limits, we start
+# the workflow anew.
 _MOST_EVENTS = 500
 _MOST_BYTES = 2 * 1024 * 1024
 
@@ -25,7 +26,10 @@ async def add(server: Server, job: JobRecord) -> None:
 
 
 async def add_from_outbox(server: Server, job: JobRecord) -> None:
-    """A row may be sent twice, or after a later version. That one stays if it has yet to run."""
+    """Store a job from the outbox, whose row may be sent twice, or after a later version.
+
+    A later version that has not run yet is kept.
+    """
     if any(one.life == job.life for one in await _received(server, job.id)):
         return
     found = await read(server, job.id)
@@ -39,7 +43,7 @@ async def add_from_outbox(server: Server, job: JobRecord) -> None:
 
 
 async def _send(server: Server, job: JobRecord) -> None:
-    """Hand the job to the workflow, and call off the old one, which needs no worker."""
+    """Hand the job to the workflow, and cancel the old one. Neither step needs a worker."""
     old, workflow = await queues.describe(server, job.id), await _running_workflow(server, job.id)
     how: dict[str, Any] = {"start_signal": names.REPLACE, "start_signal_args": [job]}
     if workflow and (
@@ -56,7 +60,10 @@ async def _send(server: Server, job: JobRecord) -> None:
 
 
 async def _call_off(server: Server, old: Any) -> None:
-    """A job that waits closes at once. One that runs closes when that run ends, with no retry."""
+    """Cancel a job.
+
+    A waiting job closes at once, and a running one after that run, with no retry.
+    """
     request = service.RequestCancelActivityExecutionRequest(
         activity_id=old.info.activity_id,
         run_id=old.run_id,
@@ -71,7 +78,7 @@ async def _call_off(server: Server, old: Any) -> None:
 
 
 async def try_to_store(server: Server, job: JobRecord) -> bool:
-    """The workflow's activity. False while the old job is still running."""
+    """Store the new job for the workflow. Return False while the old job is still running."""
     old = await queues.describe(server, job.id, whole=True)
     if old and (await server.decode(JobRecord, old.input.payloads[0])).life == job.life:
         return True
@@ -93,7 +100,7 @@ async def is_under_way(server: Server, id: str) -> bool:
 
 
 async def _received(server: Server, id: str) -> list[JobRecord]:
-    """The versions that the latest workflow for this id was given, oldest first."""
+    """Return the versions that the latest workflow for this id was given, oldest first."""
     payloads = []
     for event in await agents.events(server, id):
         payloads += event.workflow_execution_started_event_attributes.input.payloads
@@ -102,7 +109,7 @@ async def _received(server: Server, id: str) -> list[JobRecord]:
 
 
 async def read(server: Server, id: str) -> Found | None:
-    """A job with a key, as it will be once the workflow, if there is one, has done its work."""
+    """Read a job with a key, as it will be once any replacement has been stored."""
     for _ in range(2):  # If nothing is found, a replacement may have begun between the two reads.
         newest = await _received(server, id) if await is_under_way(server, id) else []
         if (found := await queues.read(server, id)) or newest:
@@ -114,7 +121,7 @@ async def read(server: Server, id: str) -> Found | None:
 
 
 async def remove(server: Server, id: str) -> bool:
-    """False if no job is waiting to replace the one with this id."""
+    """Remove the job that waits to replace the one with this id. Return False if there is none."""
     try:
         async with server.asking() as client:
             await client.get_workflow_handle(id).terminate(reason="removed")

@@ -21,9 +21,10 @@ from nextcall.model.entries import Selection
 from nextcall.model.errors import UnavailableError
 from nextcall.model.records import Found
 
-# How far we expect a list to lag.
+# We expect a list to lag by at most this many seconds.
 _LAG = 5.0
-# Up to this many agents are each read. Past it, the listed memos of those that sleep are trusted.
+# Up to this many agents are read one by one. With more, we trust the listed memos of those that are
+# not due.
 _READ_EACH = 200
 _OPEN = "ExecutionStatus = 'Running'"
 
@@ -120,7 +121,7 @@ class Scanner:
         return {id for id, at in self._written.items() if at > fresh and id.startswith(prefix)}
 
     async def let_lists_catch_up(self) -> None:
-        """Write something, and wait until a list shows it."""
+        """Start a workflow as a probe, and wait until a list shows it."""
         id = ids.own_queue(self._app, f"mark/{ids.token()}")
         async with self._server.asking() as client:
             await client.start_workflow(
@@ -134,7 +135,8 @@ class Scanner:
             for tries in range(45):
                 request = service.CountWorkflowExecutionsRequest(query=f"WorkflowId = '{id}'")
                 if (await self._server.rpc("count_workflow_executions", request)).count:
-                    # A cluster indexes each shard apart, so leave the others as long again.
+                    # A cluster indexes each shard separately, so give the other shards as long
+                    # again.
                     return await asyncio.sleep(time.monotonic() - began)
                 await asyncio.sleep(0.03 + 0.05 * tries)
             raise UnavailableError("Temporal's lists lag by over 50 s; try again later")
@@ -147,7 +149,7 @@ class Scanner:
 
 
 def _has_name(id: str, names: tuple[str, ...]) -> bool:
-    """With no names, any id of ours will do."""
+    """Whether it is one of our ids, with one of these names. With no names, any will do."""
     parsed = ids.parse(id)
     return parsed is not None and (not names or parsed.name in names)
 

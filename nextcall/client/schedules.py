@@ -50,7 +50,10 @@ def _ranges(numbers: frozenset[int]) -> list[pb.Range]:
 
 @lru_cache(maxsize=256)
 def _timing(settings: Settings, overlap: Overlap) -> pb.Schedule:
-    """When it fires. Compiling calendars can take a while, so call this off the event loop."""
+    """Return a Schedule with only its times and policies.
+
+    Compiling calendars can take a while, so call this off the event loop.
+    """
     tz, calendars = compile_calendars(settings.cron, settings.tz)
     schedule = pb.Schedule(spec=pb.ScheduleSpec(timezone_name=tz))
     for minutes, hours, box in calendars:
@@ -88,7 +91,10 @@ async def _build(server: Server, cron: CronRecord, state: pb.ScheduleState) -> p
 
 
 def fingerprint(cron: CronRecord) -> str:
-    """A list shows this in the schedule's comment, which tells if its memo is still the record."""
+    """Return the record's digest, for the schedule's comment.
+
+    A list shows that comment, and so tells us whether the memo still matches the record.
+    """
     return "#" + ids.digest(records.dump(replace(cron, paused_at=None)).decode())
 
 
@@ -114,12 +120,16 @@ async def describe(server: Server, id: str) -> tuple[CronRecord, Any]:
 
 
 async def differs(cron: CronRecord, stored: pb.Schedule | pb.ScheduleListInfo) -> bool:
-    """True after the zone data has changed, or someone edited the schedule by hand."""
+    """Whether the schedule fires at other times than the record says.
+
+    That happens after the zone data has changed, or when someone has edited the schedule by hand.
+    """
     wanted = await asyncio.to_thread(_timing, cron.options.settings, cron.server_overlap)
     wanted_spec, spec = deepcopy(wanted.spec), deepcopy(stored.spec)
     for calendar in spec.structured_calendar:
         calendar.ClearField("comment")
-    if isinstance(stored, pb.ScheduleListInfo):  # A list shows no policies, and ten calendars.
+    if isinstance(stored, pb.ScheduleListInfo):
+        # A list shows no policies, and only the first ten calendars.
         del wanted_spec.structured_calendar[max(10, len(spec.structured_calendar)) :]
         return spec != wanted_spec
     return spec != wanted_spec or stored.policies != wanted.policies
@@ -149,10 +159,11 @@ async def add(server: Server, new: CronRecord) -> None:
 async def _edit(
     server: Server, id: str, change: Callable[[CronRecord], CronRecord], *, is_resume: bool = False
 ) -> bool:
-    """Write until a read shows the change, and never if nothing would change.
+    """Change a cron job, and repeat that until a read shows it. Return False if it is gone.
 
-    Rewriting an unchanged schedule can lose a run. An update with a stale conflict token, and the
-    first of two patches that arrive together, are dropped without an error.
+    We never write when nothing would change, because rewriting a schedule can lose a run. We read
+    again because Temporal drops some writes without an error: an update with a stale conflict
+    token, and the first of two patches that arrive together.
     """
     for tries in range(40):
         try:
@@ -220,7 +231,8 @@ async def _trigger(server: Server, cron: CronRecord, at: float | None) -> None:
     trigger = pb.TriggerImmediatelyRequest(overlap_policy=_OVERLAP[overlap])
     trigger.scheduled_time.FromSeconds(int(cron.time_to_trigger(time.time() if at is None else at)))
     await _patch(server, cron.id, pb.SchedulePatch(trigger_immediately=trigger))
-    await describe(server, cron.id)  # Lets the scheduler take this patch before the next.
+    # This read lets the scheduler take the patch before the next one arrives.
+    await describe(server, cron.id)
 
 
 def drops(info: pb.ScheduleInfo) -> Drops:
@@ -229,6 +241,6 @@ def drops(info: pb.ScheduleInfo) -> Drops:
 
 
 def unnoticed_overflow(seen: Any) -> int:
-    """How many firings a full buffer has cost it since an operator last resumed it."""
+    """Count the firings that a full buffer has dropped since an operator last resumed it."""
     noticed = re.fullmatch(rf"{_RESUMED}(\d+)", seen.schedule.state.notes)
     return int(seen.info.buffer_dropped) - (int(noticed[1]) if noticed else 0)

@@ -13,13 +13,17 @@ from nextcall.client.server import Server
 from nextcall.model.errors import InvalidError, UnavailableError
 from nextcall.model.names import STATE_ATTRIBUTE
 
+# We ask again this often, in case an operator registers the attribute.
 _ASK_EVERY = 300.0
-# After no answer.
+# We ask again this soon when the server did not answer.
 _ASK_AGAIN = 5.0
 
 
 async def is_registered(server: Server, patience: float = 0.8) -> bool:
-    """Nothing else depends on the attribute, so we wait only briefly for the answer."""
+    """Whether the attribute is registered.
+
+    Nothing else depends on it, so we wait only briefly for the answer.
+    """
     known = server.state_attribute
     async with known.asking:
         if time.monotonic() > known.until:
@@ -37,7 +41,7 @@ async def is_registered(server: Server, patience: float = 0.8) -> bool:
 
 
 async def attributes(server: Server, state: str | None) -> TypedSearchAttributes | None:
-    """What to start a workflow or an activity with."""
+    """Return the search attributes to start a workflow or an activity with."""
     if state is None or not await is_registered(server):
         return None
     key = SearchAttributeKey.for_keyword(STATE_ATTRIBUTE)

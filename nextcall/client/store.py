@@ -1,4 +1,4 @@
-"""The `Store` that is Temporal."""
+"""The `Store` that keeps its records in Temporal."""
 
 import time
 from collections.abc import AsyncGenerator, Sequence
@@ -32,7 +32,7 @@ from nextcall.model.records import Found, QueueStatus, Record, Unreadable
 from nextcall.model.runs import Ran
 from nextcall.tracebacks import describe
 
-# How long the work on one entry may take, and a scan of them all.
+# These limit how long the work on one entry may take, and a scan of all entries.
 _ENTRY_DEADLINE = 30.0
 _SCAN_DEADLINE = 300.0
 
@@ -106,7 +106,7 @@ class TemporalStore:
         return found
 
     async def _read_stored(self, id: str) -> Found | None:
-        """What Temporal has under exactly this id."""
+        """Read what Temporal has under exactly this id, without looking into packs."""
         read_job = replacements.read if ids.of(id).is_keyed_job else queues.read
         read = {"agent": agents.read, "cron": cron_entries.read}.get(ids.of(id).kind, read_job)
         try:

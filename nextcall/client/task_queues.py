@@ -1,4 +1,4 @@
-"""What Temporal knows about an app's queues: their backlog and their workers."""
+"""Reads what Temporal knows about an app's queues: their backlog and their workers."""
 
 import asyncio
 import time
@@ -19,7 +19,8 @@ _ACTIVITIES = TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY
 
 # A live worker polls at least once in this time.
 _POLL = 70.0
-# Temporal Cloud counts a look at a task queue as a list call, and a cluster allows ten a second.
+# Temporal Cloud counts describing a task queue as a list call, and a cluster allows ten of those a
+# second.
 _BETWEEN_LOOKS = 0.12
 
 
@@ -38,13 +39,16 @@ def _agents_queues(app: str) -> list[str]:
 
 
 async def agents_waiting(server: Server, app: str) -> int:
-    """How many agents have a signal, a timer or a report that no worker has picked up."""
+    """Count the agents with a signal, a timer or a report that no worker has picked up."""
     seen = [await _describe(server, name, _WORKFLOWS) for name in _agents_queues(app)]
     return sum(one.stats.approximate_backlog_count for one in seen)
 
 
 async def has_backlog(server: Server, app: str, queues: list[str]) -> bool:
-    """Whether anything waits for a worker of these queues. It is slow, to stay within the rate."""
+    """Whether anything waits for a worker of these queues.
+
+    It pauses between requests, to stay within the server's rate limit.
+    """
     places = [(name, _WORKFLOWS) for name in _agents_queues(app)]
     places += [
         (ids.task_queue(app, one), kind) for one in queues for kind in (_ACTIVITIES, _WORKFLOWS)
@@ -73,9 +77,11 @@ async def status(server: Server, app: str, queue: str) -> QueueStatus:
 
 
 async def _workers(server: Server, task_queue: str, pollers: Any) -> set[str]:
-    """Go by the workers' own heartbeats, and by their polls only for those that have sent none.
+    """Return the identities of a task queue's live workers.
 
-    Only the polls of the first partition are listed, and they stay for minutes after a worker ends.
+    We go by the workers' own heartbeats, and by polls only for workers that have sent none. Polls
+    are less reliable: only those of the first partition are listed, and they stay for minutes after
+    a worker ends.
     """
     # A full worker stops polling for activities, but never for workflow tasks.
     polling = {

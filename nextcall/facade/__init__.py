@@ -1,1 +1,1 @@
-"""The verbs, written once and async, on any `Store`."""
+"""The verbs. Each is written once, as async code that works on any `Store`."""

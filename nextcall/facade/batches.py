@@ -1,4 +1,4 @@
-"""`batch`: stores the batch, then its jobs as `add_many` does, and last its seal."""
+"""`batch` stores the batch's record, then its jobs as `add_many` does, and at last its seal."""
 
 import asyncio
 from collections.abc import AsyncIterable, Iterable, Mapping
@@ -20,7 +20,10 @@ from nextcall.model.text import one_line
 
 
 class Producer:
-    """Adds one batch. Its calls are read in the caller, and the rest happens on the hub."""
+    """Adds one batch.
+
+    The calls are read in the caller, and the rest runs on the hub's event loop.
+    """
 
     def __init__(
         self, registry: Registry, store: Store, then: Call | None, options: Mapping[str, Any]
@@ -31,6 +34,7 @@ class Producer:
         self._is_open = False
         self._opening = asyncio.Lock()
         self._reporting: asyncio.Task[None] | None = None
+        # This maps each stored record, by its name in the seal, to its number of jobs.
         self._roots: dict[str, int] = {}
         self._seal_bytes = 0
 
@@ -57,7 +61,7 @@ class Producer:
         return self._record.id
 
     async def _is_new(self) -> bool:
-        """False if a batch with its key is open. Nothing is stored yet."""
+        """Whether no batch with this key is open. This stores nothing."""
         found = await self._store.read(self._record.id)
         if found and found.is_live and found.entries[0].trouble == "abandoned":
             raise InvalidError(
@@ -66,9 +70,10 @@ class Producer:
         return not (found and found.is_live)
 
     async def _open(self, queue: str | None) -> None:
-        """This comes with the first job, so that bad options leave no batch behind.
+        """Store the batch's own record, unless that is done already.
 
-        The batch waits on that job's queue, which needs a worker anyway.
+        We do this with the first job, so that bad options leave no batch behind. The batch waits on
+        that job's queue, which needs a worker anyway.
         """
         async with self._opening:
             if not self._is_open:
@@ -113,7 +118,10 @@ class Producer:
             self._stop_reporting()
 
     async def _give_up(self, error: BaseException) -> BaseException | None:
-        """The error to raise. None if it only says that another producer has just taken the key."""
+        """Seal the batch as abandoned, and return the error to raise.
+
+        Return None if another producer has just taken the key, which is not an error.
+        """
         self._stop_reporting()
         cause = error.__cause__ if isinstance(error, PartlyAddedError) else error
         if isinstance(cause, _TakenError):
@@ -121,7 +129,8 @@ class Producer:
         if not self._is_open:
             return cause
         why = one_line(f"its producer stopped with {type(cause).__name__}: {cause}", ERROR_CHARS)
-        with suppress(UnavailableError):  # Its silence says the same a little later.
+        with suppress(UnavailableError):
+            # Without a seal, the batch counts as abandoned a little later.
             await self._store.seal_batch(self._record, self._seal(why))
         return error
 

@@ -1,4 +1,4 @@
-"""`add_many`. Calls are read where the caller is, as a database cursor needs, a batch at a time."""
+"""`add_many`. It reads the calls in the caller, as a database cursor needs, some at a time."""
 
 import asyncio
 import time
@@ -16,7 +16,7 @@ from nextcall.model.limits import PACK_JOBS
 from nextcall.model.outbox import Outbox
 from nextcall.model.records import Record
 
-# How long one record may be throttled before `add_many` stops.
+# `add_many` stops once a single record has been throttled for this long.
 _THROTTLED_FOR = 600.0
 
 
@@ -32,7 +32,10 @@ class Bulk:
             raise InvalidError("key= would make all the calls one; use key_by=")
 
     def add(self, calls: Iterable[Call], outbox: Outbox | None) -> int:
-        """Reads the next batch while the last is being sent."""
+        """Store the calls, and return how many.
+
+        The next ones are read while the last are being sent.
+        """
         stored = 0
         sending: Future[int] = Future()
         sending.set_result(0)
@@ -66,7 +69,10 @@ class Bulk:
         return count
 
     async def _put_patiently(self, record: Record) -> None:
-        """A bulk add is bound to reach a namespace's rate limit, and then goes on at that rate."""
+        """Store a record, and retry while Temporal throttles us.
+
+        A large add is bound to reach the namespace's rate limit, and then goes on at that rate.
+        """
         give_up_at = time.monotonic() + _THROTTLED_FOR
         while True:
             try:
@@ -80,7 +86,10 @@ class Bulk:
 
 
 async def in_chunks(calls: Iterable[Call] | AsyncIterable[Call]) -> AsyncIterable[Iterable[Call]]:
-    """An error first yields what was read before it."""
+    """Yield the calls as plain iterables.
+
+    After an error, the calls that were read are yielded before it is raised.
+    """
     if not isinstance(calls, AsyncIterable):
         yield calls
         return

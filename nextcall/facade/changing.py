@@ -1,4 +1,4 @@
-"""`remove`, `pause` and `resume`: on one entry, or on all that filters hold."""
+"""`remove`, `pause` and `resume`, on one entry or on all that match some filters."""
 
 import asyncio
 from dataclasses import dataclass, replace
@@ -16,7 +16,9 @@ from nextcall.model.limits import WRITES_AT_ONCE
 from nextcall.model.packs import SLICE
 from nextcall.model.records import Found, Unreadable
 
+# A change by filters lists the entries at most this many times.
 _ROUNDS = 20
+# We wait this many times for a running pack to split, and then change it anyway.
 _PATIENT_ROUNDS = 6
 
 
@@ -27,10 +29,10 @@ class Changer:
     dry_run: bool
 
     async def apply(self, target: Target | None, key: Key, filters: Filters) -> list[Entry]:
-        """The entries that it changed, or would change."""
+        """Apply the verb, and return the entries that it changed, or in a dry run would change."""
         verb, selection = self.verb, self.finder.select(filters)
         if target is None:
-            # None is how a missing tenant arrives, and must not widen the selection.
+            # A missing tenant arrives as None, and that must not widen the selection.
             if selection == Selection() or None in filters.values() or key is not None:
                 raise InvalidError(f"{verb} needs an id, a call, or filters that are not empty")
             return await self._to_all(selection)
@@ -55,13 +57,19 @@ class Changer:
         return []
 
     async def _to_members(self, found: Found) -> list[Entry]:
-        """A batch's jobs are removed with it, and after it, so that its `then` does not run."""
+        """If this is a batch, remove its jobs too.
+
+        They go after it, so that its `then` does not run.
+        """
         if not isinstance(found.record, JobRecord) or not found.is_batch:
             return []
         return await self._to_all(Selection(group=found.record.group), found.record.life)
 
     async def _to_all(self, selection: Selection, member_of: str | None = None) -> list[Entry]:
-        """With `member_of`, it acts only on the jobs of the batch with that `life`."""
+        """Apply the verb to all that match.
+
+        With `member_of`, only the jobs of the batch with that `life` match.
+        """
         kinds = self._kinds(selection)
         done: dict[str, Entry] = {}
         tried: set[str] = set()
@@ -82,7 +90,10 @@ class Changer:
         return list(done.values())
 
     async def _act_on_each(self, found: list[Found]) -> list[Entry]:
-        """Batches go first, or one would see its jobs end, and add its `then`."""
+        """Apply the verb to each.
+
+        Batches go first, or one would see its jobs end and add its `then`.
+        """
         changed: list[Entry] = []
         for some in ([f for f in found if f.is_batch], [f for f in found if not f.is_batch]):
             for one, did in zip(some, await each(some, self._act, WRITES_AT_ONCE), strict=True):
@@ -90,7 +101,10 @@ class Changer:
         return changed
 
     def _is_busy(self, found: Found) -> bool:
-        """Taking jobs out of a pack that is running would repeat the others. It splits shortly."""
+        """Whether we should wait for this pack to split, which it soon will.
+
+        Taking jobs out of a running pack would repeat the others.
+        """
         return found.is_held and found.rest is not None and not self.dry_run
 
     def _kinds(self, selection: Selection) -> list[str]:
@@ -99,7 +113,8 @@ class Changer:
         about_jobs = selection.kind == "job" or selection.state == "dead"
         if self.verb == "pause" and about_jobs:
             raise InvalidError("queued jobs cannot be paused; remove them, or pause their queue")
-        # Resuming a group undoes its pause. It does not also send its dead mail.
+        # Resuming a group only undoes its pause. Dead jobs are revived only if the filters ask for
+        # them.
         revives = self.verb == "resume" and (about_jobs or selection.names or selection.error)
         kinds = ["agent", "cron", "dead"] if revives else ["agent", "cron"]
         return [kind for kind in selection.kinds(*kinds) if kind in kinds]

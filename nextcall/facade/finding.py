@@ -1,4 +1,4 @@
-"""From an id, a call or filters to what is stored."""
+"""Finds what is stored for an id, a call or some filters."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -61,7 +61,7 @@ class Finder:
     async def scheduled(
         self, verb: Verb, target: Target, group: str | None, key: Key
     ) -> AgentRecord | CronRecord:
-        """A live agent or cron job, or an error."""
+        """Return the record of a live agent or cron job, or raise."""
         found = await self.one(target, group, key)
         refuse_job(verb, found)
         refuse_unreadable(found)
@@ -76,7 +76,8 @@ class Finder:
         if isinstance(last, bool) or not isinstance(last, int) or not 1 <= last <= MOST_RUNS:
             raise InvalidError(f"last={last!r} must be a whole number from 1 to {MOST_RUNS:,}")
         if found and isinstance(found.record, JobRecord):
-            candidates = [found.record.id_of(found.record.items[0])]  # It may be a dead job.
+            # A dead job's runs are under the id that it had while it was alive.
+            candidates = [found.record.id_of(found.record.items[0])]
         elif isinstance(target, str):
             candidates = [target]
         else:
@@ -91,7 +92,10 @@ class Finder:
         )
 
     def refuse_other_text(self, target: Target) -> None:
-        """A verb that counts what it changed would answer 0, and hide the mistake."""
+        """Refuse text that is not an id of this app.
+
+        Otherwise a verb that counts its changes would return 0, and hide the mistake.
+        """
         if not isinstance(target, str):
             return
         id, shown = ids.parse(target), one_line(target, 100)
@@ -103,7 +107,7 @@ class Finder:
             raise InvalidError(f"{shown} is not an id of the app {self.registry.app!r}")
 
     async def first(self, candidates: Iterable[str]) -> Found | None:
-        """The first that is live, or else the first that has finished."""
+        """Return the first candidate that is live, or else the first that has finished."""
         finished = None
         for id in candidates:
             found = await self.store.read(id)

@@ -17,7 +17,7 @@ class QueuePauser:
     store: Store
 
     async def set_paused(self, queue: str, paused: bool, *, dry_run: bool = False) -> list[str]:
-        """Pause or resume a queue, or with "*" all of them. Gives their names."""
+        """Pause or resume a queue, or with "*" all of them, and return their names."""
         if queue != ALL_QUEUES:
             await self._refuse_unknown(queue)
             return await self._set_each({queue}, paused, dry_run)
@@ -31,14 +31,14 @@ class QueuePauser:
         )
 
     async def states(self, in_use: set[str]) -> dict[str, bool]:
-        """What an export needs to pause the same queues, in the order to apply it."""
+        """Return the pauses for an export, in the order in which `restore` must apply them."""
         all_paused = await self.store.is_paused(ALL_QUEUES)
         queues = await each(sorted(in_use | await self._declared_or_served()), self.store.queue)
         exceptions = {one.name: one.paused for one in queues if one.paused != all_paused}
         return ({ALL_QUEUES: True} if all_paused else {}) | exceptions
 
     async def restore(self, states: dict[str, bool]) -> None:
-        """Apply what `states` gave. The queues need not be known here yet."""
+        """Apply the pauses from an export. The queues need not be known here yet."""
         for queue, paused in states.items():
             if queue == ALL_QUEUES:
                 await self.set_paused(queue, paused)
@@ -62,7 +62,10 @@ class QueuePauser:
         return {one.entries[0].queue for one in found if one.is_live} - {""}
 
     async def _refuse_unknown(self, queue: str) -> None:
-        """After a typo, the operator would believe that the real queue has stopped."""
+        """Refuse an unknown queue.
+
+        After a typo, the operator would believe that the real one had stopped.
+        """
         if queue in self.registry.queue_names():
             return
         seen = await self.store.queue(queue)

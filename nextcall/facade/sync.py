@@ -18,7 +18,10 @@ def _declared(registry: Registry, now: float) -> list[CronRecord]:
 
 
 def refuse_if_declared(registry: Registry, cron: CronRecord) -> None:
-    """A service without the code goes by what the last worker stored."""
+    """Refuse to remove a cron job that the next worker would add again.
+
+    A service that lacks the code goes by what the last worker stored.
+    """
     always = [one for one in _declared(registry, 0) if one.declared == "always"]
     comes_back = any(cron.id in plans.candidates(registry, one.id) for one in always)
     if comes_back if registry.functions else cron.declared == "always":
@@ -36,7 +39,10 @@ async def sync(
     dry_run: bool = False,
     stored: list[Found] | None = None,
 ) -> list[Change]:
-    """Go through `stored`, or every schedule of the app, and through the declarations."""
+    """Compare the declarations with the stored schedules, and return the changes.
+
+    `stored` defaults to all of the app's schedules.
+    """
     if stored is None:
         stored = await store.scan(["cron"], Selection())
     others = {one.id: one for one in stored if isinstance(one.record, CronRecord)}
@@ -76,7 +82,10 @@ def _cron(found: Found) -> CronRecord:
 
 
 def _in_place_of(known: CronRecord, new: CronRecord) -> CronRecord:
-    """It keeps a former name's id, and the arguments that `add` switched it on with."""
+    """Return the declared record as it should replace the stored one.
+
+    It keeps the id of a former name, and the arguments with which `add` switched it on.
+    """
     if new.first not in (None, known.first):
         new = replace(new, first=known.first, call=replace(known.call, name=new.call.name))
     return replace(new, id=known.id)
@@ -85,7 +94,10 @@ def _in_place_of(known: CronRecord, new: CronRecord) -> CronRecord:
 async def _stored_as(
     registry: Registry, store: Store, new: CronRecord, others: dict[str, Found]
 ) -> Found | None:
-    """Lists lag, so a declared schedule is also looked for by its id, and its former ones."""
+    """Find the stored schedule of a declaration.
+
+    Lists lag, so we also read it by its id, and by the ids of its former names.
+    """
     for id in plans.candidates(registry, new.id):
         if found := others.pop(id, None) or await store.read(id):
             return found
@@ -93,7 +105,10 @@ async def _stored_as(
 
 
 def _restated(registry: Registry, known: CronRecord) -> CronRecord | None:
-    """A schedule that `add` made, with today's declared options. None if it is stale."""
+    """Return a schedule that `add` made, with the options that are declared now.
+
+    Return None if it is stale, because its declaration is gone.
+    """
     found = registry.find(known.call.name)
     follows = bool(found and found.kind == "cron")
     if known.declared and registry.functions and (known.declared == "always" or not follows):

@@ -1,4 +1,4 @@
-"""`app.aio`. The sync verbs of `App` wait for these."""
+"""`app.aio`, which offers the verbs as async methods. The sync verbs of `App` call these."""
 
 import builtins
 from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Iterable, Mapping
@@ -40,13 +40,16 @@ _T = TypeVar("_T")
 _NOT_TRACED = nullcontext()
 
 
-# Set by the web middleware for the length of a request. It returns whether it took the job.
+# The web middleware sets this for the length of a request. The function returns whether it took the
+# job.
 collecting: ContextVar[Callable[[Registry, JobRecord], bool] | None] = ContextVar(
     "nextcall.collecting", default=None
 )
 
 
 def _on_hub(verb: Callable[_P, Coroutine[Any, Any, _T]]) -> Callable[_P, Coroutine[Any, Any, _T]]:
+    """Make a verb run on the event loop that talks to Temporal, whichever loop awaits it."""
+
     @wraps(verb)
     async def moved(*args: _P.args, **kwargs: _P.kwargs) -> _T:
         return await hub().run(verb(*args, **kwargs))
@@ -61,7 +64,8 @@ class Facade:
         self._import_included = import_included
         self._registry = registry
         self._store = store
-        # Called in the caller before a wait, with the id and the timeout. `testing()` replaces it.
+        # This is called before each wait, with the id and the timeout. `testing()` replaces it, to
+        # move its clock.
         self.before_waiting: Callable[[str, float | None], None] = lambda id, timeout: None
         # `nextcall.sqlalchemy.use_outbox` sets this.
         self.session_outbox: SessionOutbox | None = None
@@ -75,7 +79,7 @@ class Facade:
         return Finder(self._registry, self._store())
 
     def plan(self, call: Call, options: Mapping[str, Any]) -> Record:
-        """Check a call and its options, and give the record that `put` would store."""
+        """Check a call and its options, and return the record that `put` would store."""
         return plans.plan(self._registry, call, options, self._store().now())
 
     @_on_hub
@@ -84,7 +88,10 @@ class Facade:
         return await self._store().put(await self.locate(record), pack=pack)
 
     async def locate(self, record: Record) -> Record:
-        """The record with the id to store it under. After a rename, an entry keeps its old one."""
+        """Return the record with the id to store it under.
+
+        After its function is renamed, an entry keeps its old id.
+        """
         if isinstance(record, JobRecord):
             return record
         if len(self._registry.names(record.call.name)) > 1 or ids.is_too_long(record.id):
@@ -158,7 +165,7 @@ class Facade:
         self, call: Call[_T], *, timeout: Duration | None = None, **options: Unpack[RunOptions]
     ) -> _T: ...
     async def run(self, call: Call, *, timeout: Duration | None = None, **options: Any) -> Any:
-        """Add a job, wait for at most `timeout`, and give its result."""
+        """Add a job, wait for at most `timeout`, and return its result."""
         waiter = self.waiter(timeout)
         with self.adding(call, options):
             id = await self.put(waiter.plan(call, options))
@@ -173,7 +180,7 @@ class Facade:
         key: Key = None,
         timeout: Duration | None = None,
     ) -> Entry:
-        """The entry, once it is finished, dead or paused by an error."""
+        """Wait until the entry is finished, dead or paused by an error, and return it."""
         waiter = self.waiter(timeout)
         entry = await hub().run(waiter.find(target, group, key))
         return entry if entry.has_ended else await self._wait(waiter, entry.id)
@@ -186,7 +193,10 @@ class Facade:
         return await hub().run(waiter.wait(id))
 
     def adding(self, call: object, options: Mapping[str, Any]) -> AbstractContextManager[object]:
-        """The span of an add, if the app is traced. For many calls at once, `call` is None."""
+        """Return the span of an add, if the app is traced.
+
+        `call` is None for many calls at once.
+        """
         tracer = self._registry.tracer
         if tracer is None:
             return _NOT_TRACED
@@ -201,17 +211,17 @@ class Facade:
     async def get(
         self, target: Target, /, *, group: str | None = None, key: Key = None
     ) -> Entry | None:
-        """The entry with this id or call, or None if it is unknown or was removed."""
+        """Return the entry with this id or call, or None if it is unknown or was removed."""
         found = await self._finder.one(target, group, key)
         refuse_unreadable(found)
         return found.entries[0] if found else None
 
     @_on_hub
     async def list(self, **filters: Unpack[Filters]) -> builtins.list[Entry]:
-        """The live agents and cron jobs; other entries if `kind` or `state` asks for them."""
+        """Return the live agents and cron jobs. `kind` or `state` can ask for other entries."""
         selection = self._finder.select(filters)
         found = await self._finder.all(selection, selection.kinds("agent", "cron"))
-        # A job is there twice while its pack has handed it on, and not yet said so.
+        # A job is found twice if its pack has stored it in a part, but has not yet recorded that.
         return [*{entry.id: entry for one in found for entry in one.entries}.values()]
 
     async def remove(
@@ -223,13 +233,13 @@ class Facade:
         dry_run: bool = False,
         **filters: Unpack[Filters],
     ) -> int:
-        """Remove one entry, or all that the filters hold, of every kind. Returns how many."""
+        """Remove one entry, or all of any kind that match the filters, and return how many."""
         return len(await self.apply("remove", target, key, filters, dry_run=dry_run))
 
     async def pause(
         self, target: Target | None = None, /, *, key: Key = None, **filters: Unpack[Filters]
     ) -> int:
-        """Pause one agent or cron job, all that the filters hold, or a queue. Returns how many."""
+        """Pause a queue, one agent or cron job, or all that match the filters. Return how many."""
         if queue := self.queue_meant(target, key, filters):
             return len(await self.set_paused(queue, True))
         return len(await self.apply("pause", target, key, filters))
@@ -243,13 +253,16 @@ class Facade:
         dry_run: bool = False,
         **filters: Unpack[Filters],
     ) -> int:
-        """Undo a pause, or revive a dead job. Returns how many."""
+        """Undo a pause, or revive dead jobs, and return how many."""
         if queue := self.queue_meant(target, key, filters):
             return len(await self.set_paused(queue, False, dry_run=dry_run))
         return len(await self.apply("resume", target, key, filters, dry_run=dry_run))
 
     def queue_meant(self, target: Target | None, key: Key, filters: Filters) -> str | None:
-        """When `queue` is all that `pause` or `resume` is given, it acts on the queue itself."""
+        """Return the queue's name if that is the only argument.
+
+        `pause` and `resume` then act on the queue itself.
+        """
         if target is not None or key is not None or None in filters.values():
             return None
         return self._finder.select(filters).only_queue
@@ -258,7 +271,7 @@ class Facade:
     async def set_paused(
         self, queue: str, paused: bool, *, dry_run: bool = False
     ) -> builtins.list[str]:
-        """Pause or resume a queue, or with "*" all of them. Gives their names."""
+        """Pause or resume a queue, or with "*" all of them, and return their names."""
         pauser = QueuePauser(self._registry, self._store())
         return await pauser.set_paused(queue, paused, dry_run=dry_run)
 
@@ -287,7 +300,7 @@ class Facade:
     async def runs(
         self, target: Target, /, *, group: str | None = None, key: Key = None, last: int = 20
     ) -> builtins.list[Ran]:
-        """The latest runs of an agent, a cron job or a job with a key, newest first."""
+        """Return the latest runs of an agent, a cron job or a job with a key, newest first."""
         return await self._finder.runs(target, group, key, last)
 
     @_on_hub
@@ -300,19 +313,23 @@ class Facade:
         key: Key = None,
         **changes: Unpack[UpdateOptions],
     ) -> None:
-        """Change an agent's or a cron job's call, time or options. None clears an override."""
+        """Change an agent's or a cron job's call, time or options.
+
+        Pass None to go back to the value given to `add`, and again to go back to the declared one.
+        """
         record = await self._finder.scheduled("update", target, group, key)
         command = plans.update(self._registry, record, changes, self._store().now())
         await self._send(record, command)
 
     async def sync(self, *, prune: bool = False, dry_run: bool = False) -> builtins.list[Change]:
         """Make the stored schedules match the declared ones. Only `prune` deletes."""
-        self._import_included()  # Or `prune` would take their schedules for stale ones.
+        # Without the included modules, `prune` would take their schedules for stale ones.
+        self._import_included()
         work = sync(self._registry, self._store(), prune=prune, dry_run=dry_run)
         return await hub().run(work)
 
     async def status(self) -> Status:
-        """Each queue's workers and backlog, and everything that is not running as it should."""
+        """Return each queue's workers and backlog, and all that is not running as it should."""
         self._import_included()
         return await hub().run(status(self._registry, self._store()))
 
@@ -326,7 +343,7 @@ class Facade:
         *,
         dry_run: bool = False,
     ) -> builtins.list[Entry]:
-        """`remove`, `pause` or `resume`, giving the entries that it changed or would change."""
+        """Apply `remove`, `pause` or `resume`, and return the entries that it affects."""
         return await Changer(self._finder, verb, dry_run).apply(target, key, filters)
 
     async def _send(self, record: AgentRecord | CronRecord, command: Command) -> None:

@@ -1,4 +1,4 @@
-"""`wait` and `run`: an entry's end, and a job's result."""
+"""`wait` and `run`, which wait for an entry to end, and return it or its result."""
 
 import asyncio
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ from nextcall.model.times import Duration, seconds, spell
 @dataclass(frozen=True)
 class Waiter:
     finder: Finder
-    # In seconds.
+    # This is in seconds.
     timeout: float | None
 
     @classmethod
@@ -27,7 +27,10 @@ class Waiter:
         return cls(finder, None if timeout is None else seconds(timeout, "timeout"))
 
     def plan(self, call: Call, options: Mapping[str, Any]) -> JobRecord:
-        """The job for `run` to store. Whatever would spoil its result is refused now."""
+        """Return the job for `run` to store.
+
+        Anything that would spoil its result is refused now.
+        """
         registry = self.finder.registry
         if "session" in options:
             registry.check(call)
@@ -38,7 +41,7 @@ class Waiter:
         return job
 
     async def find(self, target: Target, group: str | None, key: Key) -> Entry:
-        """The entry that `wait` is given."""
+        """Return the entry that `wait` was asked about."""
         self.finder.refuse_other_text(target)
         found = await self.finder.one(target, group, key)
         refuse_unreadable(found)
@@ -59,7 +62,7 @@ class Waiter:
                     if entry := await self._if_ended(id):
                         return entry
         except TimeoutError:
-            # With a timeout that is short or zero, this may be the first look.
+            # If the timeout is short or zero, we may not have read the entry yet.
             if entry := await self._if_ended(id):
                 return entry
         within = "" if self.timeout is None else f" within {spell(self.timeout)}"
@@ -73,7 +76,10 @@ class Waiter:
         return found.entries[0] if found.entries[0].has_ended else None
 
     def result_of(self, entry: Entry) -> Any:
-        """A finished job has an error if it expired, or if its result could not be stored."""
+        """Return the job's result, or raise `JobError`.
+
+        Even a finished job has an error if it expired, or if its result could not be stored.
+        """
         if entry.state != "finished" or entry.last_error:
             raise JobError(entry)
         declared = self.finder.registry.find(entry.name)

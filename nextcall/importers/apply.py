@@ -23,9 +23,10 @@ from nextcall.targets.bitrix import rules
 
 
 def apply(app: App, path: Path, head: dict[str, str], preview: Preview, hints: Hints) -> int:
-    """`head` is what a new file begins with. Returns how many entries were new or changed.
+    """Apply the preview, and return how many entries were new or changed.
 
-    What it does to an entry that the file has already is added to the preview's notes.
+    A new file begins with `head`. What happens to an entry that the file has already is added to
+    the preview's notes.
     """
     old = path.read_text(encoding="utf-8-sig") if path.exists() else ""
     document = tomlkit.parse(old or tomlkit.dumps(head))
@@ -34,7 +35,7 @@ def apply(app: App, path: Path, head: dict[str, str], preview: Preview, hints: H
     if agents:
         _allow(document, agents, hints)
     new = tomlkit.dumps(document)
-    # Only what is imported: the rest of the file is the workers' to apply.
+    # We declare only what is imported. The workers apply the rest of the file.
     written = tomllib.loads(new)
     part = {"cron": {alias: written["cron"][alias] for alias in aliases}}
     part |= {key: written[key] for key in ("tz", "bitrix") if key in written}
@@ -68,7 +69,7 @@ def _allow(document: Any, agents: list[AgentRow], hints: Hints) -> None:
 
 
 def _write(path: Path, text: str) -> None:
-    """Whole or not at all. A new file is private, since a crontab may hold passwords."""
+    """Write the file atomically. A new file is private, since a crontab may hold passwords."""
     target = path.resolve()
     with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=target.parent, delete=False) as new:
         new.write(text)
@@ -88,7 +89,7 @@ async def _store(app: App, registry: Registry, agents: list[AgentRow]) -> int:
         assert isinstance(record, AgentRecord)
         if row.catch_up and row.was_due:
             record = record.in_step_with(row.was_due.timestamp())
-        # One that is there, or has finished since, is left as it is.
+        # An agent that exists already, or has finished since, is left as it is.
         known = await store.read(record.id)
         return not (known and known.entries) and bool(await store.put(record))
 

@@ -1,4 +1,4 @@
-"""Bitrix's table of agents."""
+"""Reads an export of Bitrix's table of agents."""
 
 import re
 from datetime import UTC, datetime, timedelta
@@ -21,7 +21,7 @@ _QUERY = (
     "> agents.tsv"
 )
 
-# Each column's titles on the admin page.
+# These are each column's titles on the admin page.
 _TITLES = {
     "ID": (),
     "MODULE_ID": ("module", "модуль"),
@@ -44,7 +44,7 @@ _FLAGS |= dict.fromkeys(("n", "no", "false", "0", "нет", "regular intervals",
 _NULLS = ("", "null", "\\n")
 
 Cells = dict[str, str]
-# Each row with its place in the file.
+# A table has each row together with its place in the file.
 Table = list[tuple[str, Cells]]
 
 
@@ -93,7 +93,7 @@ def read(text: str, hints: Hints) -> Preview:
 
 
 def _chosen(table: Table, preview: Preview, hints: Hints) -> Table:
-    """The rows that pass the filter, and whose text came through the export."""
+    """Return the rows that pass the filter, and whose text survived the export."""
     has_other_letters = not all(cells["NAME"].isascii() for _, cells in table)
     chosen = []
     for where, cells in table:
@@ -167,7 +167,10 @@ def _flag(cells: Cells, column: str) -> bool:
 
 
 def _number(cells: Cells, column: str, default: int) -> int:
-    """These are whole, so a mark before three digits parts thousands, and `.0` is padding."""
+    """Parse a whole number.
+
+    A separator before three digits groups thousands, and `.0` is padding.
+    """
     text = cells.get(column, "")
     if re.fullmatch(r"\d(\.\d{1,15})?E\+?0?\d", text, re.I):
         text = f"{float(text):.2f}"
@@ -178,7 +181,7 @@ def _number(cells: Cells, column: str, default: int) -> int:
 
 
 def _day_first(values: list[str], hints: Hints) -> bool:
-    """For dates with slashes or dashes. Those with dots always have the day first."""
+    """Whether dates with slashes or dashes have the day first. Those with dots always do."""
     found = [m for value in values if (m := re.match(r"(\d\d?)[/-](\d\d?)[/-]\d", value))]
     day_first, month_first = (any(int(m[part]) > 12 for m in found) for part in (1, 2))
     if hints.dates or day_first != month_first:
@@ -195,7 +198,7 @@ def _day_first(values: list[str], hints: Hints) -> bool:
 def _time(text: str, tz: str, day_first: bool) -> datetime | None:
     if not text or text.startswith("0000-00-00"):
         return None
-    if re.fullmatch(r"\d{5}([.,]\d+)?", text):  # A spreadsheet's count of days.
+    if re.fullmatch(r"\d{5}([.,]\d+)?", text):  # This is a spreadsheet's count of days.
         count = timedelta(seconds=round(float(text.replace(",", ".")) * 86400))
         text = f"{datetime(1899, 12, 30, tzinfo=UTC) + count:%Y-%m-%d %H:%M:%S}"
     year_first = bool(re.match(r"\d{4}", text))

@@ -24,7 +24,10 @@ def move_out(row_ids: Iterable[int]) -> str:
 
 
 def move_back(row_ids: Iterable[int]) -> str:
-    """Like `AddAgent`, it adds no call that the site has added again since."""
+    """Return the SQL that puts the rows back.
+
+    Like `AddAgent`, it skips a call that the site has added again since.
+    """
     rows = _in(row_ids)
     return (
         f"INSERT INTO b_agent ({_COLUMNS}) SELECT {_COLUMNS} FROM {_COPIES} m WHERE ID {rows} "
@@ -35,7 +38,7 @@ def move_back(row_ids: Iterable[int]) -> str:
 
 
 def bring_up_to_date(row_id: int, entry: Entry | None, zone: ZoneInfo) -> str:
-    """Make a row's copy say what has become of its agent in nextcall."""
+    """Return the SQL that updates a row's copy to the present state of its agent."""
     if entry is None or entry.state == "finished":
         return f"DELETE FROM {_COPIES} WHERE ID = {row_id};"
     # An agent that was ported to Python stores its arguments by name, in their order.

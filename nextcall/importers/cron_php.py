@@ -1,4 +1,4 @@
-"""The `lib/config/cron.php` of a Webasyst app or plugin."""
+"""Reads the `lib/config/cron.php` of a Webasyst app or plugin."""
 
 import os
 import re
@@ -33,7 +33,7 @@ class Owner:
 
     @classmethod
     def of(cls, path: Path, hints: Hints) -> "Owner":
-        """A file that is in its place in a site says so by its path."""
+        """Take the owner from the hints, or else from the file's path inside a site."""
         found = _PLACE.fullmatch(os.path.abspath(path))
         root, app, plugin = found.groups() if found else (None, None, None)
         root, app = hints.root or root, hints.group or app
@@ -45,7 +45,7 @@ class Owner:
         return cls(root, app, hints.plugin or plugin)
 
     def alias(self, key: str) -> str:
-        """The name under which Webasyst knows a job of this file."""
+        """Return the name under which Webasyst knows a job of this file."""
         return check_name(f"{self.plugin}-plugin-{key}", "its alias") if self.plugin else key
 
 
@@ -98,7 +98,7 @@ def read_jobs(text: str, owner: Owner, hints: Hints) -> Preview:
 
 
 def blind_spots(rows: Iterable[CronRow]) -> list[str]:
-    """Notes on the failures that will count as successes."""
+    """Return notes on the failures that will count as successes."""
     old, checked = [], False
     for row in rows:
         command = row.table["command"]
@@ -121,7 +121,7 @@ def blind_spots(rows: Iterable[CronRow]) -> list[str]:
 
 
 def _old_form(item: "Node", owner: Owner) -> tuple[str, dict[str, Any]]:
-    """A crontab line."""
+    """Read a job that is written as a crontab line."""
     # The root goes in after the line is read, quoted, so that it stays one word.
     line = _value(item, "\0")
     match = isinstance(line, str) and re.fullmatch(
@@ -138,7 +138,11 @@ def _old_form(item: "Node", owner: Owner) -> tuple[str, dict[str, Any]]:
 
 
 def _array_form(item: "Node", alias: str, owner: Owner, hints: Hints) -> tuple[str, dict[str, Any]]:
-    """Webasyst reads the action and its params itself, and its `timeout` holds only over HTTP."""
+    """Read a job that is written as an array.
+
+    We need only its expression: Webasyst reads the action and its params itself, and its `timeout`
+    applies only over HTTP.
+    """
     root = owner.root.rstrip("/")
     fields = {php.value(key): node for key, node in php.pairs(item) if key and "string" in key.type}
     expression = _value(fields["expression"], root) if "expression" in fields else None
@@ -149,7 +153,7 @@ def _array_form(item: "Node", alias: str, owner: Owner, hints: Hints) -> tuple[s
 
 
 def _value(node: "Node", root: str) -> Any:
-    """Literals, and the few expressions with which these files build a command."""
+    """Evaluate a literal, or one of the few expressions with which these files build a command."""
 
     def other(node: "Node", depth: int) -> Any:
         source, inside = "".join(php.text(node).split()), php.parts(node)

@@ -13,7 +13,7 @@ Table = dict[str, Any]
 
 
 def merge(document: Any, preview: Preview, declared: Collection[str]) -> list[str]:
-    """Returns the jobs' aliases. `declared` has the names that the app uses already."""
+    """Add the jobs, and return their aliases. `declared` has the names that are in use already."""
     rows = [row for row in preview.entries if isinstance(row, CronRow)]
     if not rows:
         return []
@@ -37,7 +37,7 @@ def merge(document: Any, preview: Preview, declared: Collection[str]) -> list[st
 
 
 def _aliases(row: CronRow) -> Iterator[str]:
-    """Those that the job may get, the best first."""
+    """Yield the aliases that the job may get, with the best first."""
     yield row.name
     longer = f"{row.group}-{row.name}" if row.group else row.name
     yield longer
@@ -45,7 +45,7 @@ def _aliases(row: CronRow) -> Iterator[str]:
 
 
 def _alias_in_file(row: CronRow, tables: dict[str, Table], taken: set[str]) -> str | None:
-    """The alias that an earlier import gave this job."""
+    """Return the alias that an earlier import gave this job, if there is one."""
     for place, alias in enumerate(_aliases(row)):
         if alias in tables and _is_same_job(row, tables[alias]):
             return alias
@@ -66,7 +66,7 @@ def _is_same_job(row: CronRow, table: Table) -> bool:
 
 
 def _essence(command: str | list[str]) -> list[str]:
-    """What a Webasyst command runs, whichever PHP, folder and log file it has been given since."""
+    """Return what a Webasyst command runs, without its PHP program, folder and log file."""
     line = command if isinstance(command, str) else " ".join(command)
     return re.split(r"\d?[>|]", line.rpartition("cli.php")[2])[0].lstrip("'\"").split()
 

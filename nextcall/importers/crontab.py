@@ -1,4 +1,4 @@
-"""A crontab, a user's or the system's."""
+"""Reads a user's or the system's crontab."""
 
 import getpass
 import pwd
@@ -24,7 +24,7 @@ _VARIABLE = re.compile(r"([A-Za-z_]\w*)\s*=\s*(.*)")
 _JOB = re.compile(r"(@\w+|[\d*]\S*(?:[ \t]+\S+){4})[ \t]+(\S.*)")
 _TIMES = re.compile(r"(?:@[a-zA-Z]+|(?:[\d*][\d*,/-]*[ \t]+){2}[\d*lL]\S*)[ \t]+\S")
 _ACCOUNTS = {"root", "www-data", "bitrix", "apache", "nginx", "nobody", "postgres", "mysql"}
-# Programs and shell words that this machine may lack, and that are nobody's account name.
+# These programs and shell words are nobody's account name, even if this machine lacks them.
 _PROGRAMS = re.compile(
     r"cd|export|source|exec|if|for|while|umask|ulimit|command|time|set|nice|ionice|flock|sudo|"
     r"(php|python|ruby|perl|node|java)[\d.]*|curl|wget|docker|rsync|certbot|wp|bundle|npm|mysql"
@@ -97,7 +97,7 @@ def _assign(variables: dict[str, str], name: str, text: str) -> None:
 
 
 def _backward_ranges(expression: str) -> list[str]:
-    """Such as `22-6`, and `mon-sun`, since Sunday's name stands for 0."""
+    """Return ranges such as `22-6`. `mon-sun` is one too, since Sunday's name stands for 0."""
 
     def number(word: str) -> int:
         return int(word) if word.isdigit() else _NUMBERS.get(word, 0)
@@ -142,7 +142,7 @@ def _row(line: str, variables: dict[str, str], tz: str, hints: Hints, *, system:
 
 
 def split_command(text: str) -> tuple[str, str]:
-    """A line's command and its input, with cron's escapes undone."""
+    """Split a line into its command and its input, and undo cron's escapes."""
     # The first % that no backslash escapes ends the command. There a backslash also escapes itself.
     found = re.match(r"((?:\\.?|[^\\%])*+)%?(.*)", text, re.DOTALL)
     assert found
@@ -152,12 +152,18 @@ def split_command(text: str) -> tuple[str, str]:
 
 
 def like_cron(command: str | list[str]) -> dict[str, Any]:
-    """Cron neither retries nor times out, and a job that was written for it may rely on that."""
+    """Return a table for a command that runs as under cron.
+
+    Cron neither retries nor times out, and a job that was written for it may rely on that.
+    """
     return {"command": command, "attempts": 1, "timeout": "7d"}
 
 
 def _slug(command: str) -> str:
-    """From the program's name alone: an alias travels through Temporal, and arguments must not."""
+    """Make an alias from the program's name alone.
+
+    An alias is sent to Temporal, and the arguments must not be.
+    """
     try:
         words = shlex.split(re.sub(r"^cd \S+ *(&&|;) *", "", command.strip())[:1000])
     except ValueError:

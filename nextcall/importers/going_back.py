@@ -9,7 +9,7 @@ from nextcall.model.errors import InvalidError
 
 
 def sql(app: App, preview: Preview, hints: Hints) -> str:
-    """`preview` is of the export that was imported, which ties each agent to its row."""
+    """Return the SQL. `preview` is of the imported export, which ties each agent to its row."""
     rows = {
         row.source_id: row for row in preview.entries if isinstance(row, AgentRow) and row.source_id
     }

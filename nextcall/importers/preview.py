@@ -41,7 +41,7 @@ class AgentRow:
     every: int
     catch_up: bool
     next_run: datetime
-    # As in the file, where it may be long past.
+    # This is the time in the file, which may be long past.
     was_due: datetime | None
     priority: int
     user: int | None
@@ -49,7 +49,7 @@ class AgentRow:
 
     @property
     def key(self) -> str | None:
-        """Bitrix tells apart the rows of one call by their user."""
+        """The agent's key. Bitrix tells the rows of one call apart by their user."""
         return f"user-{self.user}-{ids.digest(self.args)}" if self.user else None
 
 
@@ -62,9 +62,9 @@ class CronRow:
     paused: bool = False
     cron: str
     tz: str
-    # The rest of its `[cron.ALIAS]` table.
+    # This is the rest of its `[cron.ALIAS]` table.
     table: dict[str, Any]
-    # Whether the name holds a digest of the job, so that no other job can have it.
+    # This says whether the name includes a digest of the job, so that no other job can have it.
     named_by_content: bool = False
 
 
@@ -79,7 +79,7 @@ class Preview:
     entries: list[AgentRow | CronRow] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    # What takes the imported rows out of `b_agent`, and what puts them back.
+    # This SQL takes the imported rows out of `b_agent`, and puts them back.
     sql: str | None = None
     sql_back: str | None = None
 

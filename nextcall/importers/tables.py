@@ -1,4 +1,4 @@
-"""Rows of text out of an HTML table, `mysql --batch` output or CSV."""
+"""Reads rows of text from an HTML table, `mysql --batch` output or CSV."""
 
 import csv
 import io
@@ -12,7 +12,7 @@ from bs4 import BeautifulSoup, Tag, XMLParsedAsHTMLWarning
 
 from nextcall.model.errors import InvalidError
 
-# Its place in the file, and its cells.
+# A row is its place in the file, and its cells.
 Row = tuple[str, list[str]]
 
 _MYSQL = {"n": "\n", "t": "\t", "0": "\0", "\\": "\\"}
@@ -22,7 +22,7 @@ _MOST_UNCLOSED_TAGS = 5000
 
 
 def read(text: str, is_header: Callable[[list[str]], bool]) -> Iterator[Row]:
-    """The header and the rows below it, or nothing if no line near the top is a header."""
+    """Return the header and the rows below it, or nothing if no line near the top is a header."""
     if text.lstrip().startswith("<"):
         cells = _html_rows(text)
         start = next(
@@ -45,7 +45,8 @@ def _html_rows(text: str) -> list[list[str]]:
     with warnings.catch_warnings(action="ignore", category=XMLParsedAsHTMLWarning):
         page = BeautifulSoup(text, "html.parser")
     rows: list[list[list[str]]] = []
-    # In the order of the text, since this parser nests a cell in one whose end tag is left out.
+    # We go through the nodes in the order of the text, because this parser nests a cell inside an
+    # earlier one that has no end tag.
     for node in page.descendants:
         if isinstance(node, Tag) and node.name == "tr":
             rows.append([])
@@ -55,7 +56,7 @@ def _html_rows(text: str) -> list[list[str]]:
 
 
 def _pieces(cell: Tag) -> Iterator[str]:
-    """A cell's text, up to the next cell."""
+    """Yield a cell's text, up to the next cell."""
     for node in cell.descendants:
         if not isinstance(node, Tag):
             yield node.get_text()

@@ -1,4 +1,4 @@
-"""A whole Webasyst site: the `cron.php` of each of its apps and plugins."""
+"""Reads a whole Webasyst site: the `cron.php` of each of its apps and plugins."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -54,7 +54,10 @@ def read(folder: Path, hints: Hints, read_text: ReadText) -> Preview:
 
 
 def _refuse_if_switched_off(folder: Path, owner: cron_php.Owner, read_text: ReadText) -> None:
-    """An app or a plugin that is switched off keeps its files, and Webasyst runs none of them."""
+    """Refuse an app or a plugin that is switched off.
+
+    It keeps its files, but Webasyst runs none of its jobs.
+    """
     switches = {"wa-config/apps.php": owner.app}
     if owner.plugin:
         switches[f"wa-config/apps/{owner.app}/plugins.php"] = owner.plugin

@@ -1,6 +1,7 @@
 """An agent's life, as a state machine.
 
-The workflow, the facade's `get` and the test clock all drive this one. Times are Unix seconds.
+The agent's workflow, `get` and the test clock all use this code, so they agree on what happens
+next. Times are in Unix seconds.
 """
 
 import random
@@ -23,16 +24,24 @@ from nextcall.model.times import utc
 
 @dataclass(slots=True)
 class Clock:
-    """When the current call is due: at `at`, or else an interval after `anchor`."""
+    """Says when the current call is due: at `at`, or else one interval after `anchor`."""
 
+    # This changes when `update` sets the time, so that an older run's report cannot undo that.
     token: str
     at: float | None = None
     anchor: float = 0
+    # This is set while a run waits to be tried again, and it takes precedence over the other times.
     retry_at: float | None = None
 
 
 @dataclass(slots=True, kw_only=True)
 class AgentRecord:
+    """An agent's whole state.
+
+    The workflow sends a copy with each run. The worker answers with the state after that run, which
+    is called the run's *report*.
+    """
+
     v: Literal[1] = 1
     kind: Literal["agent"] = "agent"
     id: str
@@ -41,52 +50,58 @@ class AgentRecord:
     priority: int
     options: Layers
     clock: Clock
-    # A digest of the first add's arguments, or None if a key option was given.
+    # This is a digest of the first add's arguments, or None if a key option was given.
     first: str | None
-    # The `key_by` that was given to `add`, if any.
+    # This is the `key_by` that was given to `add`, if any.
     key_by: list[str] | None = None
     headers: Headers = field(default_factory=dict)
-    # Tokens that tell a run's report whether it was overtaken: `life` changes when the agent is
-    # added anew, `version` when its call is replaced, and the clock's when its time is set.
+    # These tokens show whether the agent was changed while a run was in progress. `life` changes
+    # when the agent is added anew, and `version` when `update` replaces its call.
     life: str
     version: str
     # Each run gets a token from the workflow. This is the token of the last one that reported.
     run_token: Annotated[str, Field(alias="turn")] = ""
     paused: bool = False
     ended: Literal["finished", "removed"] | None = None
-    # `run_now` is owed while `asked` is ahead of `served`.
+    # These count the `run_now` requests that were made and that were carried out. An extra run is
+    # pending while `asked` is greater than `served`.
     asked: int = 0
     served: int = 0
     asked_at: float = 0
     reruns: Reruns = field(default_factory=Reruns)
     runs: int = 0
     failures: int = 0
-    # How many times its worker was lost, and whether it may have hung or crashed a job process.
-    # Both count from its last success.
+    # These say how many times its worker was lost, and whether it may have hung or crashed a job
+    # process. A successful run resets both.
     losses: int = 0
     isolated: bool = False
-    # How often a run has paused it, which tells a report's own error from one that it inherited.
+    # This counts the runs that have paused the agent with an error. It shows whether a report's
+    # error is new, or was copied from the record that was sent.
     halts: int = 0
+    # This counts how many times in a row the run was put back on its queue.
     waits: int = 0
     last_run: float | None = None
     last_error: str | None = None
     trouble: Trouble | None = None
     progress: Progress | None = None
-    # Whether the search attribute for its state was registered, as of its add or its last run.
+    # This says whether the state's search attribute was registered, as of the add or the last run.
     is_searchable: bool = False
-    # An `add` that came during the run in progress. If that run is the last, the agent starts anew
-    # as this. It is not stored, since replaying the workflow's signals brings it back.
+    # This holds an `add` that came during the run in progress. If that run turns out to be the
+    # last, the agent starts anew from this record. It is not stored, because replaying the
+    # workflow's signals restores it.
     restart: Annotated["AgentRecord | None", Field(exclude=True)] = field(
         default=None, compare=False
     )
 
     @property
     def planned(self) -> float:
+        """The time of the next regular run, before any jitter, retry or `run_now`."""
         at = self.clock.at
         return self.clock.anchor + self.options.settings.every if at is None else at
 
     @property
     def due(self) -> float | None:
+        """When the next run should start, or None if the agent is paused or has ended."""
         if self.reruns.owed and not self.ended:
             return self.reruns.due
         if self.ended or (self.paused and self.asked == self.served):
@@ -99,6 +114,7 @@ class AgentRecord:
         return self.planned + (jitter and jitter * self._chance())
 
     def _chance(self) -> float:
+        """Return a number from 0 to 1 for the jitter. It is the same on every replay."""
         return random.Random(f"{self.life}{self.runs}/{self.waits}").random()
 
     @property
@@ -122,10 +138,11 @@ class AgentRecord:
         return Current(self.id, name, self.queue, attempt, due, (self.id, seed), headers)
 
     def _nominal(self) -> float:
+        """Return the time that the next run is meant for, which its retries keep."""
         return min(self.planned, self.asked_at) if self.asked > self.served else self.planned
 
     def overtook(self, sent: "AgentRecord") -> bool:
-        """Whether an operator has called off the run that `sent` went out for."""
+        """Whether a verb has cancelled the run that was started with the record `sent`."""
         return self.due is None or (self.life, self.version) != (sent.life, sent.version)
 
     def placed(self, placement: Placement) -> "AgentRecord":
@@ -133,6 +150,10 @@ class AgentRecord:
         return replace(self, queue=queue, priority=priority)
 
     def added_again(self, new: "AgentRecord", *, during_run: bool = False) -> "AgentRecord":
+        """Return the state after a second `add`.
+
+        It may bring the next run forward, but never delays it.
+        """
         if self.ended:
             return replace(new, run_token=self.run_token)
         after = replace(self, options=self.options.adding(self._own(new)))
@@ -145,7 +166,10 @@ class AgentRecord:
         return after
 
     def _own(self, new: "AgentRecord") -> Layers:
-        """An agent that went on to another function keeps that one's declaration."""
+        """Return the options of a second `add`.
+
+        An agent that has moved on to another function keeps that function's declared options.
+        """
         return new.options if new.call.name == self.call.name else new.options.declaring({})
 
     def obeying(self, command: Command, now: float) -> "AgentRecord":
@@ -190,14 +214,17 @@ class AgentRecord:
         return after
 
     def in_step_with(self, earlier: float) -> "AgentRecord":
-        """Run when planned, and from then on keep the cadence that began at `earlier`."""
+        """Keep the next run's time, and from then on follow the cadence that began at `earlier`."""
         cadence = replace(self, clock=replace(self.clock, at=earlier))._without_a_burst(
             self.planned
         )
         return replace(self, clock=replace(cadence.clock, retry_at=self.planned))
 
     def _without_a_burst(self, now: float) -> "AgentRecord":
-        """Runs that a pause or a new interval left behind were not missed: skip to the latest."""
+        """Move a `catch_up` agent on to its latest due time.
+
+        The runs that fell into a pause, or before a change of interval, do not count as missed.
+        """
         settings = self.options.settings
         if not settings.catch_up or not settings.every or self.planned > now:
             return self
@@ -207,7 +234,10 @@ class AgentRecord:
     def after(
         self, outcome: Outcome, started: float, now: float, declared: Options | None = None
     ) -> "AgentRecord":
-        """The state after a run. `declared` is the next call's declaration, if it is known."""
+        """Return the state after a run.
+
+        `declared` has the next call's declared options, if known.
+        """
         new = replace(self, progress=outcome.progress or self.progress)
         new.isolated = self.isolated or outcome.isolate
         if declared is not None:
@@ -233,7 +263,10 @@ class AgentRecord:
         return new
 
     def after_loss(self, started: float, now: float) -> "AgentRecord":
-        """The state after its worker was lost. That is no failure, but it backs off like one."""
+        """Return the state after its worker was lost.
+
+        A loss is not counted as a failure, but the agent backs off in the same way.
+        """
         new = replace(self, losses=self.losses + 1, waits=0, last_run=started)
         new.served = self.served if self.reruns.owed else self.asked
         new._postpone(now + backoff(1, new.failures + new.losses), self)
@@ -260,10 +293,12 @@ class AgentRecord:
         return new
 
     def _halt(self, outcome: Outcome) -> None:
+        """Pause the agent because of a fatal error."""
         self.paused, self.last_error, self.trouble = True, outcome.error, "paused by an error"
         self.halts, self.losses = self.halts + 1, 0
 
     def _postpone(self, until: float, before: "AgentRecord") -> None:
+        """Have the same run tried again at `until`."""
         if self.reruns.owed:
             self.reruns = replace(self.reruns, due=until)
         elif self.asked > self.served:
@@ -274,6 +309,7 @@ class AgentRecord:
             self.clock = replace(self.clock, at=before.planned, retry_at=until)
 
     def _advance(self, outcome: Outcome, now: float, before: "AgentRecord") -> None:
+        """Move on to the next call after a successful run, or finish if there is none."""
         self.runs, self.failures, self.last_error, self.trouble = self.runs + 1, 0, None, None
         self.losses, self.isolated = 0, False
         self.call, self.ended = outcome.next or self.call, None if outcome.next else "finished"
@@ -286,7 +322,10 @@ class AgentRecord:
             self.clock = replace(self.clock, retry_at=None)
 
     def settling(self, report: "AgentRecord") -> "AgentRecord":
-        """Take in a run's report, as far as no operator has overtaken it."""
+        """Return the state with a run's report merged in.
+
+        Whatever a verb has changed since that run began takes precedence over the report.
+        """
         new = replace(self, run_token=report.run_token, restart=None)
         new.is_searchable = report.is_searchable
         if self.ended or self.life != report.life:
@@ -301,7 +340,7 @@ class AgentRecord:
         if report.ended and self.restart:
             is_paused = self.paused or self.restart.paused
             return replace(self.restart, run_token=report.run_token, paused=is_paused)
-        # A `run_now` that came during its last run is still owed.
+        # The agent does not finish yet if a `run_now` came during its last run.
         new.ended = None if new.asked > new.served or new.reruns.owed else report.ended
         new.call, new.progress = report.call, report.progress
         new.queue, new.priority = report.queue, report.priority
@@ -319,12 +358,15 @@ class AgentRecord:
         return new
 
     def stop_entries(self, before: "AgentRecord") -> list[Entry]:
-        """What `on_stop` hears of the run since `before`."""
+        """Return the entry for the `on_stop` hooks, if the agent has stopped since `before`."""
         stopped = self.ended or self.halts > before.halts
         return list(filter(None, [self.entry()])) if stopped else []
 
     def entry(self, heartbeat: Heartbeat | None = None) -> Entry | None:
-        """`heartbeat` is given while a worker holds a run."""
+        """Return the agent's entry, or None if it was removed.
+
+        Pass `heartbeat` while a worker holds one of its runs.
+        """
         if self.ended == "removed":
             return None
         running = heartbeat is not None and not heartbeat.waiting
@@ -361,12 +403,13 @@ class AgentRecord:
 
 @dataclass(slots=True)
 class Signal:
-    """A command or an add on its way to an agent, with the last report that its sender saw."""
+    """A command or an `add` on its way to an agent's workflow."""
 
+    # This is the token of the last run whose report the sender had seen.
     run_token: Annotated[str, Field(alias="turn")]
     command: Annotated[Command | None, Field(alias="order")] = None
     add: AgentRecord | None = None
-    # Whether the sender saw a run in progress.
+    # This says whether the sender saw a run in progress.
     during_run: bool = False
 
     @property
@@ -381,10 +424,11 @@ def receive(
     run_token: str | None,
     report: AgentRecord | None,
 ) -> AgentRecord:
-    """Take signals out of `inbox`, and the report of the run with this `run_token` if it is in.
+    """Apply the signals in `inbox`, and the report of the run `run_token` if it has arrived.
 
-    Temporal hands a workflow its signals ahead of an activity's result, whatever their order was.
-    A signal sent by someone who had seen that result must not be undone by it, so it waits.
+    Temporal delivers signals ahead of an activity's result, whichever came first. If a signal's
+    sender had already seen that result, the result must not undo the signal. So such a signal stays
+    in the inbox until the report has been applied.
     """
     while inbox and inbox[0].run_token != run_token:
         signal = inbox.pop(0)

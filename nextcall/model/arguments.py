@@ -1,4 +1,4 @@
-"""One argument against its annotation: to JSON in the caller, and back in the worker."""
+"""Converts one argument by its annotation: to JSON in the caller, and back in the worker."""
 
 import math
 import types
@@ -21,7 +21,7 @@ _BYTES = pydantic.ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
 
 def reasons(error: pydantic.ValidationError) -> str:
-    """Pydantic's complaints without the input, which may be secret."""
+    """Summarize pydantic's errors. The input is left out, because it may be secret."""
     found = error.errors(include_input=False, include_url=False)[:3]
     return "; ".join(": ".join([*map(str, one["loc"]), one["msg"]]) for one in found)
 
@@ -39,7 +39,7 @@ class Converter:
         self._validator = schemas.validator(self._adapter.core_schema)
 
     def dump(self, value: Any) -> Any:
-        """The JSON to store. Raises unless the worker would get the value back from it."""
+        """Return the JSON to store. This raises if the worker would read another value from it."""
         if type(value) in self.plain_types:
             return value
         if self._takes_floats and type(value) is float and math.isfinite(value):
@@ -60,14 +60,14 @@ class Converter:
         return self._read(SchemaValidator.validate_json, json)
 
     def check(self, stored: Any) -> Any:
-        """What `dump` gives for an argument that is JSON already, as in a call by name."""
+        """Like `dump`, but for an argument that is JSON already, as in a call by name."""
         if type(stored) in self.plain_types:
             return stored
         sent = self._replace_datetimes(stored, lambda text: zones.parse(text, self.what))
         return self._store(sent, self.load(stored), from_json=True)
 
     def check_original(self, stored: Any, original: object) -> Any:
-        """Like `check`, when the Python value that became this JSON is at hand."""
+        """Like `check`, but also compare the JSON with the Python value that it was made from."""
         expected = self.load(self.dump(original))
         arrived = self.load(stored)
         if reason := comparison.lost_in_transit(expected, arrived):
@@ -75,7 +75,10 @@ class Converter:
         return self.dump(arrived)
 
     def without_zone_names(self, stored: Any) -> Any:
-        """The JSON that identifies an entry: a datetime counts by its time and offset alone."""
+        """Return the JSON that identifies an entry.
+
+        In it, a datetime has an offset but no zone name.
+        """
         return self._replace_datetimes(stored, zones.timestamp)
 
     def _store(self, sent: object, valid: object, *, from_json: bool) -> Any:
@@ -89,7 +92,7 @@ class Converter:
         return stored
 
     def _write(self, valid: object) -> Any:
-        """The first way of writing the value that reads back the same."""
+        """Try each way of serializing the value, and return the first that reads back the same."""
         parts = list(values.walk(valid))
         kinds = set(map(type, parts))
         has_times = any(issubclass(kind, datetime | time) for kind in kinds)
@@ -129,7 +132,10 @@ class Converter:
         return stored
 
     def _load_zoned(self, stored: Any) -> Any:
-        """Pydantic cannot read a zone's name, so it is handed those datetimes ready-made."""
+        """Load JSON that names time zones.
+
+        Pydantic cannot read a zone's name, so we parse those datetimes first.
+        """
         parsed = self._replace_datetimes(stored, lambda text: zones.parse(text, self.what))
         if parsed == stored:
             return self._read(SchemaValidator.validate_json, to_json([stored]))
@@ -137,7 +143,7 @@ class Converter:
         return self._read(SchemaValidator.validate_python, (parsed,), strict=False)
 
     def _replace_datetimes(self, stored: Any, change: Callable[[str], Any]) -> Any:
-        """Change each text that names a zone, unless the annotation reads it as a mere str."""
+        """Apply `change` to each string that names a zone, unless it is annotated as str."""
         if self._takes_anything or not zones.may_hold_names(to_json(stored)):
             return stored
         try:
@@ -162,7 +168,7 @@ class Converter:
         return zones.replace(stored, change_if_datetime)
 
     def _read(self, method: Callable[..., Any], stored: object, **options: Any) -> Any:
-        """Enum members are looked for last, so that in a union a str stays a str."""
+        """Validate a value. Enum members are tried last, so that a str in a union stays a str."""
         try:
             return self._validate(method, self._validator, stored, **options)
         except InvalidError:
@@ -191,7 +197,10 @@ class Converter:
 
 
 def dump_unannotated(value: object, what: str) -> Any:
-    """The JSON of an argument in a call by name. Refuses what no annotation could restore."""
+    """Return the JSON of an argument in a call by name.
+
+    This refuses a value that no annotation could restore.
+    """
 
     def refuse_losses(part: object, stored: Any) -> Any:
         if isinstance(part, dict) and isinstance(stored, dict) and len(part) != len(stored):
@@ -246,7 +255,7 @@ def _plain_types(annotation: Any) -> frozenset[type]:
 
 
 def _has_made_default(value: object) -> bool:
-    """Whether it is a model that got a default, such as today's date, that would differ later."""
+    """Whether it is a model with a generated default, such as today's date, that could change."""
     if not isinstance(value, pydantic.BaseModel):
         return False
     declared = type(value).model_fields
@@ -255,7 +264,7 @@ def _has_made_default(value: object) -> bool:
 
 
 def _sort_if_set(value: object, stored: Any) -> Any:
-    """A set has another order in every process, and the digest of its JSON must not."""
+    """Sort the JSON of a set. Its order differs between processes, and its digest must not."""
     if isinstance(value, set | frozenset) and isinstance(stored, list):
         return sorted(stored, key=lambda item: repr(zones.without_names(item)))
     return stored

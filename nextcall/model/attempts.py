@@ -12,12 +12,14 @@ _LONGEST_WAIT_AFTER_A_LOSS = 60.0
 
 @dataclass(slots=True)
 class Attempts:
+    # This counts the failed runs, which are limited by the `attempts` option.
     spent: int = 0
-    # How many times in a row it was put back without a run of its own.
+    # This counts how many times in a row the job was put back on its queue.
     waits: int = 0
-    # How many times in a row the whole worker that held it was lost.
+    # This counts how many times in a row the worker that held the job was lost.
     losses: int = 0
-    # It may have hung or crashed a job process, so it gets a process to itself.
+    # This is true if the job may have hung or crashed a job process. It then runs in a process of
+    # its own.
     isolated: bool = False
     retry_at: float | None = None
     first_run: float | None = None
@@ -30,7 +32,7 @@ class Attempts:
         return self.isolated or self.losses >= SUSPICIOUS_LOSSES
 
     def put_back(self, outcome: Outcome, now: float, chance: float) -> "Attempts":
-        """The count after an outcome that is not the job's own. Nothing is spent."""
+        """Return the count after the job was put back on its queue, which spends no attempt."""
         return replace(
             self,
             waits=self.waits + 1,
@@ -43,7 +45,10 @@ class Attempts:
     def after_failure(
         self, outcome: Outcome, settings: Settings, now: float, chance: float
     ) -> "Attempts":
-        """The count after the job failed or asked for a retry. With no `retry_at`, it is dead."""
+        """Return the count after the job failed or asked for a retry.
+
+        The job is dead if the result has no `retry_at`.
+        """
         started = now - outcome.seconds
         new = Attempts(
             spent=self.spent,
@@ -63,9 +68,10 @@ class Attempts:
         return new
 
     def after_losses(self, count: int, now: float, chance: float) -> "Attempts":
-        """The count after `count` more lost workers. With no `retry_at`, the job is dead.
+        """Return the count after `count` more workers were lost while they held the job.
 
-        No attempt is spent, because a machine or the network may have been at fault.
+        No attempt is spent, because a machine or the network may have been at fault. The job is
+        dead if the result has no `retry_at`.
         """
         losses = self.losses + count
         if losses >= MOST_LOSSES:

@@ -10,13 +10,16 @@ from dataclasses import dataclass, field, replace
 from nextcall.model.entries import Entry
 from nextcall.model.outcomes import Progress
 
-# The name in a batch's id.
+# This takes the place of the function's name in a batch's id.
 BATCH_NAME = "nextcall.batch"
 
 
 @dataclass(frozen=True, slots=True)
 class BatchResult:
-    """`current().batch`. A job that was removed is neither finished nor dead."""
+    """The value of `current().batch`.
+
+    A job that was removed counts as neither finished nor dead.
+    """
 
     id: str
     total: int
@@ -26,36 +29,39 @@ class BatchResult:
 
 @dataclass(slots=True)
 class Seal:
-    """What the producer says once it has stored all the jobs, or has given up."""
+    """What a batch's producer writes once it has stored all the jobs, or has given up."""
 
     total: int
-    # The ids of the records that it stored them in.
+    # These are the ids of the records that hold the jobs.
     roots: list[str]
-    # Why it gave up.
+    # If the producer gave up, this says why.
     error: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Fate:
-    """What has become of the jobs of one record, as far as that is known."""
+    """What has become of the jobs of one record so far."""
 
-    # The id that an export would give to those that it still owes, and how many they are.
+    # While the record is open, these are the id that an export would give to its remaining jobs,
+    # and the number of those jobs.
     open_as: str | None = None
     owed: int = 0
     dead: int = 0
     removed: int = 0
-    # The records in which some of its jobs went on.
+    # These are the ids of the records that took over some of its jobs.
     children: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class BatchCount:
-    # How many of the seal's roots it has begun with, and their parts that it has yet to count.
+    """How far a batch has got in counting its jobs."""
+
+    # These say how many of the seal's roots have been counted, and which of their parts have not.
     roots_begun: int = 0
     parts: tuple[str, ...] = ()
     dead: int = 0
     removed: int = 0
-    # Set once all are counted, since the seal is deleted then.
+    # The total is copied here once all jobs are counted, because the seal is then deleted.
     total: int | None = None
 
     def next_id(self, seal: Seal) -> str | None:
@@ -64,7 +70,7 @@ class BatchCount:
         return seal.roots[self.roots_begun] if self.roots_begun < len(seal.roots) else None
 
     def after(self, fate: Fate) -> "BatchCount":
-        """The count once the record of `next_id` has closed."""
+        """Return the count after the record that `next_id` named has closed."""
         return BatchCount(
             roots_begun=self.roots_begun + (not self.parts),
             parts=(*self.parts[:-1], *fate.children),
@@ -95,7 +101,10 @@ class Survey:
 
 
 def open_entry(entry: Entry, total: int | None, owed: int, abandoned: str | None) -> Entry:
-    """The entry of a batch that has not ended. It has no `total` while its jobs are being added."""
+    """Return the entry of a batch that has not ended.
+
+    `total` is None while its jobs are being added.
+    """
     entry = replace(entry, next_run=None, last_error=None, trouble=None, runs=0)
     if abandoned:
         why = f"{abandoned}, so its `then` will not run; remove the batch, and add it again"

@@ -1,4 +1,4 @@
-"""A cron expression as calendars that Temporal's scheduler gets right.
+"""Compiles a cron expression to calendars that Temporal's scheduler gets right.
 
 Temporal misreads cron strings, and its time zones skip or repeat runs when clocks change. So we
 send structured calendars, and compile them to UTC if a clock change is anywhere near the job.
@@ -28,7 +28,10 @@ class Calendar(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def compile_calendars(expression: str, tz: str) -> tuple[str, tuple[Calendar, ...]]:
-    """The zone to give the server, and the calendars. A time that two match fires once."""
+    """Return the zone and the calendars for the server.
+
+    A time that matches several calendars still fires only once.
+    """
     parsed, local = parse(expression), zone(tz)
     if not parsed.hours & _risky_hours(local):
         return local.key, tuple(Calendar(parsed.minutes, parsed.hours, box) for box in parsed.boxes)
@@ -48,7 +51,10 @@ def _every_day() -> Iterator[date]:
 
 @lru_cache(maxsize=1024)
 def _risky_hours(tz: ZoneInfo) -> frozenset[int]:
-    """The hours in or next to a clock change; all of them if one is at midnight or is odd."""
+    """Return the hours in or next to a clock change.
+
+    If any change is at midnight, or is not exactly an hour, that is all hours.
+    """
     risky: set[int] = set()
     for day in _every_day():
         midnight = datetime.combine(day, time(), tz)
@@ -63,7 +69,7 @@ def _risky_hours(tz: ZoneInfo) -> frozenset[int]:
 
 
 def _utc_days(parsed: Expression, tz: ZoneInfo) -> dict[int, int]:
-    """For each UTC day's ordinal, a mask with a bit for each minute at which the job fires."""
+    """Map each UTC day's ordinal to a mask, with a bit for each minute at which the job fires."""
     masks: dict[int, int] = defaultdict(int)
     steady: dict[timedelta | None, int] = {}
     for day in parsed.days(_FIRST_DAY - timedelta(days=1)):
@@ -83,6 +89,7 @@ def _utc_days(parsed: Expression, tz: ZoneInfo) -> dict[int, int]:
 
 
 def _blocks(mask: int) -> list[tuple[frozenset[int], frozenset[int]]]:
+    """Turn a day's mask into pairs of a set of minutes and the hours that have those minutes."""
     by_hour = _group((minute // 60, minute % 60) for minute in range(_DAY) if mask >> minute & 1)
     return _group((minutes, hour) for hour, minutes in by_hour)
 
@@ -97,7 +104,10 @@ def _place(day: date) -> tuple[int, int, int]:
 
 
 def _boxes(ordinals: frozenset[int]) -> Iterator[Box]:
-    """Cover the days exactly. "The last Sunday in March" comes out with no year in it."""
+    """Yield sets of days that together cover exactly these days.
+
+    A rule that holds every year, such as "the last Sunday in March", gets no years.
+    """
     always, sometimes = [], []
     for place, years in _group((_place(day), day.year) for day in map(date.fromordinal, ordinals)):
         if years == _years_of()[place]:

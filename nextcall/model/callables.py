@@ -1,4 +1,4 @@
-"""The parameters that a callable takes from its caller, through partials and decorators."""
+"""Finds the parameters that a callable takes from its caller, through partials and decorators."""
 
 import functools
 import inspect
@@ -26,13 +26,13 @@ _TRANSPARENT = (staticmethod, type(functools.cache(len)))
 
 @dataclass(frozen=True)
 class Interface:
-    """What a caller passes. A parameter that a decorator always supplies is not in it."""
+    """The parameters that a caller fills. One that a decorator always supplies is left out."""
 
     parameters: list[Parameter]
     returns: Any = Parameter.empty
-    # Where the names in annotations that are still text are looked up.
+    # Annotations that are still strings are resolved in this namespace.
     namespace: dict[str, Any] = field(default_factory=dict)
-    # The parameters that a decorator or a partial may supply, so a caller can leave them out.
+    # A decorator or a partial may supply these parameters, so a caller can leave them out.
     maybe_supplied: frozenset[str] = frozenset()
     # A decorator may put positional arguments of its own before the caller's.
     may_shift: bool = False
@@ -41,7 +41,8 @@ class Interface:
 
 
 def interface(fn: Any) -> Interface:
-    # `type` is used for `isinstance` throughout, because a proxy claims its target's class.
+    # We test `type(fn)` and avoid `isinstance`, because a proxy pretends to have its target's
+    # class.
     if issubclass(type(fn), functools.partial):
         inner = _without_leading(interface(fn.func), len(fn.args))
         return _with_bound_keywords(inner, fn.keywords)
@@ -49,7 +50,7 @@ def interface(fn: Any) -> Interface:
         return _without_leading(interface(fn.__func__), 1)
     wrapped = getattr(fn, "__wrapped__", None)
     stated = getattr(fn, "__signature__", None)
-    # `functools.wraps` copies a stated signature outwards, where it no longer holds.
+    # `functools.wraps` copies `__signature__` to the wrapper, for which it may be wrong.
     states_its_own = stated is not None and stated != _stated(wrapped)
     if wrapped is not None and not states_its_own:
         return _through_proxy(fn, wrapped) if _is_proxy(fn) else _through_wrapper(fn, wrapped)
@@ -60,12 +61,12 @@ def interface(fn: Any) -> Interface:
 
 
 def _stated(fn: Any) -> inspect.Signature | None:
-    """The signature that a wrapper gets by copying this function's."""
+    """Return the signature that a wrapper would copy from this function."""
     return None if fn is None else _signature(fn, follow_wrapped=True)
 
 
 def entry_function(fn: Any) -> FunctionType | None:
-    """The function whose body runs first when this is called, if that is certain."""
+    """Return the function whose body runs first in a call of `fn`, or None if we cannot tell."""
     if issubclass(type(fn), functools.partial):
         return entry_function(fn.func)
     if type(fn) in (MethodType, staticmethod):
@@ -74,7 +75,7 @@ def entry_function(fn: Any) -> FunctionType | None:
 
 
 def _call_method(fn: object) -> FunctionType | None:
-    """The `__call__` of a callable object, if it is written in Python."""
+    """Return the `__call__` method of a callable object, if it is written in Python."""
     method = inspect.getattr_static(type(fn), "__call__", None)
     return method if type(method) is FunctionType and not isinstance(fn, type) else None
 
@@ -124,7 +125,7 @@ def _is_proxy(fn: object) -> bool:
 
 
 def _through_proxy(proxy: Any, wrapped: Any) -> Interface:
-    """Its wrapper is a function of `(wrapped, instance, args, kwargs)`."""
+    """Read a `wrapt` proxy, whose wrapper is a function of `(wrapped, instance, args, kwargs)`."""
     wrapper, forwarding = proxy._self_wrapper, Forwarding()
     if type(wrapper) is FunctionType and wrapper.__code__.co_argcount == 4:
         target, _, args, kwargs = wrapper.__code__.co_varnames[:4]
@@ -148,7 +149,7 @@ def _through_wrapper(wrapper: Any, wrapped: Any) -> Interface:
 
 
 def _compose(own: list[Parameter], forwarding: Forwarding, inner: Interface) -> Interface:
-    """The wrapper's own named parameters, then those that its `*args` and `**kwargs` reach."""
+    """Join the wrapper's named parameters with those that its `*args` and `**kwargs` pass on to."""
     named = [_annotate(one, forwarding, inner) for one in own if one.kind not in VARIADIC]
     collects = {one.kind for one in own if one.kind in VARIADIC}
     optional = frozenset(one.name for one in named if one.default is not Parameter.empty)

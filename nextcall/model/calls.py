@@ -32,11 +32,11 @@ class CallData:
 
     @property
     def summary(self) -> str:
-        """Short enough for Temporal's 400 bytes, also as escaped JSON."""
+        """The call as text. It fits into Temporal's limit of 400 bytes, even as escaped JSON."""
         return cut(one_line(str(self), 100), 120)
 
     def without_zone_names(self) -> "CallData":
-        """The call as it identifies an entry, when its function's annotations are not known."""
+        """Return the call as it identifies an entry, if its annotations are not known."""
         return CallData(self.name, zones.without_names(self.args), zones.without_names(self.kwargs))
 
 
@@ -67,8 +67,8 @@ class Call(Generic[_Result]):
             {key: dump(key, value, f"{name}({key}=)") for key, value in kwargs.items()},
         )
         self._fill(data, None)
-        # The arguments that were not JSON, by position or keyword. An app that has the function
-        # checks that they would arrive as they are here.
+        # This keeps the arguments that were not JSON, by position or keyword. An app that has the
+        # function uses them to check that the arguments would arrive unchanged.
         self.originals: dict[int | str, object] | None = originals
 
     @classmethod
@@ -81,7 +81,10 @@ class Call(Generic[_Result]):
 
     @classmethod
     def shown(cls, data: CallData) -> "Call":
-        """A stored call that is only looked at. It is not checked, and may go unused."""
+        """Wrap a stored call for display.
+
+        It is not checked, and gives no warning if it is never used.
+        """
         call = cls.of(CallData(data.name))
         call.data, call.used, call.size = data, True, 0
         return call
@@ -107,12 +110,12 @@ class Call(Generic[_Result]):
         return self.take().kwargs
 
     def take(self) -> CallData:
-        """The stored form. A call that was taken no longer counts as dropped."""
+        """Return the stored form, and count the call as used, so that it gives no warning."""
         self.used = True
         return self.data
 
     def after(self, wait: Duration) -> "Call[_Result]":
-        """The same call, to run after `wait`. An agent's later runs keep their interval."""
+        """Return the same call, to run after `wait`. An agent's later runs keep their interval."""
         data, total = self.take(), seconds(wait, "after")
         later = Call.of(data, self.checked_by)
         later.wait, later.originals = total, self.originals
@@ -138,7 +141,7 @@ class Call(Generic[_Result]):
 
 
 def _snapshot(value: object) -> object:
-    """A copy, since the caller may change the value between building a call and adding it."""
+    """Copy the value, because the caller may change it between building a call and adding it."""
     try:
         return copy.deepcopy(value)
     except (TypeError, copy.Error):
@@ -154,6 +157,8 @@ def check_name(value: object, what: str) -> str:
 
 
 class _JsonWords(ast.NodeTransformer):
+    """Turns the names `true`, `false` and `null` into constants."""
+
     def visit_Name(self, node: ast.Name) -> ast.AST:
         words: dict[str, bool | None] = {"true": True, "false": False, "null": None}
         return ast.Constant(words[node.id]) if node.id in words else node

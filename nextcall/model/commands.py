@@ -12,7 +12,7 @@ Verb = Literal["pause", "resume", "run_now", "update", "remove"]
 
 @dataclass(frozen=True, slots=True)
 class Placement:
-    """Where an agent runs from now on. None leaves that part as it is."""
+    """An agent's new queue and priority. A field that is None stays unchanged."""
 
     queue: str | None = None
     priority: int | None = None

@@ -1,7 +1,7 @@
-"""Whether a value would arrive as it was sent.
+"""Checks whether a value would arrive as it was sent.
 
-Python's `==` cannot say: it calls an enum member equal to its text, a `defaultdict` equal to a
-`dict`, and the same instant equal in every zone. Each function here gives the reason why two
+Python's `==` is not enough: it calls an enum member equal to its text, a `defaultdict` equal to a
+`dict`, and the same instant equal in every zone. Each function here returns the reason why two
 values differ, or None. A reason names types and never values, which may be secret.
 """
 
@@ -34,12 +34,15 @@ _adapter: Callable[[Any], pydantic.TypeAdapter[Any]] = cache(pydantic.TypeAdapte
 
 
 def lost_in_validation(sent: object, valid: object, *, from_json: bool = False) -> str | None:
-    """Validation may convert a value to the annotated type, if that loses nothing."""
+    """Return why validation changed the value. A conversion that loses nothing is allowed."""
     return _Comparison(may_convert=True, from_json=from_json).compare(sent, valid)
 
 
 def lost_in_transit(valid: object, arrived: object) -> str | None:
-    """JSON must bring back the same types, except that a tuple may arrive as a list."""
+    """Return why the trip through JSON changed the value.
+
+    The types must be the same, except that a tuple may arrive as a list.
+    """
     return _Comparison(may_convert=False, from_json=False).compare(valid, arrived)
 
 
@@ -48,7 +51,8 @@ class _Comparison:
     may_convert: bool
     # In JSON, the text that stands for bytes is their base64.
     from_json: bool
-    # The pairs of objects that are being compared. A private attribute may point back at one.
+    # These pairs of objects are being compared. We remember them to stop at a cycle, which a
+    # private attribute may form.
     entered: set[tuple[int, int]] = field(default_factory=set)
 
     def compare(self, sent: Any, arrived: Any) -> str | None:
@@ -82,7 +86,7 @@ class _Comparison:
         if isinstance(sent, datetime | time):
             return _compare_times(sent, arrived)
         if isinstance(sent, float | Decimal):
-            # Their text also tells 1.10 from 1.1, and -0.0 from 0.0.
+            # Comparing the text also tells 1.10 from 1.1, and -0.0 from 0.0.
             return None if str(sent) == str(arrived) else _ALTERED
         if isinstance(sent, Enum):
             return None if sent == arrived else _ALTERED
@@ -108,7 +112,8 @@ class _Comparison:
                 converted.append(item)
             elif reason := self.compare(item, unpaired.pop(item)):
                 return reason
-        # A converted item cannot be looked up, but it sorts as its partner does.
+        # A converted item cannot be looked up, so we pair those by sorting both sides in the same
+        # way.
         return self._in_order(sorted(converted, key=_spelling), sorted(unpaired, key=_spelling))
 
     def _mappings(self, sent: Mapping[Any, Any], arrived: Mapping[Any, Any]) -> str | None:
@@ -233,7 +238,10 @@ def _compare_times(sent: Any, arrived: Any) -> str | None:
 
 
 def _is_same_number(sent: Any, arrived: Any) -> bool:
-    """A float stands both for its exact value and for the short decimal that it prints as."""
+    """Whether two numbers are equal.
+
+    A float equals both its exact value and the short decimal that it prints as.
+    """
     if sent == arrived:
         return True
     try:
@@ -243,14 +251,14 @@ def _is_same_number(sent: Any, arrived: Any) -> bool:
 
 
 def _is_cut_short(sent: Any, arrived: object) -> bool:
-    """Whether a text or a number says more about a time than the type can hold."""
+    """Whether a string gives a time in more detail than the type that it became can hold."""
     if type(arrived) is date:
         return type(sent) is str and re.search(r":\d\d(\.\d+)?[Zz+-]", sent) is not None
     return type(sent) is str and _FINER_THAN_MICROSECONDS.search(sent) is not None
 
 
 def _is_only_items(value: object) -> bool:
-    """Whether a collection is no more than its items, unlike a named tuple or another subclass."""
+    """Whether a collection has no state besides its items, unlike a named tuple or a subclass."""
     if isinstance(value, deque) and value.maxlen is not None:
         return False
     if isinstance(value, values.COLLECTIONS):
@@ -260,7 +268,7 @@ def _is_only_items(value: object) -> bool:
 
 
 def _attributes(value: object) -> dict[str, Any]:
-    """All of an object's state, except for what it has cached and would work out again."""
+    """Return all of an object's state, except for cached properties."""
     own = {
         name: part
         for name, part in getattr(value, "__dict__", {}).items()
@@ -271,7 +279,10 @@ def _attributes(value: object) -> dict[str, Any]:
 
 
 def _as_declared(part: Any, arrived: object) -> Any:
-    """A dataclass takes a list for a tuple, or a set for a frozenset, without converting it."""
+    """Convert a dataclass's field as loading will.
+
+    A dataclass accepts a list for a tuple, or a set for a frozenset, and keeps it unconverted.
+    """
     if (type(part), type(arrived)) == (list, tuple):
         return tuple(part)
     if (type(part), type(arrived)) == (set, frozenset):
@@ -280,7 +291,7 @@ def _as_declared(part: Any, arrived: object) -> Any:
 
 
 def _generic_origin(kind: type) -> type:
-    """`Page` for the model `Page[int]`, which pydantic makes a class of its own."""
+    """Return `Page` for the model `Page[int]`, for which pydantic makes a separate class."""
     return getattr(kind, "__pydantic_generic_metadata__", {}).get("origin") or kind
 
 
@@ -298,5 +309,5 @@ def _is_key(item: object, mapping: Mapping[Any, Any]) -> bool:
 
 
 def _spelling(item: object) -> bytes:
-    """A text that is the same for `"7"` and `7`, or for a date and its ISO form."""
+    """Return a sort key that is the same for `"7"` and `7`, or for a date and its ISO form."""
     return to_json(item, bytes_mode="base64", serialize_unknown=True).replace(b'"', b"")

@@ -16,9 +16,9 @@ from nextcall.model.jobs import JobHeartbeat, JobRecord
 from nextcall.model.options import Layers, Overlap
 from nextcall.model.times import utc
 
-# A firing that starts later than this was missed.
+# A firing that starts more than this many seconds late counts as missed.
 PUNCTUAL = 60.0
-# The longest that we believe a firing to have waited for the server to start it.
+# If the server starts a firing later than this, we assume an outage and not a backlog.
 _LONGEST_START = 3600.0
 
 
@@ -37,30 +37,39 @@ class CronRecord:
     queue: str
     priority: int
     options: Layers
+    # This is a digest of the first add's arguments, or None if a key option was given.
     first: str | None
-    # The `key_by` that was given to `add`, if any.
+    # This is the `key_by` that was given to `add`, if any.
     key_by: list[str] | None = None
+    # This token changes when the cron job is removed and added anew.
     life: str
-    # "always" if every worker's start brings it back, "switched" if `add` switched a declaration
-    # on, and None if it was made at run time.
+    # This is "always" if every worker adds the cron job as it starts, "switched" if `add` switched
+    # on a declaration with `enabled=False`, and None if the schedule was given to `add`.
     declared: Literal["always", "switched"] | None = None
     call_updated: bool = False
     paused_at: float | None = None
     headers: Headers = field(default_factory=dict)
 
     def times(self, after: float, count: int) -> list[float]:
+        """Return the times of the next `count` firings after the time `after`."""
         settings = self.options.settings
         # Firings are on whole minutes, so a thousand tenants with one expression share one answer.
         return list(_times(settings.cron, settings.tz, int(after // 60), count))
 
     def added_again(self, new: "CronRecord") -> "CronRecord":
-        """A service without the code leaves the declared options and arguments as they are."""
+        """Return the record after a second `add`.
+
+        An `add` from a service that lacks the code leaves the declared options and arguments
+        unchanged.
+        """
         knows = new.declared or not self.declared
         options = self.options.adding(new.options if knows else new.options.declaring({}))
         restates = new.declared and not self.call_updated and new.first in (None, self.first)
         call = new.call if restates else self.call
         after = replace(self, call=call, options=options, declared=new.declared or self.declared)
-        if new.declared == "always":  # It cannot be removed and added anew, so it follows its code.
+        if new.declared == "always":
+            # Such a cron job cannot be removed and added anew, so its queue and priority follow its
+            # declaration.
             after.queue, after.priority = new.queue, new.priority
         return after
 
@@ -80,7 +89,7 @@ class CronRecord:
         return self
 
     def job(self, at: float, life: str) -> JobRecord:
-        """One run, which from here on is treated like a queued job."""
+        """Return the record of one run, which is then treated like a queued job."""
         return JobRecord(
             root=self.id,
             name=self.call.name,
@@ -94,17 +103,17 @@ class CronRecord:
         )
 
     def is_firing(self, at: float) -> bool:
-        """False for the time of a `run_now`."""
+        """Whether the schedule fires at this time. If not, the run was started by `run_now`."""
         return self.times(at - 1, 1) == [at]
 
     def dropped_since(self, log: FiringLog, totals: Drops) -> Drops:
-        """The firings that the server has dropped since the one with this log, by reason."""
+        """Count, by reason, the firings that the server has dropped since the one with this log."""
         drops = log.dropped_since(totals)
         count = drops.get(OVERLAPPED, 0) if log.began_at else 0
         return log.explain(drops, self.times(log.scheduled_at or log.at, count))
 
     def time_to_trigger(self, at: float) -> float:
-        """The time to give Temporal for a `run_now`. It keeps whole seconds, and nothing else.
+        """Return the time to give Temporal for a `run_now`, in whole seconds.
 
         A run that is asked for at a firing's own time would be taken for that firing, and be
         skipped as missed. So it goes one second later, and `time_meant` takes that second back.
@@ -112,21 +121,22 @@ class CronRecord:
         return int(at) + self.is_firing(int(at))
 
     def time_meant(self, nominal: float) -> float:
+        """Undo the shift that `time_to_trigger` may have made."""
         return nominal - self.is_firing(nominal - 1)
 
     @property
     def server_overlap(self) -> Overlap:
-        """What the Schedule itself does with a firing while the last run goes on.
+        """The overlap policy to give the Schedule.
 
-        Its "skip" would drop missed firings too. To make those up, it queues every firing, and
-        `Firing.reason_to_skip` drops the ones that overlapped.
+        The server's "skip" would drop missed firings too. If those must be made up, we have the
+        server queue every firing, and `Firing.reason_to_skip` drops the ones that overlapped.
         """
         settings = self.options.settings
         makes_up = settings.missed == "all" and settings.overlap == "skip"
         return "queue" if makes_up else settings.overlap
 
     def is_blocked_since(self, began: float, now: float) -> bool:
-        """Whether a run that began then has cost its schedule two firings."""
+        """Whether a run that started at `began` has kept two later firings from running."""
         if self.options.settings.overlap == "allow":
             return False
         return sum(at <= now for at in self.times(began, 2)) == 2
@@ -134,7 +144,11 @@ class CronRecord:
     def entry(
         self, now: float, runs: int, last: JobHeartbeat | None, live: Heartbeat | None, open: bool
     ) -> Entry:
-        """`last` is of the latest run: `open` until it ends, and `live` while a worker holds it."""
+        """Return the cron job's entry.
+
+        `last` has the details of the latest run, and `open` says that this run has not ended.
+        `live` is its heartbeat, while a worker holds it.
+        """
         settings, last = self.options.settings, last or JobHeartbeat()
         state: State = "waiting"
         upcoming = self.times(now, 1)
@@ -172,16 +186,21 @@ class Firing:
     v: Literal[1] = 1
     kind: Literal["firing"] = "firing"
     cron: CronRecord
-    # The time that it is for, and the time at which the server started its workflow.
+    # These are the time that the firing is for, and the time at which the server started its
+    # workflow.
     at: float
     started: float
-    # From when until when the schedule's earlier runs kept it busy.
+    # The schedule's earlier runs kept it busy between these two times.
     busy: tuple[float, float]
-    # The log of the firing before it. It is empty for the first, and None if that one kept none.
+    # This is the previous firing's log. It is empty for the first firing, and None if the previous
+    # one kept no log.
     previous: FiringLog | None = None
 
     def reason_to_skip(self, now: float) -> str | None:
-        """Why `overlap` or `missed` drops this firing. Ask once, when a worker first gets it."""
+        """Return why `overlap` or `missed` drops this firing, or None if it should run.
+
+        Call this only once, when a worker first gets the firing.
+        """
         cron, settings = self.cron, self.cron.options.settings
         if not cron.is_firing(self.at):
             return None
@@ -197,9 +216,10 @@ class Firing:
         return None
 
     def _was_missed(self, now: float) -> bool:
-        """The server starts only so many firings a second, and that wait does not count.
+        """Whether the firing is too late to run.
 
-        It has itself dropped the firings that it missed while it was down.
+        The server starts only so many firings a second, and that delay does not count. The server
+        itself drops the firings that it missed while it was down.
         """
         waited_behind_another = self.previous is None or self.previous.ended_at > self.at
         if waited_behind_another or self.started - self.at > _LONGEST_START:
@@ -208,11 +228,17 @@ class Firing:
 
     @property
     def may_follow_a_gap(self) -> bool:
-        """Whether the server may have dropped firings since the last one, so its counts matter."""
+        """Whether the server may have dropped firings since the last one.
+
+        Only then is it worth reading the server's counts.
+        """
         return self.previous is None or bool(self._gap_times(1))
 
     def begin_log(self, totals: Drops) -> FiringLog:
-        """`totals` are the server's counts of dropped firings, if `may_follow_a_gap`."""
+        """Start this firing's log.
+
+        If `may_follow_a_gap` is true, `totals` must be the server's counts of dropped firings.
+        """
         previous = self.previous or FiringLog(runs=None, dropped=totals)
         gap_times = self._gap_times(sum(previous.dropped_since(totals).values()))
         log = previous.begin_next(self.at, gap_times, totals)
@@ -221,11 +247,14 @@ class Firing:
         return log
 
     def _gap_times(self, most: int) -> list[float]:
+        """Return up to `most` times at which the schedule was due since the previous firing."""
         last = self.previous.scheduled_at if self.previous else None
         return [at for at in self.cron.times(last, most) if at < self.at] if last and most else []
 
     def step(self, latest: CronRecord | None, *, has_run: bool) -> Literal["run", "wait", "drop"]:
-        """What to do before each attempt, given the cron job as it is now, or None if it is gone.
+        """Decide what to do before an attempt.
+
+        `latest` is the cron job as it is now, or None if it is gone.
 
         A pause drops a firing that has not run yet, and holds back the retries of one that has.
         Only a `run_now` that came after the pause gets through.
@@ -238,7 +267,10 @@ class Firing:
         return "wait" if has_run else "drop"
 
     def busy_after(self, began: float, now: float) -> tuple[float, float]:
-        """`busy` for the next firing. A run that had queued up lengthens the span before it."""
+        """Return `busy` for the next firing.
+
+        If this firing waited behind another, the two count as one span.
+        """
         return (self.busy[0] if self._overlapped else began), now
 
     @property

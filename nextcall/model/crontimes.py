@@ -36,7 +36,7 @@ _MINUTE = timedelta(minutes=1)
 
 
 class Box(NamedTuple):
-    """The days that match all four of these. Sunday is 0."""
+    """The days that match all four of these fields. Sunday is weekday 0."""
 
     years: frozenset[int] = YEARS
     months: frozenset[int] = MONTHS
@@ -47,7 +47,10 @@ class Box(NamedTuple):
         return Box(*(mine & theirs for mine, theirs in zip(self, other, strict=True)))
 
     def has_a_day(self) -> bool:
-        """Within our years, every date falls on each weekday at some time."""
+        """Whether any real date matches.
+
+        Weekdays can be ignored, since every date falls on each of them in some year.
+        """
         year = min(self.years & _LEAP or self.years)
         return any(min(self.days) <= calendar.monthrange(year, month)[1] for month in self.months)
 
@@ -65,6 +68,8 @@ class Expression:
     minutes: frozenset[int]
     hours: frozenset[int]
     boxes: tuple[Box, ...]
+    # This is true if neither the minute nor the hour begins with `*`. Such a job runs exactly once
+    # across a clock change.
     fixed_time: bool
 
     def days(self, first: date) -> Iterator[date]:
@@ -74,7 +79,7 @@ class Expression:
                 yield day
 
     def instants(self, day: date, tz: ZoneInfo) -> Iterator[datetime]:
-        """When it fires on a local day that matches."""
+        """Yield the instants at which it fires on a matching local day."""
         for hour in self.hours:
             start = datetime.combine(day, time(hour), tz)
             if is_steady(start, 59):
@@ -100,7 +105,7 @@ def is_steady(wall: datetime, minutes: int) -> bool:
 
 
 def next_times(expression: str, tz: str, after: datetime) -> Iterator[datetime]:
-    """Every time after `after` at which the expression fires, in UTC and in order."""
+    """Yield every time after `after` at which the expression fires, in UTC and in order."""
     parsed, local = parse(expression), zone(tz)
     waiting: set[datetime] = set()
     for day in parsed.days(after.astimezone(local).date() - timedelta(days=1)):
@@ -192,7 +197,7 @@ def _last_days(count: int) -> list[Box]:
 
 
 def _expand(index: int, part: str) -> frozenset[int]:
-    """One comma-separated part of a field."""
+    """Return the numbers that one comma-separated part of a field stands for."""
     name, low, high = _FIELDS[index]
     bad = InvalidError(f"has {part!r} as its {name}, which runs from {low} to {high}")
     match = re.fullmatch(rf"(?:\*|({_VALUE})(?:-({_VALUE}))?)(?:/([0-9]{{1,4}}))?", part)

@@ -47,12 +47,15 @@ class Current:
         seed: object,
         headers: Headers,
     ) -> None:
-        """`seed` is whatever tells this run from all others, and is the same on its repeats."""
+        """`seed` must be unique to this run, and the same on its retries.
+
+        `run_key` is its digest.
+        """
         self.id = id
         self.name = name
         self.queue = queue
         self.attempt = attempt
-        # In a batch's `then`: how the batch went.
+        # In the `then` job of a batch, this says how the batch went.
         self.batch: BatchResult | None = None
         self._headers = headers
         self.services: Any = None
@@ -61,6 +64,7 @@ class Current:
         self.catch_up = False
         self.now: Callable[[], float] = time.time
         self.reported: Progress | None = None
+        # These are the agent calls that the run has built, so that a forgotten `return` is noticed.
         self.built: list[Call] = []
         self._due = due
         self._seed = seed
@@ -75,7 +79,10 @@ class Current:
         return MappingProxyType(self._headers)
 
     def log_fields(self) -> dict[str, object]:
-        """They have a prefix, since a log record has a `name` of its own."""
+        """Return extra fields for a log record.
+
+        They have a prefix, because a log record has a `name` of its own.
+        """
         names = ("id", "name", "queue", "group", "attempt")
         return {f"nextcall_{name}": getattr(self, name) for name in names}
 
@@ -101,7 +108,7 @@ running: ContextVar[Current | None] = ContextVar("nextcall.running", default=Non
 
 
 def current() -> Current:
-    """The run that this code is part of."""
+    """Return the run that this code is part of."""
     run = running.get()
     if run is None:
         raise NextcallError("current() works only inside a run; in a test, use app.testing()")

@@ -1,4 +1,7 @@
-"""A run's settings, and what follows it. The worker, the web pool and tests all ask here."""
+"""Works out a run's settings, and what follows the run.
+
+The worker, the web pool and the test clock all use these functions.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -15,12 +18,13 @@ from nextcall.model.options import DEFAULT_PRIORITY, DEFAULT_QUEUE, Settings
 from nextcall.model.outcomes import Outcome
 from nextcall.model.times import seconds
 
-# In case a worker's clock is a little behind the server's.
+# An expiring job comes back this much after its expiry, in case a worker's clock is a little behind
+# the server's.
 _PAST_EXPIRY = 0.5
 
 
 def settings_for(registry: Registry, record: AgentRecord | CronRecord | JobRecord) -> Settings:
-    """Today's declaration, overridden by what was given to `add` and `update`."""
+    """Return the present declaration's options, overridden by those given to `add` and `update`."""
     if isinstance(record, JobRecord):
         settings = Settings.of(registry.options(record.name) | record.options)
         expires_at = expiry_of(registry, record)
@@ -31,7 +35,11 @@ def settings_for(registry: Registry, record: AgentRecord | CronRecord | JobRecor
 
 
 def expiry_of(registry: Registry, job: JobRecord) -> float | None:
-    """A cron run has `missed` in its place. For a job that was resumed, it counts from then."""
+    """Return the time at which a job expires, or None if it does not.
+
+    A cron run never expires, because `missed` serves that purpose. For a job that was resumed, the
+    time counts from the resume.
+    """
     expires = job.options.get("expires") or registry.options(job.name).get("expires")
     if expires is None or ids.of(job.root).kind != "job":
         return None
@@ -52,7 +60,10 @@ def after_job(
     chance: float,
     cron: CronRecord | None = None,
 ) -> Decision:
-    """What follows a job's run. `chance`, from 0 to 1, is the jitter; `cron` is its schedule."""
+    """Decide what follows a job's run.
+
+    `chance` is a random number from 0 to 1, for the jitter. Pass `cron` if the job is a cron run.
+    """
     if outcome.is_done:
         started = now - outcome.seconds
         return Decision("done", Attempts(spent=before.spent, last_run=started, error=outcome.error))
@@ -64,7 +75,8 @@ def after_job(
         attempts.retry_at, attempts.trouble = None, "failing"
         attempts.error = "kept asking for a retry, and blocked its schedule"
     if attempts.retry_at is not None and settings.expires_at is not None:
-        # It comes back as it expires, and is dropped then like a job that never started.
+        # The job is delivered again just after it expires, and is then dropped like one that never
+        # started.
         attempts.retry_at = min(attempts.retry_at, max(settings.expires_at + _PAST_EXPIRY, now))
     return Decision("dead" if attempts.retry_at is None else "again", attempts)
 
@@ -72,7 +84,7 @@ def after_job(
 def after_agent(
     registry: Registry, agent: AgentRecord, outcome: Outcome, now: float
 ) -> AgentRecord:
-    """The agent after one run, under today's declaration of the call that is next."""
+    """Return the agent's state after one run, with the present options of its next call."""
     declared = registry.agent_options(outcome.next or agent.call)
     after = agent.after(outcome, now - outcome.seconds, now, declared)
     if after.call.name == agent.call.name:
@@ -81,9 +93,10 @@ def after_agent(
 
 
 def placement_after_hand_over(registry: Registry, old: CallData, new: CallData) -> Placement:
-    """An agent that goes on as another function follows that one's queue, and so its limits.
+    """Return the queue and priority of an agent that goes on as another function.
 
-    Where the two declare the same, what was given to `add` stays.
+    The agent follows the new function's declaration, and so that queue's limits. Where both
+    functions declare the same value, the one that was given to `add` stays.
     """
     if registry.find(new.name) is None:
         return Placement()
@@ -98,7 +111,8 @@ def placement_after_hand_over(registry: Registry, old: CallData, new: CallData) 
 
 def may_run_in_its_place(registry: Registry, agent: AgentRecord, before: AgentRecord) -> bool:
     """Whether an agent's next step may use the turn and the process that `before` was given."""
-    if before.reruns.owed:  # It is stored by itself, so that `runs` can show its time.
+    if before.reruns.owed:
+        # A rerun gets an activity to itself, so that `runs` can show the time that it was for.
         return False
     if agent.call.name == before.call.name:
         return True

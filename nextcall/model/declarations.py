@@ -43,12 +43,13 @@ class Declaration(Generic[P, R]):
         self.aliases = opts.names(given.pop("aliases", ()), "aliases")
         self.options = opts.check(kind, given, _OFFERED[kind])
         self.signature = Signature(self.name, fn)
-        # Only the outermost function counts: a wrapper may itself drive what it wraps.
+        # Only the outermost function counts, because a plain wrapper may itself run the coroutine
+        # or generator that it wraps.
         entry = callables.entry_function(fn)
         flags = entry.__code__.co_flags if entry else 0
         self.is_async = bool(flags & inspect.CO_COROUTINE)
         self.__doc__ = fn.__doc__
-        # Set by the registry, to know this declaration again when its module is reloaded.
+        # The registry sets this, to recognize the declaration when its module is reloaded.
         self.origin: Origin | None = None
         if flags & (inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR):
             raise InvalidError(f"{self.name} is a generator, so its body would never run")
@@ -109,31 +110,34 @@ class Queue:
 
 @dataclass
 class Registry:
+    """Everything that one app has declared."""
+
     app: str
     tz: str = "UTC"
     functions: dict[str, Declared] = field(default_factory=dict)
     schedules: dict[str, Schedule] = field(default_factory=dict)
     queues: dict[str, Queue] = field(default_factory=dict)
-    # Asked in turn for a name that no function has, such as a PHP agent's.
+    # These are asked in turn about a name that no function has, such as a PHP agent's.
     finders: list[Callable[[str], Declared | None]] = field(default_factory=list)
-    # The TOML files that were loaded.
+    # These are the paths of the TOML files that were loaded.
     files: list[str] = field(default_factory=list)
     # Every worker adds these when it starts.
     added_at_start: list[Call] = field(default_factory=list)
-    # A web framework's context managers, entered around all of the user's code that we call.
+    # A web framework puts context managers here, which are entered around all user code that we
+    # call.
     guards: list[Callable[[], Any]] = field(default_factory=list)
     arounds: list[Callable[[], Any]] = field(default_factory=list)
     on_stop: list[Callable[..., Any]] = field(default_factory=list)
     on_add: list[OnAdd] = field(default_factory=list)
     tracer: Tracer | None = None
-    # Where things were declared, so that reloading a module replaces them: the last run of each
-    # module, each queue's limits by its name, and each hook by its `id`.
+    # These record where things were declared, so that reloading a module replaces them. They hold
+    # the last run of each module, each queue by its name, and each hook by its `id`.
     latest_runs: dict[str, Origin] = field(default_factory=dict)
     queue_origins: dict[str, Origin | None] = field(default_factory=dict)
     hook_origins: dict[int, Origin | None] = field(default_factory=dict)
 
     def declare(self, declaration: Declared, call: CallData | None = None) -> None:
-        """`call` gives the arguments of a schedule that a TOML file declares."""
+        """Register a function. If a TOML file declares its schedule, `call` has the arguments."""
         # A TOML file is read once, so a reload must leave its declarations alone.
         declaration.origin = Origin.of_caller() if call is None else None
         names = (declaration.name, *declaration.aliases)
@@ -161,11 +165,15 @@ class Registry:
         self.functions |= dict.fromkeys(names, declaration)
 
     def _left_by_reload(self, origin: Origin | None) -> list[Declared]:
-        """A module's functions from before its reload, which declares anew those it still has."""
+        """Return the functions that a module declared before it was reloaded.
+
+        The reload declares anew those that the module still has.
+        """
         if origin is None:
             return []
         previous = self.latest_runs.get(origin.module)
-        # A new dict, since a draft copy of the registry shares the old one with the real registry.
+        # We make a new dict, because a draft copy of the registry shares the old one with the real
+        # registry.
         self.latest_runs = self.latest_runs | {origin.module: origin}
         if previous is None or not previous.was_reloaded:
             return []
@@ -179,7 +187,7 @@ class Registry:
         for name in (declaration.name, *declaration.aliases):
             if self.functions.get(name) is declaration:
                 del self.functions[name]
-                # A plain job's schedule is a TOML file's, and stays.
+                # If a plain job has a schedule, a TOML file declared it, so it stays.
                 if declaration.kind == "cron":
                     self.schedules.pop(name, None)
 
@@ -211,7 +219,7 @@ class Registry:
         return found or next(filter(None, (finder(name) for finder in self.finders)), None)
 
     def names(self, name: str) -> tuple[str, ...]:
-        """Every name that the function may be stored under, today's first."""
+        """Return every name that the function may be stored under, with its present name first."""
         found = self.find(name)
         return tuple(dict.fromkeys((found.name, *found.aliases, name))) if found else (name,)
 
@@ -224,7 +232,10 @@ class Registry:
         return sorted({"default", *self.queues, *(one.get("queue", "default") for one in declared)})
 
     def options(self, name: str, *, scheduled: bool = False) -> Options:
-        """What is declared for a name; `scheduled` adds what its own schedule declares."""
+        """Return the options that are declared for a name.
+
+        With `scheduled`, include those of its declared schedule.
+        """
         found = self.find(name)
         if not found:
             return {}
@@ -236,7 +247,10 @@ class Registry:
         return found.options if found and found.kind == "agent" else None
 
     def check(self, call: object) -> tuple[Call, Declared | None]:
-        """A call by name is checked like any other, if its function is known here."""
+        """Check a call, and return it together with its declaration, if this app has one.
+
+        A call by name is checked like any other when its function is known here.
+        """
         if not isinstance(call, Call):
             advice = f"{call.name}(...)" if isinstance(call, Declaration) else "my_job(...)"
             several = "; for several, use add_many" if isinstance(call, Iterable) else ""
@@ -259,7 +273,7 @@ class Registry:
 
 
 def _replaces(new: Declared, old: Declared) -> bool:
-    """Whether a declaration is a later version of the one that has its name, and not a rival."""
+    """Whether `new` is a later version of `old`, and not another function with the same name."""
     if new.origin is None or old.origin is None:
         return False
     if old.origin.was_reloaded or old.origin.is_same_script(new.origin):
@@ -272,7 +286,10 @@ def _replaces(new: Declared, old: Declared) -> bool:
 
 
 def _is_from_its_module(declaration: Declared) -> bool:
-    """False for what a library declares once on a module's behalf, such as a Django task."""
+    """Whether the module that declared the function also defines it.
+
+    It does not when a library declares a function on the module's behalf, as for a Django task.
+    """
     function = getattr(declaration.fn, "func", declaration.fn)
     module = getattr(function, "__module__", None)
     return declaration.origin is not None and declaration.origin.module == module

@@ -17,7 +17,8 @@ from nextcall.model.text import hint
 from nextcall.model.times import Duration, instant, seconds
 
 State = Literal["waiting", "running", "retrying", "paused", "finished", "dead"]
-# Format 1 lacks "lost", "skipping" and "abandoned", so those are worked out, and never stored.
+# Format 1 does not know "lost", "skipping" and "abandoned". So those are worked out when an entry
+# is read, and are never stored.
 Trouble = Literal[
     "failing", "stuck", "lost", "skipping", "abandoned", "unknown", "paused by an error", "dead"
 ]
@@ -74,16 +75,16 @@ class Filters(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Selection:
-    """Checked filters. `names` holds a name with its aliases."""
+    """Filters that have been checked. `names` holds a function's name together with its aliases."""
 
     kind: str | None = None
     group: str | None = None
     names: tuple[str, ...] = ()
     queue: str | None = None
     state: str | None = None
-    # A part of the last error, in any letter case.
+    # The last error must contain this text, in any letter case.
     error: str | None = None
-    # The last run began at this time or later.
+    # The last run must have begun at this time or later.
     since: float | None = None
 
     @classmethod
@@ -121,7 +122,10 @@ class Selection:
         return self.queue if self == Selection(queue=self.queue) else None
 
     def kinds(self, *usual: str) -> list[str]:
-        """The kinds of id to look through: the usual ones, unless the filters ask for others."""
+        """Return the kinds of id to search.
+
+        These are the `usual` ones, unless the filters ask for others.
+        """
         if self.state:
             kinds = ["dead"] if self.state == "dead" else ["agent", "cron", "job"]
         elif self.error:
@@ -148,7 +152,7 @@ class Heartbeat:
 def diagnose(
     trouble: Trouble | None, error: str | None, losses: int, heartbeat: Heartbeat
 ) -> tuple[Trouble | None, str | None]:
-    """An entry's `trouble` and `last_error`, from the stored ones and from what is going on now."""
+    """Return an entry's `trouble` and `last_error`, from the stored ones and a heartbeat."""
     if heartbeat.stuck:
         return "stuck", heartbeat.stuck
     if losses >= SUSPICIOUS_LOSSES:

@@ -6,32 +6,36 @@ gap between two firings, and in the schedule's counters.
 
 from dataclasses import dataclass, field, replace
 
+# These are the reasons for a skipped firing, as users see them.
 OVERLAPPED = "the previous run was still going"
 MISSED = "it was missed"
 HELD_UP = "it was missed, while the queue was paused or had no free worker"
 OVERFLOWED = "over 1,000 firings were waiting"
 
-# `status` reports this many skipped firings in a row, or this many runs that each followed one.
+# `status` reports a cron job after this many skipped firings in a row, or after this many runs in a
+# row that each followed a skipped firing.
 AGAIN_AND_AGAIN = 3
 
-# How many firings the server has dropped, by reason.
+# This maps each reason to the number of firings that the server has dropped for it.
 Drops = dict[str, int]
 
 
 @dataclass(slots=True)
 class FiringLog:
-    # The time that this firing was for, when a worker began with it, and when it ended.
+    # These are the time that this firing was for, when a worker began it, and when it ended.
     at: float = 0
     began_at: float = 0
     ended_at: float = 0
-    # Why it did not run, if it was skipped.
+    # If the firing was skipped, this says why.
     reason: str | None = None
-    # The server's drops just before this firing, and the time of the first of those.
+    # These are the firings that the server dropped just before this one, and the time of the first
+    # of them.
     gap: Drops = field(default_factory=dict)
     gap_at: float = 0
-    # The rest is about the schedule so far. `scheduled_at` leaves out runs by `run_now`.
+    # The remaining fields cover the schedule's whole life. `scheduled_at` is the time of its latest
+    # firing that did not come from `run_now`.
     scheduled_at: float | None = None
-    # None if some firing kept no log, so that only the server knows.
+    # This is None if some firing kept no log, because only the server then knows the count.
     runs: int | None = 0
     skipped_by_workers: int = 0
     dropped: Drops = field(default_factory=dict)
@@ -43,26 +47,31 @@ class FiringLog:
         return self.skipped_by_workers + sum(self.dropped.values())
 
     def dropped_since(self, totals: Drops) -> Drops:
-        """The part of the server's counts that no firing has logged yet."""
+        """Return the part of the server's counts that no firing has logged yet."""
         more = {reason: count - self.dropped.get(reason, 0) for reason, count in totals.items()}
         return {reason: count for reason, count in more.items() if count > 0}
 
     def explain(self, drops: Drops, times: list[float]) -> Drops:
-        """Drops since this firing, given their times. The server counts two reasons as overlap."""
+        """Correct the reasons of the firings that were dropped at `times`.
+
+        The server counts a firing as overlapped even if the one before it was only waiting for a
+        worker. We report those as held up.
+        """
         overlapped = drops.get(OVERLAPPED, 0)
         held_up = min(overlapped, sum(at < self.began_at for at in times))
         explained = {HELD_UP: held_up, **drops, OVERLAPPED: overlapped - held_up}
         return {reason: count for reason, count in explained.items() if count}
 
     def keeps_skipping(self, dropped_since: Drops) -> bool:
+        """Whether so many firings have been skipped lately that `status` should report it."""
         in_a_row = self.skipped_in_a_row + _worrying(dropped_since)
         return max(in_a_row, self.runs_after_a_skip + bool(in_a_row)) >= AGAIN_AND_AGAIN
 
     def begin_next(self, at: float, gap_times: list[float], totals: Drops) -> "FiringLog":
-        """The log of the next firing. `gap_times` are those of the firings that never came."""
+        """Start the next firing's log. `gap_times` are the times of the firings that never came."""
         gap, room = {}, len(gap_times)
         for reason, count in self.dropped_since(totals).items():
-            if room:  # Any others were dropped behind this firing, and belong to the next gap.
+            if room:  # Any further ones were dropped after this firing, and belong to the next gap.
                 gap[reason] = min(count, room)
                 room -= gap[reason]
         dropped = self.dropped | {why: self.dropped.get(why, 0) + n for why, n in gap.items()}
@@ -99,5 +108,9 @@ class FiringLog:
 
 
 def _worrying(drops: Drops) -> int:
-    """What was held up is over once a worker has come, and `status` said "overdue" until then."""
+    """Count the dropped firings that `status` should report.
+
+    Those that were held up are left out. That trouble ends once a worker comes, and until then
+    `status` reports the cron job as overdue.
+    """
     return sum(count for reason, count in drops.items() if reason != HELD_UP)

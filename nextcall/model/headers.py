@@ -30,5 +30,5 @@ def size(headers: Headers) -> int:
 
 
 def _is_text(value: object) -> bool:
-    """A lone surrogate cannot be stored as JSON."""
+    """Whether it is a str that can be stored as JSON, which a lone surrogate cannot."""
     return isinstance(value, str) and value == value.encode(errors="replace").decode()

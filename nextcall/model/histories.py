@@ -1,4 +1,4 @@
-"""Works out an entry's runs from what Temporal has kept. Each function gives the oldest first."""
+"""Works out an entry's runs from what Temporal has kept. Each function returns the oldest first."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,7 +13,7 @@ from nextcall.model.runs import Ran, RunNote
 
 
 def of_agent(sent: AgentRecord, report: AgentRecord, began: float, ended: float) -> Iterator[Ran]:
-    """The runs of one activity: the steps that succeeded, and then perhaps one that did not."""
+    """Yield the runs of one activity: the steps that succeeded, and then any that did not."""
     if report.last_run is None or report.last_run == sent.last_run:
         return
     steps, ending = report.runs - sent.runs, _last_ending(sent, report)
@@ -50,6 +50,7 @@ def _agents_run(sent: AgentRecord, at: float, seconds: float) -> Ran:
 
 
 def _last_ending(sent: AgentRecord, report: AgentRecord) -> Ending:
+    """Work out how an activity's last run ended, by comparing its report with what was sent."""
     has_advanced = report.runs > sent.runs
     if report.halts > sent.halts:
         return "fatal"
@@ -65,7 +66,10 @@ def _last_ending(sent: AgentRecord, report: AgentRecord) -> Ending:
 def of_job(
     id: str, call: CallData, due: float, heartbeat: JobHeartbeat, ended: Ended | None, until: float
 ) -> list[Ran]:
-    """The runs of a job or a firing. `ended` is None while it is open, and `until` is its end."""
+    """Return the runs of a job or a firing.
+
+    `ended` is None while its activity is open. `until` is the time at which the last run ended.
+    """
     rows = [
         Ran.of(
             id,
@@ -81,13 +85,13 @@ def of_job(
     ]
     if rows and rows[-1].outcome == "ok":
         rows[-1] = replace(rows[-1], result=ended.result if ended else None)
-    elif rows and rows[-1].error:  # A note has only a part of the error.
+    elif rows and rows[-1].error:  # A note holds only the beginning of the error.
         rows[-1] = replace(rows[-1], error=heartbeat.attempts.error)
     return rows
 
 
 def _only_the_last(heartbeat: JobHeartbeat, ended: Ended | None, until: float) -> list[RunNote]:
-    """A worker of format 1 left no notes."""
+    """Reconstruct the last run of a job that has no notes, as format 1 stores it."""
     attempts = heartbeat.attempts
     if attempts.last_run is None:
         return []
@@ -98,7 +102,7 @@ def _only_the_last(heartbeat: JobHeartbeat, ended: Ended | None, until: float) -
 
 
 def of_firing(cron: CronRecord, at: float, ended: Ended, closed: float) -> list[Ran]:
-    """The firings that the server dropped just before this one, and then its own runs."""
+    """Return the firings that the server dropped just before this one, and then its own runs."""
     log = ended.log or FiringLog()
     rows = of_gap(cron, log.gap_at, log.gap)
     if ended.ran:

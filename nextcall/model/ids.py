@@ -11,9 +11,11 @@ from urllib.parse import quote, unquote
 from nextcall.model.errors import InvalidError
 from nextcall.model.limits import ID_BYTES, SERVER_ID_BYTES
 
+# This stands for an absent group or key.
 NONE = "-"
 
-# How a key that we made begins. `escape` leaves none of these at the start of a user's key.
+# A key that we made begins with one of these, and `escape` makes sure that a user's key never does.
+# They stand for a digest of arguments, a job that can be found by its id, and a job that cannot.
 DIGEST = "@"
 DELAYED = "+"
 UNTRACKED = ":"
@@ -33,6 +35,7 @@ class Id(NamedTuple):
 
     @property
     def untracked(self) -> bool:
+        """Whether this job has no key and no delay, and so cannot be looked up alone."""
         return self.kind == "job" and self.key.startswith(UNTRACKED)
 
     @property
@@ -46,7 +49,7 @@ class Id(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def escape(part: str | None) -> str:
-    """Leave no quote, backslash, slash or space, so that an id is safe in a query."""
+    """Escape every quote, backslash, slash and space, so that an id is safe in a query."""
     if part is None:
         return NONE
     if part == NONE:
@@ -59,7 +62,7 @@ def prefix(app: str, kind: str, group: str | None = None) -> str:
 
 
 def make(app: str, kind: str, group: str | None, name: str, key: str) -> str:
-    """An id that an entry may be stored under. A new entry's must also pass `check_length`."""
+    """Build an id to look an entry up by. The id of a new entry must also pass `check_length`."""
     text = str(Id(app, kind, group, name, key))
     # Format 1 limited characters and not bytes, so an id of more bytes may be stored already.
     if len(text) > ID_BYTES:
@@ -80,11 +83,12 @@ def check_length(text: str, what: str = "id", shorten: str = "the group, name or
 
 
 def of_dead(id: str, run_id: str) -> str:
-    """The id of the dead job that this run of a job leaves."""
+    """Return the id of the dead job that this run of a job leaves."""
     was = of(id)
     dead = was._replace(kind="dead", key=f"{was.key}/{digest(run_id)[:8]}")
     if len(id.encode()) <= SERVER_ID_BYTES < len(str(dead).encode()):
-        # The job is from format 1, and its server may take no longer id than the job's own.
+        # Format 1 allowed ids so long that the server would refuse them with a suffix, so we
+        # shorten this one.
         dead = dead._replace(key=digest([id, run_id])[:8])
         while len(str(dead).encode()) > SERVER_ID_BYTES:
             part = "group" if dead.group else "name"
@@ -93,7 +97,7 @@ def of_dead(id: str, run_id: str) -> str:
 
 
 def of_resumed_cron_run(cron_id: str, dead_id: str) -> str:
-    """A cron run that died goes on as a queued job."""
+    """Return the id of the queued job that a dead cron run becomes when it is resumed."""
     return str(of(cron_id)._replace(kind="job", key=DELAYED + digest(dead_id)))
 
 
@@ -120,13 +124,13 @@ def is_pack(id: str) -> bool:
 
 
 def dead_pack_of(id: str) -> str | None:
-    """For the id of a dead job in a pack, the id that the pack is stored under."""
+    """If this is the id of a dead job in a pack, return the id of that pack."""
     pack, _, place = id.rpartition(".")
     return pack if place.isdigit() and is_pack(pack) and of(pack).kind == "dead" else None
 
 
 def root_of(id: str) -> str | None:
-    """For the id of a job that may be in a pack, what the ids of all such packs begin with."""
+    """Return the prefix of the ids of all packs that may hold this job, or None if none can."""
     match = _PACKED_JOB.fullmatch(id)
     return match[1] if match and of(id).kind == "job" else None
 
@@ -148,5 +152,5 @@ def task_queue(app: str, queue: str) -> str:
 
 
 def own_queue(app: str, purpose: str) -> str:
-    """A task queue of nextcall's own, which no user's queue name can collide with."""
+    """Return the name of one of our own task queues. No user's queue can collide with it."""
     return f"{escape(app)}/@{purpose}"

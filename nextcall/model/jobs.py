@@ -21,14 +21,16 @@ from nextcall.model.outcomes import Outcome
 from nextcall.model.runs import RunNote
 from nextcall.model.times import utc
 
-# A job's place in the pack that it was added in, and its arguments.
+# An item is one job of a record: its place in the pack that it was added in, and its arguments.
 Item = tuple[int, list[Any], dict[str, Any]]
 
 
 @dataclass(slots=True, kw_only=True)
 class Death:
+    """What a record gains when its jobs die. `id` is the id that the dead jobs are stored under."""
+
     id: str
-    # Temporal's id of the run that died.
+    # This is Temporal's id of the run that died.
     run_id: str
     traceback: str | None
 
@@ -46,26 +48,27 @@ class JobHeartbeat(Heartbeat):
     """A job's heartbeat details, which Temporal keeps from one delivery to the next."""
 
     attempts: Annotated[Attempts, Field(alias="tally")] = field(default_factory=Attempts)
-    # How many deliveries a worker has answered. The workers of any others were lost.
+    # This counts the deliveries that a worker has answered. Each other delivery means that a worker
+    # was lost.
     answered: int = 0
-    # The places of the jobs that a pack still owes, once it has dealt with some.
+    # These are the places of a pack's remaining jobs. None means that all of them remain.
     left: list[int] | None = None
-    # The places of those that are running.
+    # These are the places of the jobs that are running.
     running: list[int] = field(default_factory=list)
-    # The parts that a pack is about to hand on, without their arguments. If its worker is lost
-    # meanwhile, the next one stores the very same parts, so that no job ends up in two.
+    # These are the parts that a pack is about to hand on, without their arguments. If its worker is
+    # lost meanwhile, the next one stores the very same parts, so that no job ends up in two.
     handing_on: list["JobRecord"] = field(default_factory=list)
-    # The ids of the parts that it has handed on, which a list may not show yet.
+    # These are the ids of the parts that the pack has handed on, which a list may not show yet.
     children: list[str] = field(default_factory=list)
-    # How many of a pack's jobs it has stored as dead.
+    # This counts the jobs that the pack has stored as dead.
     died: int = 0
-    # For a batch: how far it has counted its jobs.
+    # A batch keeps here how far it has counted its jobs.
     count: BatchCount | None = None
-    # The latest runs of a job that is alone in its record.
+    # A record with a single job keeps notes on its latest runs here.
     runs: list[RunNote] = field(default_factory=list)
 
     def put_back(self, attempts: Attempts, delivery: int) -> "JobHeartbeat":
-        """The details to keep until the next delivery, once this one is answered."""
+        """Return the details that Temporal should keep for the next delivery."""
         return replace(
             self, attempts=attempts, answered=delivery, waiting=False, stuck=None, running=[]
         )
@@ -80,11 +83,11 @@ class Ended:
     result: Any = None
     dead: str | None = None
     heartbeat: Annotated[JobHeartbeat, Field(alias="pulse")] = field(default_factory=JobHeartbeat)
-    # From when until when the schedule's runs kept it busy.
+    # For a cron run, the schedule's runs kept it busy between these two times.
     busy: tuple[float, float] = (0, 0)
-    # How many of the schedule's firings so far did not run.
+    # This counts the schedule's firings so far that did not run.
     skipped: int = 0
-    # For a cron run, unless a worker of format 1 ran it.
+    # A cron run has a log, unless a worker of format 1 ran it.
     log: FiringLog | None = None
 
 
@@ -95,13 +98,16 @@ class JobRecord:
     # A worker of format 1 leaves a record of format 2 alone. See `needs_format_2`.
     v: Literal[1, 2] = 1
     kind: Literal["job"] = "job"
+    # This is the id of the first job. The ids of the other jobs, and of the pack, derive from it.
     root: str
     name: str
     items: list[Item]
     queue: str
     priority: int
     options: Options
+    # This is when the jobs are first due.
     at: float
+    # This token is made by `add`. It tells this job from others that had the same id.
     life: str
     attempts: Annotated[Attempts, Field(alias="tally")] = field(default_factory=Attempts)
     death: Death | None = None
@@ -109,15 +115,16 @@ class JobRecord:
     # the distinct failures, and for each job's place the index of its own.
     failures: list[Failure] = field(default_factory=list)
     failure_of: dict[int, int] = field(default_factory=dict)
-    # How many times these jobs were handed on from one record to another.
+    # This counts how many times these jobs were handed on from one record to another.
     generation: int = 0
-    # For a cron run that was resumed as a queued job: the id that it first ran under.
+    # If this is a cron run that was resumed as a queued job, this is the id that it first ran
+    # under.
     first_id: str | None = None
     resumed_at: float | None = None
-    # The headers of its jobs, and by their places those of any that have other ones.
+    # The jobs share `headers`. A job with other headers has them in `own_headers`, under its place.
     headers: Headers = field(default_factory=dict)
     own_headers: dict[int, Headers] = field(default_factory=dict)
-    # Whether it was added with if_exists="replace", and if so, when.
+    # These say whether the job was added with if_exists="replace", and if so, when.
     replaces: bool = False
     added_at: float = 0
     # A batch is stored as a record of this kind too. Its jobs have its `life` in `member_of`, and
@@ -137,7 +144,10 @@ class JobRecord:
 
     @property
     def id(self) -> str:
-        """A pack's id comes from its content, so storing the same part twice stores it once."""
+        """The id to store it under.
+
+        A pack's id comes from its content, so storing the same part twice makes no second copy.
+        """
         if self.death:
             return self.death.id
         if len(self.items) == 1:
@@ -189,7 +199,7 @@ class JobRecord:
         return Failure(self.attempts.error, self.death.traceback if self.death else None)
 
     def only(self, items: Sequence[Item], attempts: Attempts | None = None) -> "JobRecord":
-        """This record with some of its jobs, and perhaps another count of their attempts."""
+        """Return this record with only these jobs, and optionally with other attempts."""
         return replace(
             self,
             items=list(items),
@@ -203,7 +213,10 @@ class JobRecord:
         attempts: Attempts | None = None,
         failures: Sequence[Failure] | None = None,
     ) -> "JobRecord":
-        """Some of a pack's jobs, as a new record. `failures` replaces each one's last failure."""
+        """Return some of a pack's jobs as a new record, which has its own id.
+
+        If `failures` is given, it replaces each job's last failure.
+        """
         attempts = attempts or self.attempts
         failures = list(map(self.failure, items)) if failures is None else failures
         part = replace(
@@ -221,7 +234,7 @@ class JobRecord:
         return part
 
     def to_run(self, items: Sequence[Item]) -> "JobRecord":
-        """Just what a job process needs to run some of the jobs."""
+        """Return only what a job process needs to run these jobs."""
         return replace(self.only(items), failures=[], failure_of={})
 
     def without_arguments(self) -> "JobRecord":
@@ -233,6 +246,7 @@ class JobRecord:
         return replace(self, items=items, own_headers=pack._own_headers_of(items))
 
     def remaining(self, heartbeat: JobHeartbeat | None) -> "JobRecord":
+        """Return the record without the jobs that the heartbeat says are done or handed on."""
         if heartbeat is None:
             return self
         left = None if heartbeat.left is None else set(heartbeat.left)
@@ -240,12 +254,15 @@ class JobRecord:
         return self.only(owed, heartbeat.attempts)
 
     def dead(self, attempts: Attempts, traceback: str | None, run_id: str) -> "JobRecord":
-        """`run_id` tells this death from earlier ones of a job with the same key."""
+        """Return the record of these jobs as dead ones.
+
+        `run_id` tells this death from earlier ones of a job with the same key.
+        """
         death = Death(id=ids.of_dead(self.id, run_id), run_id=run_id, traceback=traceback)
         return replace(self, attempts=attempts, death=death)
 
     def revived(self, now: float) -> "JobRecord":
-        """The dead jobs as a record to run, with a fresh set of attempts."""
+        """Return the dead jobs as a record to run, with a fresh set of attempts."""
         alive = self.part(self.items, Attempts(retry_at=now), [Failure(None)] * len(self.items))
         alive.death, alive.resumed_at = None, now
         if ids.of(self.root).kind == "cron":
@@ -260,7 +277,10 @@ class JobRecord:
     def entries(
         self, heartbeat: JobHeartbeat | None = None, ended: Ended | None = None
     ) -> Iterator[Entry]:
-        """`heartbeat` is given while a worker holds the jobs, and `ended` once they succeeded."""
+        """Yield an entry for each job.
+
+        Pass `heartbeat` while a worker holds the jobs, and `ended` once they have succeeded.
+        """
         for item in self.items:
             is_idle = heartbeat and len(self.items) > 1 and item[0] not in heartbeat.running
             yield self._entry(item, None if is_idle else heartbeat, ended)
@@ -299,9 +319,11 @@ class JobRecord:
 
 @dataclass(slots=True, kw_only=True)
 class Batch:
+    """The fields that only a batch's own record has."""
+
     then: JobRecord | None
     then_delay: float = 0
-    # The producer stores the seal apart, once it has one. Only an exported batch has it here.
+    # The producer stores the seal separately. It is in this field only after an export.
     seal: Seal | None = None
     count: BatchCount = field(default_factory=BatchCount)
 
@@ -311,7 +333,7 @@ class Batch:
 
 
 def unreadable(id: str, task_queue: str, payload: bytes, now: float) -> JobRecord:
-    """A stand-in for a payload that is no record of ours. It keeps the payload as its argument."""
+    """Return a job that stands for a payload which we cannot read. Its argument is the payload."""
     app, _, queue = map(unquote, task_queue.partition("/"))
     known = ids.parse(id) or ids.Id(app, "job", None, "unreadable", ids.DIGEST + ids.digest(id))
     # As escaped JSON, one byte may take six.

@@ -1,11 +1,11 @@
-"""The numbers that more than one part relies on. Times are in seconds."""
+"""The numbers that several modules rely on. Times are in seconds."""
 
 import os
 import re
 
 from nextcall.model.errors import InvalidError
 
-# The latest format of stored records, their field `v`.
+# This is the latest format of stored records, which they have in their field `v`.
 FORMAT = 2
 
 ARGUMENT_BYTES = 256 * 1024
@@ -17,15 +17,15 @@ FIRST_PACK_JOBS = 1000
 PACK_BYTES = 1024 * 1024
 ERROR_CHARS = 600
 TRACEBACK_CHARS = 8000
-# The most that `runs` gives.
+# The verb `runs` returns at most this many rows.
 MOST_RUNS = 10_000
 
 # A cluster on SQL takes ids of 255 bytes, and we and its scheduler add suffixes to an entry's.
 SERVER_ID_BYTES = 255
 ID_BYTES = 220
 
-# A bulk of single records is written this many at a time. More would not be faster on a small
-# server, and would make its agents and cron jobs late.
+# When many records are written one by one, this many writes go at once. More would be no faster on
+# a small server, and would make its agents and cron jobs late.
 WRITES_AT_ONCE = 4
 
 LONGEST_BACKOFF = 600.0
@@ -43,7 +43,7 @@ if not re.fullmatch(r"[1-9]\d*(\.\d*)?s?", _GIVEN):
     raise InvalidError(f"NEXTCALL_LOST_AFTER={_GIVEN!r} must be a number of seconds, from 1 up")
 LOST_AFTER = float(_GIVEN.removesuffix("s"))
 
-# From this many lost workers in a row, a job runs isolated and `status` reports it.
+# After this many lost workers in a row, a job runs isolated and `status` reports it.
 SUSPICIOUS_LOSSES = 2
-# At this many, a job is dead.
+# After this many, the job is dead.
 MOST_LOSSES = 10

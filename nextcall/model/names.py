@@ -13,32 +13,32 @@ from nextcall.model.times import utc
 AGENT_WORKFLOW = "nextcall.agent"
 CRON_WORKFLOW = "nextcall.cron"
 REPLACEMENT_WORKFLOW = "nextcall.replacement"
-# That workflow's signal, and its activity.
+# This names both the signal and the activity of the replacement workflow.
 REPLACE = "nextcall.replace"
 
 # Agents start on a task queue of their own, so that a bulk add does not hold up running ones.
 NEW_AGENTS = "new-agents"
 AGENTS = "agents"
 
-# What `pause` and `resume` take as a queue's name, to mean every queue.
+# `pause` and `resume` take this as a queue's name, to mean every queue.
 ALL_QUEUES = "*"
 
 SIGNALS = ("add", *get_args(Verb))
 
-# The search attribute in which a Schedule tells a workflow the time that it is for.
+# In this search attribute, a Schedule tells a workflow the time that it is for.
 NOMINAL_TIME = "TemporalScheduledStartTime"
 
-# The search attribute that holds an entry's state, for the list pages of Temporal's UI.
+# This search attribute holds an entry's state, for the list pages of Temporal's UI.
 STATE_ATTRIBUTE = "NextcallState"
 
-# The memo field that holds an agent's state, or how a cron run ended.
+# This memo field holds an agent's state, or how a cron run ended.
 STATE = "nextcall"
 
 _MARKUP = re.compile(r"[`*~<\\&@\n]|\][(:]|://|www\.|(?<!\w)_|^[#>+-]", re.IGNORECASE)
 
 
 def agent_memo(agent: AgentRecord) -> dict[str, Any]:
-    """The state, and beside it what a person in Temporal's UI wants to read."""
+    """Return an agent's memo: its state, and a few fields for people to read in Temporal's UI."""
     due = utc(agent.due)
     resting = agent.ended or "paused"
     return {
@@ -50,14 +50,20 @@ def agent_memo(agent: AgentRecord) -> dict[str, Any]:
 
 
 def agent_state(agent: AgentRecord) -> str:
-    """Waiting and running are both "active", or every run would cost two more writes."""
+    """Return the value of an agent's search attribute.
+
+    Waiting and running are both "active", or else every run would cost two more writes.
+    """
     if agent.ended or agent.paused:
         return agent.ended or "paused"
     return "retrying" if agent.failures or agent.losses else "active"
 
 
 def jobs_state(jobs: JobRecord) -> str | None:
-    """An activity's attributes are fixed at its start, so only jobs that are in trouble get one."""
+    """Return the value of a record's search attribute.
+
+    An activity's attributes cannot change after its start, so only jobs in trouble get one.
+    """
     return "dead" if jobs.death else "retrying" if jobs.attempts.spent else None
 
 
@@ -70,19 +76,19 @@ def jobs_summary(jobs: JobRecord) -> str:
 
 
 def as_summary(text: str) -> str:
-    """The UI shows a summary as text on one page and as Markdown on another.
+    """Cut the text before anything that Markdown would act on.
 
-    So it ends before anything that Markdown would act on.
+    Temporal's UI shows a summary as plain text on one page, and as Markdown on another.
     """
     markup = _MARKUP.search(text)
     return f"{text[: markup.start()]}…" if markup else text
 
 
 def as_code(text: str) -> str:
-    """Temporal's UI reads a workflow's details as Markdown, and users' text must stay text."""
+    """Format the text as code, because Temporal's UI reads a workflow's details as Markdown."""
     return "  \n".join(f"`{line}`" for line in text.replace("`", "'").split("\n"))
 
 
 def fairness_key(group: str | None) -> str | None:
-    """Temporal takes 64 bytes at most."""
+    """Return the group, or its digest if it is over Temporal's limit of 64 bytes."""
     return group if group is None or len(group.encode()) <= 64 else ids.digest(group)

@@ -17,7 +17,7 @@ Kind = Literal["agent", "cron", "job"]
 Missed = Literal["once", "skip", "all"]
 Overlap = Literal["skip", "queue", "allow"]
 
-# Checked options, as JSON. Durations stay as they were typed.
+# These are options that have been checked, as JSON. Durations stay as the user wrote them.
 Options = dict[str, Any]
 
 DEFAULT_QUEUE = "default"
@@ -83,7 +83,10 @@ class AddOptions(_Common, total=False):
 
 
 class RunOptions(TypedDict, total=False):
-    """Those of `add` that apply to a queued job, less `timeout`, which there is the caller's."""
+    """The options of `add` that apply to a queued job.
+
+    `timeout` is missing, because `run` takes that as the longest time to wait.
+    """
 
     queue: str
     priority: int
@@ -135,7 +138,7 @@ def whole(low: int, high: int) -> Callable[[object, str], int]:
 
 
 def size_in_bytes(value: str, option: str) -> int:
-    """From text such as "500M", "1.5G" or "512 MiB". The units are powers of 1,024."""
+    """Parse a size such as "500M", "1.5G" or "512 MiB". The units are powers of 1,024."""
     match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([KMG])(?:I?B?)", value.strip().upper())
     if not match or not float(match[1]):
         raise InvalidError(f"{option}={value!r} is no size; write it with a unit, like 500M or 2G")
@@ -175,6 +178,7 @@ def _expression(value: object, option: str) -> str:
 
 
 _ALL = "agent cron job"
+# This gives each option the kinds of entry that take it, and the function that checks it.
 _OPTIONS: dict[str, tuple[str, Callable[[object, str], Any]]] = {
     "queue": (_ALL, check_name),
     "priority": (_ALL, whole(1, 5)),
@@ -206,7 +210,10 @@ _OPTIONS: dict[str, tuple[str, Callable[[object, str], Any]]] = {
 
 
 def check(kind: Kind, given: Mapping[str, object], offered: frozenset[str]) -> Options:
-    """Check options against those `offered` by the verb or decorator. None means not given."""
+    """Check options against those that the verb or decorator offers.
+
+    An option that is None counts as not given.
+    """
     checked = {}
     for option, value in given.items():
         if option not in offered:
@@ -241,7 +248,7 @@ class Settings:
     backoff: float = 10
     max_backoff: float | None = None
     expires: float | None = None
-    # This is no option. `settings_for` works it out for a queued job, from `expires`.
+    # This is not an option. `settings_for` works it out for a queued job, from `expires`.
     expires_at: float | None = None
 
     @staticmethod
@@ -259,18 +266,24 @@ def _settings(options: tuple[tuple[str, Any], ...]) -> Settings:
 
 
 _FOR_RUNS = frozenset(Settings.__slots__)
-# A worker of format 1 would take a job that was added with one of these for garbage.
+# A worker of format 1 cannot read a job that was added with one of these options.
 SINCE_FORMAT_2 = frozenset({"isolated", "max_backoff", "expires"})
 
 
 def for_runs(options: Options) -> Options:
-    """Those options that are stored with an entry, and not spent on placing it."""
+    """Return the options that are stored with an entry.
+
+    The others, such as `key` and `delay`, are used up when it is added.
+    """
     return {option: value for option, value in options.items() if option in _FOR_RUNS}
 
 
 @dataclass(frozen=True)
 class Layers:
-    """`update` beats `add`, which beats the declaration as it was last seen."""
+    """An entry's options, by where they came from.
+
+    Those of `update` override those of `add`, which override the declaration as it was last seen.
+    """
 
     declared: Options
     added: Options
@@ -296,7 +309,11 @@ class Layers:
         return Layers(again.declared or self.declared, self.added | again.added, self.updated)
 
     def updating(self, changes: Options) -> "Layers":
-        """None clears an option's strongest override, but never its only schedule."""
+        """Apply the changes of an `update`.
+
+        None goes back to the value given to `add`, and a second None goes back to the declared one.
+        An `every` or a `cron` from `add` is kept if none is declared, since the entry needs one.
+        """
         added, updated = dict(self.added), self.updated | changes
         for option in [option for option, value in changes.items() if value is None]:
             del updated[option]

@@ -1,4 +1,4 @@
-"""Which run of which module made a declaration. It tells a reload from a clash of names."""
+"""Records which run of which module made a declaration, to tell a reload from a clash of names."""
 
 import inspect
 import os
@@ -18,7 +18,7 @@ class Origin:
 
     @classmethod
     def of_caller(cls) -> "Origin | None":
-        """The innermost module whose top level is running."""
+        """Return the innermost module whose top-level code is running."""
         frame = inspect.currentframe()
         while frame and frame.f_code.co_name != "<module>":
             frame = frame.f_back
@@ -38,7 +38,7 @@ class Origin:
         return self.spec is not None and current is not None and current is not self.spec
 
     def is_same_script(self, other: "Origin") -> bool:
-        """A script runs again when a worker imports it under its own name."""
+        """Whether both are one file under two names, as when a worker imports the main script."""
         return self.file is not None and self.file == other.file and self.module != other.module
 
     def is_run_again_by(self, other: "Origin") -> bool:

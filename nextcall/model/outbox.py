@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session
     from sqlalchemy.orm import Session, scoped_session
 
-# What `session=` takes. These are strings, because SQLAlchemy may not be installed.
+# `session=` takes these types. They are strings, because SQLAlchemy may not be installed.
 SyncSession: TypeAlias = "Session | scoped_session[Any]"
 AnySession: TypeAlias = "SyncSession | AsyncSession | async_scoped_session[Any]"
 

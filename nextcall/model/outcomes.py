@@ -53,7 +53,7 @@ Ending = Literal[
     "failed",  # It raised anything else, timed out or crashed.
     "fatal",  # It raised Fatal, or returned something that its kind may not return.
     "unknown",  # This worker lacks the name, or has another signature.
-    "returned",  # The worker handed it back, through no fault of the run's.
+    "returned",  # The worker put it back on its queue, through no fault of the run's.
     "removed",  # It was interrupted because someone removed the job.
     "expired",  # The function was not called, because the job is past its `expires`.
 ]
@@ -68,9 +68,9 @@ class Outcome:
     error: str | None = None
     traceback: str | None = None
     progress: Progress | None = None
-    # How long the run took.
+    # This is how long the run took.
     seconds: float = 0
-    # True if it may have hung or crashed its process, so that the job must now run isolated.
+    # This is true if the run may have hung or crashed its process. The job must then run isolated.
     isolate: bool = False
 
     @property
@@ -80,7 +80,10 @@ class Outcome:
 
     @property
     def is_put_back(self) -> bool:
-        """Whether the function was not called, or was cut short through no fault of its own."""
+        """Whether the job goes back to its queue without spending an attempt.
+
+        The function was not called, or was cut short through no fault of its own.
+        """
         return self.ending in ("unknown", "returned", "removed")
 
 
@@ -93,12 +96,17 @@ def expired(late: float) -> Outcome:
 
 
 def backoff(first: float, failures: int, longest: float | None = None) -> float:
+    """Return a wait that begins at `first`, and doubles with each failure up to `longest`."""
     longest = max(first, LONGEST_BACKOFF) if longest is None else longest
     return min(first * 2.0 ** min(failures - 1, 40), longest)
 
 
 def wait_unspent(outcome: Outcome, usual: float, waits: int, chance: float) -> float:
-    """The wait after an ending that spends no attempt, for the `waits`th time in a row."""
+    """Return how long to wait after an ending that spends no attempt.
+
+    `usual` is the back-off for a `Retry` that names no wait. `waits` is how many times in a row the
+    job has been put back already, and `chance` is a random number for the jitter.
+    """
     if outcome.wait is not None:
         return max(outcome.wait, 0.05)
     if outcome.ending == "retry":

@@ -15,7 +15,7 @@ _T = TypeVar("_T")
 
 # A pack keeps the jobs that it can start in about this time, so that other workers share the rest.
 SLICE = 0.25
-# It starts no job after this time, so that `remove` takes effect within the second.
+# A pack starts no job after this time, so that `remove` takes effect within a second.
 LONGEST = 0.6
 # A pack is split into this many parts at most.
 MOST_PARTS = 32
@@ -32,7 +32,9 @@ _RATED_SLICE = 0.5
 # The first runs of a name also pay for imports and caches, so they get this long to speed up.
 _WARM_UP = 0.1
 
+# The pace is the median of this many runs.
 _SAMPLES = 32
+# A trial with one thread is made at most this often, and takes this long to show in the runs.
 _BETWEEN_TRIALS = 2.0
 _TRIAL_TAKES_EFFECT = 0.06
 
@@ -50,7 +52,7 @@ class Pace:
         return len(self._latest) < _SAMPLES and elapsed < _WARM_UP
 
     def record(self, durations: Sequence[float], now: float) -> None:
-        """Take the median of the latest runs.
+        """Update the pace to the median of the latest runs.
 
         Quick jobs look slow while many threads compete for the interpreter. So if any run was
         quick, we now and then assume that all are, and measure again with one thread.
@@ -67,12 +69,14 @@ class Pace:
 
 @dataclass(frozen=True)
 class Sizing:
-    # How long one job takes, or None until one has ended.
+    """The sizing rules, for one pack at one moment."""
+
+    # This is how long one job takes, or None until one has ended.
     pace: float | None
-    # How many runs the worker and the queue's limits allow at once.
+    # The worker and the queue's limits allow this many runs at once.
     slots: int
     processes: int
-    # How many starts a second the queue allows.
+    # The queue allows this many starts a second.
     rate: float = inf
 
     @property
@@ -86,7 +90,10 @@ class Sizing:
 
     @property
     def longest(self) -> float:
-        """A pack under a rate gets longer, since it shares the starts with other workers' packs."""
+        """For how long the pack may start jobs.
+
+        It gets longer under a rate, because it shares the starts with other workers' packs.
+        """
         return 2 * LONGEST if self.is_rate_bound else LONGEST
 
     @property
@@ -95,28 +102,34 @@ class Sizing:
         return _CHUNK / 8 if self.pace is None else 2 * _CHUNK
 
     def next_look(self, elapsed: float) -> float:
-        """How soon to look again: at once to learn the pace, and seldom at a slow last job."""
+        """Return how soon to check on the pack again.
+
+        That is very soon while the pace is unknown, and seldom once only slow jobs are left.
+        """
         if self.pace is None and elapsed < _CHUNK:
             return _CHUNK / 4
         return _CHUNK if elapsed < 1 else 5 * _CHUNK
 
     def chunks_at_once(self, held_up: int) -> int:
-        """How many chunks should run side by side, while slow jobs hold up `held_up` of them."""
+        """Return how many chunks should run at once, while slow jobs hold up `held_up` of them."""
         if self.pace is None:
             return self.slots if held_up else 1
         return min(self.slots, self.processes + 2 * held_up) if self.is_quick else self.slots
 
     def chunk_size(self, waiting: int, at_once: int) -> int:
-        """How many of the waiting jobs go into the next chunk."""
+        """Return how many of the waiting jobs go into the next chunk."""
         if self.pace is None:
             return 1
         in_time = int(_CHUNK / max(self.pace, _CHUNK / CHUNK_JOBS))
         return max(1, min(in_time, ceil(waiting / at_once)))
 
     def demand(self, waiting: int, running: int, elapsed: float) -> int:
-        """How many slots the pack counts as taking. The worker polls only while it has more."""
+        """Return how many slots the pack counts as taking.
+
+        The worker polls only while some are free.
+        """
         if self.is_rate_bound and waiting:
-            # The starts that this worker has claimed are lost if the next pack comes late.
+            # The starts that this worker has reserved are wasted if the next pack comes late.
             is_nearly_over = waiting < self.rate * SLICE or elapsed > self.longest - SLICE
             return ceil(self.slots / 2) if is_nearly_over else self.slots
         ends_soon = self.pace is not None and self.pace < SLICE / 2 and elapsed < 1
@@ -129,18 +142,22 @@ class Sizing:
         return max(1, min(waiting, self.slots))
 
     def jobs_to_keep(self, waiting: int, elapsed: float) -> int:
-        """How many of the waiting jobs stay in this worker."""
+        """Return how many of the waiting jobs stay in this worker."""
         if elapsed > (SLICE if self.pace is None else self.longest):
             return 0
-        if self.is_rate_bound:  # It has no more than its `share_of_rate`.
+        if self.is_rate_bound:  # The pack has already handed on all but its `share_of_rate`.
             return waiting
         if self.pace is None or self.is_quick or waiting <= 1.5 * self._per_slice:
             return waiting
         return int(self._per_slice * max(0, 1 - elapsed / SLICE))
 
     def part_sizes(self, jobs: int, *, is_limited: bool) -> list[int]:
-        """How to divide the jobs that are handed on. `is_limited` if a queue's limit binds."""
-        if self.is_quick or is_limited:  # More parts would only cost more, or only wait.
+        """Return the sizes of the parts for the jobs that are handed on.
+
+        `is_limited` says that the queue's limits, and not this worker, hold the jobs back.
+        """
+        if self.is_quick or is_limited:
+            # More parts would cost more writes, and would finish no sooner.
             return [jobs]
         if self.pace is None or self.pace >= SLICE:
             return shrinking_sizes(jobs, most=1, least=1)
@@ -154,13 +171,16 @@ class Sizing:
 
 
 def share_of_rate(jobs: int, rate: float) -> int:
-    """How many of its jobs a pack keeps on a queue with a rate."""
+    """Return how many of its jobs a pack keeps on a queue with a rate."""
     share = ceil(rate * _RATED_SLICE)
     return jobs if jobs <= 1.5 * share else share
 
 
 def shrinking_sizes(jobs: int, *, most: int, least: int) -> list[int]:
-    """Sizes that add up to `jobs`. They shrink towards the end, so that workers finish together."""
+    """Return sizes that add up to `jobs`.
+
+    They shrink towards the end, so that workers finish together.
+    """
     least = max(least, ceil(jobs / MOST_PARTS))
     sizes = []
     while jobs:

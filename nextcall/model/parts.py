@@ -1,6 +1,6 @@
-"""How the jobs of a pack that did not succeed go on together, to be tried again or as dead jobs.
+"""Groups the unsuccessful jobs of a pack into parts, to be tried again or stored as dead.
 
-One record for each would make an outage of a provider an outage of Temporal too.
+With a record for each job, the outage of a provider would overload Temporal too.
 """
 
 import math
@@ -21,7 +21,8 @@ _WAIT_STEP = 1.1
 # At their first retry, a pack's jobs are spread over the jitter in up to this many parts. Later
 # retries divide them no further, or a long outage would end with a record for each job.
 _MOST_COHORTS = 8
-# With a pack's arguments, this stays under Temporal's limit for a payload.
+# A record holds at most this much error text. Together with a pack's arguments, that stays under
+# Temporal's limit for a payload.
 FAILURE_BYTES = 600_000
 
 
@@ -33,10 +34,13 @@ def regroup(
     run_id: str,
     chance: Callable[[], float],
 ) -> list[JobRecord]:
-    """The records in which these jobs go on. `run_id` is the pack's, and `chance` is random."""
+    """Return the records in which these jobs go on.
+
+    `run_id` is the pack's, and `chance` returns a random number.
+    """
     parts = []
     for alike in _alike(pack, results):
-        # The longest wait and the latest start stand for them all.
+        # The whole group gets the longest wait and the latest start of any of its jobs.
         outcome = max((outcome for _, outcome in alike), key=lambda one: one.wait or 0)
         outcome = replace(outcome, seconds=min(one.seconds for _, one in alike))
         is_dead = after_job(pack.attempts, outcome, settings, now, 0).step == "dead"

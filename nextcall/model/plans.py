@@ -1,4 +1,4 @@
-"""From a call and its options to the record that `add` stores."""
+"""Turns a call and its options into the record that `add` stores."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -27,7 +27,11 @@ _TO_UPDATE = opts.UpdateOptions.__optional_keys__
 def plan(
     registry: Registry, call: Call, given: Mapping[str, Any], now: float, *, scheduled: bool = False
 ) -> Record:
-    """`scheduled` asks for the call's declared schedule, even if its function is a plain job."""
+    """Check a call and its options, and return the record to store.
+
+    With `scheduled`, return the record of the call's declared schedule, even if its function is a
+    plain job.
+    """
     call, found = registry.check(call)
     own_headers = {} if scheduled else headers.collect(registry.on_add)
     data, kind = call.data, "cron" if scheduled else _kind(found, given)
@@ -86,7 +90,7 @@ def plan(
 def plan_alone(
     registry: Registry, call: Call, given: Mapping[str, Any], now: float, verb: str
 ) -> JobRecord:
-    """A queued job that is never packed, so that its own end and result can be read."""
+    """Plan a queued job that is never packed, so that its ending and its result can be read."""
     job = plan(registry, call, given, now)
     if not isinstance(job, JobRecord):
         raise InvalidError(f"{verb} takes a queued job, and {job.call.name} is {NOUNS[job.kind]}")
@@ -98,7 +102,7 @@ def plan_alone(
 def plan_batch(
     registry: Registry, then: Call | None, given: Mapping[str, Any], now: float
 ) -> JobRecord:
-    """The batch's own record. `given` are the options of `batch`."""
+    """Return a batch's own record. `given` has the options that were passed to `batch`."""
     checked = opts.check("job", given, _TO_ADD)
     if "if_exists" in checked:
         raise InvalidError("a batch takes no if_exists= option")
@@ -107,7 +111,9 @@ def plan_batch(
     id = ids.make(registry.app, "job", group, BATCH_NAME, key)
     ids.check_length(id)
     last = None if then is None else plan_alone(registry, then, {"group": group}, now, "then=")
-    if last:  # An id of this kind can be used only once, whatever key its function declares.
+    if last:
+        # `then` ignores any declared key, and gets an id that can be used only once. That makes it
+        # safe to add twice.
         last.root = str(ids.of(last.root)._replace(key=ids.DELAYED + last.life))
     return JobRecord(
         v=2,
@@ -162,20 +168,20 @@ def _digest(call: CallData) -> str:
 
 
 def declared_cron(registry: Registry, schedule: Schedule, now: float) -> CronRecord:
-    """The record of a declared schedule, as a worker's start stores it."""
+    """Return the record of a declared schedule, as a worker stores it when it starts."""
     cron = plan(registry, Call.of(schedule.call), {}, now, scheduled=True)
     assert isinstance(cron, CronRecord)
     return cron
 
 
 def candidates(registry: Registry, id: str) -> list[str]:
-    """The id, and those that the same entry would have under its function's other names."""
+    """Return the id, and the entry's possible ids under its function's other names."""
     parsed = ids.of(id)
     return [str(parsed._replace(name=name)) for name in registry.names(parsed.name)]
 
 
 def ids_of(registry: Registry, call: Call, group: str | None, key: object) -> list[str]:
-    """The ids that an `add` of this call may have returned, the likeliest first."""
+    """Return the ids that an `add` of this call may have given, with the likeliest first."""
     call, found = registry.check(call)
     kinds: list[Kind] = [found.kind] if found and found.kind != "job" else ["agent", "cron", "job"]
     result = []
@@ -192,6 +198,7 @@ def ids_of(registry: Registry, call: Call, group: str | None, key: object) -> li
 def update(
     registry: Registry, record: AgentRecord | CronRecord, given: Mapping[str, Any], now: float
 ) -> Command:
+    """Check the arguments of `update`, and return the command to send."""
     kind = record.kind
     if not given:
         raise InvalidError("update needs something to change, such as every= or call=")
@@ -219,9 +226,10 @@ def update(
 def _refuse_other_identity(
     registry: Registry, record: AgentRecord | CronRecord, new: CallData
 ) -> None:
-    """The id would no longer find the entry by its call, and `add` would then make a second one.
+    """Refuse a new call that changes the arguments which identify the entry.
 
-    An agent that has itself changed those arguments keeps its state in them, and is left alone.
+    The entry could no longer be found by its call, and `add` would make a second one. An agent that
+    has changed those arguments itself keeps its state in them, so it is exempt.
     """
     id, found = ids.of(record.id), registry.find(new.name)
     if not {id.name, record.call.name} <= set(registry.names(new.name)):
@@ -246,7 +254,10 @@ def _refuse_other_identity(
 def plan_many(
     registry: Registry, calls: Iterable[Call], given: Mapping[str, Any], now: Callable[[], float]
 ) -> Iterator[tuple[int, list[Record]]]:
-    """Batches of records, each with its number of calls. An error first yields what was read."""
+    """Plan many calls, and yield their records a few at a time, each time with the number of calls.
+
+    If reading or checking a call fails, the records so far are yielded before the error is raised.
+    """
     packs: dict[str, JobRecord] = {}
     records: list[Record] = []
     count = size = sent = 0
@@ -263,7 +274,8 @@ def plan_many(
             data = call.data
             if call.wait is None and (pack := packs.get(data.name)):
                 pack.items.append((len(pack.items), data.args, data.kwargs))
-                if delay is not None:  # It counts from the last job, so that none runs early.
+                if delay is not None:
+                    # The delay counts from the pack's last job, so that no job runs early.
                     pack.at = now() + delay
             else:
                 record = plan(registry, call, given, now())
@@ -279,7 +291,10 @@ def plan_many(
 
 
 def _one_for_each_key(records: list[Record]) -> list[Record]:
-    """Records are stored side by side, so which job with a key wins is settled here."""
+    """Keep one job for each key.
+
+    The records are stored concurrently, so the server cannot be left to choose.
+    """
     kept: dict[object, Record] = {}
     for place, record in enumerate(records):
         if not isinstance(record, JobRecord):

@@ -1,7 +1,7 @@
 """How a queue's `rate` is shared among workers.
 
 Time is cut into numbered windows, and each window holds a fixed number of evenly spaced starts. One
-worker claims a window, and with it those starts. Times are by the server's clock.
+worker reserves a window, and with it those starts. Times are by the server's clock.
 """
 
 import math
@@ -16,13 +16,16 @@ _WINDOW = 0.2
 
 @dataclass(frozen=True)
 class Windows:
-    # The time from one start to the next, and how many starts a window holds.
+    # These are the time from one start to the next, and the number of starts in a window.
     interval: float
     starts: int
 
     @classmethod
     def of(cls, rate: float) -> "Windows":
-        """The starts are spaced so that no second exceeds the rate, even when some catch up."""
+        """Return the windows for a rate.
+
+        The starts are spaced so that no second exceeds the rate, even when some are made late.
+        """
         interval = 1 / rate + (CATCH_UP + DISPATCH) / max(rate, 1)
         return cls(interval, max(1, round(_WINDOW / interval)))
 
@@ -47,7 +50,7 @@ class Windows:
 
 @dataclass
 class Allowance:
-    """The starts that are left of a window that this worker has claimed."""
+    """The starts that are left in a window which this worker has reserved."""
 
     next_at: float
     left: int
@@ -58,7 +61,7 @@ class Allowance:
         self._use(missed)
 
     def take(self, wanted: int, now: float) -> int:
-        """Use up to `wanted` of the starts whose time has come, and give how many."""
+        """Use up to `wanted` of the starts whose time has come, and return how many were used."""
         self.drop_missed(now)
         due = math.floor((now - self.next_at) / self.interval) + 1
         self._use(count := max(0, min(wanted, due, self.left)))

@@ -1,4 +1,4 @@
-"""Everything that is stored, and the interface of a place that stores it."""
+"""Writes, reads and checks the records that are stored."""
 
 from collections.abc import AsyncGenerator, Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -33,12 +33,12 @@ adapter: Callable[[Any], pydantic.TypeAdapter[Any]] = cache(pydantic.TypeAdapter
 
 
 def dump(value: object) -> bytes:
-    """The JSON that is stored. A field with an alias is stored under that, its name in format 1."""
+    """Return the JSON to store. A field with an alias is stored under that alias."""
     return adapter(type(value)).dump_json(value, by_alias=True)
 
 
 def load(shape: type[_T] | Any, data: bytes | str) -> _T:
-    """Fields that we do not know are ignored, so a release can be rolled back."""
+    """Parse stored JSON. Unknown fields are ignored, so that a release can be rolled back."""
     try:
         loaded: _T = adapter(shape).validate_json(data)
     except pydantic.ValidationError as error:
@@ -60,7 +60,10 @@ def check(record: AgentRecord | CronRecord | JobRecord) -> None:
 
 
 def check_same(known: AgentRecord | CronRecord, new: AgentRecord | CronRecord) -> None:
-    """Other arguments with no key option could mean either the same entry or a second one."""
+    """Refuse a second `add` that has other arguments and no key option.
+
+    We cannot tell whether it means the same entry or another one.
+    """
     ended = isinstance(known, AgentRecord) and known.ended
     if not ended and None not in (known.first, new.first) and known.first != new.first:
         raise InvalidError(
@@ -96,32 +99,36 @@ class Found:
 
     record: Record | Unreadable
     entries: list[Entry]
-    # Since when a cron job's open run has been waiting for a worker.
+    # If a cron job's open run is waiting for a worker, this says since when.
     waiting_since: float | None = None
-    # What it is stored under. A pack keeps its id as its jobs get done.
+    # This is the id that the record is stored under. A pack keeps that id as its jobs get done.
     id: str = ""
-    # The ids of the parts that a pack has handed on.
+    # These are the ids of the parts that a pack has handed on.
     children: list[str] = field(default_factory=list)
-    # The store's own description of a schedule, for `differs`.
+    # This is the store's own description of a schedule, which `Store.differs` needs.
     described: Any = None
-    # What `status` says of its trouble, if that is not the entry's last error.
+    # `status` shows this text in place of the entry's last error.
     complaint: str | None = None
-    # Whether a cron job has lost firings to a full buffer since it was last resumed.
+    # This says whether a cron job has lost firings to a full buffer since it was last resumed.
     has_overflowed: bool = False
-    # Whether a worker holds it.
+    # This says whether a worker holds the record.
     is_held: bool = False
-    # If only some of a pack's jobs were asked for: the others, which a verb must leave as they are.
+    # If only some of a pack's jobs were selected, this has the others. A verb must leave those
+    # unchanged.
     rest: JobRecord | None = None
-    # For a pack of dead jobs: the ids of those that have left it.
+    # For a pack of dead jobs, these are the ids of the jobs that were resumed or removed alone.
     marks: list[str] = field(default_factory=list)
-    # For a batch: how far a worker has counted its jobs.
+    # For a batch, this says how far a worker has counted its jobs.
     count: BatchCount | None = None
 
     def __post_init__(self) -> None:
         self.id = self.id or self.record.id
 
     def note_skips(self, log: FiringLog, dropped_since: Drops, *, are_recent: bool) -> None:
-        """Put a cron job's skipped firings into its entry. The server dropped some since `log`."""
+        """Put a cron job's count of skipped firings into its entry.
+
+        `dropped_since` counts those that the server dropped after `log` was written.
+        """
         self.entries = [replace(self.entries[0], skipped=log.skipped + sum(dropped_since.values()))]
         if are_recent and log.keeps_skipping(dropped_since):
             self.complain("its latest firings were skipped again and again; see `nextcall runs`")
@@ -139,7 +146,7 @@ class Found:
             self.entries, self.complaint = [replace(self.entries[0], trouble="skipping")], why
 
     def narrowed(self, holds: Callable[[Entry], bool]) -> "Found | None":
-        """Only those of its entries that the test holds, or None if there are none."""
+        """Keep only the entries that pass the test. Return None if none does."""
         held = list(map(holds, self.entries))
         if all(held) or not any(held):
             return self if any(held) else None
@@ -162,7 +169,10 @@ class Found:
 
     @property
     def is_live(self) -> bool:
-        """Neither finished nor removed. A dead job is, since it waits for a person."""
+        """Whether it is neither finished nor removed.
+
+        A dead job is live, since it can be resumed.
+        """
         return bool(self.entries) and self.entries[0].state != "finished"
 
 
@@ -176,64 +186,76 @@ class QueueStatus:
 
 
 class Store(Protocol):
-    """Temporal, or memory in tests."""
+    """The place that keeps records. That is Temporal, or memory in tests."""
 
-    # Whether what it stores outlives this process.
+    # This says whether what is stored outlives this process.
     durable: bool
 
     def now(self) -> float: ...
 
     async def put(self, record: Record, *, pack: bool = False) -> str:
-        """Store it, or add it again, and return its id. With `pack`, a job may get another id."""
+        """Store a record, or add it again, and return its id.
+
+        With `pack`, a job may join a pack and so get another id.
+        """
 
     async def checkpoint(self, record: Record) -> str:
-        """What has last happened under the record's id, for `put_once`."""
+        """Return a token for what last happened under the record's id, to pass to `put_once`."""
 
     async def put_once(self, record: Record, checkpoint: str) -> None:
-        """Like `put`, but a repeat with the same checkpoint does nothing, even after its end."""
+        """Like `put`, but a repeat with the same checkpoint does nothing, however late."""
 
     async def open_batch(self, batch: JobRecord) -> bool:
-        """Store a batch before its jobs. False if one with its key is open."""
+        """Store a batch, before its jobs. Return False if a batch with its key is open."""
 
     async def put_member(self, jobs: JobRecord) -> str:
-        """Store jobs of a batch, and give what its seal should call them."""
+        """Store jobs of a batch, and return the name under which its seal should list them."""
 
     async def note_producer(self, batch: JobRecord) -> None:
-        """Say that its jobs are still being added."""
+        """Record that the batch's jobs are still being added."""
 
     async def seal_batch(self, batch: JobRecord, seal: Seal) -> None: ...
 
     async def read(self, id: str) -> Found | None: ...
 
     def changes(self, id: str) -> AsyncGenerator[None, None]:
-        """Yields whenever the entry may have ended. It stops if nothing can change any more."""
+        """Yield whenever the entry may have ended. Stop if nothing can change any more."""
 
     async def scan(
         self, kinds: Sequence[str], selection: Selection, *, thorough: bool = False
     ) -> list[Found]:
-        """At least what the selection holds. If `thorough`, also what was only just added."""
+        """Return the records that match the selection, and possibly others.
+
+        With `thorough`, include even those that were only just added.
+        """
 
     async def send(self, record: AgentRecord | CronRecord, command: Command) -> bool:
-        """False if it is gone."""
+        """Apply a command to an agent or a cron job. Return False if it is gone."""
 
     async def drop(self, found: Found) -> bool:
-        """Remove queued jobs, or whatever is unreadable. False if they have ended already."""
+        """Remove queued jobs, or something unreadable. Return False if it has ended already."""
 
     async def revive(self, found: Found) -> bool:
-        """Resume dead jobs. False if a job with the same key is open, and it stays dead."""
+        """Resume dead jobs.
+
+        If a job with the same key is open, leave the job dead and return False.
+        """
 
     async def runs(self, id: str, last: int) -> list[Ran] | None:
-        """Its latest runs, newest first. None if nothing is known of the id."""
+        """Return an entry's latest runs, newest first, or None if the id is unknown."""
 
     async def queue(self, name: str) -> QueueStatus: ...
 
     async def served_queues(self) -> set[str]:
-        """The queues that have a worker, as far as the store knows."""
+        """Return the queues that have a worker, as far as the store knows."""
 
     async def is_paused(self, queue: str) -> bool: ...
 
     async def set_paused(self, queue: str, paused: bool) -> None:
-        """With "*", this applies only to the queues that nobody has named since."""
+        """Pause or resume a queue.
+
+        The state of "*" applies to each queue that is not set afterwards.
+        """
 
     async def differs(self, found: Found) -> bool:
         """Whether the stored schedule fires at other times than the record says."""

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 class Reruns:
     """The runs that `run_now(at=)` has asked for. They go first, and leave the clock as it is."""
 
-    # The times that they are for, and when the first of them is due.
+    # These are the times of the pending runs, and when the first of them is due.
     owed: tuple[float, ...] = ()
     due: float = 0
     failures: int = 0
-    # How many are owed no longer, and how many of those succeeded.
+    # These count the runs that have ended or were dropped, and those of them that succeeded.
     gone: int = 0
     succeeded: int = 0
 
@@ -19,7 +19,7 @@ class Reruns:
         return replace(self, owed=self.owed[count:], gone=self.gone + count, failures=0)
 
     def settling(self, report: "Reruns") -> "Reruns":
-        """Keep those that were asked for during the run."""
+        """Merge in a run's report, and keep the reruns that were asked for during that run."""
         if report.gone < self.gone:  # A pause has dropped the one that ran.
             return replace(self, succeeded=report.succeeded)
         owed = self.owed[report.gone - self.gone :]

@@ -20,7 +20,7 @@ class Ran:
     id: str
     name: str
     call: Call
-    # When it began, and the time that it was for.
+    # These are when the run began, and the time that it was scheduled for.
     at: datetime
     scheduled_at: datetime
     seconds: float
@@ -29,7 +29,7 @@ class Ran:
     result: Any = None
     # For a skipped firing, this is the reason.
     error: str | None = None
-    # How many quick steps of an agent, or skipped firings, the row stands for.
+    # The row stands for this many quick steps of an agent, or this many skipped firings.
     count: int = 1
 
     @classmethod
@@ -45,7 +45,7 @@ class Ran:
 
     @classmethod
     def skipped(cls, id: str, call: CallData, at: float, reason: str, count: int = 1) -> "Ran":
-        """`at` is the time of the first of the firings."""
+        """Return a row for skipped firings. `at` is the time of the first of them."""
         facts: dict[str, Any] = {"seconds": 0, "attempt": 0, "outcome": "skipped"}
         return cls.of(id, call, at, at, error=reason, count=count, **facts)
 
@@ -56,7 +56,10 @@ class Ran:
 
 @dataclass(slots=True)
 class RunNote:
-    """Temporal keeps only an activity's last attempt, so each run leaves this in the heartbeat."""
+    """A note on one run.
+
+    Temporal keeps only an activity's last attempt, so we keep these in the heartbeat details.
+    """
 
     at: float
     seconds: float

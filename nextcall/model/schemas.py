@@ -15,12 +15,15 @@ _NOT_SCHEMAS = frozenset({"default", "expected", "members", "metadata", "seriali
 
 
 def validator(schema: Any) -> SchemaValidator:
-    """Reads `Iterable[...]` as a list. Pydantic's own iterator is lazy, and can be read once."""
+    """Return a validator that reads `Iterable[...]` as a list.
+
+    Pydantic's own would give an iterator, which can be read only once.
+    """
     return SchemaValidator(_rewrite(schema, _list_for_iterable), _CONFIG)
 
 
 def enum_validator(schema: Any) -> SchemaValidator:
-    """Also finds each literal and enum member by its JSON, as a value or as a dict's key."""
+    """Like `validator`, but it also finds literals and enum members by their JSON."""
     schema = _rewrite(_rewrite(schema, _list_for_iterable), _find_members)
     # A model brings a ready validator that ignores our changes. Only a recent pydantic can be
     # told to build another; with an older one, such a model is refused when it is sent.
@@ -30,7 +33,7 @@ def enum_validator(schema: Any) -> SchemaValidator:
 
 
 def _rewrite(node: Any, change: Callable[[Schema], Any]) -> Any:
-    """A copy of the schema, with `change` applied to each schema in it."""
+    """Return a copy of the schema, with `change` applied to each schema in it."""
     if type(node) in (list, tuple):
         return type(node)(_rewrite(part, change) for part in node)
     if not isinstance(node, dict):

@@ -1,4 +1,4 @@
-"""A call's arguments against its function's parameters."""
+"""Checks and converts a call's arguments by its function's parameters."""
 
 import re
 import typing
@@ -23,16 +23,18 @@ class Signature:
         self._parameters = {one.name: one for one in self._interface.parameters}
         named = [one for one in self._parameters.values() if one.kind not in VARIADIC]
         self.names = [one.name for one in named]
-        # The parameters with no default, which by default identify an agent or a cron job.
+        # These parameters have no default. Unless a key is given, they identify an agent or a cron
+        # job.
         self.required = [one.name for one in named if one.default is Parameter.empty]
-        # Those of them that no decorator may supply, so that every call must.
+        # No decorator may supply these required parameters, so every call must.
         self.needed = frozenset(self.required) - self._interface.maybe_supplied
         self._keywords = {one.name for one in named if one.kind is not Parameter.POSITIONAL_ONLY}
         self._rest, self._extra = (
             next((one.name for one in self._parameters.values() if one.kind is kind), "")
             for kind in VARIADIC
         )
-        # Arguments are stored by name, so that a signature can change, unless it forbids that.
+        # Arguments are stored by name where the signature allows it, so that parameters can be
+        # reordered later.
         has_positional_only = len(self._keywords) < len(named)
         self._by_position = bool(
             self._rest or has_positional_only or self._interface.keeps_positions
@@ -44,13 +46,18 @@ class Signature:
 
     @cached_property
     def _converters(self) -> dict[str, Converter]:
-        """Made at the first call: annotations may name what is defined below the function."""
+        """The converter of each parameter.
+
+        They are made at the first call, because an annotation may name something that is defined
+        below the function.
+        """
         converters = {}
         for name in self._parameters:
             try:
                 converters[name] = self._make_converter(name)
             except InvalidError:
-                # What no caller could pass, such as a connection, must be the decorator's to give.
+                # If no caller could pass the value, as with a connection, we assume that the
+                # decorator supplies it.
                 if name not in self._interface.maybe_supplied:
                     raise
         return converters
@@ -68,7 +75,10 @@ class Signature:
         return Converter(what, Any if is_generic else annotation)
 
     def _resolve(self, annotation: Any) -> Any:
-        """Each annotation is read alone, so that one which cannot be read spoils no other."""
+        """Evaluate one annotation.
+
+        Each is read alone, so that a bad one does not affect the others.
+        """
         if annotation is Parameter.empty:
             return Any
         namespace = self._interface.namespace
@@ -83,7 +93,8 @@ class Signature:
         try:
             return self._resolve(returns) is Call
         except Exception:
-            # Only the type checker imports a name in it, so its spelling has to tell.
+            # The annotation names something that only the type checker imports, so we go by its
+            # text.
             text = str(getattr(returns, "__forward_arg__", returns)).strip("'\"")
             return re.fullmatch(r"(\w+\.)*Call", text) is not None
 
@@ -92,7 +103,7 @@ class Signature:
         _ = self._result_converter
 
     def load_result(self, stored: Any) -> Any:
-        """A stored result, as the type that the function is annotated to return."""
+        """Convert a stored result to the type that the function is annotated to return."""
         return self._result_converter.load(stored)
 
     @cached_property
@@ -141,7 +152,8 @@ class Signature:
     ) -> tuple[list[Any], dict[str, Any]]:
         converters = self._converters
         if not self._by_position:
-            # The usual call, which is built and loaded tens of thousands of times a second.
+            # This is a fast path for the usual call, which is built and loaded tens of thousands of
+            # times a second.
             named = dict(zip(self._positional, args, strict=False), **kwargs) if args else kwargs
             keys = named.keys()
             if len(keys) == len(args) + len(kwargs) and self.needed <= keys <= converters.keys():
@@ -161,15 +173,19 @@ class Signature:
         return [], dict(zip(owners, positional, strict=True), **keywords)
 
     def _converter(self, name: str) -> Converter:
-        """A parameter with no converter raises its error only now that a caller has filled it."""
+        """Return a parameter's converter.
+
+        If it can have none, the error is raised now that it is needed.
+        """
         return self._converters.get(name) or self._make_converter(name)
 
     def _owners(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[str]:
-        """The parameter that each positional argument fills, short of those for `*args`."""
+        """Return the parameter that each positional argument fills, except for those in `*args`."""
         names = self._positional
         if self._interface.may_shift:
-            # We could not read the decorator. It supplies what the call leaves out, and by custom
-            # those are the first parameters, unless only they are annotated.
+            # We could not read the decorator, so we assume that it supplies what the call leaves
+            # out. By custom those are the first parameters. But if only the first ones are
+            # annotated, they are the caller's.
             left_out = [n for n in names[len(args) :] if n in self.required and n not in kwargs]
             if any(map(self._is_annotated, left_out)) or not all(
                 map(self._is_annotated, names[: len(args)])
@@ -199,7 +215,7 @@ class Signature:
                 raise InvalidError(f"{self.name}(): missing a required argument: {name!r}")
 
     def chosen(self, call: CallData, names: Iterable[str] | None = None) -> CallData:
-        """The call with only these arguments, less those that merely spell out a default."""
+        """Return the call with only the named arguments, except those at their default."""
         owners = self._owners(call.args, call.kwargs)
         given = {**dict(zip(owners, call.args, strict=False)), **call.kwargs}
         kept = {}

@@ -1,4 +1,4 @@
-"""What did not run, and why."""
+"""Works out what `status` reports: what did not run, and why."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -55,7 +55,10 @@ def judge(found: list[Found], queues: list[QueueStatus], drift: list[Change], no
 
 
 def _problem(found: Found, entry: Entry, now: float, *, is_held: bool) -> Problem | None:
-    """`is_held` is true if its queue is paused, and then being late is what was asked for."""
+    """Return the entry's problem, if it has one.
+
+    Being late is no problem while its queue is paused.
+    """
     if entry.state == "paused" and entry.trouble not in ("paused by an error", "stuck"):
         return None
     if entry.trouble and not (is_held and entry.trouble == "skipping"):

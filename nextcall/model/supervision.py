@@ -11,18 +11,19 @@ from typing import Literal
 from nextcall.model.limits import LOST_AFTER
 from nextcall.model.outcomes import Outcome, timed_out
 
-# How long an interrupted run gets to end, in a shared process and in an isolated one.
+# An interrupted run gets this long to end, in a shared process and in an isolated one.
 UNWIND = 2.0
 UNWIND_ISOLATED = 0.2
-# How long a removed job sees `current().stopping` before it is interrupted.
+# A removed job sees `current().stopping` for this long before it is interrupted.
 REMOVAL_NOTICE = 5.0
 
 
 @dataclass(frozen=True)
 class Contact:
-    """The last time that the server is known to have heard from us about an activity.
+    """The last heartbeat of an activity that the server is known to have received.
 
-    After `timeout` more it gives the activity to another worker, and by then our run must be gone.
+    After another `timeout` seconds the server gives the activity to another worker, and our run
+    must be gone by then.
     """
 
     at: float
@@ -51,14 +52,16 @@ class RunInFlight:
 
     timeout: float
     times_out_at: float
-    # The last time that its process saw that it was free to go on. This stands still while any
-    # thread holds the GIL, and for an `async def` run also while anything blocks the event loop.
+    # This is the last time at which the job process saw that the run was not blocked. It stands
+    # still while any thread holds the GIL, and for an `async def` run also while anything blocks
+    # the event loop.
     seen_at: float
     unwind: float
-    # If the supervisor has interrupted it: when, and what the run then counts as.
+    # If the supervisor has interrupted the run, these say when, and which outcome the run gets.
     interrupted_at: float = inf
     verdict: Outcome | None = None
-    # True if its thread is known to be waiting for the GIL, which another then holds.
+    # This is true if the run's thread is known to be waiting for the GIL, which means that another
+    # thread holds it.
     waits_for_gil: bool = False
 
     def is_overdue(self, now: float) -> bool:
@@ -91,14 +94,17 @@ class ProcessDeath:
     # stopping or is cut off from the server.
     cause: Literal["crash", "overdue", "out of time"]
     at: float
-    # How many runs and hooks it had in flight.
+    # The process had this many runs and hooks in progress.
     in_flight: int
-    # Such as "was killed by SIGSEGV".
+    # This completes a sentence about the process, such as "was killed by SIGSEGV".
     how: str
 
 
 def outcome_of(run: RunInFlight, death: ProcessDeath) -> Outcome:
-    """What a run counts as, now that its process is dead. Only a proven fault spends an attempt."""
+    """Return the outcome of a run whose process has died.
+
+    An attempt is spent only if the run was certainly at fault.
+    """
     was_alone = death.in_flight == 1
     timed_out_first = run.times_out_at < min(death.at, run.interrupted_at)
     if timed_out_first and (was_alone or run.ignored_its_timeout):

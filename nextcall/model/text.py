@@ -1,4 +1,4 @@
-"""Users' text, made fit for a log line, a terminal or a message."""
+"""Makes users' text fit for a log line, a terminal or a message."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -14,16 +14,17 @@ def one_line(text: str, limit: int) -> str:
 
 
 def cut(text: str, size: int) -> str:
-    """To at most `size` bytes."""
+    """Shorten the text to at most `size` bytes."""
     return text.encode()[:size].decode(errors="ignore")
 
 
 def lines(text: str) -> str:
+    """Like `one_line`, for each line of a text."""
     return "\n".join(one_line(line, 1000) for line in text.split("\n"))
 
 
 def hint(word: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown word."""
+    """Return the end of a message about an unknown word, which suggests known ones."""
     choices = sorted(known)
     if close := get_close_matches(word.lower(), choices, n=1, cutoff=0.7):
         return f"; did you mean {close[0]!r}?"

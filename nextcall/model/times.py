@@ -1,4 +1,4 @@
-"""Durations, rates and instants, as users write them. Inside, all are seconds."""
+"""Parses durations, rates and instants as users write them. Internally, all are in seconds."""
 
 import re
 from datetime import UTC, datetime, timedelta
@@ -44,7 +44,7 @@ def _parse(value: str, option: str) -> float:
 
 
 def spell(total: float) -> str:
-    """The way back from `seconds`: 5400 is "1h30m"."""
+    """Write seconds as a duration, such as "1h30m" for 5400."""
     parts = []
     for unit in "dhm":
         count, total = divmod(total, _UNITS[unit])
@@ -56,7 +56,7 @@ def spell(total: float) -> str:
 
 
 def per_second(rate: float | str) -> float:
-    """A rate is runs a second, or text such as "100/m" or "5/10s"."""
+    """Return a rate in runs a second, from a number or from text such as "100/m" or "5/10s"."""
     count, period = rate, "1s"
     if isinstance(rate, str) and (match := re.fullmatch(rf"({_NUMBER}) ?/ ?(.+)", rate)):
         count, period = float(match[1]), match[2] if match[2][0].isdigit() else f"1{match[2]}"
@@ -80,7 +80,10 @@ def utc(stamp: float | None) -> datetime | None:
 
 
 def retry_after(value: Duration | None, now: float) -> float | None:
-    """A duration, or a Retry-After header's value. None for text that is neither."""
+    """Return the seconds to wait, from a duration or a Retry-After header.
+
+    Return None for text that is neither.
+    """
     if not isinstance(value, str):
         return None if value is None else seconds(value, "after")
     try:

@@ -10,9 +10,12 @@ from nextcall.model.outcomes import Outcome
 
 class Tracer(Protocol):
     def adding(self, name: str | None, queue: str | None) -> AbstractContextManager[object]:
-        """Entered around an add, in the caller. For many calls at once, there is no `name`."""
+        """Return a span to enter around an add.
+
+        `name` is None when many calls are added at once.
+        """
 
     def run(
         self, current: Current, execute: Callable[[], tuple[Outcome, BaseException | None]]
     ) -> Outcome:
-        """Call `execute`, which makes the run, and give its outcome."""
+        """Call `execute`, which performs the run, and return its outcome."""

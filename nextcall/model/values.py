@@ -16,7 +16,7 @@ from nextcall.model.errors import InvalidError
 from nextcall.model.limits import ARGUMENT_BYTES, ARGUMENT_DEPTH
 from nextcall.model.text import one_line
 
-# The types whose every value is its own JSON.
+# Every value of these types is JSON as it is.
 PLAIN: frozenset[type] = frozenset({str, int, bool, type(None)})
 COLLECTIONS = (list, tuple, set, frozenset, deque)
 # JSON readers refuse a number with more digits than this, though writers write it.
@@ -29,7 +29,7 @@ class IteratorItems(list[Any]):
 
 
 def read_iterators(value: Any, what: str, depth: int = 0) -> Any:
-    """The value, with each iterator in its lists, tuples and dicts replaced by its items."""
+    """Return the value, with each iterator in its lists, tuples and dicts replaced by its items."""
     kind = type(value)
     if kind in PLAIN:
         return value
@@ -53,7 +53,7 @@ def read_iterators(value: Any, what: str, depth: int = 0) -> Any:
 
 
 def is_json(value: Any, depth: int = 0) -> bool:
-    """Whether it is made of nothing but what reading JSON gives."""
+    """Whether it consists only of the types that parsing JSON gives."""
     kind = type(value)
     if kind in PLAIN:
         return True
@@ -67,7 +67,7 @@ def is_json(value: Any, depth: int = 0) -> bool:
 
 
 def refuse_lossy(value: object, what: str, depth: int = 0) -> None:
-    """Refuse what pydantic would write without a word, and nobody could read back."""
+    """Refuse the values that pydantic would write without an error, but could not read back."""
     if type(value) in PLAIN:
         return
     if depth >= ARGUMENT_DEPTH:
@@ -101,7 +101,7 @@ def has_fields(value: object) -> bool:
 
 
 def fields(value: Any) -> dict[str, Any]:
-    """The fields of a model or a dataclass, by name. Any other value has none."""
+    """Return the fields of a model or a dataclass, by name. Any other value has none."""
     if isinstance(value, pydantic.BaseModel):
         declared = type(value).model_fields
         own = {name: part for name, part in vars(value).items() if name in declared}
@@ -113,12 +113,15 @@ def fields(value: Any) -> dict[str, Any]:
 
 
 def field_settings(value: object) -> dict[str, FieldInfo]:
-    """What pydantic knows about each field, such as its aliases."""
+    """Return what pydantic knows about each field, such as its aliases."""
     return getattr(type(value), "__pydantic_fields__", {})
 
 
 def walk(value: object) -> Iterator[Any]:
-    """The value and all that it holds, dict keys too, except for the plain values."""
+    """Yield the value and everything in it, including dict keys.
+
+    Values of `PLAIN` types are skipped.
+    """
     waiting = [value]
     while waiting:
         part = waiting.pop()
@@ -160,6 +163,7 @@ def jsonable(value: object, what: str) -> Any:
 
 
 def measure(value: object, what: str) -> int:
+    """Return the size of the value's JSON in bytes, or raise if it could not be stored."""
     try:
         json = to_json(value)
     except PydanticSerializationError as error:

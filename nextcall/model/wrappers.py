@@ -1,6 +1,6 @@
-"""What a decorator's wrapper passes to the function that it wraps, read from its source.
+"""Reads a decorator's source, to learn what its wrapper passes to the wrapped function.
 
-`functools.wraps` makes a wrapper claim the wrapped function's signature, which is wrong when the
+`functools.wraps` makes a wrapper report the wrapped function's signature, which is wrong when the
 wrapper supplies an argument. Calling it to find out would run the user's code, so we read it.
 """
 
@@ -20,24 +20,28 @@ _Definition = ast.FunctionDef | ast.AsyncFunctionDef
 class Forwarding:
     """How a wrapper calls the wrapped function."""
 
-    # The positional arguments before `*args`: each is the name of one of the wrapper's own
-    # parameters, or None for a value that it supplies. The list is None if we cannot tell.
+    # These are the positional arguments before `*args`. Each is the name of one of the wrapper's
+    # own parameters, or None for a value that it supplies. The list is None if we cannot tell.
     leading: list[str | None] | None = None
-    # The keywords that it always passes itself, and those that it may.
+    # These are the keywords that the wrapper always passes itself, and those that it may pass.
     keywords: set[str] = field(default_factory=set)
     possible_keywords: set[str] = field(default_factory=set)
-    # Whether it may pass more, by keyword or after `*args`.
+    # This says whether it may pass further arguments, by keyword or after `*args`.
     may_pass_more: bool = True
-    # The keywords that it takes out of `**kwargs` for itself.
+    # It takes these keywords out of `**kwargs` for its own use.
     taken_keywords: set[str] = field(default_factory=set)
-    # Whether it looks at `args`, and so may care which arguments come by position.
+    # This says whether it looks at `args`, and so may care which arguments come by position.
     reads_args: bool = True
 
 
 def read(
     wrapper: FunctionType, wrapped: object, args: str, kwargs: str, known: dict[str, Any]
 ) -> Forwarding:
-    """`args` and `kwargs` name what the wrapper collects. `known` has values such as `self`."""
+    """Work out how the wrapper calls the wrapped function.
+
+    `args` and `kwargs` are the names of the wrapper's variadic parameters. `known` gives the values
+    of other names, such as `self`.
+    """
     definition = _parse(wrapper.__code__)
     if definition is None:
         return Forwarding()
@@ -96,7 +100,10 @@ class _Reader:
         return result
 
     def _read_call(self, call: ast.Call) -> Forwarding | None:
-        """Reads both `wrapped(...)` and `runner(wrapped, ...)`. Other calls give None."""
+        """Read a call of the form `wrapped(...)` or `runner(wrapped, ...)`.
+
+        Return None for others.
+        """
         passed = self._passed_to_wrapped(call)
         if passed is None:
             return None
@@ -104,7 +111,7 @@ class _Reader:
         unpacked = [word.value for word in call.keywords if word.arg is None]
         is_direct = self._value(call.func) is self.wrapped
         if not is_direct and not starred and not unpacked:
-            return None  # Only a mention, as in `inspect.signature(wrapped)`.
+            return None  # The function is only mentioned, as in `inspect.signature(wrapped)`.
         before = passed[: passed.index(starred[0])] if starred else passed
         result = Forwarding([self._parameter(one) for one in before], reads_args=False)
         if starred and not _is_name(starred[0].value, self.args):
@@ -167,7 +174,7 @@ class _Reader:
         return node.id if isinstance(node, ast.Name) and node.id in self.parameters else None
 
     def _value(self, node: ast.expr) -> object:
-        """What a constant, a name or an attribute stands for, or None. No code is run."""
+        """Return the value of a constant, a name or an attribute, or None. No code is run."""
         if isinstance(node, ast.Constant):
             return node.value
         if isinstance(node, ast.Name):

@@ -19,7 +19,7 @@ _ZONED_IN_JSON = re.compile(rb':\d\d(?:\.\d{1,6})?Z?\[[\w+/-]+\]"')
 
 
 def zone_name(zone: tzinfo | None) -> str | None:
-    """The name of a zone from zoneinfo, pytz or dateutil. A fixed offset has none."""
+    """Return the name of a zone from zoneinfo, pytz or dateutil. A fixed offset has none."""
     name = getattr(zone, "key", None) or getattr(zone, "zone", None)
     name = name or getattr(zone, "_filename", None)
     if not isinstance(name, str):
@@ -36,7 +36,7 @@ def is_fixed(zone: tzinfo | None) -> bool:
 
 
 def add_names(value: object, stored: Any, what: str) -> Any:
-    """The value's JSON, with the zone's name after each datetime that has one."""
+    """Return the value's JSON, with the zone's name after each datetime that has one."""
 
     def add_name(part: object, text: Any) -> Any:
         if not isinstance(part, datetime | time):
@@ -60,17 +60,17 @@ def why_lost(value: datetime | time) -> str:
 
 
 def may_hold_names(json: bytes) -> bool:
-    """A quick test, so that other arguments are not searched value by value."""
+    """Whether the JSON may name a zone. This quick test spares us a search through every value."""
     return _ZONED_IN_JSON.search(json) is not None
 
 
 def without_names(stored: Any) -> Any:
-    """The JSON with every zone's name taken off."""
+    """Return the JSON with every zone's name removed."""
     return replace(stored, timestamp)
 
 
 def replace(stored: Any, change: Callable[[str], Any]) -> Any:
-    """The JSON with `change(text)` in place of each text, or dict key, that names a zone."""
+    """Return the JSON with `change` applied to each string or dict key that names a zone."""
     if isinstance(stored, str):
         return change(stored) if _ZONED.fullmatch(stored) else stored
     if isinstance(stored, list):
@@ -81,7 +81,7 @@ def replace(stored: Any, change: Callable[[str], Any]) -> Any:
 
 
 def timestamp(text: str) -> str:
-    """The part before the zone's name."""
+    """Return the part before the zone's name."""
     return text.partition("[")[0]
 
 
@@ -89,8 +89,8 @@ def parse(text: str, what: str) -> datetime:
     try:
         fixed = datetime.fromisoformat(timestamp(text))
         zone = ZoneInfo(text.partition("[")[2].removesuffix("]"))
-        # The offset tells the two passes of a repeated hour apart. Setting the zone, where
-        # converting to it would not, also keeps a time that the clocks skip.
+        # The offset tells the two passes of a repeated hour apart. We set the zone instead of
+        # converting to it, because converting would change a time that the clocks skip.
         for fold in (0, 1):
             local = fixed.replace(tzinfo=zone, fold=fold)
             if local.utcoffset() == fixed.utcoffset():

@@ -1,4 +1,4 @@
-"""How the unkeyed jobs of a transaction become packs.
+"""Joins the unkeyed jobs of a transaction into packs.
 
 Each `add` writes a row of its own, so that a savepoint can roll it back. The job gets its place in
 a pack at that moment, and with it the id that `add` returns. The sender joins the rows that remain.
@@ -13,7 +13,7 @@ from nextcall.model.limits import PACK_BYTES, PACK_JOBS
 from nextcall.model.records import Record
 from nextcall.outbox.table import Row
 
-# How many packs one transaction may be filling at a time, which bounds its memory.
+# One transaction fills at most this many packs at a time, which bounds its memory.
 _OPEN_PACKS = 1000
 
 
@@ -44,7 +44,7 @@ class Places:
 
 
 def _likeness(job: JobRecord) -> bytes:
-    """Everything that the jobs of one pack must have in common."""
+    """Return everything that the jobs of one pack must have in common."""
     without_key = job.root.rpartition("/")[0]
     return records.dump(replace(job, root=without_key, items=[], at=0, life="", headers={}))
 
@@ -59,7 +59,10 @@ class Message:
 
 
 def join(rows: Iterable[tuple[Row, Record]]) -> list[Message]:
-    """A row that was claimed before stays as it is, since it may have been sent that way."""
+    """Join the rows into as few records as possible.
+
+    A row that was claimed before stays as it is, since it may have been sent that way.
+    """
     messages: list[Message] = []
     filling: dict[str, Message] = {}
     for row, record in rows:

@@ -1,13 +1,11 @@
 """Moves rows from an outbox table into the store, so that one row makes one job.
 
-1. Read some rows, and join their unkeyed jobs into packs.
-2. Ask the store for a checkpoint of each record's id.
-3. Claim the rows. Only one sender's claim succeeds, and it saves the packs and the checkpoints.
-4. Store each record with its checkpoint.
-5. Delete the rows.
+1. Read some rows, and join their unkeyed jobs into packs. 2. Ask the store for a checkpoint of each
+record's id. 3. Claim the rows. Only one sender's claim succeeds, and it saves the packs and the
+checkpoints. 4. Store each record with its checkpoint. 5. Delete the rows.
 
-Nothing is sent before step 3, and a repeat of step 4 does nothing. So a claim is no lock: the relay
-takes over one that has grown old, whether its sender crashed or is only slow.
+Nothing is sent before step 3, and a repeat of step 4 does nothing. So a claim does not lock its
+rows: the relay takes over one that has grown old, whether its sender crashed or is only slow.
 """
 
 import time
@@ -31,7 +29,7 @@ _T = TypeVar("_T")
 _REST = 10.0
 # One row may hold a whole pack, so a query reads only a few.
 _ROWS_PER_QUERY = 25
-# Few enough to be sent before the relay would take the claim over.
+# A claim covers few enough records to be sent before the relay would take it over.
 _MESSAGES_PER_CLAIM = 50
 _AT_ONCE = 8
 
@@ -46,7 +44,7 @@ class Destination(Protocol):
 
 
 class Wait(Protocol):
-    """Runs a coroutine on the loop that talks to Temporal, and gives its result to plain code."""
+    """Runs a coroutine on the loop that talks to Temporal, and returns its result to sync code."""
 
     def __call__(self, work: Coroutine[Any, Any, _T], /) -> _T: ...
 
@@ -131,7 +129,7 @@ class Sender:
 
 
 def _read_page(table: Table, batch: str | None, before: float, after: int) -> list[Row]:
-    """Enough rows to fill a pack."""
+    """Read enough rows to fill a pack."""
     page: list[Row] = []
     size = 0
     while len(page) < PACK_JOBS and size < PACK_BYTES:

@@ -8,18 +8,18 @@ from typing import Protocol
 @dataclass(frozen=True)
 class Row:
     id: int
-    # The id of the entry that it adds, and the record as JSON.
+    # These are the id of the entry that the row adds, and the record as JSON.
     entry: str
     record: str
-    # When a sender last claimed it, in Unix seconds.
+    # This is when a sender last claimed the row, in Unix seconds.
     claimed_at: float | None
-    # Set by the first claim. From then on neither it nor the record changes.
+    # The first claim sets this. From then on neither it nor the record changes.
     checkpoint: str | None
 
 
 @dataclass(frozen=True)
 class Claim:
-    """Turns rows into one that is ready to send. It keeps the first row's id."""
+    """A sender's claim on some rows. It merges them into the first, which is then ready to send."""
 
     rows: Sequence[Row]
     entry: str
@@ -31,7 +31,7 @@ class Table(Protocol):
     """The outbox table of one database. Each method commits before it returns."""
 
     def read(self, *, after: int, limit: int, batch: str | None, before: float) -> list[Row]:
-        """Rows that wait to be sent, in the order of their ids, from the first past `after`.
+        """Return the rows that wait to be sent and have an id above `after`, in that order.
 
         A row that was claimed later than `before` is left out. With a `batch`, only its rows are
         read. Without one, a row that was written later than `before` is left out too.

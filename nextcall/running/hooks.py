@@ -1,4 +1,4 @@
-"""The `on_stop` hooks."""
+"""Calls the `on_stop` hooks."""
 
 import contextvars
 import inspect

@@ -15,7 +15,10 @@ from nextcall.running.managers import Managers, await_inside, call_inside
 
 @contextmanager
 def hold_lifespan(lifespan: Any, guards: Managers) -> Iterator[Any]:
-    """Enter it, and give what it yields. An async one lives on the loop of the `async def` jobs."""
+    """Enter the lifespan, and yield what it yields.
+
+    An async one runs on the event loop of the `async def` jobs.
+    """
     if lifespan is None:
         yield None
         return
@@ -43,7 +46,10 @@ def _manager_of(lifespan: Any, guards: Managers) -> Any:
 
 @contextmanager
 def _on_jobs_loop(manager: Any, guards: Managers) -> Iterator[Any]:
-    """One task enters and leaves it, as task groups and cancel scopes require."""
+    """Hold an async context manager on the jobs' loop.
+
+    A single task enters and leaves it, as task groups and cancel scopes require.
+    """
     entered: Future[Any] = Future()
     leave: Future[None] = Future()
 

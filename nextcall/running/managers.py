@@ -10,7 +10,7 @@ Managers = Sequence[Callable[[], Any]]
 
 
 def call_inside(managers: Managers, function: Callable[[], _T]) -> _T:
-    """Call it inside context managers. They see its error, but cannot turn that into a success."""
+    """Call the function inside context managers. They see its error, but cannot suppress it."""
     if not managers:
         return function()
     with ExitStack() as stack:
@@ -25,7 +25,7 @@ def call_inside(managers: Managers, function: Callable[[], _T]) -> _T:
 
 
 async def await_inside(managers: Managers, function: Callable[[], Awaitable[_T]]) -> _T:
-    """Like `call_inside`, and a manager may be async."""
+    """Like `call_inside`, but the function is async, and so may any manager be."""
     async with AsyncExitStack() as stack:
         for make in managers:
             manager = make()

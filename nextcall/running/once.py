@@ -1,4 +1,4 @@
-"""`nextcall call`: one run, in this process, with no server."""
+"""Runs one job in this process, with no server, for `nextcall call`."""
 
 import time
 from concurrent.futures import Future

@@ -1,4 +1,4 @@
-"""From what a function returned or raised to the run's `Outcome`."""
+"""Turns what a function returned or raised into the run's `Outcome`."""
 
 from nextcall.model import values
 from nextcall.model.calls import Call
@@ -13,7 +13,7 @@ from nextcall.tracebacks import describe, format_traceback
 
 
 def of_result(value: object) -> Outcome:
-    """A job returned this."""
+    """Return the outcome of a job that returned this value."""
     if value is None:
         return Outcome("ok")
     if isinstance(value, Call):
@@ -30,7 +30,7 @@ def of_result(value: object) -> Outcome:
 def of_next_call(
     registry: Registry, declared: Declared, current: Current, value: object
 ) -> Outcome:
-    """An agent returned this."""
+    """Return the outcome of an agent that returned this value."""
     dropped = [call.name for call in current.built if not call.used and value is None]
     if dropped:
         why = f"built the call {dropped[0]}(...) and dropped it; is a `return` missing?"
@@ -52,7 +52,7 @@ def of_next_call(
 
 
 def of_error(error: BaseException, now: float, *, is_agent: bool) -> Outcome:
-    """A function raised this."""
+    """Return the outcome of a function that raised this error."""
     if isinstance(error, Retry):
         return Outcome("retry", wait=_wait_of(error, now))
     # An agent that built a bad call would only build the same one again.
@@ -65,13 +65,13 @@ def of_error(error: BaseException, now: float, *, is_agent: bool) -> Outcome:
 
 
 def of_unknown(error: Exception) -> Outcome:
-    """This error came from looking for the function, or from loading its arguments."""
+    """Return the outcome when the function was not found, or its arguments could not be loaded."""
     why = error if isinstance(error, InvalidError) else describe(error)
     return Outcome("unknown", error=f"waits for a worker that can run it: {why}")
 
 
 def _wait_of(retry: Retry, now: float) -> float | None:
-    """A subclass may have set `after` itself, to anything."""
+    """Return the wait that a `Retry` asks for. A subclass may have set `after` to anything."""
     try:
         return retry_after(retry.after if retry.given is None else retry.given, now)
     except Exception:

@@ -31,7 +31,7 @@ class Runner:
     """Makes the runs of one process."""
 
     registry: Registry
-    # What the app's lifespan yielded.
+    # This is what the app's lifespan yielded.
     services: Any = None
     now: Callable[[], float] = time.time
 
@@ -66,15 +66,15 @@ class Run:
         self.started_at = self.seen_at = time.monotonic()
         self.times_out_at = self.started_at + timeout
         self.is_on_loop = False
-        # The system's id of the event loop's thread, once the run has begun on that.
+        # This is the system's id of the event loop's thread, once the run has begun there.
         self.loop_thread: int | None = None
         self.exception: BaseException | None = None
-        # What the run counts as, once it has been told to end.
+        # Once the run has been interrupted, this is the outcome that it gets.
         self.verdict: Outcome | None = None
         self._runner = runner
         self._is_agent = is_agent
         self._lock = threading.Lock()
-        # Ends the user's function. It is set only while that function is running.
+        # Calling this ends the user's function. It is set only while that function is running.
         self._end: Callable[[], object] | None = None
         current.services = runner.services
 
@@ -158,8 +158,8 @@ class Run:
 
     def _await(self, function: Callable[[], Awaitable[Any]], arounds: Managers) -> Any:
         loop = jobs_loop().loop
-        # A future takes an exception whose truth value is false for a success, so errors travel
-        # as its result.
+        # A future treats an exception whose truth value is false as a success. So we pass errors as
+        # part of its result.
         ended: Future[tuple[Any, BaseException | None]] = Future()
 
         async def call() -> Any:

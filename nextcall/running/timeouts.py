@@ -10,7 +10,7 @@ from nextcall.model.outcomes import Outcome, timed_out
 from nextcall.running.run import Run
 
 _TICK = 0.1
-# A run that could not go on for this long was held up by another, which kept the GIL or the loop.
+# If a run was blocked for this long, we assume that another run kept the GIL or the event loop.
 _STALL = 1.0
 
 
@@ -20,9 +20,10 @@ class TimeoutWatcher:
     def __init__(self, after_each_look: Callable[[], None] = lambda: None) -> None:
         self._after_each_look = after_each_look
         self._runs: set[Run] = set()
-        # Each run is given back its lost time once. Two runs that stall each other must time out.
+        # These runs have been given back the time that they lost. Each gets that only once, or two
+        # runs that stall each other would never time out.
         self._extended: set[Run] = set()
-        # Whether two runs were in progress at any moment since the last look.
+        # This says whether two runs were in progress at any moment since the last check.
         self._was_shared = False
         self._loop_seen_at = 0.0
         self._has_runs = threading.Event()

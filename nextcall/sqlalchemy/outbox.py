@@ -97,7 +97,10 @@ class SQLAlchemyOutbox:
             self._write(session, new)
 
     def _write(self, session: Session, new: Sequence[Record]) -> None:
-        """An unkeyed job is given a place in a pack here, so read its id afterwards."""
+        """Insert the records' rows.
+
+        An unkeyed job gets its place in a pack here, so read its id only afterwards.
+        """
         if not new:
             return
         bind, table = self._home(session)
@@ -112,7 +115,10 @@ class SQLAlchemyOutbox:
         connection.execute(sa.insert(table), rows)
 
     def _home(self, session: Session) -> tuple[sa.Engine | sa.Connection, sa.Table]:
-        """Where the session writes its rows. A test's session may have an engine of its own."""
+        """Return the bind and the table to write to.
+
+        A test's session may have an engine of its own.
+        """
         first_table = next(iter(self._tables.values()))
         try:
             bind = session.get_bind(clause=sa.insert(first_table))

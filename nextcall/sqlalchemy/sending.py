@@ -19,7 +19,7 @@ from nextcall.sqlalchemy.table import Begin, SQLAlchemyTable, begin_on, begin_on
 
 _T = TypeVar("_T")
 
-# How long a commit waits for Temporal at each step, before it leaves its rows to the workers.
+# A commit waits this long for Temporal at each step, and then leaves its rows to the workers.
 _PATIENCE = 5.0
 
 _threads = PerProcess(lambda: ThreadPoolExecutor(2, thread_name_prefix="nextcall-outbox"))
@@ -49,7 +49,10 @@ class CommitSender:
 
 
 def _send_or_log(sender: Sender, table: SQLAlchemyTable, batch: str) -> None:
-    """The caller's transaction has succeeded, so no error of ours may make it look failed."""
+    """Send the rows, and only log an error.
+
+    The caller's transaction has succeeded, and must not appear to have failed.
+    """
     try:
         sender.send_after_commit(table, batch)
     except Exception as error:
@@ -59,7 +62,7 @@ def _send_or_log(sender: Sender, table: SQLAlchemyTable, batch: str) -> None:
 
 
 def describe(error: Exception) -> str:
-    """SQLAlchemy's own text quotes the statement's parameters, which hold the jobs' arguments."""
+    """Describe an error without the statement's parameters, which hold the jobs' arguments."""
     return str(error.orig if isinstance(error, DBAPIError) else error)
 
 
@@ -84,7 +87,10 @@ def _block(work: Coroutine[Any, Any, _T]) -> _T:
 
 
 def _await(work: Coroutine[Any, Any, _T]) -> _T:
-    """An AsyncSession commits in a greenlet, from which plain code can await on the same loop."""
+    """Wait for the work from inside an `AsyncSession`'s commit.
+
+    That runs in a greenlet, from which sync code can await on the session's loop.
+    """
     return await_only(hub().run(_within_patience(work)))
 
 

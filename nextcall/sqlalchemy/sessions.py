@@ -1,4 +1,4 @@
-"""What `session=` may be, and how to hear that a session has committed."""
+"""Checks what is passed as `session=`, and notices when a session has committed."""
 
 from collections.abc import Callable
 from typing import Protocol, TypeVar
@@ -31,7 +31,10 @@ def sync_session(given: object, verb: str) -> Session:
 
 
 def binds_of(session: Session) -> list[Engine | Connection]:
-    """What the session was given as `binds=`. SQLAlchemy 2.0 keeps that under a private name."""
+    """Return what the session was given as `binds=`.
+
+    SQLAlchemy 2.0 keeps that under a private name.
+    """
     binds = session.binds if hasattr(session, "binds") else vars(session)["_Session__binds"]
     return list(binds.values())
 
@@ -69,7 +72,10 @@ class _Watcher:
 
 
 def until_commit(session: Session, key: object, make: Callable[[], _W]) -> _W:
-    """One value for each key in the session's transaction. It is told if that commits."""
+    """Return the value for this key in the session's transaction, and make it if there is none.
+
+    Its `committed` method is called if the transaction commits.
+    """
     if _INFO_KEY not in session.info:
         session.info[_INFO_KEY] = _Watcher(session)
     waiters: dict[object, _W] = session.info[_INFO_KEY].waiters

@@ -12,7 +12,7 @@ NAME = "nextcall_sqlalchemy_outbox"
 # This is below the number of parameters that every database takes in one query.
 _IDS_PER_QUERY = 900
 
-# Gives a connection in a transaction, which commits at the end of the block.
+# Such a function gives a connection in a transaction, which commits at the end of the block.
 Begin = Callable[[], AbstractContextManager[sa.Connection]]
 
 
@@ -26,14 +26,14 @@ def define_table(metadata: sa.MetaData) -> sa.Table:
         sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), primary_key=True),
         # The rows of one transaction share this token.
         sa.Column("batch", sa.String(32), nullable=False, index=True),
-        # When the row was written, in Unix seconds.
+        # This is when the row was written, in Unix seconds.
         sa.Column("created", sa.Double(), nullable=False),
         # These four are described by `nextcall.outbox.table.Row`. MySQL's TEXT holds only 64 kB.
         sa.Column("entry", sa.String(255), nullable=False),
         sa.Column("record", sa.Text().with_variant(sa.Text(2**24), "mysql"), nullable=False),
         sa.Column("claimed_at", sa.Double()),
         sa.Column("checkpoint", sa.Text()),
-        # Why the row can never be sent. Such a row is kept, and skipped.
+        # If the row can never be sent, this says why. Such a row is kept, and skipped.
         sa.Column("error", sa.Text()),
         # Otherwise SQLite uses an id again, and a slow sender would delete a row that is new.
         sqlite_autoincrement=True,
@@ -42,7 +42,7 @@ def define_table(metadata: sa.MetaData) -> sa.Table:
 
 @contextmanager
 def begin_on(connect: Callable[[], sa.Connection]) -> Iterator[sa.Connection]:
-    """A transaction on a connection of our own."""
+    """Begin a transaction on a connection of our own."""
     with connect() as connection:
         # A claim is several statements, which must take effect together.
         if connection._is_autocommit_isolation() and connection.default_isolation_level:
@@ -53,7 +53,7 @@ def begin_on(connect: Callable[[], sa.Connection]) -> Iterator[sa.Connection]:
 
 @contextmanager
 def begin_on_borrowed(connection: sa.Connection) -> Iterator[sa.Connection]:
-    """A transaction on the connection that a session is bound to, which stays open."""
+    """Begin a transaction on the connection that a session is bound to, and leave that open."""
     with connection.begin():
         yield connection
 

@@ -1,4 +1,4 @@
-"""A command as a job."""
+"""Runs a command as a job."""
 
 import getpass
 import os
@@ -17,7 +17,7 @@ from nextcall.targets import webasyst
 from nextcall.targets.secrets import Secrets, TargetError
 
 _TAIL = 16 * 1024
-# How many more reads the output gets once the command has exited.
+# Once the command has exited, we read its output at most this many more times.
 _LAST_READS = 20
 _SECRET = re.compile(r"SECRET|TOKEN|PASS|CREDENTIAL|_KEY$|_PWD$", re.IGNORECASE)
 _PHP_FATAL = re.compile(r"^(?:PHP |<b>)?(?:Fatal|Parse) error(?:</b>)?: .*", re.MULTILINE)
@@ -32,7 +32,7 @@ def execute(
     pass_fds: Sequence[int] = (),
     while_waiting: Callable[[], None] | None = None,
 ) -> tuple[int, str]:
-    """The exit status and the end of the output.
+    """Run a command, and return its exit status and the end of its output.
 
     If the run is interrupted, or `while_waiting` raises, the process group is killed.
     """
@@ -66,7 +66,7 @@ def _read_until_exit(
             reads_after_exit += 1
         elif while_waiting:
             while_waiting()
-        # Short waits let a timeout in.
+        # The wait is short, because a timeout cannot interrupt a blocking call.
         if readable.poll(50):
             chunk = os.read(process.stdout.fileno(), 65536)
             output = (output + chunk)[-_TAIL:]
@@ -83,7 +83,11 @@ def _read_until_exit(
 
 
 def _discard_the_rest(pipe: IO[bytes]) -> None:
-    """What the command put in the background holds the pipe, and would die if nobody read it."""
+    """Leave a reader on the pipe.
+
+    A process that the command put in the background still writes to it, and would die if nobody
+    read it.
+    """
     subprocess.run(
         ["/bin/sh", "-c", "exec 3<&0; cat <&3 &"],
         env={"PATH": os.defpath},
@@ -99,13 +103,13 @@ def ending(status: int) -> str:
 
 
 def php_fatal_error(output: str) -> str | None:
-    """The first line of PHP's last fatal error. It has the cause, and a stack trace follows it."""
+    """Return the first line of PHP's last fatal error, which gives the cause."""
     lines = _PHP_FATAL.findall(output)
     return lines[-1] if lines else None
 
 
 def excerpt(output: str, secrets: Secrets) -> str:
-    """The part of the output that is likeliest to say why a command failed."""
+    """Return the part of the output that is likeliest to say why a command failed."""
     if fatal := php_fatal_error(output):
         return secrets.head(fatal)
     return secrets.tail(output)
@@ -120,11 +124,11 @@ class CommandTarget:
     environment: dict[str, str] = field(default_factory=dict)
     inherit_environment: bool = True
     input: str = ""
-    # Those other than 0 that are no failure.
+    # These exit codes count as success, as well as 0.
     ok_exit_codes: Container[int] = ()
 
     def run(self) -> str | None:
-        """The result says what there is to say about a run that did not fail."""
+        """Run the command. Return a remark if the run succeeded in an unusual way."""
         secrets = Secrets()
         own = {name: secrets.expand(value) for name, value in self.environment.items()}
         environment = self._base_environment() | own
@@ -157,7 +161,7 @@ class CommandTarget:
         return result
 
     def _base_environment(self) -> dict[str, str]:
-        """The worker's variables, or else the few that cron gives a job."""
+        """Return the worker's variables, or else the few that cron gives a job."""
         if self.inherit_environment:
             return dict(os.environ)
         variables = {"PATH": "/usr/bin:/bin", "HOME": os.path.expanduser("~"), "SHELL": self.shell}

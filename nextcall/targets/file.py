@@ -1,4 +1,4 @@
-"""Declarations in a TOML file."""
+"""Reads the declarations in a TOML file."""
 
 import os
 import re
@@ -75,7 +75,11 @@ def load(app: "App", path: str | os.PathLike[str]) -> None:
 
 
 def declare(app: "App", registry: Registry, document: Table, folder: Path) -> None:
-    """Try it on a copy first, so that a mistake anywhere leaves the app as it was."""
+    """Declare what the document says.
+
+    We try that on a copy of the registry first, so that a mistake anywhere leaves the app as it
+    was.
+    """
     draft = replace(
         registry,
         functions=dict(registry.functions),

@@ -1,4 +1,4 @@
-"""An HTTP request as a job."""
+"""Sends an HTTP request as a job."""
 
 import logging
 from contextvars import ContextVar
@@ -16,8 +16,8 @@ from nextcall.targets import webasyst
 from nextcall.targets.commands import php_fatal_error
 from nextcall.targets.secrets import Secrets, TargetError
 
-# The client errors that pass: the request was too slow, too early or one too many, or an earlier
-# one with its Idempotency-Key is still being handled (409).
+# These client errors are temporary: the request was too slow, too early or one too many, or an
+# earlier one with its Idempotency-Key is still being handled (409).
 _TRY_AGAIN = (408, 409, 425, 429)
 
 # The library logs each request with its URL, which may hold a secret.
@@ -35,11 +35,11 @@ class Request:
     url: str
     method: str
     headers: dict[str, str] = field(default_factory=dict)
-    # Text, or a table or an array to send as JSON.
+    # This is text, or a table or an array to send as JSON.
     body: Any = None
 
     async def run(self) -> None:
-        """Async, so that the job's timeout can end it at any point."""
+        """Send the request. This is async, so that the job's timeout can end it at any point."""
         _ours.set(True)
         secrets = Secrets()
         url = secrets.expand(self.url)
@@ -65,7 +65,10 @@ class Request:
 
 
 def _filled(body: Any, secrets: Secrets) -> Any:
-    """Secrets go into the values before they are JSON, so a quote in one stays text."""
+    """Expand the secrets in a body.
+
+    We do that before it becomes JSON, so that a quote in a secret is escaped.
+    """
     if isinstance(body, dict):
         return {key: _filled(value, secrets) for key, value in body.items()}
     if isinstance(body, list):
@@ -87,7 +90,7 @@ def _judge(response: httpx2.Response) -> None:
 
 
 def _judge_webasyst(response: httpx2.Response, body: str, secrets: Secrets) -> None:
-    """These are fatal, because Webasyst would answer any retry with 204."""
+    """Raise if Webasyst reports a failure. It is fatal, since a retry would only get a 204."""
     if response.status_code == 204:
         raise Fatal(webasyst.NOT_RUN)
     if webasyst.reached_its_end(body):

@@ -22,12 +22,13 @@ _CONSTRUCTS = {"eval", "exit", "die", "isset", "empty", "unset", "list", "array"
 _WORDS = {"true": True, "false": False, "null": None}
 _ESCAPES = dict(zip(b'nrtvef\\$"', b'\n\r\t\v\x1b\f\\$"', strict=True))
 _INT_MAX = 2**63 - 1
-# Several times as many, left open, overflow the stack in tree-sitter and end the process.
+# With several times as many unclosed brackets, tree-sitter overflows its stack and ends the
+# process.
 _MOST_BRACKETS = 30_000
 # tree-sitter stops at a NUL, which serialized objects hold, so this stands in for it.
 _NUL = "\ufdd0"
 
-# Gives the value of an expression that is no literal, or raises.
+# Such a function returns the value of an expression that is not a literal, or raises.
 Other = Callable[["Node", int], Any]
 
 
@@ -77,7 +78,7 @@ def refuse(node: "Node", depth: int = 0) -> Any:
 
 
 def parse_call(source: str) -> CallData:
-    """One call of a function or a static method, with literal arguments."""
+    """Parse one call of a function or a static method, with literal arguments."""
     if len(source) > ARGUMENT_BYTES:
         raise InvalidError(f"it is longer than {ARGUMENT_BYTES // 1024} KiB")
     found = statements(f"<?php {source}\n;")
@@ -111,7 +112,7 @@ def is_terminated(source: str) -> bool:
 
 
 def literal(value: Any) -> str:
-    """The way back from `value`: PHP's text for a JSON value."""
+    """Write a JSON value as a PHP literal."""
     if isinstance(value, str):
         return "'" + re.sub(r"['\\]", r"\\\g<0>", value) + "'"
     if isinstance(value, list):
@@ -204,7 +205,7 @@ def _array(node: "Node", other: Other, depth: int) -> list[Any] | dict[str, Any]
 
 
 def _key(node: "Node", key: object) -> int | str:
-    """As PHP casts them."""
+    """Convert an array's key as PHP does."""
     if isinstance(key, str):
         whole = re.fullmatch(r"0|-?[1-9][0-9]{0,18}", key) and abs(int(key)) <= _INT_MAX
         return int(key) if whole else key

@@ -44,7 +44,10 @@ class Secrets:
         return one_line(self._masked(output).strip()[-limit:].replace("\n", " | "), 2 * limit)
 
     def _masked(self, text: str) -> str:
-        """Values under four characters are left: they would blot out everything."""
+        """Hide the secrets in a text.
+
+        Those under four characters stay, as they would match too much.
+        """
         for value in sorted(self._values, key=len, reverse=True):
             text = text.replace(value, "***") if len(value) >= 4 else text
         return text

@@ -14,7 +14,7 @@ NOT_RUN = (
 
 
 def is_command(command: str) -> bool:
-    """Unless its output is sent elsewhere, which leaves nothing to read."""
+    """Whether it runs a Webasyst cron job, and does not redirect the output that we must read."""
     return bool(re.search(r"cli\.php['\"]? +--cron [^>|]*$", command))
 
 
@@ -27,7 +27,10 @@ def reached_its_end(output: str) -> bool:
 
 
 def failure(output: str) -> str | None:
-    """A missing end marker alone is no failure, since a good job may `exit` early."""
+    """Return Webasyst's error line, if any.
+
+    A missing end marker alone is not a failure, since a good job may `exit` early.
+    """
     if reached_its_end(output):
         return None
     errors = [found[1] or found[2] for found in _ERROR.finditer(output)]

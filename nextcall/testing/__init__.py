@@ -1,1 +1,1 @@
-"""`app.testing()`: the worker's own rules and run path, in memory and on a virtual clock."""
+"""`app.testing()` runs jobs by the worker's own rules, in memory and on a virtual clock."""

@@ -11,14 +11,14 @@ from nextcall.model.records import Found
 class OpenBatch:
     record: JobRecord
     seal: Seal | None = None
-    # The ids of its jobs that have not ended.
+    # These are the ids of its jobs that have not ended.
     owed: set[str] = field(default_factory=set)
     dead: int = 0
     removed: int = 0
 
     @property
     def result(self) -> BatchResult | None:
-        """None until it has ended."""
+        """The batch's result, or None until it has ended."""
         if self.seal is None or self.seal.error or self.owed:
             return None
         total = self.seal.total

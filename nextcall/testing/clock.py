@@ -1,4 +1,4 @@
-"""The context that `app.testing()` gives: it moves the clock, and runs what falls due."""
+"""The context that `app.testing()` returns. It moves the clock, and runs what falls due."""
 
 import time
 from collections.abc import Callable
@@ -35,7 +35,7 @@ _LONGEST_WAIT = 30 * 86400.0
 
 
 class Testing:
-    """`added` has every call that was added, and `runs` every run, in order."""
+    """A test's context. `added` has every call that was added, and `runs` every run, in order."""
 
     __test__ = False
 
@@ -48,7 +48,7 @@ class Testing:
         self._services = services
         self._memory = Memory(float(int(time.time())) if now is None else instant(now, "now"))
         self._stack = ExitStack()
-        # The error of the run that has just ended, for `advance` to raise.
+        # This is the error of the run that has just ended, which `advance` will raise.
         self._error: BaseException | None = None
 
     def __enter__(self) -> Self:
@@ -98,7 +98,10 @@ class Testing:
         self._memory.clock = max(self._memory.clock, until)
 
     def _advance_until_ended(self, id: str, timeout: float | None) -> None:
-        """For `wait` and `run`. They report the entry's own error, so no run's error is raised."""
+        """Move the clock until the entry ends, for `wait` and `run`.
+
+        Those report the entry's own error, so the errors of runs are not raised here.
+        """
 
         def has_ended() -> bool:
             found = self._memory.found(id)
@@ -133,7 +136,7 @@ class Testing:
                 raise error
 
     def _execute(self, run: Run, first_id: str | None = None) -> Outcome:
-        """`first_id` is the cron job's, for a run of it that was resumed."""
+        """Execute a run, and record it. For a resumed cron run, `first_id` is the cron job's id."""
         # A run takes no virtual time.
         outcome, current = replace(run.execute(), seconds=0), run.current
         ran = Ran.of(
@@ -167,7 +170,11 @@ class Testing:
         call_on_stop(registry, (after if after.life == agent.life else report).stop_entries(agent))
 
     def _attempt(self, job: JobRecord, cron: CronRecord | None) -> Attempts | Ended | JobRecord:
-        """Run it once. Gives its count if it runs again, how it ended, or else its dead record."""
+        """Run a job once.
+
+        Return its attempts if it runs again, its `Ended` if it is done, and its dead record if it
+        died.
+        """
         settings = settings_for(self._app.registry, cron or job)
         outcome = self._execute(
             self._runner.for_job(job, job.items[0], settings.timeout), job.first_id

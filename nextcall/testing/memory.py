@@ -31,11 +31,11 @@ class Memory:
         self.added: list[Call] = []
         self.kept: dict[str, AgentRecord | JobRecord | Schedule] = {}
         self.ended: dict[str, tuple[JobRecord, Ended]] = {}
-        # The id of the agent whose run is in progress.
+        # This is the id of the agent whose run is in progress.
         self.running_agent: str | None = None
-        # Every run, and every skipped firing, in order.
+        # This has every run and every skipped firing, in order.
         self.history: list[Ran] = []
-        # Whether each queue is paused, and under "*" whether the others are.
+        # This says whether each queue is paused. The key "*" stands for all other queues.
         self._paused: dict[str, bool] = {}
         self._batches: dict[str, OpenBatch] = {}
         self._agenda: list[tuple[float, int, int, str]] = []
@@ -51,7 +51,10 @@ class Memory:
             heapq.heappush(self._agenda, (max(due, self.clock), priority, next(self._count), id))
 
     def pop_due(self, until: float) -> AgentRecord | JobRecord | Schedule | None:
-        """Move the clock to what is due next. The agenda may hold times that no longer apply."""
+        """Move the clock to the next thing that is due, and return that.
+
+        The agenda may hold outdated times, which are skipped.
+        """
         while self._agenda and self._agenda[0][0] <= until:
             at, _, _, id = heapq.heappop(self._agenda)
             item = self.kept.get(id)
@@ -64,7 +67,8 @@ class Memory:
         return self._paused.get(queue, self._paused.get(ALL_QUEUES, False))
 
     def _due(self, item: AgentRecord | JobRecord | Schedule) -> float | None:
-        if isinstance(item, Schedule):  # It goes on firing, though none of its firings may run.
+        if isinstance(item, Schedule):
+            # A schedule keeps firing while its queue is paused, though the firings cannot run.
             return item.next_firing if self.holds(item.cron.queue) else item.due
         is_dead = isinstance(item, JobRecord) and item.death
         return None if is_dead or self.holds(item.queue) else item.due
@@ -98,7 +102,7 @@ class Memory:
         return ""
 
     async def put_once(self, record: Record, checkpoint: str) -> None:
-        """No sender can crash and leave this store behind, so nothing is sent to it twice."""
+        """Simply store it. A sender cannot crash without this store, so nothing is sent twice."""
         await self.put(record)
 
     async def open_batch(self, batch: JobRecord) -> bool:
@@ -108,7 +112,7 @@ class Memory:
         return await self.put(jobs)
 
     async def note_producer(self, batch: JobRecord) -> None:
-        """A producer cannot be lost without the test."""
+        """Do nothing, since a producer cannot be lost while the test goes on."""
 
     async def seal_batch(self, batch: JobRecord, seal: Seal) -> None:
         if open_batch := self._batches.get(batch.id):
@@ -116,7 +120,7 @@ class Memory:
             self._end_if_over(open_batch)
 
     def end(self, job: JobRecord, ended: Ended | None) -> None:
-        """A job has finished or died, or with None was removed."""
+        """Record that a job has finished or died. If `ended` is None, it was removed."""
         del self.kept[job.id]
         if ended:
             self.ended[job.id] = (job, ended)
@@ -139,7 +143,7 @@ class Memory:
                 self.keep(then.id, then)
 
     async def changes(self, id: str) -> AsyncGenerator[None, None]:
-        """The clock has moved as far as it may before anyone asks."""
+        """Yield once, since the clock was already moved as far as it may go."""
         yield
 
     def _rewrite(self, schedule: Schedule, cron: CronRecord) -> None:
@@ -188,7 +192,9 @@ class Memory:
             del self.kept[record.id]
         elif isinstance(item, Schedule):
             if command.verb == "run_now":
-                self.clock += 0.001  # It comes after any pause, and is no firing of the schedule's.
+                # Move the clock a little, so that the run comes after any pause, and is not taken
+                # for a firing.
+                self.clock += 0.001
                 item.trigger(self.clock, command.at)
             elif command.verb == "pause":
                 self.clock += 0.001

@@ -1,4 +1,4 @@
-"""What a Temporal Schedule does, on the virtual clock. `Firing` decides which firings run."""
+"""Simulates a Temporal Schedule on the virtual clock. `Firing` decides which firings run."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -34,13 +34,13 @@ class Schedule:
     cron: CronRecord
     times: Iterator[datetime] = field(default_factory=lambda: iter(()))
     next: float | None = None
-    # Oldest first.
+    # These are the firings that have not ended, oldest first.
     open: list[OpenFiring] = field(default_factory=list)
-    # How the last run ended.
+    # This is how the last run ended.
     last: Ended | None = None
     runs: int = 0
     log: FiringLog = field(default_factory=FiringLog)
-    # How many firings `overlap="skip"` has dropped.
+    # This counts the firings that `overlap="skip"` has dropped.
     overlapped: int = 0
 
     def arm(self, now: float) -> None:
@@ -52,7 +52,7 @@ class Schedule:
         self.next = upcoming.timestamp() if (upcoming := next(self.times, None)) else None
 
     def fire(self, at: float) -> bool:
-        """False if the firing is dropped, because the last one is still open."""
+        """Start a firing. Return False if it is dropped, because the last one is still open."""
         if self.open and self.cron.server_overlap == "skip":
             self.overlapped += 1
             return False
@@ -60,7 +60,7 @@ class Schedule:
         return True
 
     def trigger(self, now: float, at: float | None) -> None:
-        """What `run_now` does."""
+        """Start a run for `run_now`."""
         if at is None:
             self.fire(now)
         else:

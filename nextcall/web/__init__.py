@@ -1,4 +1,4 @@
-"""Middleware that gives `app.after_response` its request."""
+"""Middleware that lets `app.after_response` run jobs once a request's response is sent."""
 
 from nextcall.web.asgi import ASGIMiddleware
 from nextcall.web.wsgi import WSGIMiddleware

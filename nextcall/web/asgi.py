@@ -1,4 +1,4 @@
-"""For FastAPI, Starlette and any other ASGI site."""
+"""The `after_response` middleware for FastAPI, Starlette and any other ASGI site."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, MutableMapping
@@ -51,7 +51,7 @@ class ASGIMiddleware:
             if message["type"] == "lifespan.startup":
                 self._hears_of_shutdown = True
                 pool_of(self.app).reopen()
-            else:  # Before the site closes what the jobs use.
+            else:  # Close the pool first, before the site closes resources that the jobs use.
                 await asyncio.to_thread(pool_of(self.app).close)
             return message
 

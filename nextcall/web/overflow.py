@@ -1,4 +1,4 @@
-"""Sends to its queue each job that the web pool cannot finish. Until then it is only in memory."""
+"""Queues the jobs that the web pool cannot finish. Until then, such a job is only in memory."""
 
 import asyncio
 from concurrent.futures import Future, wait
@@ -11,7 +11,7 @@ from nextcall.model.jobs import JobRecord
 from nextcall.running.hooks import call_on_stop
 from nextcall.running.threads import ThreadPool
 
-# How long a shutdown waits for Temporal to take the jobs.
+# A shutdown waits this long for Temporal to take the jobs.
 _PATIENCE = 10.0
 
 
@@ -23,14 +23,17 @@ class Overflow:
         self._hook_thread = ThreadPool(1, "nextcall-hooks")
 
     def send(self, job: JobRecord, *, has_started: bool = False) -> None:
-        """A job that has started is not packed, since that would change its id and `run_key`."""
+        """Queue a job in the background.
+
+        One that has started is not packed, since that would change its id and `run_key`.
+        """
         self._unstored[job.id] = job
         sending = asyncio.run_coroutine_threadsafe(self._send(job, not has_started), hub().loop)
         self._sending.add(sending)
         sending.add_done_callback(self._sending.discard)
 
     def flush(self) -> None:
-        """Wait for what is on its way, as the process exits, and log each job that is lost."""
+        """Wait for the jobs that are being sent, and log each that is lost at this exit."""
         wait(self._sending.copy(), _PATIENCE)
         for id, job in self._unstored.copy().items():
             self._unstored.pop(id, None)
@@ -58,7 +61,7 @@ class Overflow:
                 return
 
     async def _announce_death(self, job: JobRecord) -> None:
-        """The hooks come after the dead job is stored, so that they may resume it."""
+        """Log a dead job and call the hooks. It is stored already, so a hook may resume it."""
         log.error("%s is dead (%s): %s", job.name, job.id, job.attempts.error)
         called: Future[None] = Future()
 

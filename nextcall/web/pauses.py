@@ -11,8 +11,8 @@ from nextcall.model.errors import NextcallError
 
 # An answer is good for this long.
 _FRESH = 0.8
-# Work after a response goes on without a server. So we wait only this long for an answer, and
-# after none we go by the last one for a while.
+# Jobs after a response must run even without a server. So we wait only briefly for an answer, and
+# if none comes we keep the last one for a while.
 _PATIENCE = 2.0
 _AFTER_NO_ANSWER = 10.0
 

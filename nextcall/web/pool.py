@@ -28,7 +28,7 @@ from nextcall.web.pauses import PauseWatcher
 
 THREADS = 4
 WAITING = 100
-# How long the jobs that are running get at a shutdown.
+# At a shutdown, the running jobs get this long to end.
 _GRACE = 5.0
 
 
@@ -71,7 +71,10 @@ class Pool:
             self._overflow.flush()
 
     def _runs_here(self, job: JobRecord) -> bool:
-        """Only a worker can honour a key, a delay, a queue's limits or `isolated`."""
+        """Whether the job can run in this process.
+
+        Only a worker can honour a key, a delay, a queue's limits or `isolated`.
+        """
         registry, unlimited = self._app.registry, Queue(job.queue)
         if not job.packable or registry.find(job.name) is None:
             return False
@@ -139,7 +142,10 @@ class Pool:
             self._overflow.send(request.jobs.pop(0))
 
     def close(self, grace: float = _GRACE) -> None:
-        """Queue what waits, give the running jobs a moment, and queue those that go on too."""
+        """Queue the waiting jobs, and give the running ones `grace` seconds.
+
+        Those that are still running after that are queued too.
+        """
         with self._changed:
             self._is_closed = True
             for request in self._requests:
@@ -156,7 +162,7 @@ class Pool:
                 self._lifespan.close()
 
     def reopen(self) -> None:
-        """A test client starts and stops the same site many times."""
+        """Accept jobs again, because a test client starts and stops the same site many times."""
         self._is_closed = False
 
 
@@ -170,7 +176,10 @@ def pool_of(app: App) -> Pool:
 
 
 def close_on_signals(app: App) -> None:
-    """For an ASGI site with no lifespan: uvicorn ends by its signal, so `atexit` never runs."""
+    """Close the pool on a stop signal, for an ASGI site with no lifespan.
+
+    uvicorn exits by that signal, so `atexit` never runs.
+    """
     for number in (signal.SIGTERM, signal.SIGINT):
         theirs = signal.getsignal(number)
         if callable(theirs) and threading.current_thread() is threading.main_thread():

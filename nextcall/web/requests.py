@@ -28,7 +28,7 @@ class Held:
 
     @contextmanager
     def collecting(self) -> Iterator[None]:
-        """An error that passes through here fails the request."""
+        """Collect the `after_response` jobs of the block. If it raises, the request has failed."""
         token = collecting.set(self.collect)
         try:
             yield

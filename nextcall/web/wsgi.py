@@ -1,4 +1,4 @@
-"""For Flask and any other WSGI site."""
+"""The `after_response` middleware for Flask and any other WSGI site."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -30,7 +30,10 @@ class WSGIMiddleware:
 
 
 def streamed(chunks: Iterable[bytes], held: Held) -> Iterator[bytes]:
-    """A streamed body is made after the site has returned, and may hold jobs too."""
+    """Yield a streamed body's chunks.
+
+    They are made after the site has returned, and that code may call `after_response` too.
+    """
     with held.collecting():
         source = iter(chunks)
     while True:

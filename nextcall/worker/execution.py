@@ -53,7 +53,7 @@ class Execution:
                 run.interrupt(verdict)
 
     def publish(self) -> None:
-        """Pass on what the timeout watcher has seen, and the run's progress."""
+        """Tell the supervisor what the timeout watcher has seen, and the run's progress."""
         if run := self._run:
             self._row.facts[scoreboard.TIMES_OUT_AT] = run.times_out_at
             self._row.facts[scoreboard.SEEN_AT] = run.seen_at
@@ -77,7 +77,7 @@ class Execution:
                 self._row.marks[position] = scoreboard.REPORTED
 
     def _run_agent(self, request: messages.RunAgent) -> None:
-        """Every step is reported, so a crash repeats only the step that it hit."""
+        """Run an agent's steps. Each is reported, so a crash repeats only the step that it hit."""
         agent = request.agent
         while outcome := self._execute(self._runner.for_agent(agent), 0):
             now = time.monotonic() + request.clock_offset
@@ -89,14 +89,15 @@ class Execution:
                 return
 
     def _execute(self, run: Run, position: int) -> Outcome | None:
-        """The run's outcome, or None if it is too late to start it."""
+        """Execute one run and return its outcome, or None if it is too late to start it."""
         facts, marks = self._row.facts, self._row.marks
         facts[scoreboard.STARTED_AT] = facts[scoreboard.SEEN_AT] = run.started_at
         facts[scoreboard.TIMES_OUT_AT] = run.times_out_at
         facts[scoreboard.THREAD] = self._thread
         self._run = run
-        # The mark comes before the look at the clock. So once `start_by` has passed, the supervisor
-        # knows that a later run with no mark will never start, and can give it to another thread.
+        # We write the status before we check the clock. So once `start_by` has passed, the
+        # supervisor knows that a later run which is still WAITING will never start, and can give it
+        # to another thread.
         marks[position] = scoreboard.RUNNING
         is_late = bool(self._done.durations) and time.monotonic() > self._request.start_by
         if is_late or self._is_stopped:

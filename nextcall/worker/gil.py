@@ -16,7 +16,10 @@ class GilProbe:
         self._is_waiting = True
 
     def is_waiting(self) -> bool:
-        """True until a sample has shown otherwise. Only Linux has counts for each thread."""
+        """Whether the thread waits for the GIL, which we assume until a sample shows otherwise.
+
+        Only Linux counts the wake-ups of each thread.
+        """
         now = time.monotonic()
         if now > self._sampled_at + _SAMPLE:
             wakes = self._count_wakes()

@@ -35,10 +35,10 @@ class HeartbeatSender(Generic[Details]):
         self._info = activity.info()
         timeout = self._info.heartbeat_timeout
         self.contact = Contact(time.monotonic(), timeout.total_seconds() if timeout else LOST_AFTER)
-        # An agent's workflow has asked its run to stop.
+        # This is true once an agent's workflow has asked its run to stop.
         self.cancel_requested = False
-        # The server no longer has this activity with us. If that is because someone removed it,
-        # `removed_at` is when we heard.
+        # This is true once the server no longer has the activity with this worker. If that is
+        # because someone removed it, `removed_at` is when we learned of it.
         self.is_gone = False
         self.removed_at: float | None = None
         self._server = server
@@ -51,7 +51,7 @@ class HeartbeatSender(Generic[Details]):
         self._sending: asyncio.Task[None] | None = None
 
     async def send(self) -> None:
-        """Store the details now, or raise UnavailableError. Afterwards, look at `is_gone`."""
+        """Store the details now, or raise `UnavailableError`. Check `is_gone` afterwards."""
         async with self._in_order:
             if not self.is_gone:
                 await self._send()
@@ -77,7 +77,8 @@ class HeartbeatSender(Generic[Details]):
     async def _send(self) -> None:
         self._sent, self._sent_at, wall_clock = copy(self.details), time.monotonic(), time.time()
         if self._sent_at > self._arrived_at + self.contact.timeout / 2:
-            # The SDK gives an activity up unless it sees heartbeats too. It seldom sends them on.
+            # The SDK gives up on an activity unless it sees heartbeats too. It forwards only a few
+            # of them to the server.
             self._context.run(activity.heartbeat, self._sent)
         request = RecordActivityTaskHeartbeatRequest(
             task_token=self._info.task_token, details=await self._server.encode(self._sent)

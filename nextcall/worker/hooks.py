@@ -33,7 +33,7 @@ def call_hooks_once_stored(
 ) -> None:
     """Call the hooks once the ending is stored, so that a hook can add or resume its entry.
 
-    `stopped` gives None until then, and afterwards the entries to call them with.
+    `stopped` returns None until then, and afterwards the entries to call them with.
     """
 
     async def wait_and_call() -> None:

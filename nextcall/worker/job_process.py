@@ -1,4 +1,4 @@
-"""The program of a job process: load the app, hold its lifespan, and do as the supervisor says."""
+"""A job process's main program. It loads the app, holds the lifespan, and obeys the supervisor."""
 
 import io
 import os
@@ -68,10 +68,12 @@ def _explain(error: BaseException) -> str:
 
 
 def _leave_signals_to_the_supervisor() -> None:
-    """A service manager may signal all our processes, and runs must still get their grace period.
+    """Ignore the stop signals in this process.
+
+    A service manager may signal all our processes, and runs must still get their grace period.
 
     A job's own children get the usual handlers back. The signals are blocked across a fork, so that
-    one which comes before that is not swallowed.
+    one which arrives before the handlers are restored is not swallowed.
     """
     block = partial(signal.pthread_sigmask, signal.SIG_BLOCK, _STOP_SIGNALS)
     unblock = partial(signal.pthread_sigmask, signal.SIG_UNBLOCK, _STOP_SIGNALS)
@@ -98,7 +100,7 @@ class _Channel:
         os.register_at_fork(after_in_child=self._let_go)
 
     def receive(self) -> Any:
-        """The next message, or None once the supervisor has closed its end."""
+        """Return the next message, or None once the supervisor has closed its end."""
         with suppress(ConnectionError):
             if header := self._reader.read(messages.HEADER.size):
                 return pickle.loads(self._reader.read(*messages.HEADER.unpack(header)))
@@ -110,7 +112,7 @@ class _Channel:
             self._socket.sendall(data)
 
     def _let_go(self) -> None:
-        """A job's forked child must not keep the socket open after this process has died."""
+        """Close the socket in a job's forked child, which might outlive this process."""
         if (descriptor := self._socket.detach()) >= 0:
             os.close(descriptor)
 

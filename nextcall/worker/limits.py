@@ -1,4 +1,4 @@
-"""The limits of a queue: `limit=N` is N leases, each an activity id that one worker has open."""
+"""Enforces a queue's limits. `limit=N` is N leases, each a placeholder that one worker holds."""
 
 import asyncio
 import random
@@ -22,7 +22,7 @@ _LINGER = 0.25
 _TENURE = 5.0
 # A lease outlasts the heartbeats of its run, so a worker that is cut off ends the run first.
 _LASTS = 1.05 * LOST_AFTER
-# The wait after finding every lease taken.
+# A worker that finds every lease taken waits this long before it tries again.
 _RETRY = 0.2
 
 
@@ -38,12 +38,15 @@ class Lease:
 
 @dataclass
 class _Pool:
+    """The leases of one limit, which is either a queue's own or that of one group."""
+
     name: str
     size: int
     held: list[Lease] = field(default_factory=list)
     asking: int = 0
     next_try: float = 0
-    # Ids that this worker is asking for, or has just given up, and until when to leave them.
+    # This worker is asking for these ids or has just given them up, so it skips each until the
+    # given time.
     shunned: dict[str, float] = field(default_factory=dict)
 
 
@@ -60,7 +63,7 @@ class QueueLimits:
         self._tokens: dict[str, bytes] = {}
 
     async def take(self, group: str | None) -> list[Lease] | str:
-        """The leases for one run; or "group" or "queue", for the limit that is in the way."""
+        """Return the leases for one run, or else "group" or "queue" for the limit that is full."""
         taken: list[Lease] = []
         for which, size in (("group", self.queue.limit_per_group), ("queue", self.queue.limit)):
             if size is None:
@@ -138,7 +141,7 @@ class QueueLimits:
         return lease
 
     async def _keep(self, lease: Lease) -> None:
-        """Renew it while it is in use, and then free it."""
+        """Renew a lease while it is in use, and then free it."""
         renewed = lease.since
         with suppress(GoneError):
             while True:
@@ -154,7 +157,7 @@ class QueueLimits:
                             renewed, lease.good_until = now, now + LOST_AFTER * 2 / 3
         lease.good_until = 0
         self._tokens.pop(lease.run_id, None)
-        with suppress(UnavailableError):  # Then its timeout frees it.
+        with suppress(UnavailableError):  # If this fails, the lease's timeout frees it.
             await claims.release(self._server, lease.id, lease.run_id)
         lease.pool.held.remove(lease)
         # After a full tenure, leave the id alone for a moment, so that another worker can take it.
@@ -163,7 +166,11 @@ class QueueLimits:
         self._forget(lease.pool)
 
     async def _renew(self, lease: Lease) -> bool:
-        """Most leases are freed before they need this, which saves them a poll."""
+        """Send a heartbeat for a lease.
+
+        That needs a task token, which we poll for only now, because most leases are freed before
+        their first heartbeat.
+        """
         if lease.run_id not in self._tokens:
             poll = service.PollActivityTaskQueueRequest(task_queue=TaskQueue(name=self._own))
             polling = self._server.rpc("poll_activity_task_queue", poll)

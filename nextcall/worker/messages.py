@@ -29,7 +29,7 @@ class Setup:
     """The first message to a job process."""
 
     source: AppSource
-    # How many units of work it may have at once.
+    # The process may have this many units of work at once.
     threads: int
     measures_runs: bool
     scoreboard_descriptor: int = -1
@@ -43,7 +43,8 @@ class RunJobs:
     timeout: float
     # The first job always starts. No other starts after this time, by the monotonic clock.
     start_by: float = 0
-    # Whether to report plain successes too. Otherwise they are only marked on the scoreboard.
+    # This says whether plain successes are sent as messages too. Otherwise they appear only on the
+    # scoreboard.
     reports_all: bool = True
 
 
@@ -102,7 +103,7 @@ class Progressed:
 @dataclass
 class JobEnded:
     work: int
-    # The job's position in the unit of work.
+    # This is the job's position in the unit of work.
     position: int
     outcome: Outcome
 
@@ -110,7 +111,8 @@ class JobEnded:
 @dataclass
 class AgentStepped:
     work: int
-    # Its record after the step, as JSON, which is far quicker to write. Only the last one is read.
+    # This is the agent's record after the step. It is JSON because that is far quicker to write,
+    # and only the last one is read.
     agent: bytes
 
 

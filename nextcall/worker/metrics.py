@@ -32,7 +32,10 @@ class Metrics:
             self._skipped.add(firings, self._labels(name))
 
     def _labels(self, name: str) -> dict[str, str]:
-        """A name that nobody declared could be anything, and each label value costs memory."""
+        """Return a job's labels.
+
+        Undeclared names share one, because each label value costs memory.
+        """
         known = self._registry.find(name)
         return {"app": self._registry.app, "name": known.name if known else "(unknown)"}
 

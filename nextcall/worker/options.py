@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class WorkerOptions:
-    # The queues to serve. None named means all that the app declares.
+    # These are the queues to serve. If it is empty, the worker serves all that the app declares.
     queues: Sequence[str]
-    # How many runs go at once on each queue, over all job processes.
+    # This many runs go at once on each queue, over all job processes.
     concurrency: int
     processes: int
-    # In bytes, for each job process.
+    # This is in bytes, and applies to each job process.
     max_memory: int | None
     grace: float
     time_limit: float | None
     drain: bool
-    # The address on which to serve Prometheus figures.
+    # Prometheus figures are served on this address.
     metrics: str | None

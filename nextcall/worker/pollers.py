@@ -43,7 +43,10 @@ def for_queue(client: Client, served: ServedQueue) -> sdk.Worker:
 
 
 def for_agents(client: Client, server: Server, app: str, purpose: str) -> sdk.Worker:
-    """One of these two also looks after jobs that replace others, whatever their queue."""
+    """Make the SDK worker for one of the agents' two task queues.
+
+    The one for `AGENTS` also stores replacement jobs, whatever their queue.
+    """
 
     @activity.defn(name=names.REPLACE)
     async def store_replacement(job: JobRecord) -> bool:

@@ -14,8 +14,8 @@ from temporalio.worker import (
     SlotReserveContext,
 )
 
-# An idle worker keeps one poll open, so that two packs go to two workers. A stream of lone
-# activities needs several, for this long after each.
+# An idle worker keeps only one poll open, so that two packs go to two workers. A backlog of single
+# jobs needs more, so up to `POLLS` are allowed for `_STREAM` seconds after each such job.
 POLLS = 4
 _STREAM = 0.1
 
@@ -33,7 +33,7 @@ class PollThrottle(CustomSlotSupplier):
         self._changed = asyncio.Event()
 
     def count(self, slots: int, polls: int = 0) -> None:
-        """Count more slots as taken and more polls as open, or with negative numbers fewer."""
+        """Add to the counts of taken slots and open polls. Negative numbers subtract."""
         self._free -= slots
         self._polls += polls
         self._wake_if_due()
@@ -70,7 +70,7 @@ class PollThrottle(CustomSlotSupplier):
 
 
 class Demand:
-    """How many slots one task counts as taking. It arrives with one."""
+    """The number of slots that one task counts as taking. It begins at one."""
 
     def __init__(self, throttle: PollThrottle) -> None:
         self._throttle = throttle

@@ -27,13 +27,13 @@ _EARLY = 10.0
 
 class ProcessPool:
     def __init__(self, setup: messages.Setup, options: WorkerOptions, observe: Observer) -> None:
-        # Why no more processes can be started. The worker stops, and reports this.
+        # If no more processes can be started, this says why. The worker then stops and reports it.
         self.failure: NextcallError | None = None
         self._setup = setup
         self._options = options
         self._observe = observe
         self._processes: list[JobProcess] = []
-        # How many tasks wait for a process, by whether it must be an isolated one.
+        # This counts the tasks that wait for a process, by whether they need an isolated one.
         self._waiting: Counter[bool] = Counter()
         self._available = asyncio.Event()
         self._early_deaths = 0
@@ -53,7 +53,10 @@ class ProcessPool:
         return self._isolation_failure if time.monotonic() < self._isolation_retry_at else None
 
     async def reserve(self, *, isolated: bool, give_up: Callable[[], bool]) -> JobProcess | None:
-        """A process for one unit of work, which must be released. None if we gave up waiting."""
+        """Reserve a process for one unit of work, or return None if we gave up waiting.
+
+        The caller must release it.
+        """
         while not (process := self._choose(isolated=isolated)):
             if self.failure or (isolated and self.isolation_failure) or give_up():
                 return None
@@ -74,7 +77,7 @@ class ProcessPool:
             self._wake_waiting()
 
     async def tend(self, *, is_stopping: bool) -> None:
-        """One round of the supervisor's loop."""
+        """Collect dead processes, kill overdue ones, and start missing ones."""
         await self._reap_dead()
         now = time.monotonic()
         for process in self._processes:
@@ -134,7 +137,11 @@ class ProcessPool:
                 self._note_crash(process, death, was_early=was_early)
 
     def _note_start_failure(self, process: JobProcess, why: str) -> None:
-        """A lifespan may hold something that only one process can, such as a port."""
+        """Handle a process that could not start.
+
+        That is not always fatal, because a lifespan may hold something that only one process can
+        have, such as a port.
+        """
         if process.isolated:
             # The other jobs go on. Those that need isolation wait, and say why.
             why = f"cannot start an isolated job process: {why}"
@@ -210,7 +217,10 @@ class ProcessPool:
         self._tell_watchdog()
 
     def _tell_watchdog(self) -> None:
-        """Even an idle process has a deadline: it may get work just before we freeze."""
+        """Send the watchdog each process's deadline.
+
+        Even an idle process has one, because it may get work just before we freeze.
+        """
         latest = Contact(time.monotonic()).kill_at
         self._deadlines = {process.pid: min(latest, process.kill_at) for process in self._processes}
         self._watchdog.tell(self._deadlines)

@@ -1,4 +1,4 @@
-"""One job process, as the supervisor holds it."""
+"""The supervisor's handle on one job process."""
 
 import asyncio
 import itertools
@@ -23,7 +23,7 @@ from nextcall.worker import messages, scoreboard
 from nextcall.worker.watchdog import kill_group
 from nextcall.worker.work import Work
 
-# How long a process gets to close its lifespan and exit.
+# A process gets this long to close its lifespan and exit.
 _CLOSING = 15.0
 
 Observer = Callable[[Iterable[messages.Measurement]], None]
@@ -37,9 +37,9 @@ class JobProcess:
         self.start_failure: str | None = None
         self.works: dict[int, Work] = {}
         self.has_worked = False
-        # Whether the process that it replaces was still there when it was started.
+        # This says whether the process that it replaces was still alive when it was started.
         self.started_beside_the_old = False
-        # How many units of work and calls of hooks have reserved it, and when one last let go.
+        # This counts the units of work and calls of hooks that have reserved it.
         self.reservations = 0
         self.started_at = self.idle_since = time.monotonic()
         self._observe = observe
@@ -90,7 +90,7 @@ class JobProcess:
         return bool(self._hook_calls) or now < self._last_change_at + 0.5
 
     def memory(self) -> int:
-        """Its resident memory, in bytes."""
+        """Return its resident memory, in bytes."""
         try:
             return int(psutil.Process(self.pid).memory_info().rss)
         except psutil.Error:
@@ -107,7 +107,7 @@ class JobProcess:
         return work
 
     async def call_hooks(self, entries: list[Entry]) -> None:
-        """Returns once the hooks have, or the process has died."""
+        """Have it call the `on_stop` hooks, and wait until they return or the process dies."""
         call, self.has_worked = next(self._ids), True
         self._hook_calls[call] = asyncio.get_running_loop().create_future()
         self._send(messages.CallHooks(call, entries))
@@ -135,7 +135,10 @@ class JobProcess:
         return self._child.poll() is not None
 
     async def reap(self, *, missed_deadline: bool) -> ProcessDeath | None:
-        """End the work of a process that has exited. None if it exited as it was told to."""
+        """End the work of a process that has exited.
+
+        Return how it died, or None if it exited because we told it to.
+        """
         was_closing, self.state = self.state == "closing", "dead"
         if self._child.returncode or not was_closing:
             kill_group(self.pid)

@@ -18,7 +18,8 @@ from nextcall.worker.process import JobProcess
 from nextcall.worker.rate import RateLimiter
 from nextcall.worker.state import WorkerState
 
-# How long a task waits for a slot, or behind others of its group, before it is handed back.
+# A task waits this long for a slot, or behind others of its group, before it is put back on its
+# queue.
 PATIENCE = 0.5
 # A task may begin this long after a pause. It then starts runs for 0.7 s at most.
 _PAUSE_UNNOTICED = 0.25
@@ -35,10 +36,11 @@ class ServedQueue:
         self.throttle = PollThrottle(min(concurrency, (queue.limit or concurrency) + 1))
         self.limits = QueueLimits(worker.server, worker.registry.app, queue)
         self.rate = RateLimiter(worker, queue.name, queue.rate) if queue.rate else None
-        # By the jobs' name.
+        # This has the pace of each job name.
         self.paces: dict[str, Pace] = {}
         self._groups_waiting: set[str | None] = set()
-        # When we last learned whether the queue is paused. Any task that arrives says it is not.
+        # This is when we last learned whether the queue is paused. The arrival of a task shows that
+        # it is not.
         self._pause_known_at = time.monotonic()
         self.was_seen_paused = False
         self._asking_if_paused = asyncio.Lock()
@@ -47,7 +49,10 @@ class ServedQueue:
         self._pause_known_at, self.was_seen_paused = time.monotonic(), False
 
     async def is_paused(self) -> bool:
-        """A pause stops new tasks from arriving, but not those that wait here for their turn."""
+        """Whether the queue is paused.
+
+        A pause stops new tasks from arriving, so the tasks that already wait here must ask.
+        """
         async with self._asking_if_paused:
             if (now := time.monotonic()) > self._pause_known_at + _PAUSE_UNNOTICED:
                 server, app = self.worker.server, self.worker.registry.app
@@ -66,7 +71,10 @@ class ServedQueue:
         return min(filter(None, limits))
 
     async def wait_for_rate(self, demand: Demand, give_up: Callable[[], bool], runs: int) -> bool:
-        """Wait, holding nothing, until the rate will soon allow a start. False if we gave up."""
+        """Wait until the rate will soon allow a start, without holding a slot or a lease.
+
+        Return False if we gave up.
+        """
         if self.rate:
             # Fetch no more tasks than two windows can start. The others wait on the server, where
             # priorities and fairness apply to them.
@@ -83,10 +91,10 @@ class ServedQueue:
     async def wait_for_leases(
         self, group: str | None, demand: Demand, give_up: Callable[[], bool]
     ) -> list[Lease] | None:
-        """The leases for one run, or None if the task should be handed back.
+        """Return the leases for one run, or None if the task should be put back.
 
         Every task needs the queue's own lease, so waiting for that blocks nothing. For a group's
-        lease only one task waits, and the others are handed back to make room for other groups.
+        lease only one task waits, and the others are put back to make room for other groups.
         """
         began, waits_for_group = time.monotonic(), False
         try:
@@ -140,15 +148,19 @@ class Turn:
     leases: list[Lease]
     process: JobProcess
     has_slot: bool = True
-    # How many starts the queue's rate has granted it.
+    # The queue's rate has granted the turn this many starts.
     _starts: int = 0
 
     async def take_starts(self, wanted: int) -> int:
-        """How many of `wanted` runs the queue's rate lets start now. It waits only briefly."""
+        """Return how many of `wanted` runs the queue's rate lets start now.
+
+        This waits only briefly.
+        """
         if self.queue.rate is None:
             return wanted
         self._starts = self._starts or await self.queue.rate.take(wanted, PATIENCE)
-        with suppress(UnavailableError):  # A pack under a rate goes on for over a second.
+        with suppress(UnavailableError):
+            # A pack under a rate runs for over a second, so it must check for a pause as it goes.
             await self.queue.is_paused()
         return self._starts
 

@@ -1,4 +1,4 @@
-"""A queue's `rate`, across all workers. `model/rates.py` has the arithmetic.
+"""Enforces a queue's `rate` across all workers. `model/rates.py` has the arithmetic.
 
 Temporal's own rate limit would count a pack as one job, and is divided among a queue's partitions.
 """
@@ -14,9 +14,10 @@ from nextcall.model.errors import UnavailableError
 from nextcall.model.rates import CATCH_UP, Allowance, Windows
 from nextcall.worker.state import WorkerState
 
-# A window is claimed this long before it begins, so that its first start is on time.
+# A window is reserved this long before it begins, so that its first start is on time.
 _AHEAD = 0.1
-# A claim is kept this long after the next window has ended, in case a worker's clock is behind.
+# A window's placeholder is kept this long after the next window has ended, in case a worker's clock
+# is behind.
 _KEPT = 2.0
 # Starts are gathered for this long, if a chunk has use for several.
 _GATHER = 0.01
@@ -29,7 +30,7 @@ class RateLimiter:
         self._queue = ids.own_queue(worker.registry.app, "marks")
         self._prefix = ids.own_queue(worker.registry.app, f"rate/{ids.digest([queue, rate])}")
         self._allowances: deque[Allowance] = deque()
-        # The first window that we have not tried to claim.
+        # This is the first window that we have not tried to reserve.
         self._untried = 0
         self._claiming: asyncio.Task[None] | None = None
         self._releases: set[asyncio.Task[None]] = set()
@@ -37,7 +38,10 @@ class RateLimiter:
         self._is_closing = asyncio.Event()
 
     def seconds_until_a_start(self) -> float:
-        """At the earliest. Asking also claims the next window, once that is near."""
+        """Return the shortest possible wait for a start.
+
+        This also reserves the next window, once that is near.
+        """
         now = self._worker.clock.now()
         for allowance in self._allowances:
             allowance.drop_missed(now)
@@ -49,7 +53,10 @@ class RateLimiter:
         return max(0, (self._allowances[0].next_at if self._allowances else untried_at) - now)
 
     async def take(self, wanted: int, patience: float) -> int:
-        """Wait until some of `wanted` runs may start, and give how many. 0 after `patience`."""
+        """Wait until some of `wanted` runs may start, and return how many.
+
+        Return 0 after `patience` seconds.
+        """
         give_up_at = time.monotonic() + patience
         async with self._in_line:
             while time.monotonic() + (wait := self.seconds_until_a_start()) < give_up_at:
@@ -66,7 +73,7 @@ class RateLimiter:
 
     async def _claim(self) -> None:
         windows, server = self.windows, self._worker.server
-        # A window that is nearly over is not worth a claim.
+        # A window that is nearly over is not worth reserving.
         number = max(self._untried, windows.number_at(self._worker.clock.now() + _AHEAD / 2))
         id, lasts = f"{self._prefix}/{number}", 2 * windows.length + _KEPT
         try:
@@ -99,7 +106,10 @@ class RateLimiter:
         return max(earliest, last_start + self.windows.interval)
 
     async def _release_later(self, id: str, run_id: str, seconds: float) -> None:
-        """If this worker stops first, the claim must stay, and it then ends by its own timeout."""
+        """Delete a window's placeholder after a while.
+
+        If this worker stops first, the placeholder must stay, and ends by its own timeout.
+        """
         with suppress(TimeoutError):
             await asyncio.wait_for(self._is_closing.wait(), seconds)
             return

@@ -1,6 +1,6 @@
-"""Shared memory in which a job process marks where each of its units of work is.
+"""Shared memory in which a job process records the status of each run.
 
-The supervisor can read it when the process is hung or dead, and a mark costs far less than a
+The supervisor can read it when the process is hung or dead, and a write here costs far less than a
 message. While a unit of work is in progress, only the job process writes to its row.
 """
 
@@ -10,12 +10,13 @@ import tempfile
 
 from nextcall.model.packs import CHUNK_JOBS
 
-# The mark of each run. A run is REPORTED once its outcome has been sent as a message.
+# These are the statuses of a run. It is REPORTED once its outcome has been sent as a message.
 WAITING, RUNNING, SUCCEEDED, REPORTED = range(4)
 
-# The times of the run in progress, by the monotonic clock. `RunInFlight` says what they mean.
+# These index the times of the run in progress, by the monotonic clock. `RunInFlight` says what they
+# mean.
 STARTED_AT, TIMES_OUT_AT, SEEN_AT = range(3)
-# The system's id of the thread that it runs on.
+# This indexes the system's id of the run's thread.
 THREAD = 3
 
 _FACTS_BYTES = 4 * 8
@@ -37,7 +38,7 @@ class Scoreboard:
 
 
 def new_file(rows: int) -> int:
-    """The descriptor of a nameless file for a scoreboard."""
+    """Create a nameless file for a scoreboard, and return its descriptor."""
     if hasattr(os, "memfd_create"):
         descriptor = os.memfd_create("nextcall-scoreboard")
     else:  # macOS has no file that lives only in memory.

@@ -48,13 +48,13 @@ class WorkerState:
     processes: ProcessPool
     metrics: Metrics
     clock: ServerClock = field(default_factory=ServerClock)
-    # The activities that this worker holds.
+    # These are the activities that this worker holds.
     tasks: set["Task[Any]"] = field(default_factory=set)
-    # What goes on after its task has ended. The worker waits for it before it exits.
+    # These go on after their task has ended. The worker waits for them before it exits.
     background: set["asyncio.Task[None]"] = field(default_factory=set)
-    # When the grace period ends, once the worker is stopping.
+    # Once the worker is stopping, this is when the grace period ends.
     stop_by: float = inf
-    # `--drain` does not take the worker for idle before this time.
+    # With `--drain`, the worker does not count as idle before this time.
     busy_until: float = 0
 
     @property

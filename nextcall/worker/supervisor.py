@@ -1,4 +1,4 @@
-"""The worker's first process. It keeps our promises, and so runs no job, hook or lifespan."""
+"""The worker's first process. It runs no job, hook or lifespan, so user code cannot block it."""
 
 import asyncio
 import signal
@@ -77,7 +77,8 @@ class Supervisor:
         tending = asyncio.create_task(self._tend())
         serving = asyncio.create_task(self._start_poll_and_stop())
         try:
-            # If tending fails, no promise is kept any longer, so that ends the worker at once.
+            # If the supervisor's loop fails, timeouts and heartbeats stop, so the worker must end
+            # at once.
             done, _ = await asyncio.wait([tending, serving], return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
         finally:
@@ -87,7 +88,7 @@ class Supervisor:
             raise self._processes.failure
 
     async def _tend(self) -> None:
-        """The supervisor's loop: heartbeat, end the overdue, reap the dead, start the missing."""
+        """Run the supervisor's loop, which looks after the job processes and sends heartbeats."""
         state, limit = self._state, self._options.time_limit
         while True:
             await self._processes.tend(is_stopping=state.is_stopping)
@@ -118,7 +119,8 @@ class Supervisor:
         following.cancel()
         log.info("worker stops; its runs have %g s to end", self._options.grace)
         await self._shut_down(for_queues)
-        await self._shut_down(for_agents)  # These go last, to take in the reports of the last runs.
+        # These stop last, so that the agents' workflows get the reports of the last runs.
+        await self._shut_down(for_agents)
         await asyncio.gather(*self._state.background)
         await asyncio.gather(*(queue.close() for queue in queues))
         for poller in polling:
@@ -133,7 +135,7 @@ class Supervisor:
         return runtime.metric_meter
 
     async def _wait_for_server(self) -> Client | None:
-        """Connect, and apply the declared schedules. None if we were stopped first."""
+        """Connect, and apply the declared schedules. Return None if we were stopped first."""
         said = None
         while not self._state.is_stopping:
             try:
@@ -196,7 +198,10 @@ class Supervisor:
         return False
 
     async def _shut_down(self, some_pollers: list[sdk.Worker]) -> None:
-        """Wait while tasks are ending. With the server gone, the SDK would wait without end."""
+        """Stop the pollers, and wait only while tasks are still ending.
+
+        With the server gone, the SDK would wait for ever.
+        """
         closing = asyncio.gather(*(poller.shutdown() for poller in some_pollers))
         quiet_since = time.monotonic()
         while not closing.done() and time.monotonic() < quiet_since + 3:

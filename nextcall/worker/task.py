@@ -1,4 +1,4 @@
-"""One activity in this worker's hands. The functions in `activities` do their work through it."""
+"""One activity that this worker holds. The functions in `activities` do their work through it."""
 
 import asyncio
 import time
@@ -59,7 +59,7 @@ class Task(Generic[Details]):
         return self.info.workflow_id or self.info.activity_id
 
     def now(self) -> float:
-        """The time by the server's clock."""
+        """Return the time by the server's clock."""
         return self.worker.clock.now()
 
     def is_ending(self) -> bool:
@@ -78,7 +78,10 @@ class Task(Generic[Details]):
             self.queue.throttle.expect_more()
 
     async def wait_for_turn(self, *, isolated: bool, runs: int = 1) -> Turn | None:
-        """A turn for the first of its `runs`, or None if the activity should be handed back."""
+        """Wait for a turn for the first of its `runs`.
+
+        Return None if the activity should be put back.
+        """
         while await self.queue.wait_for_rate(self.demand, self.is_ending, runs):
             leases = await self.queue.wait_for_leases(self._group, self.demand, self.is_ending)
             if leases is None:
@@ -90,7 +93,7 @@ class Task(Generic[Details]):
             with ExitStack() as stack:
                 stack.enter_context(turn)
                 if not await turn.take_starts(1):
-                    continue  # Another task has had the start that was near.
+                    continue  # Another task has taken the start that we waited for.
                 if not await self._is_still_ours():
                     break
                 stack.pop_all()
@@ -98,20 +101,27 @@ class Task(Generic[Details]):
         return None
 
     def outcome_without_a_run(self, wait: float | None = None) -> Outcome:
-        """The outcome of a task that started no run. Without `wait`, the wait grows."""
+        """Return the outcome of a task that started no run.
+
+        Without `wait`, the wait grows each time.
+        """
         if self._obstacle:
             return Outcome("unknown", error=f"waits for a worker that can run it: {self._obstacle}")
         return Outcome("returned", wait=0 if self.is_ending() else wait)
 
     async def try_for_turn(self, *, isolated: bool, give_up: Callable[[], bool]) -> Turn | None:
-        """One more turn, for a pack's next chunk. This does not wait for the queue's leases."""
+        """Get one more turn, for a pack's next chunk. This does not wait for the queue's leases."""
         leases = await self.queue.limits.take(self._group)
         if not isinstance(leases, list):
             return None
         return await self.queue.take_turn(leases, isolated=isolated, give_up=give_up)
 
     async def _is_still_ours(self) -> bool:
-        """It may have been removed or its queue paused while it waited, or have reached us late."""
+        """Whether the task may still run.
+
+        While it waited, it may have been removed or its queue paused. If it reached us late, it may
+        have gone to another worker.
+        """
         has_waited = time.monotonic() > self._arrived_at + PATIENCE
         came_late = self._delay > self.heartbeats.contact.timeout / 20
         try:
@@ -139,7 +149,7 @@ class Task(Generic[Details]):
         return work
 
     async def keep_trying(self, request: Callable[[], Awaitable[object]]) -> bool:
-        """Repeat a request through an outage. False once the activity is no longer ours."""
+        """Repeat a request through an outage. Return False once the activity is no longer ours."""
         while not self.heartbeats.is_gone:
             try:
                 await request()
@@ -153,11 +163,11 @@ class Task(Generic[Details]):
         return False
 
     async def store_details(self) -> bool:
-        """Heartbeat until the server has the details. False once the activity is no longer ours."""
+        """Send heartbeats until one arrives. Return False once the activity is no longer ours."""
         return await self.keep_trying(self.heartbeats.send)
 
     def tend(self, now: float) -> None:
-        """One round of the supervisor's loop."""
+        """End the runs that must end, and send a heartbeat if one is due."""
         if self._must_end_runs():
             self._end_runs(now)
         self._free_slots_of_stuck_runs(now)
@@ -191,13 +201,19 @@ class Task(Generic[Details]):
             log.warning("%s %s", self.id, what)
 
     def _kill_at(self) -> float:
-        """When a run must be gone. A job that was removed will not start anywhere else."""
+        """Return the time by which a run must be gone.
+
+        A removed job will not start anywhere else, so losing the server sets it no deadline.
+        """
         heartbeats = self.heartbeats
         cut_off_at = heartbeats.contact.kill_at if heartbeats.removed_at is None else inf
         return min(cut_off_at, self.worker.stop_by + UNWIND)
 
     def _free_slots_of_stuck_runs(self, now: float) -> None:
-        """The queue goes on without a stuck run. It keeps its leases, since it is still running."""
+        """Let the queue go on without a stuck run.
+
+        The run keeps its leases, since it is still going.
+        """
         complaints = {work: why for work in self._works if (why := work.why_stuck(now))}
         stuck = next(iter(complaints.values()), None)
         if stuck and not self.details.stuck:

@@ -14,13 +14,13 @@ from contextlib import suppress
 
 
 class Watchdog:
-    """The supervisor's side."""
+    """The supervisor's handle on the watchdog process."""
 
     def __init__(self) -> None:
         self._start()
 
     def _start(self) -> None:
-        import subprocess  # The program itself stays small without it.
+        import subprocess  # We import it here, so that the watchdog process does not load it.
 
         self._process = subprocess.Popen(
             [sys.executable, "-I", "-S", __file__],

@@ -14,11 +14,11 @@ from nextcall.running.logs import log_run
 from nextcall.worker import messages, scoreboard
 from nextcall.worker.gil import GilProbe
 
-# These two are shared by all the jobs that end so. Do not change them.
+# All jobs that end in these two ways share these objects, so do not change them.
 SUCCEEDED = Outcome("ok")
 NOT_STARTED = Outcome("returned", wait=0)
 
-# A mark that was written before `start_by` is certainly visible here this much later.
+# A status that was written before `start_by` is certainly visible here this much later.
 _MARK_DELAY = 0.01
 
 
@@ -32,7 +32,8 @@ class Work:
     ) -> None:
         self.start = start
         self.done = asyncio.Event()
-        # When its process must be killed if it is still going. Its task keeps this up to date.
+        # The process must be killed at this time if the work is still going. Its task keeps this up
+        # to date.
         self.kill_at = inf
         self.progress: Progress | None = None
         self.durations: list[float] = []
@@ -49,7 +50,8 @@ class Work:
         self._interrupted_at = inf
         self._verdict: Outcome | None = None
         self._reported: dict[int, Outcome] = {}
-        # `collect` has given out the jobs before `_collected`, and taken back those from `_end` on.
+        # `collect` has returned the jobs before `_collected`, and has taken back those from `_end`
+        # on.
         self._collected = 0
         self._end = len(request.job.items) if isinstance(request, messages.RunJobs) else 1
         self._marks: bytes | memoryview = row.marks[: self._end]
@@ -77,7 +79,7 @@ class Work:
         return position if is_running else None
 
     def running_for(self, now: float) -> float:
-        """How long the run in flight has taken so far."""
+        """Return how long the run in progress has taken so far."""
         is_running = self.running_position() is not None
         return now - self._row.facts[scoreboard.STARTED_AT] if is_running else 0
 
@@ -102,7 +104,7 @@ class Work:
         return self._gil_probe.is_waiting()
 
     def why_stuck(self, now: float) -> str | None:
-        """What `status` says, if its run was interrupted and goes on."""
+        """Return the text for `status` if the run was interrupted but has not ended."""
         run = self.run_in_flight()
         if run is None or not run.is_overdue(now):
             return None
@@ -114,7 +116,10 @@ class Work:
         return now > self._sent_at + 1 and self._marks[0] == scoreboard.WAITING
 
     def collect(self) -> list[tuple[int, Outcome]]:
-        """The position and outcome of each job that has ended or never will start, once each."""
+        """Return the position and outcome of each job that has ended or will never start.
+
+        Each job is returned only once.
+        """
         now, marks = time.monotonic(), bytes(self._marks)
         collected = []
         for position in range(self._collected, self._end):
@@ -163,6 +168,6 @@ class Work:
         return messages.Measurement(name, outcome.ending, outcome.seconds, None)
 
     def mark_done(self) -> None:
-        """Keep a copy of the marks, since the row goes to other work from now on."""
+        """End the work, and copy its statuses, because the row will be used for other work."""
         self._marks = bytes(self._marks)
         self.done.set()

@@ -1,1 +1,1 @@
-"""The two workflows. They are deterministic, and leave every decision to `model`."""
+"""The workflows. They are deterministic, and leave every decision to `model`."""

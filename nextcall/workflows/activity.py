@@ -1,4 +1,4 @@
-"""How both workflows ask a worker for a run."""
+"""Starts the activity with which an agent's or a cron job's workflow asks a worker for a run."""
 
 from datetime import timedelta
 from typing import Any

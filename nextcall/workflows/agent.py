@@ -1,4 +1,4 @@
-"""An agent: wait, run, take the next call, and again."""
+"""An agent's workflow. It waits, starts a run, takes the next call from the report, and repeats."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -16,7 +16,8 @@ from nextcall.model.commands import Command
 from nextcall.model.outcomes import Outcome
 from nextcall.workflows.activity import start_run
 
-# About 25 runs. A workflow that fell out of the worker's cache replays all of its history.
+# The workflow continues as new after this many events, or about 25 runs. A workflow that has fallen
+# out of the worker's cache replays all of its history.
 _EVENTS = 300
 _STATE = SearchAttributeKey.for_keyword(names.STATE_ATTRIBUTE)
 
@@ -31,8 +32,8 @@ class AgentWorkflow:
 
     @workflow.signal(dynamic=True)
     def signal(self, name: str, args: Sequence[RawValue]) -> None:
-        # Decoded here because the SDK would drop a signal that it cannot read. This way the task
-        # fails, and waits for a worker of the release that wrote it.
+        # We decode the signal here, because the SDK would drop one that it cannot read. This way
+        # the workflow task fails, and waits for a worker of the release that wrote the signal.
         if name in names.SIGNALS and args:
             self.inbox.append(workflow.payload_converter().from_payload(args[0].payload, Signal))
 
@@ -89,7 +90,11 @@ class AgentWorkflow:
         self.agent = receive(self.agent, self.inbox, workflow.time(), run_token, report)
 
     def _publish(self) -> None:
-        """`get` trusts the memo whenever no workflow task is pending, so write before each wait."""
+        """Write the agent's state to the memo.
+
+        Call this before each wait, because `get` trusts the memo whenever no workflow task is
+        pending.
+        """
         memo = names.agent_memo(self.agent)
         changed: dict[str, Any] = {key: memo[key] for key in memo if memo[key] != self.memo[key]}
         if changed:
@@ -108,7 +113,7 @@ class AgentWorkflow:
 
 
 def _report_after(error: ActivityError, sent: AgentRecord, started: float) -> AgentRecord:
-    """The report of a run for which no worker gave one."""
+    """Make up the report of a run for which no worker gave one."""
     if isinstance(error.cause, CancelledError):
         return sent
     if isinstance(error.cause, TimedOut):

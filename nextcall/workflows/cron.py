@@ -1,4 +1,4 @@
-"""One firing of a cron job."""
+"""The workflow of one firing of a cron job."""
 
 from datetime import timedelta
 
@@ -36,7 +36,10 @@ class CronWorkflow:
 
 
 def _before() -> Ended:
-    """A Schedule hands each workflow the result of the last one, or its failure."""
+    """Return how the previous firing ended.
+
+    A Schedule passes each workflow the result or the failure of the one before it.
+    """
     failure = workflow.get_last_failure()
     if isinstance(failure, ApplicationError) and failure.type == "Dead":
         dead: Ended = records.adapter(Ended).validate_python(failure.details[0])

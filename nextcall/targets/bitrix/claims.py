@@ -1,8 +1,8 @@
 """Keeps our claim on a row for as long as its run goes on, and no longer.
 
-The PHP process that runs the agent claims the row, and gives it back with the result. It can do
+The PHP process that runs the agent claims the row, and releases it with the result. It can do
 nothing while the agent runs, or once it was killed. So we renew the claim from here, and a second
-PHP process, the guard, gives the row back after a failure. The guard boots the site only then.
+PHP process, the guard, releases the row after a failure. The guard boots the site only then.
 
 The guard reads lines from a pipe, which the running process and we both hold open. That process
 writes `claimed TIME`, and `settled` once it has a result. We write `renewed TIME`, and `ended`. If
@@ -60,7 +60,7 @@ class Claim:
 
     @property
     def pipe(self) -> int:
-        """The file descriptor that the running process inherits."""
+        """The file descriptor that the agent's PHP process inherits."""
         assert self._guard.stdin
         return self._guard.stdin.fileno()
 
@@ -70,7 +70,11 @@ class Claim:
             os.write(self.pipe, line.encode())
 
     def keep(self) -> None:
-        """Call this often during the run. It raises before the claim would lapse."""
+        """Renew the claim if it is time to.
+
+        Call this often during the run. If renewing keeps failing, it raises before the claim would
+        lapse.
+        """
         if time.monotonic() < self._tried_at + RENEW_EVERY:
             return
         self._tried_at = time.monotonic()

@@ -19,10 +19,11 @@ from nextcall.targets.bitrix.rows import FOLLOWED, LEFT, Row
 from nextcall.targets.bitrix.rules import RowFilter
 from nextcall.targets.bitrix.site import Site
 
-# These are in seconds. A run that was planned this far ahead of its row's time was asked for.
+# These are in seconds. If a run was scheduled this far ahead of its row's time, it came from
+# `run_now`.
 _EARLY = 5
-# The longest wait of an agent whose row is held by another runner, or has changed. The watcher
-# normally moves it on much sooner.
+# An agent waits at most this long when another runner holds its row, or the row has changed. The
+# watcher normally updates it much sooner.
 _LOOK_AGAIN = 60
 
 
@@ -43,14 +44,17 @@ class FollowedRows:
         return self._known.get(name)
 
     def read(self) -> list[Row]:
-        """The rows that the filter takes."""
+        """Return the rows that pass the filter."""
         answer = self.site.ask({"action": "list"})
         read_at = current().now()
         rows = [Row(**fields, read_at=read_at) for fields in answer["rows"]]
         return [row for row in rows if self.filter.takes(row.module, row.text)]
 
     def _complain(self, row: int, call: str, why: str) -> Call | None:
-        """The watcher lets this run only for a neglected row, which `status` then shows."""
+        """Fail, so that `status` shows the row.
+
+        The watcher lets this run only for a neglected row.
+        """
         if not self.follow:
             return None
         raise Fatal(f"row {row} of b_agent is left to Bitrix, which is not running it: {why}")

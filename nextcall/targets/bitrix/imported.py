@@ -19,13 +19,13 @@ from nextcall.targets.bitrix.site import Site
 class ImportedAgents:
     registry: Registry
     site: Site
-    # The names that may run, or beginnings of names with a `*` after them.
+    # These are the names that may run. One that ends in `*` is a prefix.
     allowed: list[str]
     options: Options
     _known: dict[str, Declared] = field(default_factory=dict)
 
     def find(self, name: str) -> Declared | None:
-        """A Python agent under the name takes over from the PHP one."""
+        """Return the declaration for a PHP name. A Python agent of that name takes precedence."""
         folded = fold(name)
         for spelt, declared in self.registry.functions.items():
             if declared.kind == "agent" and fold(spelt) == folded:

@@ -32,7 +32,7 @@ class Row:
 
     id: int
     module: str
-    # The NAME column.
+    # This is the NAME column.
     text: str
     active: bool
     sort: int
@@ -42,7 +42,7 @@ class Row:
     last_exec: int
     date_check: int
     now: int
-    # What our clock said when the database's said `now`.
+    # This is what our clock said when the database's said `now`.
     read_at: float
 
     @property
@@ -70,7 +70,7 @@ class Row:
 
     @cached_property
     def objection(self) -> str | None:
-        """Why we cannot run it, if we cannot."""
+        """The reason why we cannot run the row, or None if we can."""
         if not _MODULE.fullmatch(self.module):
             return "its MODULE_ID is no module's name"
         if "\ufffd" in self.text:
@@ -84,7 +84,7 @@ class Row:
         return None
 
     def due(self, pace: int) -> float:
-        """When to run it, on our clock."""
+        """Return when to run the row, on our clock."""
         at = self.next_exec
         # Its last run left it due at once. Bitrix would wait for its runner's next start.
         if at <= self.last_exec + 1 and self.last_exec <= self.now:
@@ -92,6 +92,7 @@ class Row:
         return min(max(0, self.read_at + at - self.now), _YEAR_2100)
 
     def _rest(self, pace: int) -> int:
+        """Return the pause in seconds before a row runs that was due again at once."""
         if self.interval <= 1:
             return pace
         if self.periodic and self.last_exec - self.next_exec > _BURST * self.interval:
@@ -99,7 +100,7 @@ class Row:
         return 1
 
     def agent_call(self, pace: int) -> CallData:
-        """The call of the agent that stands for this row."""
+        """Return the call of the agent that stands for this row."""
         if self.objection:
             shown = {"row": self.id, "call": one_line(self.text, 200), "why": self.objection}
             return CallData(LEFT, [], shown)

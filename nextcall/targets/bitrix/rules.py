@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from nextcall.model.errors import InvalidError
 from nextcall.model.times import seconds
 
-# How often a site's cron usually starts Bitrix's runner, in seconds.
+# A site's cron usually starts Bitrix's runner this often, in seconds.
 DEFAULT_PACE = 60
 
 
 def fold(name: str) -> str:
-    """PHP's names ignore ASCII case and a leading backslash."""
+    """Normalize a PHP name, in which ASCII case and a leading backslash do not matter."""
     return name.lstrip("\\").encode().lower().decode()
 
 
@@ -25,7 +25,7 @@ def check_patterns(patterns: Iterable[str], option: str) -> None:
 
 
 def matches(name: str, patterns: Iterable[str]) -> bool:
-    """A pattern is a name, or the beginning of one with a `*` after it."""
+    """Whether the name matches a pattern, which is a whole name or a prefix followed by `*`."""
     folded = fold(name)
     return any(
         folded.startswith(pattern[:-1]) if pattern.endswith("*") else folded == pattern
@@ -35,13 +35,13 @@ def matches(name: str, patterns: Iterable[str]) -> bool:
 
 @dataclass(frozen=True)
 class RowFilter:
-    """Which rows to take. A list that is None sets no limit, and a row must pass both."""
+    """Says which rows to take. A row must match both lists, and one that is None matches all."""
 
     modules: Sequence[str] | None = None
     names: Sequence[str] | None = None
 
     def takes(self, module: str, text: str) -> bool:
-        """`text` is the row's NAME. It need not be a call that we can run."""
+        """Whether a row passes. `text` is its NAME, which need not be a call that we can run."""
         # Bitrix runs a row that has no module as it runs one of `main`.
         if self.modules is not None and (module or "main") not in self.modules:
             return False
@@ -50,7 +50,7 @@ class RowFilter:
 
 
 def check_wait(value: object, option: str) -> int:
-    """A wait between two boots of the site, in whole seconds."""
+    """Check a wait between two boots of the site, and return it in whole seconds."""
     wait = seconds(value, option)
     if wait < 1:
         raise InvalidError(f'{option}={value!r} would give the site no rest; write "1s" or more')
@@ -58,12 +58,12 @@ def check_wait(value: object, option: str) -> int:
 
 
 def paced(interval: int, pace: int) -> int:
-    """To Bitrix an interval of 0 or 1 means "whenever the runner next starts"."""
+    """Return a row's real interval. To Bitrix, 0 or 1 means "whenever the runner next starts"."""
     return pace if interval <= 1 else interval
 
 
 def priority(sort: int) -> int:
-    """Bitrix runs a higher SORT first, and its default is 100."""
+    """Map a row's SORT to our priority. Bitrix runs a higher SORT first, and its default is 100."""
     if sort >= 500:
         return 1
     if sort > 100:

@@ -1,4 +1,4 @@
-"""From a `[bitrix]` table, once it is read, to what the app declares."""
+"""Turns a checked `[bitrix]` table into the app's declarations."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -24,7 +24,7 @@ class Settings:
     filter: RowFilter
     pace: int
     poll: int
-    # The queue, priority and timeout of the site's agents.
+    # These are the queue, priority and timeout of the site's agents.
     options: Options
 
     def declare(self, app: "App", registry: Registry) -> None:
@@ -35,7 +35,8 @@ class Settings:
             if any(call.name == watcher.NAME for call in registry.added_at_start):
                 raise InvalidError("this app follows another site; give each its own app name")
             registry.added_at_start.append(watching.first_call)
-            # Ahead of any other site's, which would take these agents for leftovers.
+            # These go ahead of any other site's finders, which would take these agents for
+            # leftovers.
             registry.finders[:0] = [watching.find, rows.find]
         else:
             registry.finders += [watching.find, rows.find]

@@ -36,7 +36,7 @@ class Site:
         pass_fds: Sequence[int] = (),
         while_waiting: Callable[[], None] | None = None,
     ) -> Message:
-        """The runner's answer. Whatever went wrong in PHP is raised as a `TargetError`."""
+        """Return the runner's answer. Whatever went wrong in PHP is raised as a `TargetError`."""
         # The answer comes in a file, since agents print and `die()` exits with 0.
         with tempfile.TemporaryDirectory(prefix="nextcall-") as folder:
             path = Path(folder, "answer.json")

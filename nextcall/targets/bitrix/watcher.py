@@ -26,7 +26,8 @@ NAME = "b_agent.watcher"
 
 # These are in seconds.
 DEFAULT_POLL = 3
-# Only the modules whose rows have changed are compared with their agents, and this often all are.
+# Normally only the modules whose rows have changed are compared with their agents. All of them are
+# compared this often.
 _COMPARE_ALL_EVERY = 60
 # The database's clock is read in whole seconds, so two readings of one time differ a little.
 _SAME_TIME = 2
@@ -49,7 +50,7 @@ class Watcher:
 
     @property
     def first_call(self) -> Call:
-        """An agent cannot change its queue, so the queue is its key."""
+        """The watcher's first call. An agent cannot change its queue, so the queue is its key."""
         return Call.shown(CallData(NAME, [], {"queue": self.queue}))
 
     def find(self, name: str) -> Declared | None:
@@ -67,7 +68,10 @@ class Watcher:
         digests: dict[str, str] | None = None,
         unwanted_since: int | None = None,
     ) -> Call | None:
-        """`digests` has one for each module whose agents matched its rows at the last look."""
+        """Read the table, and update the agents.
+
+        `digests` has the digest of each module whose agents matched its rows in the last run.
+        """
         if not self.rows.follow or queue != self.queue:
             return self._retire(queue, unwanted_since)
         began = current().now()
@@ -101,7 +105,10 @@ class Watcher:
         return [one for one in entries if one.name == LEFT or one.name.startswith(FOLLOWED)]
 
     async def _compare(self, rows: list[Row], agents: list[Entry], began: float) -> bool:
-        """Make a module's agents match its rows. False if some must wait for the next look."""
+        """Make a module's agents match its rows.
+
+        Return False if some must wait for the next run.
+        """
         unmatched = {self._key(row): row for row in rows}
         pairs = [(entry, unmatched.pop(ids.of(entry.id).key, None)) for entry in agents]
         matched = await each(pairs, lambda pair: self._match(*pair, began))
@@ -110,7 +117,7 @@ class Watcher:
 
     async def _match(self, entry: Entry, row: Row | None, began: float) -> bool:
         if entry.state == "running" or _ran_since(entry, began):
-            return False  # Its run knows the row better than our reading does.
+            return False  # Its run has newer knowledge of the row than we have.
         if row is None or entry.queue != self.queue:
             await self.app.aio.remove(entry.id)
             return row is None
@@ -122,7 +129,10 @@ class Watcher:
         return int(self.rows.options.get("priority", rules.priority(row.sort)))
 
     def _key(self, row: Row) -> str:
-        """It holds what `update` cannot change, so that such a change makes a new agent."""
+        """Return the key of a row's agent.
+
+        It includes what `update` cannot change, so that such a change makes a new agent.
+        """
         if row.objection:
             return f"{row.id}-neglected" if row.is_neglected else f"{row.id}-left"
         priority = self._priority(row)

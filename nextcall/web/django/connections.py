@@ -1,13 +1,16 @@
-"""A job never meets a stale database connection."""
+"""Makes sure that a job never gets a stale database connection."""
 
 from asgiref.sync import ThreadSensitiveContext, sync_to_async
 from django.db import connections
 
 
 def refresh(*, ping: bool) -> None:
-    """Django does this around a request, but pings only if CONN_HEALTH_CHECKS is on."""
+    """Close this thread's stale connections.
+
+    Django does that around a request, but pings only if CONN_HEALTH_CHECKS is on.
+    """
     for connection in connections.all(initialized_only=True):
-        # A test's transaction spans its jobs.
+        # Leave a connection in a transaction alone, because a test's transaction spans its jobs.
         if connection.connection is not None and not connection.in_atomic_block:
             connection.close_if_unusable_or_obsolete()
             if ping and connection.connection is not None and not connection.is_usable():
@@ -22,7 +25,7 @@ class FreshConnections:
         refresh(ping=False)
 
     async def __aenter__(self) -> None:
-        """Like an async view, the job's queries get a thread, and so a connection, of their own."""
+        """Give the job's queries a thread and a connection of their own, as for an async view."""
         self._thread = ThreadSensitiveContext()
         await self._thread.__aenter__()  # type: ignore[no-untyped-call]
 

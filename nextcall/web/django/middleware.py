@@ -1,4 +1,4 @@
-"""Gives `app.after_response` its request in Django."""
+"""The `after_response` middleware for Django."""
 
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -33,7 +33,7 @@ class _Held(Held):
         self.has_hooks = False
 
     def collect(self, registry: Registry, job: JobRecord) -> bool:
-        """A job that was held in a transaction goes with its rollback."""
+        """Hold a job. Inside a transaction, it is dropped if that rolls back."""
         transactions, collect = open_transactions(), super().collect
         if not transactions or registry is not self.app.registry:
             return collect(registry, job)
@@ -72,7 +72,9 @@ class AfterResponseMiddleware:
         if iscoroutinefunction(self):
             return self._call_async(request)
         if isinstance(request, ASGIRequest) and not self._hears_of_shutdown:
-            async_to_sync(self._hear_of_shutdown)()  # That runs it on the server's own thread.
+            # This runs it on the server's own thread, which is the only one that may set signal
+            # handlers.
+            async_to_sync(self._hear_of_shutdown)()
         with _holding() as held:
             return _finish_with(self._get_response(request), held)
 

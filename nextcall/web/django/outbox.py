@@ -23,7 +23,7 @@ from nextcall.web.django.models import OutboxRow
 from nextcall.web.django.table import DjangoTable
 from nextcall.web.django.transactions import CommitHook, open_transactions, waiting_hooks
 
-# How long we believe that a database has no outbox table, before we look again.
+# After finding that a database has no outbox table, we wait this long before we check again.
 _LOOK_AGAIN = 30.0
 
 
@@ -34,11 +34,11 @@ class _Batch:
         self.table = DjangoTable(alias)
         self.token = ids.token()
         self.places = Places()
-        # The other databases whose transactions some of the rows depend on.
+        # Some of the rows also depend on transactions in these other databases.
         self.other_aliases: set[str] = set()
-        # The databases whose hooks have run, which are those that may hold its witnesses.
+        # The commit hooks of these databases have run, so they may hold witness rows.
         self.committed_aliases: set[str] = set()
-        # The hook that will send the rows, for each database that they depend on.
+        # For each database that the rows depend on, this is the hook that will send them.
         self.hooks: dict[str, CommitHook] = {}
 
 
@@ -76,7 +76,7 @@ class DjangoOutbox:
         return True
 
     def _home(self, transactions: Sequence[Connection]) -> Connection:
-        """The connection to write the row on: if possible, one that is in a transaction."""
+        """Choose the connection to write the row on, preferring one that is in a transaction."""
         for connection in (*transactions, connections[DEFAULT_DB_ALIAS]):
             if self._has_table(connection):
                 return connection
@@ -123,7 +123,10 @@ class DjangoOutbox:
             self._sender.send_after_commit(batch.table, batch.token)
 
     def _close(self, batch: _Batch) -> bool:
-        """Decide which of its rows count. False if an earlier hook has done so already."""
+        """Release the rows whose transactions all committed, and discard the others.
+
+        Return False if an earlier hook has done so already.
+        """
         home = connections[batch.table.alias]
         if self._batches().get(home) is not batch:
             return False
@@ -155,7 +158,7 @@ class DjangoOutbox:
         return sent
 
     def _relay_from(self, connection: Connection, older_than: float) -> int:
-        """One database's trouble must not hold up the rows of the others."""
+        """Relay one database's rows. An error is only logged, so that the other databases go on."""
         alias, table = connection.alias, DjangoTable(connection.alias)
         is_expected = router.allow_migrate_model(alias, OutboxRow)
         if is_expected:
@@ -174,7 +177,7 @@ class DjangoOutbox:
             return 0
 
     def find(self, entry: str) -> Record | None:
-        """The record with this id, if it waits in the outbox for `relay` or for its commit."""
+        """Return the record with this id, if it waits in the outbox to be sent."""
         is_in_transaction = bool(open_transactions())
         for connection in connections.all():
             is_relayed = self._app.aio.store.durable or connection.in_atomic_block
@@ -189,7 +192,7 @@ class DjangoOutbox:
 
 @contextmanager
 def _autocommit(connection: Connection) -> Iterator[None]:
-    """With AUTOCOMMIT off in the settings, a claim would never be committed."""
+    """Turn autocommit on. With AUTOCOMMIT off in the settings, a claim would never be committed."""
     if connection.settings_dict["AUTOCOMMIT"]:
         yield
         return

@@ -10,7 +10,7 @@ from django.db.models import Q, QuerySet
 from nextcall.outbox.table import Claim, Row
 from nextcall.web.django.models import OutboxRow
 
-# Below the number of parameters that every database takes in one query.
+# This is below the number of parameters that every database takes in one query.
 _IDS_PER_QUERY = 900
 
 
@@ -63,7 +63,7 @@ class DjangoTable:
 
 
 def delete_all(rows: QuerySet[OutboxRow]) -> int:
-    """One DELETE statement, whose count can be trusted.
+    """Delete the rows with a single statement, and return how many there were.
 
     If the project listens to every model's delete signals, `delete()` reads the rows first and then
     deletes them by id alone, which would take a row that another sender has claimed in between.
@@ -79,6 +79,9 @@ def _delete(rows: QuerySet[OutboxRow], ids: Sequence[int]) -> int:
 
 
 def _as_stored(seconds: float) -> datetime:
-    """As `timezone.now()` gives it: with USE_TZ off, naive and in the zone of the process."""
+    """Convert a time to the form of `timezone.now()`.
+
+    With USE_TZ off, that is naive and in the zone of the process.
+    """
     moment = datetime.fromtimestamp(seconds, UTC)
     return moment if settings.USE_TZ else moment.astimezone().replace(tzinfo=None)

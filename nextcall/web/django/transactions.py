@@ -1,4 +1,4 @@
-"""Which transactions this thread is in, and how to hear that they have committed."""
+"""Finds the transactions that this thread is in, and notices when they have committed."""
 
 from collections.abc import Callable, Iterable
 
@@ -9,7 +9,7 @@ from nextcall.log import log
 
 
 def open_transactions() -> list[Connection]:
-    """The connections on which this thread is in a transaction, the default database's first."""
+    """Return the connections on which this thread is in a transaction, the default one first."""
     found = filter(_is_in_transaction, connections.all(initialized_only=True))
     return sorted(found, key=lambda connection: connection.alias != DEFAULT_DB_ALIAS)
 
@@ -57,7 +57,7 @@ class CommitHook:
 
 
 def waiting_hooks(among: Iterable[Connection]) -> list[CommitHook]:
-    """Our hooks whose blocks have not rolled back, and whose transactions have not ended."""
+    """Return our hooks whose blocks have not rolled back, and whose transactions are still open."""
     return [
         hook
         for connection in among
@@ -67,7 +67,10 @@ def waiting_hooks(among: Iterable[Connection]) -> list[CommitHook]:
 
 
 def run_hooks_of_finished_blocks() -> None:
-    """A TestCase's transaction never commits, so a block inside it is done once it has ended."""
+    """Run the hooks of the blocks that have ended inside a TestCase's transaction.
+
+    That transaction never commits, so Django would not run them.
+    """
     still_open = open_transactions()
     finished = [one for one in connections.all(initialized_only=True) if one not in still_open]
     for hook in waiting_hooks(finished):

@@ -1,6 +1,6 @@
-"""An `add` inside transactions on several databases, any of which may still roll back.
+"""Handles an `add` inside transactions on several databases, any of which may still roll back.
 
-The job's row goes to one database. Each other transaction gets a witness: a row with no record,
+The job's row goes to one database. Each other transaction gets a *witness*: a row with no record,
 which commits or rolls back with it. The job's row names its witnesses, and is released for sending
 once they all exist. So the job needs every commit, and survives a crash after the last one.
 """
@@ -20,8 +20,8 @@ from nextcall.web.django.models import OutboxRow
 from nextcall.web.django.table import DjangoTable, delete_all
 from nextcall.web.django.transactions import CommitHook
 
-# Another process cannot tell a transaction that rolled back from one that is still open, so it
-# keeps what is left of one for longer than any transaction lasts.
+# Another process cannot tell a transaction that rolled back from one that is still open. So it
+# keeps a transaction's leftover rows for longer than any transaction lasts.
 _LONGEST_TRANSACTION = timedelta(days=7)
 
 

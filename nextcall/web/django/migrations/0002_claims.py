@@ -51,7 +51,7 @@ class OnEveryDatabase(migrations.operations.base.Operation):
                 schema_editor.alter_field(after, field, before._meta.get_field(change.name))
 
     def _steps(self, app_label: str, state: Any) -> list[tuple[Any, Any, Any]]:
-        """Each change, with the model before and after it."""
+        """Return each change, with the model before and after it."""
         steps = []
         for change in self.changes:
             before = state.apps.get_model(app_label, "OutboxRow")

@@ -19,22 +19,30 @@ from nextcall.web.django.tasks import results
 from nextcall.web.django.tasks.api import BaseTaskBackend, base, exceptions, package, signals
 from nextcall.web.django.tasks.running import job_for
 
-# Django's priorities run from -100 to 100, highest first. These begin our 4, 3, 2 and 1.
+# Django's priorities run from -100 to 100, and the highest goes first. These are the lowest that
+# map to our 4, 3, 2 and 1.
 _PRIORITIES = (-49, 0, 1, 50)
 
-# Each declared task as it was defined. A result's id must be short, so it begins with this key.
+# This has each declared task as it was defined, by a short digest of its path. A result's id must
+# be short, so it begins with that digest.
 _tasks: dict[str, Any] = {}
 _KEY_CHARS = 16
 _declaring = threading.Lock()
 
 
 class Backend(BaseTaskBackend):
-    """Each task is a job named by its path. OPTIONS are `@app.job`'s, with `attempts=1`."""
+    """Runs each task as a job that is named by the task's path.
+
+    OPTIONS takes the options of `@app.job`, and `attempts` defaults to 1.
+    """
 
     supports_defer = supports_async_task = supports_get_result = supports_priority = True
 
     def validate_task(self, task: Any) -> None:
-        """Django calls this where a task is defined, and for each copy that `using` makes."""
+        """Declare the task's job.
+
+        Django calls this where a task is defined, and for each copy that `using` makes.
+        """
         super().validate_task(task)
         if _key(task.module_path) not in _tasks:
             defined = _find_task(task.module_path)
@@ -94,7 +102,7 @@ def _declare(task: Any) -> None:
 
 
 def _find_declaration(name: str) -> Declared | None:
-    """A task of another backend is first heard of here, when `using(backend=)` sends it to us."""
+    """Declare a task of another backend, which `using(backend=)` has sent to ours."""
     task = _find_task(name)
     if task is None:
         return None
@@ -103,7 +111,10 @@ def _find_declaration(name: str) -> Declared | None:
 
 
 def _find_task(path: str) -> Any:
-    """Only modules that are imported already are searched, so a payload can import nothing."""
+    """Find a task by its path.
+
+    Only imported modules are searched, so that a payload cannot make us import anything.
+    """
     module = sys.modules.get(path.rpartition(".")[0])
     return next((task for task in _tasks_in([module]) if task.module_path == path), None)
 
@@ -136,7 +147,10 @@ def _backend_settings(alias: str) -> Settings:
 
 
 def _overrides(task: Any, alias: str) -> dict[str, Any]:
-    """A job is declared with the OPTIONS of its task's own backend, and another's must win."""
+    """Return the options to add a job with, when its task is sent through another backend.
+
+    The job is declared with the OPTIONS of the task's own backend, and the other's must win.
+    """
     if alias == task.backend:
         return {}
     settings = _backend_settings(alias)

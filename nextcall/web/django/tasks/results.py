@@ -1,4 +1,4 @@
-"""A Django `TaskResult`, from a job's arguments and its entry."""
+"""Builds a Django `TaskResult` from a job's arguments and its entry."""
 
 import re
 from datetime import datetime
@@ -17,7 +17,7 @@ _NOTE_PATTERN = re.compile(r"^[ |]*The task failed with (\S+) at (\d{4}-\S+)\n?"
 
 
 def describe(task: Any) -> dict[str, Any]:
-    """What a job carries about its task, beside the arguments."""
+    """Return the facts about a task that its job carries beside the arguments."""
     return {
         "priority": task.priority,
         "queue_name": task.queue_name,
@@ -28,7 +28,7 @@ def describe(task: Any) -> dict[str, Any]:
 
 
 def ready(task: Any, id: str, args: Any, kwargs: Any, about: dict[str, Any]) -> Any:
-    """The result of a task that has not begun."""
+    """Return the result of a task that has not begun."""
     chosen = {key: about[key] for key in ("priority", "queue_name", "backend")}
     chosen["run_after"] = about["run_after"] and datetime.fromisoformat(about["run_after"])
     return base.TaskResult(
@@ -48,7 +48,7 @@ def ready(task: Any, id: str, args: Any, kwargs: Any, about: dict[str, Any]) -> 
 
 
 def update(result: Any, **fields: Any) -> None:
-    """A result is frozen, and Django's own backends change it in this way too."""
+    """Set fields of a frozen result, in the same way as Django's own backends do."""
     for name, value in fields.items():
         stored = base.TaskResultStatus(value) if name == "status" else value
         object.__setattr__(result, name, stored)
@@ -93,7 +93,7 @@ def of_entry(task: Any, id: str, entry: Entry) -> Any:
 
 
 def _guess_class_path(entry: Entry) -> str:
-    """For a failure with no note: a timeout, a crash, or one that an earlier release stored."""
+    """Guess the exception class of a failure with no note, such as a timeout or a crash."""
     if (entry.last_error or "").startswith("timed out"):
         return "builtins.TimeoutError"
     name = re.escape((entry.last_error or "").partition(":")[0])
@@ -103,7 +103,7 @@ def _guess_class_path(entry: Entry) -> str:
 
 
 def _in_django_time(moment: datetime | None) -> datetime | None:
-    """With USE_TZ off, Django's times are naive, and ours must be comparable with them."""
+    """Make a time comparable with Django's own, which are naive when USE_TZ is off."""
     if moment is None or timezone.is_aware(timezone.now()):
         return moment
     return moment.astimezone().replace(tzinfo=None)

@@ -59,14 +59,14 @@ def _run(result: Any, settings: Settings) -> list[Any]:
 
 
 def _storable(job_result: list[Any]) -> list[Any]:
-    """A job whose result cannot be stored still succeeds, but a task must fail."""
+    """Raise if the result cannot be stored. A job would still succeed, but a task must fail."""
     stored: list[Any] = json.loads(json.dumps(job_result))
     values.measure(values.jsonable(stored, "the task's result"), "the task's result")
     return stored
 
 
 def _final_failure(error: BaseException, settings: Settings, took: float) -> str | None:
-    """The path of the exception class that the task ends with, or None if it will run again."""
+    """Return the path of the exception class that the task ends with, or None if it runs again."""
     run = current()
     is_last_attempt = run.attempt >= settings.attempts
     if run.stopping and took >= settings.timeout - _HEAD_START:

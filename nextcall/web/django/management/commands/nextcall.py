@@ -15,7 +15,7 @@ class Command(BaseCommand):
         parser.add_argument("words", nargs=argparse.REMAINDER)
 
     def run_from_argv(self, argv: list[str]) -> None:
-        """Every word is nextcall's, but for the two that Django has acted on already."""
+        """Pass every argument to nextcall, except the two that Django has acted on already."""
         own = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
         own.add_argument("--settings")
         own.add_argument("--pythonpath")
