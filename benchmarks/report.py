@@ -175,10 +175,10 @@ def table(figures: Figures) -> Iterator[str]:
     for work, unit, target, measure in _ROWS:
         with suppress(KeyError):  # Only some were measured.
             value, detail = measure(figures)
-            yield f"| {work} | {value:.3g}{unit} | {detail} | {_judge(value, target)} |"
+            yield f"| {work} | {value:.3g}{unit} | {detail} | {_check_status(value, target)} |"
 
 
-def _judge(value: float, target: str) -> str:
+def _check_status(value: float, target: str) -> str:
     """The last two cells of a row. A figure with no target is only reported."""
     if not target:
         return " | "

@@ -136,7 +136,7 @@ class App:
         rate: float | str | None = None,
     ) -> None:
         """Declare a queue, with limits that hold across all workers."""
-        self.registry.bound_queue(Queue.of(name, limit, limit_per_group, rate))
+        self.registry.declare_queue(Queue.of(name, limit, limit_per_group, rate))
 
     def around(self, manager: _Around) -> _Around:
         """Enter a context manager around every run, on the run's own thread."""
@@ -185,7 +185,7 @@ class App:
         self, call: Call, *, session: "SyncSession | None" = None, **options: Unpack[AddOptions]
     ) -> str:
         """Store an agent, a cron job or a queued job, and return its id."""
-        with self.aio.adding(call, options):
+        with self.aio.add_span(call, options):
             record = self.aio.plan(call, options)
             if session is not None:
                 return required(self.aio.session_outbox).add(session, record)
@@ -207,14 +207,14 @@ class App:
         **options: Unpack[AddOptions],
     ) -> int:
         """Store every call with the same options, in constant memory, and return how many."""
-        with self.aio.adding(None, options):
+        with self.aio.add_span(None, options):
             if session is not None:
                 return required(self.aio.session_outbox).add_many(session, calls, options)
             return self.aio.bulk(options).add(calls, self.outbox)
 
     def after_response(self, call: Call, **options: Unpack[AddOptions]) -> None:
         """Run a job in this process once the response is sent. Outside a request, add it."""
-        with self.aio.adding(call, options):
+        with self.aio.add_span(call, options):
             record = self.aio.plan(call, options)
             if not self.aio.hold(record):
                 self._put(record)
@@ -223,7 +223,7 @@ class App:
         self, calls: Iterable[Call], *, then: Call | None = None, **options: Unpack[AddOptions]
     ) -> str:
         """Store the calls as one batch, and return its id. `then` is added once all have ended."""
-        with self.aio.adding(None, options):
+        with self.aio.add_span(None, options):
             producer = self.aio.producer(then, options)
             self._refuse_in_transaction("batch() would start its jobs before that commits")
             return producer.add(calls)
@@ -243,7 +243,7 @@ class App:
     def run(self, call: Call, *, timeout: Duration | None = None, **options: Any) -> Any:
         """Add a job, wait for at most `timeout`, and return its result."""
         waiter = self.aio.waiter(timeout)
-        with self.aio.adding(call, options):
+        with self.aio.add_span(call, options):
             job = waiter.plan(call, options)
             self._refuse_in_transaction("run() would wait for a job that starts after its commit")
             id = hub().wait(self.aio.put(job))

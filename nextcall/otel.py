@@ -32,7 +32,7 @@ class _Tracer:
     def __init__(self, tracer: trace.Tracer) -> None:
         self._tracer = tracer
 
-    def adding(self, name: str | None, queue: str | None) -> AbstractContextManager[object]:
+    def add_span(self, name: str | None, queue: str | None) -> AbstractContextManager[object]:
         return self._tracer.start_as_current_span(
             f"send {queue}" if queue else "send",
             kind=SpanKind.PRODUCER,

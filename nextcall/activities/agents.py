@@ -7,8 +7,8 @@ have changed meanwhile.
 import time
 from dataclasses import replace
 
-from nextcall.activities.answers import Answer, Complete, expect_back
-from nextcall.client import agents, states
+from nextcall.activities.answers import Answer, Complete, expect_redelivery
+from nextcall.client import agents, state_attribute
 from nextcall.model.agents import AgentRecord
 from nextcall.model.decisions import after_agent, settings_for
 from nextcall.model.entries import Entry, Heartbeat
@@ -30,25 +30,27 @@ async def run_agent(task: AgentTask, sent: AgentRecord) -> Answer:
     isolated = sent.needs_isolation or settings_for(task.worker.registry, sent).isolated
     turn = await task.wait_for_turn(isolated=isolated)
     if turn is None:
-        return Complete(_handed_back(task, sent))
+        return Complete(_report_without_a_run(task, sent))
     with turn:
         try:
             agent = await _if_still_wanted(task, sent)
         except UnavailableError:
-            return Complete(_handed_back(task, sent))
+            return Complete(_report_without_a_run(task, sent))
         if agent is None:
             return Complete(sent)
         report = await _run_steps(task, turn, agent)
     if report.stop_entries(sent):
         call_hooks_once_stored(task.worker, lambda: _stopped(task, sent, report))
-    return Complete(replace(report, is_searchable=await states.is_registered(task.worker.server)))
+    return Complete(
+        replace(report, is_searchable=await state_attribute.is_registered(task.worker.server))
+    )
 
 
-def _handed_back(task: AgentTask, agent: AgentRecord) -> AgentRecord:
+def _report_without_a_run(task: AgentTask, agent: AgentRecord) -> AgentRecord:
     outcome = task.outcome_without_a_run()
     report = agent.after(outcome, task.now(), task.now())
     if outcome.ending == "returned":
-        expect_back(task, report.due)
+        expect_redelivery(task, report.due)
     return report
 
 
@@ -60,7 +62,7 @@ async def _if_still_wanted(task: AgentTask, sent: AgentRecord) -> AgentRecord | 
     if task.now() - task.info.scheduled_time.timestamp() < FRESH:
         return sent
     known = await agents.state(task.worker.server, sent.id)
-    if known is None or known[0].overtook(sent) or not known[0].is_due(task.now()):
+    if known is None or known[0].has_cancelled(sent) or not known[0].is_due(task.now()):
         return None
     return replace(sent, options=known[0].options)
 
@@ -75,9 +77,9 @@ async def _run_steps(task: AgentTask, turn: Turn, agent: AgentRecord) -> AgentRe
     task.expect_others()
     work = await task.wait_for(task.start(turn, request))
     if work.cut_short:
-        expect_back(task, task.now())
+        expect_redelivery(task, task.now())
         return after_agent(registry, work.agent or agent, work.cut_short, task.now())
-    return work.agent or _handed_back(task, agent)
+    return work.agent or _report_without_a_run(task, agent)
 
 
 async def _stopped(task: AgentTask, sent: AgentRecord, report: AgentRecord) -> list[Entry] | None:

@@ -38,7 +38,7 @@ class PutBack:
 Answer = Complete | Fail | PutBack
 
 
-def hand_back(task: JobTask, wait: float | None = None) -> PutBack:
+def put_back_without_a_run(task: JobTask, wait: float | None = None) -> PutBack:
     """Return the answer for a job that got no run here.
 
     Without `wait`, the job waits longer each time.
@@ -46,7 +46,7 @@ def hand_back(task: JobTask, wait: float | None = None) -> PutBack:
     outcome = task.outcome_without_a_run(wait)
     attempts = task.details.attempts.put_back(outcome, task.now(), random.random())
     if wait is None and outcome.ending == "returned":
-        expect_back(task, attempts.retry_at)
+        expect_redelivery(task, attempts.retry_at)
     return PutBack(attempts)
 
 
@@ -57,7 +57,7 @@ def leave_to_another(task: JobTask, why: str) -> PutBack:
     return PutBack(task.details.attempts.put_back(outcome, task.now(), random.random()))
 
 
-def expect_back(task: Task[Any], at: float | None) -> None:
+def expect_redelivery(task: Task[Any], at: float | None) -> None:
     """Keep a `--drain` worker running until the activity is delivered again at `at`.
 
     The activity is due, and goes back only to wait for its turn.

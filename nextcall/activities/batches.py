@@ -69,15 +69,15 @@ async def _count_jobs(task: JobTask, seal: Seal) -> bool:
             return False
         if time.monotonic() > until:
             if task.details.attempts.waits % _SWEEP_EVERY == 0:
-                task.details.count = await batches.swept(server, count, seal)
+                task.details.count = await batches.count_all_closed(server, count, seal)
             return False
         with suppress(GoneError):
             await changes.until_closed(server, id.partition(" ")[0], at_most=1)
-        fate = await batches.fate_of(server, id)
-        if fate.open_as:
+        state = await batches.state_of(server, id)
+        if state.open_as:
             await asyncio.sleep(_LOOK_EVERY)
         else:
-            count = task.details.count = count.after(fate)
+            count = task.details.count = count.after(state)
             task.details.attempts, until = Attempts(), time.monotonic() + _HELD_FOR
     task.details.count = replace(count, total=seal.total)
     return True

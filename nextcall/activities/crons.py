@@ -4,8 +4,15 @@ import random
 from contextlib import suppress
 from dataclasses import replace
 
-from nextcall.activities.answers import Answer, Complete, Fail, JobTask, PutBack, hand_back
-from nextcall.activities.jobs import answer_losses, die, needs_isolation, run_in_turn
+from nextcall.activities.answers import (
+    Answer,
+    Complete,
+    Fail,
+    JobTask,
+    PutBack,
+    put_back_without_a_run,
+)
+from nextcall.activities.jobs import answer_losses, needs_isolation, run_in_turn, store_as_dead
 from nextcall.client import schedules
 from nextcall.client.server import GoneError
 from nextcall.log import log
@@ -63,15 +70,15 @@ async def _attempt(task: JobTask, firing: Firing) -> Answer:
     isolated = needs_isolation(task, settings_for(registry, firing.cron))
     turn = await task.wait_for_turn(isolated=isolated)
     if turn is None:
-        return hand_back(task)
+        return put_back_without_a_run(task)
     with turn:
         try:
             cron = await _as_it_is_now(task, firing)
         except UnavailableError:
-            return hand_back(task)
+            return put_back_without_a_run(task)
         step = firing.step(cron, has_run=task.details.attempts.first_run is not None)
         if step == "wait":
-            return hand_back(task, _WHILE_PAUSED)
+            return put_back_without_a_run(task, _WHILE_PAUSED)
         if step == "drop" or cron is None:
             return Complete(Ended(ran=False))
         job, settings = cron.job(firing.at, run_id), settings_for(registry, cron)
@@ -81,7 +88,7 @@ async def _attempt(task: JobTask, firing: Firing) -> Answer:
     if decision.step == "again":
         return PutBack(decision.attempts)
     if decision.step == "dead":
-        return await die(task, job, decision.attempts, outcome.traceback)
+        return await store_as_dead(task, job, decision.attempts, outcome.traceback)
     return Complete(succeeded(decision.attempts, outcome))
 
 

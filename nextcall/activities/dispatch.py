@@ -20,7 +20,7 @@ from nextcall.activities.agents import run_agent
 from nextcall.activities.answers import Answer, Complete, Fail, JobTask, PutBack, leave_to_another
 from nextcall.activities.batches import run_batch
 from nextcall.activities.crons import run_cron
-from nextcall.activities.jobs import die, run_job
+from nextcall.activities.jobs import run_job, store_as_dead
 from nextcall.activities.packs import run_pack
 from nextcall.client.server import GoneError
 from nextcall.model import ids, records
@@ -136,7 +136,7 @@ async def _handle_unreadable(
     if _is_newer(_data(args)):
         return leave_to_another(task, "waits for a worker of the later release that wrote it")
     job = unreadable(task.info.activity_id, task.info.task_queue, _data(args), time.time())
-    return await die(task, job, Attempts(error=f"its payload cannot be decoded: {error}"))
+    return await store_as_dead(task, job, Attempts(error=f"its payload cannot be decoded: {error}"))
 
 
 def _data(args: Sequence[RawValue]) -> bytes:

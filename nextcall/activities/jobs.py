@@ -10,8 +10,8 @@ from nextcall.activities.answers import (
     Fail,
     JobTask,
     PutBack,
-    expect_back,
-    hand_back,
+    expect_redelivery,
+    put_back_without_a_run,
 )
 from nextcall.client import queues
 from nextcall.log import log
@@ -33,16 +33,16 @@ async def run_job(task: JobTask, job: JobRecord) -> Answer:
     settings = settings_for(task.worker.registry, job)
     turn = await task.wait_for_turn(isolated=needs_isolation(task, settings))
     if turn is None:
-        return hand_back(task)
+        return put_back_without_a_run(task)
     with turn:
         outcome = await run_in_turn(task, turn, job, settings)
     decision = after_job(task.details.attempts, outcome, settings, task.now(), random.random())
     if decision.step == "again":
         return PutBack(decision.attempts)
     if decision.step == "dead":
-        return await die(task, job, decision.attempts, outcome.traceback)
+        return await store_as_dead(task, job, decision.attempts, outcome.traceback)
     ended = succeeded(decision.attempts, outcome)
-    await _announce(task, job, job.entries(ended=ended))
+    await _call_on_stop_hooks(task, job, job.entries(ended=ended))
     return Complete(ended)
 
 
@@ -62,10 +62,10 @@ async def answer_losses(task: JobTask, job: JobRecord) -> Answer | None:
         return None
     attempts = task.details.attempts
     if attempts.retry_at is None:
-        return await die(task, job, attempts)
+        return await store_as_dead(task, job, attempts)
     if attempts.retry_at <= task.now():
         return None
-    expect_back(task, attempts.retry_at)
+    expect_redelivery(task, attempts.retry_at)
     return PutBack(attempts)
 
 
@@ -82,11 +82,11 @@ async def run_in_turn(task: JobTask, turn: Turn, job: JobRecord, settings: Setti
     details.progress = outcome.progress
     details.runs = with_note(details.runs, outcome, details.attempts.spent + 1, task.now())
     if outcome.ending == "returned":
-        expect_back(task, task.now())
+        expect_redelivery(task, task.now())
     return outcome
 
 
-async def die(
+async def store_as_dead(
     task: JobTask, job: JobRecord, attempts: Attempts, traceback: str | None = None
 ) -> Answer:
     """Store the dead job before this activity closes, so that a crash between loses nothing."""
@@ -96,18 +96,18 @@ async def die(
     )
     # The heartbeat makes sure that nobody has removed the job meanwhile.
     if not await task.store_details():
-        return hand_back(task)
+        return put_back_without_a_run(task)
     can_store = await server.has_queues()
     if can_store and not await task.keep_trying(lambda: queues.start(server, dead)):
-        return hand_back(task)
+        return put_back_without_a_run(task)
     log.error("%s is dead (%s): %s", job.name, dead.id, attempts.error)
-    await _announce(task, job, dead.entries())
+    await _call_on_stop_hooks(task, job, dead.entries())
     return Fail(
         Ended(dead=dead.id if can_store else None, heartbeat=JobHeartbeat(attempts=attempts))
     )
 
 
-async def _announce(task: JobTask, job: JobRecord, entries: Iterable[Entry]) -> None:
+async def _call_on_stop_hooks(task: JobTask, job: JobRecord, entries: Iterable[Entry]) -> None:
     """Call the `on_stop` hooks.
 
     For a keyed job they wait until its activity has closed, because until then a hook's `add` of

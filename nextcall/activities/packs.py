@@ -10,13 +10,13 @@ from nextcall.activities.answers import (
     Complete,
     JobTask,
     PutBack,
-    expect_back,
-    hand_back,
+    expect_redelivery,
     leave_to_another,
+    put_back_without_a_run,
 )
 from nextcall.activities.chunks import ChunkFeeder
 from nextcall.activities.jobs import count_losses, needs_isolation
-from nextcall.activities.ledger import PackLedger
+from nextcall.activities.pack_progress import PackProgress
 from nextcall.log import log, log_quickly
 from nextcall.model.decisions import after_job, settings_for
 from nextcall.model.entries import Entry
@@ -35,17 +35,17 @@ _FAILURES_WAIT = 1.0
 
 async def run_pack(task: JobTask, pack: JobRecord) -> Answer:
     was_lost = count_losses(task)
-    attempts, ledger = task.details.attempts, PackLedger(task, pack)
-    if not await ledger.finish_handing_on():
-        return hand_back(task)
+    attempts, progress = task.details.attempts, PackProgress(task, pack)
+    if not await progress.finish_handing_on():
+        return put_back_without_a_run(task)
     if was_lost and attempts.losses > SUSPICIOUS_LOSSES:
         # One of its jobs may be taking whole machines down, and only that one should end up dead.
-        owed = ledger.owed
-        parts = divide(owed, shrinking_sizes(len(owed), most=1, least=1))
-        await ledger.hand_on([pack.part(items, attempts) for items in parts])
-        return _conclude(task, ledger)
+        remaining = progress.remaining
+        parts = divide(remaining, shrinking_sizes(len(remaining), most=1, least=1))
+        await progress.hand_on([pack.part(items, attempts) for items in parts])
+        return _conclude(task, progress)
     if was_lost and (attempts.retry_at or 0) > task.now():
-        expect_back(task, attempts.retry_at)
+        expect_redelivery(task, attempts.retry_at)
         return PutBack(attempts)
     if task.worker.registry.find(pack.name) is None:
         why = f"no function is declared with the name {pack.name!r}"
@@ -53,63 +53,67 @@ async def run_pack(task: JobTask, pack: JobRecord) -> Answer:
     settings = settings_for(task.worker.registry, pack)
     if rate := task.queue.queue.rate:
         # Any worker may get the rate's next starts, so the jobs for those must be on the queue.
-        later = ledger.owed[share_of_rate(len(ledger.owed), rate) :]
-        if later and not await ledger.hand_on([pack.part(later, attempts)]):
-            return hand_back(task)
-    turn = await task.wait_for_turn(isolated=needs_isolation(task, settings), runs=len(ledger.owed))
+        later = progress.remaining[share_of_rate(len(progress.remaining), rate) :]
+        if later and not await progress.hand_on([pack.part(later, attempts)]):
+            return put_back_without_a_run(task)
+    turn = await task.wait_for_turn(
+        isolated=needs_isolation(task, settings), runs=len(progress.remaining)
+    )
     if turn is None:
-        return hand_back(task)
-    await _PackRun(task, pack, settings, ledger).run(turn)
-    return _conclude(task, ledger)
+        return put_back_without_a_run(task)
+    await _PackRun(task, pack, settings, progress).run(turn)
+    return _conclude(task, progress)
 
 
-def _conclude(task: JobTask, ledger: PackLedger) -> Answer:
-    if ledger.owed:  # The server could not be reached to store the parts.
-        ledger.note(running=[])
-        return hand_back(task)
-    heartbeat = JobHeartbeat(children=task.details.children, died=task.details.died)
+def _conclude(task: JobTask, progress: PackProgress) -> Answer:
+    if progress.remaining:  # The server could not be reached to store the parts.
+        progress.update_details(running=[])
+        return put_back_without_a_run(task)
+    heartbeat = JobHeartbeat(part_ids=task.details.part_ids, died=task.details.died)
     return Complete(Ended(heartbeat=heartbeat))
 
 
 class _PackRun:
     def __init__(
-        self, task: JobTask, pack: JobRecord, settings: Settings, ledger: PackLedger
+        self, task: JobTask, pack: JobRecord, settings: Settings, progress: PackProgress
     ) -> None:
         self._task = task
         self._pack = pack
         self._settings = settings
-        self._ledger = ledger
+        self._progress = progress
         self._unsuccessful: list[tuple[Item, Outcome]] = []
 
     async def run(self, turn: Turn) -> None:
-        pack, ledger = self._pack, self._ledger
-        feeder = ChunkFeeder(self._task, pack.only(ledger.owed), self._settings.timeout, turn)
+        pack, progress = self._pack, self._progress
+        feeder = ChunkFeeder(
+            self._task, pack.only(progress.remaining), self._settings.timeout, turn
+        )
         handed_on_at = 0.0
         # Parts are stored and hooks are called in the background, because this loop must keep
         # saving progress.
-        beside_the_loop: list[asyncio.Task[None]] = []
+        background: list[asyncio.Task[None]] = []
         in_background = self._task.worker.in_background
         while not feeder.is_done:
             await feeder.wait()
-            if finished := self._sort_out(feeder.take_ended()):
-                beside_the_loop.append(in_background(call_hooks(self._task.worker, finished)))
+            if finished := self._take_finished(feeder.take_ended()):
+                background.append(in_background(call_hooks(self._task.worker, finished)))
             parts = [pack.part(items) for items in feeder.take_surplus()]
             if parts or feeder.is_done or feeder.elapsed > handed_on_at + _FAILURES_WAIT:
                 parts, handed_on_at = parts + self._take_unsuccessful(), feeder.elapsed
             if parts:
-                beside_the_loop.append(in_background(self._hand_on(parts)))
-            if not feeder.is_done or beside_the_loop:
-                ledger.checkpoint_if_due(feeder.running_places())
-        await asyncio.gather(*beside_the_loop)
+                background.append(in_background(self._hand_on(parts)))
+            if not feeder.is_done or background:
+                progress.save_if_due(feeder.running_places())
+        await asyncio.gather(*background)
 
-    def _sort_out(self, ended: list[tuple[Item, Outcome]]) -> list[Entry]:
+    def _take_finished(self, ended: list[tuple[Item, Outcome]]) -> list[Entry]:
         """Drop the finished jobs from the pack, and set the others aside.
 
         Return the finished jobs' entries if there is a hook to call.
         """
         done = [pair for pair in ended if pair[1].is_done]
         self._unsuccessful += [pair for pair in ended if not pair[1].is_done]
-        self._ledger.strike_off(item for item, _ in done)
+        self._progress.drop(item for item, _ in done)
         if not self._task.worker.registry.on_stop or self._task.heartbeats.is_gone:
             return []
         return [entry for result in done for entry in self._finished_entries(*result)]
@@ -126,7 +130,7 @@ class _PackRun:
         return regroup(self._pack, results, self._settings, now, run_id, random.random)
 
     async def _hand_on(self, parts: list[JobRecord]) -> None:
-        if not await self._ledger.hand_on(parts):
+        if not await self._progress.hand_on(parts):
             return
         dead = [part for part in parts if part.death]
         for part in dead if log.isEnabledFor(logging.ERROR) else ():

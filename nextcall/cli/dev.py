@@ -62,7 +62,7 @@ class Dev:
                         f"the embedded Temporal {describe_exit(server.returncode)}; "
                         f"see {folder / 'temporal.log'}"
                     )
-                if (status := self._tend_worker(has_changed)) is not None:
+                if (status := self._supervise_worker(has_changed)) is not None:
                     break
         return status or 0
 
@@ -90,7 +90,7 @@ class Dev:
             yield False
             time.sleep(_TICK)
 
-    def _tend_worker(self, has_changed: bool) -> int | None:
+    def _supervise_worker(self, has_changed: bool) -> int | None:
         """Start or restart the worker. Return an exit status once `nextcall dev` should end."""
         worker = self._worker
         if has_changed and not self._wants_start and not self._is_stopping:

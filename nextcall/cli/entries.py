@@ -225,7 +225,7 @@ def update(
 
 COMMANDS = (
     add,
-    _verb("remove", "Remove one entry, or all that the filters hold."),
+    _verb("remove", "Remove one entry, or all that match the filters."),
     _verb("pause", "Pause agents or cron jobs, or with --queue alone the queue itself."),
     _verb("resume", "Undo a pause, or revive dead jobs."),
     run_now,

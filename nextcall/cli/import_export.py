@@ -157,14 +157,14 @@ def _apply(given: str | None, preview: "Preview", hints: "Hints") -> str:
 def _show(preview: "Preview", done: str) -> None:
     from nextcall.importers.preview import AgentRow
     from nextcall.model.calls import CallData
-    from nextcall.model.times import spell
+    from nextcall.model.times import format_duration
 
     def cells(row: "AgentRow | CronRow") -> tuple[object, ...]:
         if not isinstance(row, AgentRow):
             command = row.table["command"]
             shown = command if isinstance(command, str) else " ".join(command)
             return row.name, row.group, f"{row.cron} ({row.tz})", shown
-        cadence = f"every {spell(row.every)}{', catching up' if row.catch_up else ''}"
+        cadence = f"every {format_duration(row.every)}{', catching up' if row.catch_up else ''}"
         call = CallData(row.name, row.args).summary
         return call, row.group, cadence, "paused" if row.paused else row.next_run
 

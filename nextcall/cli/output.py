@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Literal
 
 from nextcall.model.text import lines, one_line
-from nextcall.model.times import spell
+from nextcall.model.times import format_duration
 
 if TYPE_CHECKING:
     from nextcall.cli.grouping import Group
@@ -84,7 +84,7 @@ def _when(at: datetime | None) -> str | datetime | None:
     wait = round(at.timestamp() - time.time())
     if abs(wait) >= 3600:
         return f"{at.astimezone():%Y-%m-%d %H:%M}"
-    return f"in {spell(wait)}" if wait >= 0 else f"{spell(-wait)} ago"
+    return f"in {format_duration(wait)}" if wait >= 0 else f"{format_duration(-wait)} ago"
 
 
 def _last(entry: "Entry") -> str | None:
@@ -158,7 +158,14 @@ def print_runs(runs: Sequence["Ran"]) -> None:
         said = run.error or (None if run.result is None else json.dumps(run.result))
         if run.outcome == "skipped":
             return run.scheduled_at, None, None, None, outcome, said
-        return run.scheduled_at, _when(run.at), spell(run.seconds), run.attempt, outcome, said
+        return (
+            run.scheduled_at,
+            _when(run.at),
+            format_duration(run.seconds),
+            run.attempt,
+            outcome,
+            said,
+        )
 
     columns = ("scheduled for", "began", "took", "attempt", "outcome", "result or error")
     print_table(columns, map(row, runs), below=1)

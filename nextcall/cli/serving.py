@@ -27,7 +27,7 @@ class WorkerFlags:
     max_memory: str | None = None
     """Replace a job process once it takes more than this, such as 500M."""
     grace: str = "20s"
-    """How long runs may go on after SIGTERM, before they are handed back."""
+    """How long runs may go on after SIGTERM, before they are put back on their queue."""
     time_limit: str | None = None
     """Stop after this long, such as 55s."""
     drain: bool = False
@@ -114,12 +114,12 @@ def call(
     app: AppOption = None,
 ) -> int:
     """Run one job now, in this process, with no server. Exits 1 unless it succeeds."""
-    from nextcall.running.once import run_once
+    from nextcall.running.inline import run_inline
 
     loaded = load_app(app)
     parsed = parse_call(loaded, call)
     start_logging()
-    outcome = run_once(loaded.registry, loaded.lifespan, parsed, group)
+    outcome = run_inline(loaded.registry, loaded.lifespan, parsed, group)
     if outcome.next:
         print(outcome.next)
     elif outcome.result is not None:

@@ -12,14 +12,20 @@ _MOST_GROUPS = 6
 
 def status(*, app: AppOption = None, as_json: JsonOption = False) -> int:
     """Show each queue, and all that is not running as it should. Exits 1 if there is any."""
-    from nextcall.model.times import spell
+    from nextcall.model.times import format_duration
 
     found = load_app(app).status()
     if as_json:
         output.print_json({"healthy": found.healthy, **asdict(found)})
         return int(not found.healthy)
     rows = (
-        (q.name, len(q.workers), q.backlog, spell(q.oldest_wait), "paused" if q.paused else "")
+        (
+            q.name,
+            len(q.workers),
+            q.backlog,
+            format_duration(q.oldest_wait),
+            "paused" if q.paused else "",
+        )
         for q in found.queues
     )
     output.print_table(("queue", "workers", "backlog", "oldest wait", ""), rows)

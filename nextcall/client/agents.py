@@ -20,7 +20,7 @@ from temporalio.api.workflowservice.v1 import (
 from temporalio.client import WorkflowQueryFailedError
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
-from nextcall.client import states
+from nextcall.client import state_attribute
 from nextcall.client.server import GoneError, Server
 from nextcall.model import ids, names, records
 from nextcall.model.agents import AgentRecord, Signal, receive
@@ -58,7 +58,7 @@ async def add(server: Server, new: AgentRecord) -> None:
 
 
 async def _start(server: Server, agent: AgentRecord, signal: Signal | None) -> None:
-    attributes = await states.attributes(server, names.agent_state(agent))
+    attributes = await state_attribute.attributes(server, names.agent_state(agent))
     agent = replace(agent, is_searchable=attributes is not None)
     async with server.asking() as client:
         await client.start_workflow(
@@ -160,7 +160,7 @@ async def _state_and_activity(
         if info.status not in _READABLE:
             return None
         if info.status == _RUNNING and seen.HasField("pending_workflow_task"):
-            agent = await _fold(server, info.execution)
+            agent = await _replay_unhandled(server, info.execution)
         else:
             agent = await server.decode(AgentRecord, info.memo.fields[names.STATE])
     except GoneError:
@@ -189,7 +189,7 @@ async def _describe_between_tasks(server: Server, id: str) -> Any:
         await asyncio.sleep(pause)
 
 
-async def _fold(server: Server, execution: WorkflowExecution) -> AgentRecord:
+async def _replay_unhandled(server: Server, execution: WorkflowExecution) -> AgentRecord:
     """Return the last memo, with the signals and the report that are still unhandled applied."""
     memo = report = None
     signals: list[Any] = []

@@ -9,45 +9,45 @@ import time
 from dataclasses import replace
 from typing import Any
 
-from nextcall.client import claims, queues, replacements
+from nextcall.client import placeholders, queues, replacements
 from nextcall.client.server import Server
 from nextcall.loops import each
 from nextcall.model import ids
-from nextcall.model.batches import BatchCount, Fate, Seal, Survey, open_entry
+from nextcall.model.batches import BatchCount, RecordState, Seal, Survey, open_entry
 from nextcall.model.jobs import JobHeartbeat, JobRecord
 from nextcall.model.limits import LOST_AFTER, PACK_BYTES
 from nextcall.model.records import Found
 
 
-def _claim_id(batch: JobRecord, what: str) -> str:
+def _placeholder_id(batch: JobRecord, what: str) -> str:
     return ids.own_queue(ids.of(batch.id).app, f"batch/{batch.life}/{what}")
 
 
-async def _claim(server: Server, batch: JobRecord, what: str, **options: Any) -> None:
-    marks = ids.own_queue(ids.of(batch.id).app, "marks")
-    await claims.take(server, _claim_id(batch, what), what, marks, **options)
+async def _create_placeholder(server: Server, batch: JobRecord, what: str, **options: Any) -> None:
+    task_queue = ids.unpolled_queue(ids.of(batch.id).app)
+    await placeholders.create(server, _placeholder_id(batch, what), what, task_queue, **options)
 
 
-async def say_producer_lives(server: Server, batch: JobRecord) -> None:
+async def note_producer_alive(server: Server, batch: JobRecord) -> None:
     """Record that the producer is alive.
 
     The placeholder times out at once, but Temporal keeps the time at which it was made.
     """
-    await _claim(server, batch, "producer", lasts=1)
+    await _create_placeholder(server, batch, "producer", lasts=1)
 
 
 async def store_seal(server: Server, batch: JobRecord, seal: Seal) -> None:
-    await _claim(server, batch, "seal", note=seal)
+    await _create_placeholder(server, batch, "seal", note=seal)
 
 
 async def delete_seal(server: Server, batch: JobRecord) -> None:
-    await claims.release(server, _claim_id(batch, "seal"))
+    await placeholders.delete(server, _placeholder_id(batch, "seal"))
 
 
 async def read_seal(server: Server, batch: JobRecord) -> Seal | None:
     if batch.batch and batch.batch.seal:
         return batch.batch.seal
-    seen = await queues.describe(server, _claim_id(batch, "seal"), whole=True)
+    seen = await queues.describe(server, _placeholder_id(batch, "seal"), whole=True)
     return await server.decode(Seal, seen.input.payloads[0]) if seen else None
 
 
@@ -60,7 +60,7 @@ async def name_in_seal(server: Server, jobs: JobRecord) -> str:
     return f"{jobs.id} {seen.run_id}" if seen else jobs.id
 
 
-async def fate_of(server: Server, name: str) -> Fate:
+async def state_of(server: Server, name: str) -> RecordState:
     """Read what has become of a record that a seal lists, or of one of its parts.
 
     If Temporal no longer has it, it ended before the namespace's retention, and its jobs count as
@@ -68,28 +68,30 @@ async def fate_of(server: Server, name: str) -> Fate:
     """
     id, _, run_id = name.partition(" ")
     if ids.of(id).is_keyed_job and not run_id and await replacements.is_under_way(server, id):
-        return Fate(id, owed=1)
+        return RecordState(id, remaining=1)
     seen = await queues.describe(server, id, run_id, whole=True)
     if seen is None:
-        return Fate()
+        return RecordState()
     if seen.info.status == queues.CANCELED and run_id:
-        return Fate(children=(id,))  # It was replaced, and the batch waits for its successor.
+        return RecordState(
+            part_ids=(id,)
+        )  # It was replaced, and the batch waits for its successor.
     if ended := await queues.how_it_ended(server, seen):
         dead = ended.heartbeat.died + bool(ended.dead)
-        return Fate(dead=dead, children=tuple(ended.heartbeat.children))
+        return RecordState(dead=dead, part_ids=tuple(ended.heartbeat.part_ids))
     beats = seen.info.heartbeat_details.payloads
     heartbeat: JobHeartbeat = (
         await server.decode(JobHeartbeat, beats[0]) if beats else JobHeartbeat()
     )
     jobs: JobRecord = await server.decode(JobRecord, seen.input.payloads[0])
-    left, children = jobs.remaining(heartbeat), tuple(heartbeat.children)
+    left, part_ids = jobs.remaining(heartbeat), tuple(heartbeat.part_ids)
     if seen.info.status == queues.OPEN:
         open_as = left.id if left.items else id
-        return Fate(open_as, len(left.items), heartbeat.died, children=children)
+        return RecordState(open_as, len(left.items), heartbeat.died, part_ids=part_ids)
     if rest := await queues.rest_of(server, seen):
         removed = max(len(left.items) - len(rest.items), 0)
-        return Fate(dead=heartbeat.died, removed=removed, children=(*children, rest.id))
-    return Fate(dead=heartbeat.died, removed=len(left.items), children=children)
+        return RecordState(dead=heartbeat.died, removed=removed, part_ids=(*part_ids, rest.id))
+    return RecordState(dead=heartbeat.died, removed=len(left.items), part_ids=part_ids)
 
 
 async def with_progress(server: Server, found: Found, count: BatchCount | None) -> Found:
@@ -108,27 +110,27 @@ async def with_progress(server: Server, found: Found, count: BatchCount | None) 
         return replace(found, record=_sealed(batch, seal, BatchCount()), entries=[entry])
     survey, wanted = Survey(count.dead, count.removed), count.uncounted(seal)
     while wanted:
-        fates = await each(wanted, lambda id: fate_of(server, id))
-        for fate in fates:
-            survey.add(fate)
-        wanted = [child for fate in fates for child in fate.children]
+        states = await each(wanted, lambda id: state_of(server, id))
+        for state in states:
+            survey.add(state)
+        wanted = [part_id for state in states for part_id in state.part_ids]
     entry = open_entry(found.entries[0], seal.total, sum(survey.open.values()), seal.error)
     so_far = BatchCount(dead=survey.dead, removed=survey.removed)
     record = _sealed(batch, replace(seal, roots=list(survey.open)), so_far)
     return replace(found, record=record, entries=[entry])
 
 
-async def swept(server: Server, count: BatchCount, seal: Seal) -> BatchCount:
+async def count_all_closed(server: Server, count: BatchCount, seal: Seal) -> BatchCount:
     """Count every record that has closed, and not only those before the first open one."""
     still_open: list[str] = []
     dead, removed, wanted = count.dead, count.removed, count.uncounted(seal)
     while wanted:
-        fates = await each(wanted, lambda name: fate_of(server, name), 4)
-        still_open += [name for name, fate in zip(wanted, fates, strict=True) if fate.open_as]
-        closed = [fate for fate in fates if not fate.open_as]
-        dead += sum(fate.dead for fate in closed)
-        removed += sum(fate.removed for fate in closed)
-        wanted = [child for fate in closed for child in fate.children]
+        states = await each(wanted, lambda name: state_of(server, name), 4)
+        still_open += [name for name, state in zip(wanted, states, strict=True) if state.open_as]
+        closed = [state for state in states if not state.open_as]
+        dead += sum(state.dead for state in closed)
+        removed += sum(state.removed for state in closed)
+        wanted = [part_id for state in closed for part_id in state.part_ids]
     fits_a_heartbeat = sum(len(name.encode()) + 3 for name in still_open) < 1.5 * PACK_BYTES
     return (
         BatchCount(len(seal.roots), tuple(still_open), dead, removed) if fits_a_heartbeat else count
@@ -141,6 +143,6 @@ def _sealed(batch: JobRecord, seal: Seal, count: BatchCount) -> JobRecord:
 
 
 async def _is_producer_lost(server: Server, batch: JobRecord) -> bool:
-    seen = await queues.describe(server, _claim_id(batch, "producer"))
+    seen = await queues.describe(server, _placeholder_id(batch, "producer"))
     last_heard = seen.info.schedule_time.ToSeconds() if seen else batch.at
     return time.time() - last_heard > LOST_AFTER

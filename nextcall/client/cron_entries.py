@@ -42,7 +42,7 @@ async def read(server: Server, id: str) -> Found | None:
     found.note_skips(log, dropped_since, are_recent=latest.knows_its_log and not was_cleared)
     if cron.options.settings.missed == "all" and (lost := schedules.unnoticed_overflow(seen)):
         found.has_overflowed = True
-        found.complain(
+        found.report_skipping(
             f"{lost:,} missed firings were not made up, since Temporal holds 1,000 at most; "
             "run them with `run-now --at`, and `resume` it to clear this"
         )

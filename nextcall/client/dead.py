@@ -9,7 +9,7 @@ import time
 from dataclasses import replace
 from functools import partial
 
-from nextcall.client import claims, queues
+from nextcall.client import placeholders, queues
 from nextcall.client.server import Server
 from nextcall.loops import each
 from nextcall.model import ids
@@ -21,15 +21,15 @@ from nextcall.model.records import Found
 
 async def read_one(server: Server, id: str, pack_id: str) -> Found | None:
     """Read one dead job of a pack. Return None if it has a tombstone."""
-    pack = None if await _is_marked(server, id) else await queues.read(server, pack_id)
-    return pack.narrowed(lambda entry: entry.id == id) if pack else None
+    pack = None if await _has_tombstone(server, id) else await queues.read(server, pack_id)
+    return pack.filtered(lambda entry: entry.id == id) if pack else None
 
 
-def without_marked(pack: Found, marks: set[str]) -> Found | None:
+def without_tombstoned(pack: Found, tombstones: set[str]) -> Found | None:
     """Return the pack without the jobs that have one of these tombstones."""
-    own = [entry.id for entry in pack.entries if entry.id in marks]
-    left = pack.narrowed(lambda entry: entry.id not in marks)
-    return replace(left, rest=None, marks=own) if left else None
+    own = [entry.id for entry in pack.entries if entry.id in tombstones]
+    left = pack.filtered(lambda entry: entry.id not in tombstones)
+    return replace(left, rest=None, tombstones=own) if left else None
 
 
 async def revive(server: Server, found: Found) -> bool:
@@ -55,20 +55,22 @@ async def remove(server: Server, found: Found, reason: str) -> bool:
     assert isinstance(dead, JobRecord)
     if not ids.is_pack(dead.id):
         return await queues.terminate(server, dead.id, reason)
-    marks = found.marks
+    tombstones = found.tombstones
     if found.rest is not None:
-        marks = [*marks, *(entry.id for entry in found.entries)]
-        was_there = any(await each(found.entries, partial(_mark, server, reason), WRITES_AT_ONCE))
+        tombstones = [*tombstones, *(entry.id for entry in found.entries)]
+        was_there = any(
+            await each(found.entries, partial(_leave_tombstone, server, reason), WRITES_AT_ONCE)
+        )
         # If these were the pack's last jobs, the pack goes too. Otherwise an operator who removes
         # them one by one would leave it behind.
         others = list(map(dead.entry_id, found.rest.items))
         # In a random order we soon find a job that is left, whichever end the operator began at.
         for other in random.sample(others, len(others)):
-            if not await _is_marked(server, other):
+            if not await _has_tombstone(server, other):
                 return was_there
-        marks += others
+        tombstones += others
     was_there = await queues.terminate(server, dead.id, reason)
-    await each(marks, partial(claims.release, server), WRITES_AT_ONCE)
+    await each(tombstones, partial(placeholders.delete, server), WRITES_AT_ONCE)
     return was_there
 
 
@@ -80,14 +82,16 @@ async def restore(server: Server, dead: JobRecord) -> bool:
     condition = "ExecutionStatus = 'Running' AND ActivityType = 'nextcall.removed'"
     removed = set(await queues.listed(server, f"{dead.id}.", condition))
     wanted = [id for id in map(dead.entry_id, dead.items) if id in removed]
-    await each(wanted, partial(claims.release, server), WRITES_AT_ONCE)
+    await each(wanted, partial(placeholders.delete, server), WRITES_AT_ONCE)
     return bool(wanted)
 
 
-async def _mark(server: Server, reason: str, entry: Entry) -> str | None:
-    return await claims.take(server, entry.id, reason, ids.own_queue(ids.of(entry.id).app, "marks"))
+async def _leave_tombstone(server: Server, reason: str, entry: Entry) -> str | None:
+    return await placeholders.create(
+        server, entry.id, reason, ids.unpolled_queue(ids.of(entry.id).app)
+    )
 
 
-async def _is_marked(server: Server, id: str) -> bool:
-    mark = await queues.describe(server, id)
-    return bool(mark and mark.info.status == queues.OPEN)
+async def _has_tombstone(server: Server, id: str) -> bool:
+    tombstone = await queues.describe(server, id)
+    return bool(tombstone and tombstone.info.status == queues.OPEN)

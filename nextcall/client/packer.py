@@ -42,22 +42,22 @@ class Packer:
                 len(to_json([job.items, job.headers])) for job, _ in waiting[:PACK_JOBS]
             )
             count = sum(1 for _ in takewhile(lambda size: size <= PACK_BYTES, sizes))
-            batch, waiting[:count] = waiting[:count], []
-            pack = replace(batch[0][0], items=[], own_headers={})
-            for place, (job, _) in enumerate(batch):
-                pack.take_in(job, [(place, *job.items[0][1:])])
+            taken, waiting[:count] = waiting[:count], []
+            pack = replace(taken[0][0], items=[], own_headers={})
+            for place, (job, _) in enumerate(taken):
+                pack.merge(job, [(place, *job.items[0][1:])])
             try:
                 await self._send(pack)
             except Exception as error:
                 # Fail the waiting jobs too. They would only wait out a second deadline for the same
                 # answer.
                 if isinstance(error, UnavailableError):
-                    batch, waiting[:] = batch + waiting, []
-                for _, stored in batch:
+                    taken, waiting[:] = taken + waiting, []
+                for _, stored in taken:
                     if not stored.done():
                         stored.set_exception(error)
                 continue
-            for item, (_, stored) in zip(pack.items, batch, strict=True):
+            for item, (_, stored) in zip(pack.items, taken, strict=True):
                 if not stored.done():
                     stored.set_result(pack.id_of(item))
             if count > 1:

@@ -10,7 +10,7 @@ from temporalio.common import ActivityIDReusePolicy, Priority, RetryPolicy
 from temporalio.exceptions import ActivityAlreadyStartedError
 from temporalio.service import RPCStatusCode
 
-from nextcall.client import states
+from nextcall.client import state_attribute
 from nextcall.client.agents import HELD, held_by
 from nextcall.client.server import GoneError, Server
 from nextcall.model import ids, names
@@ -41,7 +41,7 @@ async def start(server: Server, jobs: JobRecord, *, again: bool = False) -> bool
     delay = 0 if jobs.death else jobs.due - time.time()
     # Nobody polls the dead jobs' queue, so they stay open and retention never removes them.
     queue = ids.own_queue(root.app, "dead") if jobs.death else ids.task_queue(root.app, jobs.queue)
-    attributes = await states.attributes(server, names.jobs_state(jobs))
+    attributes = await state_attribute.attributes(server, names.jobs_state(jobs))
     Reuse = ActivityIDReusePolicy  # noqa: N806
     try:
         async with server.asking() as client:
@@ -160,15 +160,15 @@ async def decode(server: Server, seen: Any) -> Found | str | None:
         held = seen.info.run_state in HELD
         left = jobs.remaining(heartbeat)
         entries = list(left.entries((heartbeat or JobHeartbeat()) if held else None))
-        children = heartbeat.children if heartbeat else []
-        found = Found(left, entries, id=id, children=children, is_held=held)
+        part_ids = heartbeat.part_ids if heartbeat else []
+        found = Found(left, entries, id=id, part_ids=part_ids, is_held=held)
         found.count = heartbeat.count if heartbeat else None
         return held_by(found, seen.info if held else None)
     ended = await how_it_ended(server, seen)
     if ended is None:
         return None
     if len(jobs.items) > 1:
-        return Found(jobs, [], id=id, children=ended.heartbeat.children)
+        return Found(jobs, [], id=id, part_ids=ended.heartbeat.part_ids)
     if ended.dead:
         return ended.dead
     return Found(jobs, list(jobs.entries(ended=ended)), id=id)

@@ -56,10 +56,10 @@ async def _send(server: Server, job: JobRecord) -> None:
             names.REPLACEMENT_WORKFLOW, id=job.id, task_queue=task_queue, **how
         )
     if old and old.info.status == queues.OPEN:
-        await _call_off(server, old)
+        await _cancel(server, old)
 
 
-async def _call_off(server: Server, old: Any) -> None:
+async def _cancel(server: Server, old: Any) -> None:
     """Cancel a job.
 
     A waiting job closes at once, and a running one after that run, with no retry.
@@ -83,7 +83,7 @@ async def try_to_store(server: Server, job: JobRecord) -> bool:
     if old and (await server.decode(JobRecord, old.input.payloads[0])).life == job.life:
         return True
     if old and old.info.status == queues.OPEN:
-        await _call_off(server, old)
+        await _cancel(server, old)
     return await queues.start(server, job)
 
 

@@ -72,15 +72,15 @@ class Scanner:
         while wanted:
             read = await self._read_all(wanted, names)
             found += read
-            wanted = {child for one in read for child in one.children} - seen
+            wanted = {part_id for one in read for part_id in one.part_ids} - seen
             seen |= wanted
         return found
 
     async def _dead(self, prefix: str, names: tuple[str, ...]) -> list[Found]:
         listed = {*await queues.listed(self._server, prefix, _OPEN), *self._recent(prefix)}
-        marks = {id for id in listed if ids.parse(id) and ids.dead_pack_of(id)}
-        found = await self._read_all(listed - marks, names)
-        return [left for one in found if (left := dead.without_marked(one, marks))]
+        tombstones = {id for id in listed if ids.parse(id) and ids.dead_pack_of(id)}
+        found = await self._read_all(listed - tombstones, names)
+        return [left for one in found if (left := dead.without_tombstoned(one, tombstones))]
 
     async def _agents(self, prefix: str, *, is_finished: bool) -> list[Found]:
         began, condition = time.time(), "ExecutionStatus = 'Completed'" if is_finished else _OPEN
@@ -127,7 +127,7 @@ class Scanner:
             await client.start_workflow(
                 "nextcall.mark",
                 id=id,
-                task_queue=ids.own_queue(self._app, "marks"),
+                task_queue=ids.unpolled_queue(self._app),
                 execution_timeout=timedelta(minutes=2),
             )
         began = time.monotonic()

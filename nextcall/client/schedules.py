@@ -56,15 +56,15 @@ def _timing(settings: Settings, overlap: Overlap) -> pb.Schedule:
     """
     tz, calendars = compile_calendars(settings.cron, settings.tz)
     schedule = pb.Schedule(spec=pb.ScheduleSpec(timezone_name=tz))
-    for minutes, hours, box in calendars:
+    for minutes, hours, day_set in calendars:
         schedule.spec.structured_calendar.add(
             second=_ranges(frozenset({0})),
             minute=_ranges(minutes),
             hour=_ranges(hours),
-            day_of_month=_ranges(box.days),
-            month=_ranges(box.months),
-            year=[] if box.years == YEARS else _ranges(box.years),
-            day_of_week=_ranges(box.weekdays),
+            day_of_month=_ranges(day_set.days),
+            month=_ranges(day_set.months),
+            year=[] if day_set.years == YEARS else _ranges(day_set.years),
+            day_of_week=_ranges(day_set.weekdays),
         )
     if settings.jitter:
         schedule.spec.jitter.FromTimedelta(timedelta(seconds=settings.jitter))
@@ -202,11 +202,11 @@ async def send(server: Server, cron: CronRecord, command: Command) -> bool:
     if command.verb in ("pause", "resume", "update"):
         # The note keeps microseconds, and what we read back must equal what we meant.
         command = replace(command, time=datetime.fromtimestamp(command.time, UTC).timestamp())
-        wanted = cron.obeying(command).options
+        wanted = cron.after_command(command).options
 
         def change(known: CronRecord) -> CronRecord:
             # Clearing an override twice would clear the next one too.
-            return known.obeying(
+            return known.after_command(
                 replace(command, changes={}) if known.options == wanted else command
             )
 

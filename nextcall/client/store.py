@@ -9,8 +9,8 @@ from nextcall.client import (
     changes,
     cron_entries,
     dead,
+    deduplication,
     history,
-    once,
     pauses,
     queues,
     replacements,
@@ -69,11 +69,11 @@ class TemporalStore:
 
     async def checkpoint(self, record: Record) -> str:
         async with self.server.within(_ENTRY_DEADLINE):
-            return await once.checkpoint(self.server, record)
+            return await deduplication.checkpoint(self.server, record)
 
     async def put_once(self, record: Record, checkpoint: str) -> None:
         async with self.server.within(_ENTRY_DEADLINE):
-            await once.put(self.server, record, checkpoint)
+            await deduplication.put(self.server, record, checkpoint)
         self._scanner.note_write(record.id)
 
     async def open_batch(self, batch: JobRecord) -> bool:
@@ -84,8 +84,8 @@ class TemporalStore:
         await self._start(jobs)
         return await batches.name_in_seal(self.server, jobs)
 
-    async def note_producer(self, batch: JobRecord) -> None:
-        await batches.say_producer_lives(self.server, batch)
+    async def note_producer_alive(self, batch: JobRecord) -> None:
+        await batches.note_producer_alive(self.server, batch)
 
     async def seal_batch(self, batch: JobRecord, seal: Seal) -> None:
         await batches.store_seal(self.server, batch, seal)
@@ -101,7 +101,7 @@ class TemporalStore:
         if found is None and (root := ids.root_of(id)):
             async with self.server.within(_ENTRY_DEADLINE):
                 packs = await self._scanner.open_jobs(root)
-            alone = (pack.narrowed(lambda entry: entry.id == id) for pack in packs)
+            alone = (pack.filtered(lambda entry: entry.id == id) for pack in packs)
             return next(filter(None, alone), None)
         return found
 
@@ -138,7 +138,7 @@ class TemporalStore:
             if isinstance(record, AgentRecord):
                 return await agents.send(self.server, record, command)
             if command.verb == "remove":
-                await once.leave_tombstone(self.server, record.id)
+                await deduplication.leave_tombstone(self.server, record.id)
             return await schedules.send(self.server, record, command)
 
     async def drop(self, found: Found) -> bool:
@@ -146,7 +146,7 @@ class TemporalStore:
             return await self._drop_unreadable(found.id)
         if ids.of(found.id).kind == "dead":
             was_there = await dead.remove(self.server, found, "removed")
-            self._note_marks(found)
+            self._note_tombstones(found)
             return was_there
         if found.rest:
             self._scanner.note_write(found.rest.part(found.rest.items).id)
@@ -175,10 +175,10 @@ class TemporalStore:
         assert isinstance(found.record, JobRecord)
         was_revived = await dead.revive(self.server, found)
         self._scanner.note_write(found.record.revived(0).id)
-        self._note_marks(found)
+        self._note_tombstones(found)
         return was_revived
 
-    def _note_marks(self, found: Found) -> None:
+    def _note_tombstones(self, found: Found) -> None:
         for entry in found.entries if found.rest else ():
             self._scanner.note_write(entry.id)
 

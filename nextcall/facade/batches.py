@@ -87,7 +87,7 @@ class Producer:
         while True:
             await asyncio.sleep(LOST_AFTER / 4)
             with suppress(UnavailableError):
-                await self._store.note_producer(self._record)
+                await self._store.note_producer_alive(self._record)
 
     async def _put(self, jobs: Record) -> str:
         if not isinstance(jobs, JobRecord):

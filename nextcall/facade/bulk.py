@@ -41,7 +41,7 @@ class Bulk:
         sending.set_result(0)
         try:
             try:
-                for count, records in self._batches(calls):
+                for count, records in self._plan(calls):
                     kept = [one for one in records if not (outbox and outbox.takes(one))]
                     stored += sending.result()
                     sending = asyncio.run_coroutine_threadsafe(self._send(kept, count), hub().loop)
@@ -55,13 +55,13 @@ class Bulk:
         stored = 0
         try:
             async for chunk in in_chunks(calls):
-                for count, records in self._batches(chunk):
+                for count, records in self._plan(chunk):
                     stored += await hub().run(self._send(records, count))
         except Exception as error:
             raise PartlyAddedError(stored, error) from error
         return stored
 
-    def _batches(self, calls: Iterable[Call]) -> Iterator[tuple[int, list[Record]]]:
+    def _plan(self, calls: Iterable[Call]) -> Iterator[tuple[int, list[Record]]]:
         return plans.plan_many(self.registry, calls, self.options, self.now)
 
     async def _send(self, records: list[Record], count: int) -> int:

@@ -38,7 +38,7 @@ class Changer:
             return await self._to_all(selection)
         if replace(selection, group=None) != Selection():
             raise InvalidError(f"{verb} takes one entry or filters, not both")
-        self.finder.refuse_other_text(target)
+        self.finder.refuse_unless_own_id(target)
         found = await self.finder.one(target, selection.group, key)
         for _ in range(_PATIENT_ROUNDS):
             if found and self._is_busy(found):

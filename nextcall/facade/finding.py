@@ -40,7 +40,7 @@ class Finder:
                 'queue="*" goes only with pause and resume, and with no other filter'
             )
         found = await self.store.scan(kinds, selection, thorough=thorough)
-        shown = (one.narrowed(selection.holds) for one in found if selection.state or one.is_live)
+        shown = (one.filtered(selection.matches) for one in found if selection.state or one.is_live)
         return sorted(filter(None, shown), key=lambda one: one.id)
 
     async def one(self, target: Target, group: str | None, key: Key) -> Found | None:
@@ -71,7 +71,7 @@ class Finder:
         raise NotFoundError(f"there is no live agent or cron job {shown}; add it first")
 
     async def runs(self, target: Target, group: str | None, key: Key, last: int) -> list[Ran]:
-        self.refuse_other_text(target)
+        self.refuse_unless_own_id(target)
         found = await self.one(target, group, key)
         if isinstance(last, bool) or not isinstance(last, int) or not 1 <= last <= MOST_RUNS:
             raise InvalidError(f"last={last!r} must be a whole number from 1 to {MOST_RUNS:,}")
@@ -91,7 +91,7 @@ class Finder:
             "or ended before the namespace's retention"
         )
 
-    def refuse_other_text(self, target: Target) -> None:
+    def refuse_unless_own_id(self, target: Target) -> None:
         """Refuse text that is not an id of this app.
 
         Otherwise a verb that counts its changes would return 0, and hide the mistake.

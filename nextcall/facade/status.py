@@ -5,7 +5,7 @@ from nextcall.loops import each
 from nextcall.model.declarations import Registry
 from nextcall.model.entries import Selection
 from nextcall.model.records import Store
-from nextcall.model.status import Status, judge
+from nextcall.model.status import Status, build_status
 
 
 async def status(registry: Registry, store: Store) -> Status:
@@ -14,4 +14,4 @@ async def status(registry: Registry, store: Store) -> Status:
     names = {*registry.queue_names(), *(one.entries[0].queue for one in found)} - {""}
     queues = await each(sorted(names), store.queue)
     drift = await sync(registry, store, dry_run=True, stored=found)
-    return judge(found, queues, drift, store.now())
+    return build_status(found, queues, drift, store.now())

@@ -53,7 +53,9 @@ async def sync(
             continue  # `status` reports it.
         if found or new.declared == "always":
             work.append((found, _in_place_of(_cron(found), new) if found else new))
-    work += [(found, _restated(registry, _cron(found))) for found in others.values()]
+    work += [
+        (found, _with_present_declaration(registry, _cron(found))) for found in others.values()
+    ]
 
     async def apply(pair: tuple[Found | None, CronRecord | None]) -> Change | None:
         found, new = pair
@@ -104,7 +106,7 @@ async def _stored_as(
     return None
 
 
-def _restated(registry: Registry, known: CronRecord) -> CronRecord | None:
+def _with_present_declaration(registry: Registry, known: CronRecord) -> CronRecord | None:
     """Return a schedule that `add` made, with the options that are declared now.
 
     Return None if it is stale, because its declaration is gone.
@@ -116,5 +118,5 @@ def _restated(registry: Registry, known: CronRecord) -> CronRecord | None:
     new = replace(known, options=replace(known.options, added={}))
     if found:
         declared = {"tz": registry.tz} | registry.options(found.name, scheduled=follows)
-        new.options = new.options.declaring(declared)
+        new.options = new.options.with_declared(declared)
     return new

@@ -105,7 +105,7 @@ class Facade:
         self, call: Call, *, session: "AnySession | None" = None, **options: Unpack[AddOptions]
     ) -> str:
         """Store an agent, a cron job or a queued job, and return its id."""
-        with self.adding(call, options):
+        with self.add_span(call, options):
             record = self.plan(call, options)
             if session is not None:
                 return await required(self.session_outbox).add_async(session, record)
@@ -120,7 +120,7 @@ class Facade:
 
     async def after_response(self, call: Call, **options: Unpack[AddOptions]) -> None:
         """Run a job in this process once the response is sent. Outside a request, add it."""
-        with self.adding(call, options):
+        with self.add_span(call, options):
             record = self.plan(call, options)
             if not self.hold(record):
                 await self.put(record, pack=True)
@@ -133,7 +133,7 @@ class Facade:
         **options: Unpack[AddOptions],
     ) -> int:
         """Store every call with the same options, in constant memory, and return how many."""
-        with self.adding(None, options):
+        with self.add_span(None, options):
             if session is not None:
                 return await required(self.session_outbox).add_many_async(session, calls, options)
             return await self.bulk(options).add_async(calls)
@@ -146,7 +146,7 @@ class Facade:
         **options: Unpack[AddOptions],
     ) -> str:
         """Store the calls as one batch, and return its id. `then` is added once all have ended."""
-        with self.adding(None, options):
+        with self.add_span(None, options):
             return await self.producer(then, options).add_async(calls)
 
     def producer(self, then: Call | None, options: Mapping[str, Any]) -> Producer:
@@ -167,7 +167,7 @@ class Facade:
     async def run(self, call: Call, *, timeout: Duration | None = None, **options: Any) -> Any:
         """Add a job, wait for at most `timeout`, and return its result."""
         waiter = self.waiter(timeout)
-        with self.adding(call, options):
+        with self.add_span(call, options):
             id = await self.put(waiter.plan(call, options))
         return waiter.result_of(await self._wait(waiter, id))
 
@@ -192,7 +192,7 @@ class Facade:
         self.before_waiting(id, waiter.timeout)
         return await hub().run(waiter.wait(id))
 
-    def adding(self, call: object, options: Mapping[str, Any]) -> AbstractContextManager[object]:
+    def add_span(self, call: object, options: Mapping[str, Any]) -> AbstractContextManager[object]:
         """Return the span of an add, if the app is traced.
 
         `call` is None for many calls at once.
@@ -202,7 +202,7 @@ class Facade:
             return _NOT_TRACED
         name = call.data.name if isinstance(call, Call) else None
         declared = self._registry.options(name).get("queue", DEFAULT_QUEUE) if name else None
-        return tracer.adding(name, options.get("queue") or declared)
+        return tracer.add_span(name, options.get("queue") or declared)
 
     def bulk(self, options: Mapping[str, Any]) -> Bulk:
         return Bulk(self._registry, options, self._store().now, self.put)

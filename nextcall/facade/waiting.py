@@ -13,7 +13,7 @@ from nextcall.model.entries import Entry
 from nextcall.model.errors import InvalidError, JobError, NotFoundError, WaitTimeoutError
 from nextcall.model.jobs import JobRecord
 from nextcall.model.text import one_line
-from nextcall.model.times import Duration, seconds, spell
+from nextcall.model.times import Duration, format_duration, seconds
 
 
 @dataclass(frozen=True)
@@ -35,14 +35,14 @@ class Waiter:
         if "session" in options:
             registry.check(call)
             raise InvalidError("run() takes no session=: the job could not start before the commit")
-        job = plans.plan_alone(registry, call, options, self.finder.store.now(), "run")
+        job = plans.plan_unpacked(registry, call, options, self.finder.store.now(), "run")
         if declared := registry.find(job.name):
             declared.signature.prepare_result()
         return job
 
     async def find(self, target: Target, group: str | None, key: Key) -> Entry:
         """Return the entry that `wait` was asked about."""
-        self.finder.refuse_other_text(target)
+        self.finder.refuse_unless_own_id(target)
         found = await self.finder.one(target, group, key)
         refuse_unreadable(found)
         if found is None or not found.entries:
@@ -65,7 +65,7 @@ class Waiter:
             # If the timeout is short or zero, we may not have read the entry yet.
             if entry := await self._if_ended(id):
                 return entry
-        within = "" if self.timeout is None else f" within {spell(self.timeout)}"
+        within = "" if self.timeout is None else f" within {format_duration(self.timeout)}"
         raise WaitTimeoutError(f"{id} has not ended{within}; it goes on", id)
 
     async def _if_ended(self, id: str) -> Entry | None:

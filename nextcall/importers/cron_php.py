@@ -51,7 +51,9 @@ class Owner:
 
 def read(text: str, owner: Owner, hints: Hints) -> Preview:
     preview = read_jobs(text, owner, hints)
-    preview.notes += blind_spots(row for row in preview.entries if isinstance(row, CronRow))
+    preview.notes += notes_on_unseen_failures(
+        row for row in preview.entries if isinstance(row, CronRow)
+    )
     return preview
 
 
@@ -97,7 +99,7 @@ def read_jobs(text: str, owner: Owner, hints: Hints) -> Preview:
     return preview
 
 
-def blind_spots(rows: Iterable[CronRow]) -> list[str]:
+def notes_on_unseen_failures(rows: Iterable[CronRow]) -> list[str]:
     """Return notes on the failures that will count as successes."""
     old, checked = [], False
     for row in rows:

@@ -62,10 +62,12 @@ def _alias_in_file(row: CronRow, tables: dict[str, Table], taken: set[str]) -> s
 def _is_same_job(row: CronRow, table: Table) -> bool:
     if "command" not in table or table.get("group") != row.group:
         return False
-    return row.named_by_content or _essence(table["command"]) == _essence(row.table["command"])
+    return row.named_by_content or _webasyst_arguments(table["command"]) == _webasyst_arguments(
+        row.table["command"]
+    )
 
 
-def _essence(command: str | list[str]) -> list[str]:
+def _webasyst_arguments(command: str | list[str]) -> list[str]:
     """Return what a Webasyst command runs, without its PHP program, folder and log file."""
     line = command if isinstance(command, str) else " ".join(command)
     return re.split(r"\d?[>|]", line.rpartition("cli.php")[2])[0].lstrip("'\"").split()

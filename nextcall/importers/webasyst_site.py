@@ -49,7 +49,7 @@ def read(folder: Path, hints: Hints, read_text: ReadText) -> Preview:
                     preview.skip(f"{app}/{row.name}", f"{where} replaces it, as in Webasyst")
                 jobs[app, row.name] = row
     preview.entries += jobs.values()
-    preview.notes += [*cron_php.blind_spots(jobs.values()), _EVENTS]
+    preview.notes += [*cron_php.notes_on_unseen_failures(jobs.values()), _EVENTS]
     return preview
 
 

@@ -17,7 +17,7 @@ from nextcall.model.entries import Entry, Heartbeat, State, Trouble, diagnose
 from nextcall.model.headers import Headers
 from nextcall.model.limits import SUSPICIOUS_LOSSES
 from nextcall.model.options import Layers, Options
-from nextcall.model.outcomes import Outcome, Progress, backoff, wait_unspent
+from nextcall.model.outcomes import Outcome, Progress, backoff, wait_without_an_attempt
 from nextcall.model.reruns import Reruns
 from nextcall.model.times import utc
 
@@ -141,7 +141,7 @@ class AgentRecord:
         """Return the time that the next run is meant for, which its retries keep."""
         return min(self.planned, self.asked_at) if self.asked > self.served else self.planned
 
-    def overtook(self, sent: "AgentRecord") -> bool:
+    def has_cancelled(self, sent: "AgentRecord") -> bool:
         """Whether a verb has cancelled the run that was started with the record `sent`."""
         return self.due is None or (self.life, self.version) != (sent.life, sent.version)
 
@@ -156,23 +156,23 @@ class AgentRecord:
         """
         if self.ended:
             return replace(new, run_token=self.run_token)
-        after = replace(self, options=self.options.adding(self._own(new)))
+        after = replace(self, options=self.options.with_added(self._options_of_add(new)))
         if during_run:
             after.restart = new
         if after.planned > self.planned:
             return replace(after, clock=replace(self.clock, at=self.planned))
         if after.planned < self.planned:
-            return after._without_a_burst(new.clock.anchor)
+            return after._skip_to_latest(new.clock.anchor)
         return after
 
-    def _own(self, new: "AgentRecord") -> Layers:
+    def _options_of_add(self, new: "AgentRecord") -> Layers:
         """Return the options of a second `add`.
 
         An agent that has moved on to another function keeps that function's declared options.
         """
-        return new.options if new.call.name == self.call.name else new.options.declaring({})
+        return new.options if new.call.name == self.call.name else new.options.with_declared({})
 
-    def obeying(self, command: Command, now: float) -> "AgentRecord":
+    def after_command(self, command: Command, now: float) -> "AgentRecord":
         if self.ended:
             return self
         now = min(now, command.time)
@@ -190,7 +190,7 @@ class AgentRecord:
             case "resume" if self.paused:
                 trouble = None if self.trouble == "paused by an error" else self.trouble
                 clock = replace(self.clock, retry_at=None)
-                return replace(self, paused=False, trouble=trouble, clock=clock)._without_a_burst(
+                return replace(self, paused=False, trouble=trouble, clock=clock)._skip_to_latest(
                     now
                 )
             case "update":
@@ -198,7 +198,7 @@ class AgentRecord:
         return self
 
     def _updated(self, command: Command, now: float) -> "AgentRecord":
-        after = replace(self, options=self.options.updating(command.changes))
+        after = replace(self, options=self.options.with_updated(command.changes))
         after = after.placed(command.placement)
         if "every" in command.changes and self.runs and self.clock.retry_at is None:
             after.clock = replace(self.clock, at=None)
@@ -206,21 +206,19 @@ class AgentRecord:
             after.call, after.version, after.failures = command.call, command.token, 0
             after.losses = 0
             after.clock = replace(after.clock, retry_at=None)
-            after.options = after.options.declaring(command.declared or self.options.declared)
+            after.options = after.options.with_declared(command.declared or self.options.declared)
         if command.at is not None:
             after.clock = Clock(command.token, command.at, self.clock.anchor)
         elif command.changes.keys() & {"every", "catch_up"}:
-            return after._without_a_burst(now)
+            return after._skip_to_latest(now)
         return after
 
     def in_step_with(self, earlier: float) -> "AgentRecord":
         """Keep the next run's time, and from then on follow the cadence that began at `earlier`."""
-        cadence = replace(self, clock=replace(self.clock, at=earlier))._without_a_burst(
-            self.planned
-        )
+        cadence = replace(self, clock=replace(self.clock, at=earlier))._skip_to_latest(self.planned)
         return replace(self, clock=replace(cadence.clock, retry_at=self.planned))
 
-    def _without_a_burst(self, now: float) -> "AgentRecord":
+    def _skip_to_latest(self, now: float) -> "AgentRecord":
         """Move a `catch_up` agent on to its latest due time.
 
         The runs that fell into a pause, or before a change of interval, do not count as missed.
@@ -241,10 +239,12 @@ class AgentRecord:
         new = replace(self, progress=outcome.progress or self.progress)
         new.isolated = self.isolated or outcome.isolate
         if declared is not None:
-            new.options = self.options.declaring(declared)
+            new.options = self.options.with_declared(declared)
         if outcome.is_put_back:
             new.waits += 1
-            new._postpone(now + wait_unspent(outcome, 0, self.waits, self._chance()), self)
+            new._postpone(
+                now + wait_without_an_attempt(outcome, 0, self.waits, self._chance()), self
+            )
             if outcome.error:
                 new.last_error, new.trouble = outcome.error, "unknown"
             return new
@@ -254,12 +254,14 @@ class AgentRecord:
         if outcome.ending == "ok":
             new._advance(outcome, now, self)
         elif outcome.ending == "retry":
-            new._postpone(now + wait_unspent(outcome, backoff(1, self.failures + 1), 0, 0), self)
+            new._postpone(
+                now + wait_without_an_attempt(outcome, backoff(1, self.failures + 1), 0, 0), self
+            )
         elif outcome.ending == "failed":
             new.failures, new.last_error, new.trouble = self.failures + 1, outcome.error, "failing"
             new._postpone(now + backoff(1, new.failures + new.losses), self)
         else:
-            new._halt(outcome)
+            new._pause_for_error(outcome)
         return new
 
     def after_loss(self, started: float, now: float) -> "AgentRecord":
@@ -281,7 +283,7 @@ class AgentRecord:
             if not self.failures:
                 new.last_error = new.trouble = None
         elif outcome.ending == "retry":
-            wait = wait_unspent(outcome, backoff(1, reruns.failures + 1), 0, 0)
+            wait = wait_without_an_attempt(outcome, backoff(1, reruns.failures + 1), 0, 0)
             new.reruns = replace(reruns, due=now + wait)
         elif outcome.ending == "failed":
             failures = reruns.failures + 1
@@ -289,10 +291,10 @@ class AgentRecord:
             new.last_error, new.trouble = outcome.error, "failing"
         else:
             new.reruns = reruns.without_first(len(reruns.owed))
-            new._halt(outcome)
+            new._pause_for_error(outcome)
         return new
 
-    def _halt(self, outcome: Outcome) -> None:
+    def _pause_for_error(self, outcome: Outcome) -> None:
         """Pause the agent because of a fatal error."""
         self.paused, self.last_error, self.trouble = True, outcome.error, "paused by an error"
         self.halts, self.losses = self.halts + 1, 0
@@ -321,7 +323,7 @@ class AgentRecord:
         else:  # An extra run by `run_now` leaves the cadence as it is.
             self.clock = replace(self.clock, retry_at=None)
 
-    def settling(self, report: "AgentRecord") -> "AgentRecord":
+    def after_report(self, report: "AgentRecord") -> "AgentRecord":
         """Return the state with a run's report merged in.
 
         Whatever a verb has changed since that run began takes precedence over the report.
@@ -332,7 +334,7 @@ class AgentRecord:
             return new
         new.runs, new.last_run = report.runs, report.last_run
         new.served = max(self.served, report.served)
-        new.reruns = self.reruns.settling(report.reruns)
+        new.reruns = self.reruns.after_report(report.reruns)
         if self.version != report.version:
             if self.clock.token == report.clock.token and report.runs > self.runs:
                 new.clock = Clock(self.clock.token, None, report.clock.anchor)
@@ -350,7 +352,7 @@ class AgentRecord:
         new.paused = self.paused or report.halts > self.halts
         if report.halts > self.halts or report.trouble != "paused by an error":
             new.trouble = report.trouble
-        new.options = self.options.declaring(report.options.declared)
+        new.options = self.options.with_declared(report.options.declared)
         if self.asked == report.asked:
             new.asked_at = report.asked_at
         if self.clock.token == report.clock.token:
@@ -433,9 +435,9 @@ def receive(
     while inbox and inbox[0].run_token != run_token:
         signal = inbox.pop(0)
         if signal.command:
-            agent = agent.obeying(signal.command, now)
+            agent = agent.after_command(signal.command, now)
         elif signal.add:
             # If another run has reported since, the next one begins after the add anyway.
             during_run = signal.during_run and signal.run_token == agent.run_token
             agent = agent.added_again(signal.add, during_run=during_run)
-    return receive(agent.settling(report), inbox, now, None, None) if report else agent
+    return receive(agent.after_report(report), inbox, now, None, None) if report else agent

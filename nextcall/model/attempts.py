@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from nextcall.model.entries import Trouble, describe_losses
 from nextcall.model.limits import MOST_LOSSES, SUSPICIOUS_LOSSES
 from nextcall.model.options import Settings
-from nextcall.model.outcomes import Outcome, backoff, wait_unspent
+from nextcall.model.outcomes import Outcome, backoff, wait_without_an_attempt
 
 _LONGEST_WAIT_AFTER_A_LOSS = 60.0
 
@@ -37,7 +37,7 @@ class Attempts:
             self,
             waits=self.waits + 1,
             isolated=self.isolated or outcome.isolate,
-            retry_at=now + wait_unspent(outcome, 0, self.waits, chance),
+            retry_at=now + wait_without_an_attempt(outcome, 0, self.waits, chance),
             error=outcome.error or self.error,
             trouble="unknown" if outcome.ending == "unknown" else self.trouble,
         )
@@ -60,7 +60,7 @@ class Attempts:
         )
         wait = backoff(settings.backoff, self.spent + 1, settings.max_backoff) * (1 - chance / 4)
         if outcome.ending == "retry":
-            new.retry_at = now + wait_unspent(outcome, wait, 0, chance)
+            new.retry_at = now + wait_without_an_attempt(outcome, wait, 0, chance)
             return new
         new.spent, new.trouble = self.spent + 1, "failing"
         if outcome.ending == "failed" and new.spent < settings.attempts:

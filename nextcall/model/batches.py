@@ -39,17 +39,17 @@ class Seal:
 
 
 @dataclass(frozen=True, slots=True)
-class Fate:
+class RecordState:
     """What has become of the jobs of one record so far."""
 
     # While the record is open, these are the id that an export would give to its remaining jobs,
     # and the number of those jobs.
     open_as: str | None = None
-    owed: int = 0
+    remaining: int = 0
     dead: int = 0
     removed: int = 0
     # These are the ids of the records that took over some of its jobs.
-    children: tuple[str, ...] = ()
+    part_ids: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,13 +69,13 @@ class BatchCount:
             return self.parts[-1]
         return seal.roots[self.roots_begun] if self.roots_begun < len(seal.roots) else None
 
-    def after(self, fate: Fate) -> "BatchCount":
+    def after(self, state: RecordState) -> "BatchCount":
         """Return the count after the record that `next_id` named has closed."""
         return BatchCount(
             roots_begun=self.roots_begun + (not self.parts),
-            parts=(*self.parts[:-1], *fate.children),
-            dead=self.dead + fate.dead,
-            removed=self.removed + fate.removed,
+            parts=(*self.parts[:-1], *state.part_ids),
+            dead=self.dead + state.dead,
+            removed=self.removed + state.removed,
         )
 
     def uncounted(self, seal: Seal) -> list[str]:
@@ -94,13 +94,13 @@ class Survey:
     # How many jobs each open record owes.
     open: dict[str, int] = field(default_factory=dict)
 
-    def add(self, fate: Fate) -> None:
-        self.dead, self.removed = self.dead + fate.dead, self.removed + fate.removed
-        if fate.open_as:
-            self.open[fate.open_as] = fate.owed
+    def add(self, state: RecordState) -> None:
+        self.dead, self.removed = self.dead + state.dead, self.removed + state.removed
+        if state.open_as:
+            self.open[state.open_as] = state.remaining
 
 
-def open_entry(entry: Entry, total: int | None, owed: int, abandoned: str | None) -> Entry:
+def open_entry(entry: Entry, total: int | None, remaining: int, abandoned: str | None) -> Entry:
     """Return the entry of a batch that has not ended.
 
     `total` is None while its jobs are being added.
@@ -109,5 +109,5 @@ def open_entry(entry: Entry, total: int | None, owed: int, abandoned: str | None
     if abandoned:
         why = f"{abandoned}, so its `then` will not run; remove the batch, and add it again"
         return replace(entry, state="waiting", trouble="abandoned", last_error=why)
-    done = 0 if total is None else max(total - owed, 0)
+    done = 0 if total is None else max(total - remaining, 0)
     return replace(entry, state="running" if done else "waiting", progress=Progress(done, total))

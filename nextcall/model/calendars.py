@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import NamedTuple, TypeVar
 from zoneinfo import ZoneInfo
 
-from nextcall.model.crontimes import WEEKDAYS, YEARS, Box, Expression, is_steady, parse, zone
+from nextcall.model.crontimes import WEEKDAYS, YEARS, DaySet, Expression, is_steady, parse, zone
 
 _FIRST_DAY = date(2026, 1, 1)
 _DAY = 1440
@@ -23,7 +23,7 @@ _Value = TypeVar("_Value", bound=Hashable)
 class Calendar(NamedTuple):
     minutes: frozenset[int]
     hours: frozenset[int]
-    box: Box
+    day_set: DaySet
 
 
 @lru_cache(maxsize=1024)
@@ -34,12 +34,14 @@ def compile_calendars(expression: str, tz: str) -> tuple[str, tuple[Calendar, ..
     """
     parsed, local = parse(expression), zone(tz)
     if not parsed.hours & _risky_hours(local):
-        return local.key, tuple(Calendar(parsed.minutes, parsed.hours, box) for box in parsed.boxes)
+        return local.key, tuple(
+            Calendar(parsed.minutes, parsed.hours, day_set) for day_set in parsed.day_sets
+        )
     return "UTC", tuple(
-        Calendar(minutes, hours, box)
+        Calendar(minutes, hours, day_set)
         for mask, days in _group((mask, day) for day, mask in _utc_days(parsed, local).items())
         if mask
-        for box in _boxes(days)
+        for day_set in _day_sets(days)
         for minutes, hours in _blocks(mask)
     )
 
@@ -103,7 +105,7 @@ def _place(day: date) -> tuple[int, int, int]:
     return day.month, day.day, day.isoweekday() % 7
 
 
-def _boxes(ordinals: frozenset[int]) -> Iterator[Box]:
+def _day_sets(ordinals: frozenset[int]) -> Iterator[DaySet]:
     """Yield sets of days that together cover exactly these days.
 
     A rule that holds every year, such as "the last Sunday in March", gets no years.
@@ -120,7 +122,7 @@ def _boxes(ordinals: frozenset[int]) -> Iterator[Box]:
     for (days, (years, weekdays)), months in _group(
         ((days, rule), month) for (month, rule), days in by_month
     ):
-        yield Box(years, months, days, weekdays)
+        yield DaySet(years, months, days, weekdays)
 
 
 def _group(pairs: Iterable[tuple[_Key, _Value]]) -> list[tuple[_Key, frozenset[_Value]]]:

@@ -63,7 +63,7 @@ class CronRecord:
         unchanged.
         """
         knows = new.declared or not self.declared
-        options = self.options.adding(new.options if knows else new.options.declaring({}))
+        options = self.options.with_added(new.options if knows else new.options.with_declared({}))
         restates = new.declared and not self.call_updated and new.first in (None, self.first)
         call = new.call if restates else self.call
         after = replace(self, call=call, options=options, declared=new.declared or self.declared)
@@ -73,7 +73,7 @@ class CronRecord:
             after.queue, after.priority = new.queue, new.priority
         return after
 
-    def obeying(self, command: Command) -> "CronRecord":
+    def after_command(self, command: Command) -> "CronRecord":
         match command.verb:
             case "pause":
                 return replace(self, paused_at=command.time)
@@ -82,7 +82,7 @@ class CronRecord:
             case "update":
                 return replace(
                     self,
-                    options=self.options.updating(command.changes),
+                    options=self.options.with_updated(command.changes),
                     call=command.call or self.call,
                     call_updated=self.call_updated or command.call is not None,
                 )

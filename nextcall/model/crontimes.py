@@ -35,7 +35,7 @@ _VALUE = r"(?:[0-9]{1,2}|[a-z]{3})"
 _MINUTE = timedelta(minutes=1)
 
 
-class Box(NamedTuple):
+class DaySet(NamedTuple):
     """The days that match all four of these fields. Sunday is weekday 0."""
 
     years: frozenset[int] = YEARS
@@ -43,8 +43,8 @@ class Box(NamedTuple):
     days: frozenset[int] = DAYS
     weekdays: frozenset[int] = WEEKDAYS
 
-    def meet(self, other: "Box") -> "Box":
-        return Box(*(mine & theirs for mine, theirs in zip(self, other, strict=True)))
+    def intersect(self, other: "DaySet") -> "DaySet":
+        return DaySet(*(mine & theirs for mine, theirs in zip(self, other, strict=True)))
 
     def has_a_day(self) -> bool:
         """Whether any real date matches.
@@ -54,7 +54,7 @@ class Box(NamedTuple):
         year = min(self.years & _LEAP or self.years)
         return any(min(self.days) <= calendar.monthrange(year, month)[1] for month in self.months)
 
-    def holds(self, day: date) -> bool:
+    def contains(self, day: date) -> bool:
         return (
             day.day in self.days
             and day.month in self.months
@@ -67,7 +67,7 @@ class Box(NamedTuple):
 class Expression:
     minutes: frozenset[int]
     hours: frozenset[int]
-    boxes: tuple[Box, ...]
+    day_sets: tuple[DaySet, ...]
     # This is true if neither the minute nor the hour begins with `*`. Such a job runs exactly once
     # across a clock change.
     fixed_time: bool
@@ -75,7 +75,7 @@ class Expression:
     def days(self, first: date) -> Iterator[date]:
         for ordinal in range(first.toordinal(), date(max(YEARS), 12, 31).toordinal() + 1):
             day = date.fromordinal(ordinal)
-            if any(box.holds(day) for box in self.boxes):
+            if any(day_set.contains(day) for day_set in self.day_sets):
                 yield day
 
     def instants(self, day: date, tz: ZoneInfo) -> Iterator[datetime]:
@@ -150,40 +150,40 @@ def _parse(text: str) -> Expression:
         frozenset().union(*(_expand(index, part) for part in fields[index].split(",")))
         for index in (0, 1, 3)
     )
-    by_day, by_weekday = _day_boxes(fields[2]), _weekday_boxes(fields[4])
+    by_day, by_weekday = _parse_days(fields[2]), _parse_weekdays(fields[4])
     if fields[2].startswith("*") or fields[4].startswith("*"):
-        boxes = [one.meet(other) for one in by_day for other in by_weekday]
+        day_sets = [one.intersect(other) for one in by_day for other in by_weekday]
     else:
-        boxes = by_day + by_weekday
-    boxes = [box.meet(Box(months=months)) for box in boxes]
+        day_sets = by_day + by_weekday
+    day_sets = [day_set.intersect(DaySet(months=months)) for day_set in day_sets]
     fixed_time = not fields[0].startswith("*") and not fields[1].startswith("*")
-    parsed = Expression(minutes, hours, tuple(dict.fromkeys(filter(all, boxes))), fixed_time)
-    if not any(box.has_a_day() for box in parsed.boxes):
+    parsed = Expression(minutes, hours, tuple(dict.fromkeys(filter(all, day_sets))), fixed_time)
+    if not any(day_set.has_a_day() for day_set in parsed.day_sets):
         raise InvalidError("never fires: no such day exists")
     return parsed
 
 
-def _day_boxes(field: str) -> list[Box]:
+def _parse_days(field: str) -> list[DaySet]:
     parts = field.split(",")
     days = frozenset().union(*(_expand(2, part) for part in parts if part != "l"))
-    return [Box(days=days), *(_last_days(1) if "l" in parts else ())]
+    return [DaySet(days=days), *(_last_days(1) if "l" in parts else ())]
 
 
-def _weekday_boxes(field: str) -> list[Box]:
-    boxes, plain = [], frozenset[int]()
+def _parse_weekdays(field: str) -> list[DaySet]:
+    day_sets, plain = [], frozenset[int]()
     for part in field.split(","):
         if match := re.fullmatch(rf"({_VALUE})l|l({_VALUE})", part):
-            weekday = Box(weekdays=_expand(4, match[1] or match[2]))
-            boxes += [box.meet(weekday) for box in _last_days(7)]
+            weekday = DaySet(weekdays=_expand(4, match[1] or match[2]))
+            day_sets += [day_set.intersect(weekday) for day_set in _last_days(7)]
         elif match := re.fullmatch(rf"({_VALUE})#([1-5])", part):
             week = DAYS & frozenset(range(7 * int(match[2]) - 6, 7 * int(match[2]) + 1))
-            boxes.append(Box(days=week, weekdays=_expand(4, match[1])))
+            day_sets.append(DaySet(days=week, weekdays=_expand(4, match[1])))
         else:
             plain |= _expand(4, part)
-    return [Box(weekdays=plain), *boxes]
+    return [DaySet(weekdays=plain), *day_sets]
 
 
-def _last_days(count: int) -> list[Box]:
+def _last_days(count: int) -> list[DaySet]:
     lengths = [
         (YEARS, {1, 3, 5, 7, 8, 10, 12}, 31),
         (YEARS, {4, 6, 9, 11}, 30),
@@ -191,7 +191,7 @@ def _last_days(count: int) -> list[Box]:
         (YEARS - _LEAP, {2}, 28),
     ]
     return [
-        Box(years, frozenset(months), frozenset(range(last - count + 1, last + 1)))
+        DaySet(years, frozenset(months), frozenset(range(last - count + 1, last + 1)))
         for years, months, last in lengths
     ]
 

@@ -31,7 +31,7 @@ def settings_for(registry: Registry, record: AgentRecord | CronRecord | JobRecor
         return settings if expires_at is None else replace(settings, expires_at=expires_at)
     has_declared_schedule = isinstance(record, CronRecord) and record.declared is not None
     declared = registry.options(record.call.name, scheduled=has_declared_schedule)
-    return record.options.declaring(declared).settings
+    return record.options.with_declared(declared).settings
 
 
 def expiry_of(registry: Registry, job: JobRecord) -> float | None:
@@ -89,10 +89,10 @@ def after_agent(
     after = agent.after(outcome, now - outcome.seconds, now, declared)
     if after.call.name == agent.call.name:
         return after
-    return after.placed(placement_after_hand_over(registry, agent.call, after.call))
+    return after.placed(placement_for_new_function(registry, agent.call, after.call))
 
 
-def placement_after_hand_over(registry: Registry, old: CallData, new: CallData) -> Placement:
+def placement_for_new_function(registry: Registry, old: CallData, new: CallData) -> Placement:
     """Return the queue and priority of an agent that goes on as another function.
 
     The agent follows the new function's declaration, and so that queue's limits. Where both
@@ -109,7 +109,7 @@ def placement_after_hand_over(registry: Registry, old: CallData, new: CallData) 
     return Placement(changed("queue", DEFAULT_QUEUE), changed("priority", DEFAULT_PRIORITY))
 
 
-def may_run_in_its_place(registry: Registry, agent: AgentRecord, before: AgentRecord) -> bool:
+def may_reuse_turn(registry: Registry, agent: AgentRecord, before: AgentRecord) -> bool:
     """Whether an agent's next step may use the turn and the process that `before` was given."""
     if before.reruns.owed:
         # A rerun gets an activity to itself, so that `runs` can show the time that it was for.

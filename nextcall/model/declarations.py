@@ -191,7 +191,7 @@ class Registry:
                 if declaration.kind == "cron":
                     self.schedules.pop(name, None)
 
-    def bound_queue(self, queue: Queue) -> None:
+    def declare_queue(self, queue: Queue) -> None:
         unbounded = Queue(queue.name)
         if queue == unbounded:
             self.queues.setdefault(queue.name, queue)

@@ -105,7 +105,7 @@ class Selection:
         name = given.pop("name", None)
         return cls(names=(name,) if name else (), **given)
 
-    def holds(self, entry: Entry) -> bool:
+    def matches(self, entry: Entry) -> bool:
         return (
             self.kind in (None, entry.kind)
             and self.group in (None, entry.group)

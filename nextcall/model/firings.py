@@ -14,7 +14,7 @@ OVERFLOWED = "over 1,000 firings were waiting"
 
 # `status` reports a cron job after this many skipped firings in a row, or after this many runs in a
 # row that each followed a skipped firing.
-AGAIN_AND_AGAIN = 3
+SKIPS_TO_REPORT = 3
 
 # This maps each reason to the number of firings that the server has dropped for it.
 Drops = dict[str, int]
@@ -64,8 +64,8 @@ class FiringLog:
 
     def keeps_skipping(self, dropped_since: Drops) -> bool:
         """Whether so many firings have been skipped lately that `status` should report it."""
-        in_a_row = self.skipped_in_a_row + _worrying(dropped_since)
-        return max(in_a_row, self.runs_after_a_skip + bool(in_a_row)) >= AGAIN_AND_AGAIN
+        in_a_row = self.skipped_in_a_row + _count_reportable(dropped_since)
+        return max(in_a_row, self.runs_after_a_skip + bool(in_a_row)) >= SKIPS_TO_REPORT
 
     def begin_next(self, at: float, gap_times: list[float], totals: Drops) -> "FiringLog":
         """Start the next firing's log. `gap_times` are the times of the firings that never came."""
@@ -83,7 +83,7 @@ class FiringLog:
             gap=gap,
             gap_at=gap_times[0] if gap else 0,
             dropped=dropped,
-            skipped_in_a_row=self.skipped_in_a_row + _worrying(gap),
+            skipped_in_a_row=self.skipped_in_a_row + _count_reportable(gap),
         )
 
     def after_skip(self, reason: str, now: float) -> "FiringLog":
@@ -107,7 +107,7 @@ class FiringLog:
         )
 
 
-def _worrying(drops: Drops) -> int:
+def _count_reportable(drops: Drops) -> int:
     """Count the dropped firings that `status` should report.
 
     Those that were held up are left out. That trouble ends once a worker comes, and until then

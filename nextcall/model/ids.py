@@ -154,3 +154,8 @@ def task_queue(app: str, queue: str) -> str:
 def own_queue(app: str, purpose: str) -> str:
     """Return the name of one of our own task queues. No user's queue can collide with it."""
     return f"{escape(app)}/@{purpose}"
+
+
+def unpolled_queue(app: str) -> str:
+    """Return the task queue for activities and workflows that are never meant to run."""
+    return own_queue(app, "marks")

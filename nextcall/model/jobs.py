@@ -59,7 +59,7 @@ class JobHeartbeat(Heartbeat):
     # lost meanwhile, the next one stores the very same parts, so that no job ends up in two.
     handing_on: list["JobRecord"] = field(default_factory=list)
     # These are the ids of the parts that the pack has handed on, which a list may not show yet.
-    children: list[str] = field(default_factory=list)
+    part_ids: Annotated[list[str], Field(alias="children")] = field(default_factory=list)
     # This counts the jobs that the pack has stored as dead.
     died: int = 0
     # A batch keeps here how far it has counted its jobs.
@@ -183,7 +183,7 @@ class JobRecord:
         current.batch = self.after_batch
         return current
 
-    def take_in(self, other: "JobRecord", items: Sequence[Item]) -> None:
+    def merge(self, other: "JobRecord", items: Sequence[Item]) -> None:
         """Add another record's jobs to this pack. `items` are those jobs, in their places here."""
         self.items += items
         if other.headers != self.headers:
@@ -250,8 +250,8 @@ class JobRecord:
         if heartbeat is None:
             return self
         left = None if heartbeat.left is None else set(heartbeat.left)
-        owed = [item for item in self.items if left is None or item[0] in left]
-        return self.only(owed, heartbeat.attempts)
+        remaining = [item for item in self.items if left is None or item[0] in left]
+        return self.only(remaining, heartbeat.attempts)
 
     def dead(self, attempts: Attempts, traceback: str | None, run_id: str) -> "JobRecord":
         """Return the record of these jobs as dead ones.

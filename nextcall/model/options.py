@@ -11,7 +11,7 @@ from nextcall.model import crontimes
 from nextcall.model.calls import Call, check_name
 from nextcall.model.errors import InvalidError
 from nextcall.model.text import hint
-from nextcall.model.times import Duration, instant, seconds, spell
+from nextcall.model.times import Duration, format_duration, instant, seconds
 
 Kind = Literal["agent", "cron", "job"]
 Missed = Literal["once", "skip", "all"]
@@ -125,7 +125,7 @@ def _duration(value: object, option: str) -> str:
     total = seconds(value, option)
     if option in ("timeout", "expires") and not total:
         raise InvalidError(f"{option}=0 would end every run at once; write a longer one")
-    return value.strip() if isinstance(value, str) else spell(total)
+    return value.strip() if isinstance(value, str) else format_duration(total)
 
 
 def whole(low: int, high: int) -> Callable[[object, str], int]:
@@ -301,14 +301,14 @@ class Layers:
     def settings(self) -> Settings:
         return Settings.of(self.merged)
 
-    def declaring(self, declared: Options) -> "Layers":
+    def with_declared(self, declared: Options) -> "Layers":
         stored = for_runs(declared)
         return self if stored == self.declared else Layers(stored, self.added, self.updated)
 
-    def adding(self, again: "Layers") -> "Layers":
+    def with_added(self, again: "Layers") -> "Layers":
         return Layers(again.declared or self.declared, self.added | again.added, self.updated)
 
-    def updating(self, changes: Options) -> "Layers":
+    def with_updated(self, changes: Options) -> "Layers":
         """Apply the changes of an `update`.
 
         None goes back to the value given to `add`, and a second None goes back to the declared one.

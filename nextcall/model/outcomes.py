@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from nextcall.model.calls import CallData
 from nextcall.model.limits import LONGEST_BACKOFF
-from nextcall.model.times import Duration, retry_after, spell
+from nextcall.model.times import Duration, format_duration, retry_after
 
 
 class Retry(Exception):  # noqa: N818
@@ -88,11 +88,11 @@ class Outcome:
 
 
 def timed_out(timeout: float) -> Outcome:
-    return Outcome("failed", error=f"timed out after {spell(timeout)}")
+    return Outcome("failed", error=f"timed out after {format_duration(timeout)}")
 
 
 def expired(late: float) -> Outcome:
-    return Outcome("expired", error=f"it expired, {spell(round(late))} after it was due")
+    return Outcome("expired", error=f"it expired, {format_duration(round(late))} after it was due")
 
 
 def backoff(first: float, failures: int, longest: float | None = None) -> float:
@@ -101,7 +101,7 @@ def backoff(first: float, failures: int, longest: float | None = None) -> float:
     return min(first * 2.0 ** min(failures - 1, 40), longest)
 
 
-def wait_unspent(outcome: Outcome, usual: float, waits: int, chance: float) -> float:
+def wait_without_an_attempt(outcome: Outcome, usual: float, waits: int, chance: float) -> float:
     """Return how long to wait after an ending that spends no attempt.
 
     `usual` is the back-off for a `Retry` that names no wait. `waits` is how many times in a row the

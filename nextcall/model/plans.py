@@ -10,7 +10,7 @@ from nextcall.model.batches import BATCH_NAME
 from nextcall.model.calls import Call, CallData
 from nextcall.model.commands import Command
 from nextcall.model.crons import CronRecord
-from nextcall.model.decisions import placement_after_hand_over
+from nextcall.model.decisions import placement_for_new_function
 from nextcall.model.declarations import Declared, Registry, Schedule
 from nextcall.model.errors import InvalidError
 from nextcall.model.jobs import Batch, JobRecord
@@ -70,7 +70,7 @@ def plan(
             raise InvalidError("if_exists= is about the job with the same key; add key= or key_by=")
         job.stamp_format()
         return job
-    identity = found.signature.chosen(data) if found else data.without_zone_names()
+    identity = found.signature.identifying_call(data) if found else data.without_zone_names()
     first = None if keyed else _digest(identity)
     paused = added.get("paused", False)
     common |= {"id": id, "call": data, "first": first, "key_by": added.get("key_by")}
@@ -83,11 +83,11 @@ def plan(
     layers = Layers(for_runs({"tz": registry.tz} | declared), for_runs(added), {})
     cron = CronRecord(options=layers, paused_at=now if paused else None, **common)
     if scheduled:
-        _mark_declared(registry, cron)
+        _note_if_declared(registry, cron)
     return cron
 
 
-def plan_alone(
+def plan_unpacked(
     registry: Registry, call: Call, given: Mapping[str, Any], now: float, verb: str
 ) -> JobRecord:
     """Plan a queued job that is never packed, so that its ending and its result can be read."""
@@ -110,7 +110,7 @@ def plan_batch(
     key = ids.user_key(checked["key"]) if "key" in checked else ids.DELAYED + life
     id = ids.make(registry.app, "job", group, BATCH_NAME, key)
     ids.check_length(id)
-    last = None if then is None else plan_alone(registry, then, {"group": group}, now, "then=")
+    last = None if then is None else plan_unpacked(registry, then, {"group": group}, now, "then=")
     if last:
         # `then` ignores any declared key, and gets an id that can be used only once. That makes it
         # safe to add twice.
@@ -129,7 +129,7 @@ def plan_batch(
     )
 
 
-def _mark_declared(registry: Registry, cron: CronRecord) -> None:
+def _note_if_declared(registry: Registry, cron: CronRecord) -> None:
     schedule = registry.schedules[cron.call.name]
     options = registry.options(cron.call.name, scheduled=True)
     key = _key(schedule.call, registry.find(cron.call.name), options)
@@ -153,7 +153,9 @@ def _key(call: CallData, found: Declared | None, options: Options) -> str:
     names = options.get("key_by")
     if found:
         found.check_key_by(names or ())
-        call = found.signature.chosen(call, found.signature.required if names is None else names)
+        call = found.signature.identifying_call(
+            call, found.signature.required if names is None else names
+        )
     elif names is not None:
         for name in set(names) - call.kwargs.keys():
             raise InvalidError(f"key_by names {name!r}; pass it to the call by keyword")
@@ -217,7 +219,7 @@ def update(
         _refuse_other_identity(registry, record, call.data)
         command.call, command.declared = call.data, found.options if found else None
         if kind == "agent":
-            command.placement = placement_after_hand_over(registry, record.call, call.data)
+            command.placement = placement_for_new_function(registry, record.call, call.data)
         delay = call.wait if delay is None else delay
     command.at = checked.get("at", None if delay is None else now + delay)
     return command

@@ -104,7 +104,7 @@ class Found:
     # This is the id that the record is stored under. A pack keeps that id as its jobs get done.
     id: str = ""
     # These are the ids of the parts that a pack has handed on.
-    children: list[str] = field(default_factory=list)
+    part_ids: list[str] = field(default_factory=list)
     # This is the store's own description of a schedule, which `Store.differs` needs.
     described: Any = None
     # `status` shows this text in place of the entry's last error.
@@ -117,7 +117,7 @@ class Found:
     # unchanged.
     rest: JobRecord | None = None
     # For a pack of dead jobs, these are the ids of the jobs that were resumed or removed alone.
-    marks: list[str] = field(default_factory=list)
+    tombstones: list[str] = field(default_factory=list)
     # For a batch, this says how far a worker has counted its jobs.
     count: BatchCount | None = None
 
@@ -131,7 +131,9 @@ class Found:
         """
         self.entries = [replace(self.entries[0], skipped=log.skipped + sum(dropped_since.values()))]
         if are_recent and log.keeps_skipping(dropped_since):
-            self.complain("its latest firings were skipped again and again; see `nextcall runs`")
+            self.report_skipping(
+                "its latest firings were skipped again and again; see `nextcall runs`"
+            )
 
     def note_holder(self, since: float, worker: str) -> None:
         """Say in its running entries which worker has them, and since when."""
@@ -140,14 +142,14 @@ class Found:
             for one in self.entries
         ]
 
-    def complain(self, why: str) -> None:
+    def report_skipping(self, why: str) -> None:
         """Have `status` report a cron job's skipped firings, unless it has some other trouble."""
         if self.entries[0].trouble in (None, "skipping"):
             self.entries, self.complaint = [replace(self.entries[0], trouble="skipping")], why
 
-    def narrowed(self, holds: Callable[[Entry], bool]) -> "Found | None":
+    def filtered(self, matches: Callable[[Entry], bool]) -> "Found | None":
         """Keep only the entries that pass the test. Return None if none does."""
-        held = list(map(holds, self.entries))
+        held = list(map(matches, self.entries))
         if all(held) or not any(held):
             return self if any(held) else None
         assert isinstance(self.record, JobRecord)
@@ -211,7 +213,7 @@ class Store(Protocol):
     async def put_member(self, jobs: JobRecord) -> str:
         """Store jobs of a batch, and return the name under which its seal should list them."""
 
-    async def note_producer(self, batch: JobRecord) -> None:
+    async def note_producer_alive(self, batch: JobRecord) -> None:
         """Record that the batch's jobs are still being added."""
 
     async def seal_batch(self, batch: JobRecord, seal: Seal) -> None: ...

@@ -18,7 +18,7 @@ class Reruns:
     def without_first(self, count: int) -> "Reruns":
         return replace(self, owed=self.owed[count:], gone=self.gone + count, failures=0)
 
-    def settling(self, report: "Reruns") -> "Reruns":
+    def after_report(self, report: "Reruns") -> "Reruns":
         """Merge in a run's report, and keep the reruns that were asked for during that run."""
         if report.gone < self.gone:  # A pause has dropped the one that ran.
             return replace(self, succeeded=report.succeeded)

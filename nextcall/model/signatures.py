@@ -214,7 +214,7 @@ class Signature:
             if name in self.needed and not is_given:
                 raise InvalidError(f"{self.name}(): missing a required argument: {name!r}")
 
-    def chosen(self, call: CallData, names: Iterable[str] | None = None) -> CallData:
+    def identifying_call(self, call: CallData, names: Iterable[str] | None = None) -> CallData:
         """Return the call with only the named arguments, except those at their default."""
         owners = self._owners(call.args, call.kwargs)
         given = {**dict(zip(owners, call.args, strict=False)), **call.kwargs}
@@ -237,5 +237,5 @@ class Signature:
         try:
             return bool(self._converter(key).load(stored) == self._parameters[key].default)
         except InvalidError:
-            # A validator wants the zone's name, which `chosen` has taken off.
+            # A validator wants the zone's name, which `identifying_call` has taken off.
             return False

@@ -6,7 +6,7 @@ from typing import Literal
 
 from nextcall.model.entries import Entry, Trouble
 from nextcall.model.records import Found, QueueStatus
-from nextcall.model.times import spell
+from nextcall.model.times import format_duration
 
 OVERDUE = 60.0
 
@@ -37,13 +37,15 @@ class Status:
         return not self.problems
 
 
-def judge(found: list[Found], queues: list[QueueStatus], drift: list[Change], now: float) -> Status:
+def build_status(
+    found: list[Found], queues: list[QueueStatus], drift: list[Change], now: float
+) -> Status:
     paused = {queue.name for queue in queues if queue.paused}
     problems = [
         problem
         for one in found
         for entry in one.entries
-        if (problem := _problem(one, entry, now, is_held=entry.queue in paused))
+        if (problem := _problem(one, entry, now, is_queue_paused=entry.queue in paused))
     ]
     wanted = {entry.queue for one in found for entry in one.entries if entry.next_run}
     problems += [
@@ -54,18 +56,18 @@ def judge(found: list[Found], queues: list[QueueStatus], drift: list[Change], no
     return Status(queues, [*problems, *_drift(drift)])
 
 
-def _problem(found: Found, entry: Entry, now: float, *, is_held: bool) -> Problem | None:
+def _problem(found: Found, entry: Entry, now: float, *, is_queue_paused: bool) -> Problem | None:
     """Return the entry's problem, if it has one.
 
     Being late is no problem while its queue is paused.
     """
     if entry.state == "paused" and entry.trouble not in ("paused by an error", "stuck"):
         return None
-    if entry.trouble and not (is_held and entry.trouble == "skipping"):
+    if entry.trouble and not (is_queue_paused and entry.trouble == "skipping"):
         return Problem(entry.trouble, entry.id, str(found.complaint or entry.last_error))
     due = found.waiting_since or (entry.next_run.timestamp() if entry.next_run else now)
-    if now - due > OVERDUE and not is_held:
-        return Problem("overdue", entry.id, f"due {spell(round(now - due))} ago")
+    if now - due > OVERDUE and not is_queue_paused:
+        return Problem("overdue", entry.id, f"due {format_duration(round(now - due))} ago")
     return None
 
 

@@ -19,7 +19,7 @@ REMOVAL_NOTICE = 5.0
 
 
 @dataclass(frozen=True)
-class Contact:
+class LastHeartbeat:
     """The last heartbeat of an activity that the server is known to have received.
 
     After another `timeout` seconds the server gives the activity to another worker, and our run

@@ -43,7 +43,7 @@ def _parse(value: str, option: str) -> float:
     return sum(float(number) * _UNITS[unit] for number, unit in re.findall(_PART, text.lower()))
 
 
-def spell(total: float) -> str:
+def format_duration(total: float) -> str:
     """Write seconds as a duration, such as "1h30m" for 5400."""
     parts = []
     for unit in "dhm":

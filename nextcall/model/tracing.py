@@ -9,7 +9,7 @@ from nextcall.model.outcomes import Outcome
 
 
 class Tracer(Protocol):
-    def adding(self, name: str | None, queue: str | None) -> AbstractContextManager[object]:
+    def add_span(self, name: str | None, queue: str | None) -> AbstractContextManager[object]:
         """Return a span to enter around an add.
 
         `name` is None when many calls are added at once.

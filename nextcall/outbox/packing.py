@@ -71,7 +71,7 @@ def join(rows: Iterable[tuple[Row, Record]]) -> list[Message]:
             pack = filling.get(record.root)
             if pack and pack.size + message.size <= PACK_BYTES:
                 assert isinstance(pack.record, JobRecord)
-                pack.record.take_in(record, record.items)
+                pack.record.merge(record, record.items)
                 pack.rows.append(row)
                 pack.size += message.size
                 continue

@@ -26,7 +26,7 @@ from nextcall.sqlalchemy.sessions import binds_of, sync_or_async_session, sync_s
 
 
 @dataclass
-class _Batch:
+class _PendingRows:
     """The rows that one transaction has written."""
 
     send: Callable[[str], None]
@@ -107,7 +107,7 @@ class SQLAlchemyOutbox:
         # Unlike `session.execute`, this flushes nothing, so it also works during a flush.
         connection = session.connection(bind_arguments={"bind": bind})
         send = partial(self._sender.send, bind, table)
-        batch = until_commit(session, (self, bind), partial(_Batch, send))
+        batch = until_commit(session, (self, bind), partial(_PendingRows, send))
         for record in new:
             batch.places.assign(record)
         common = {"batch": batch.token, "created": time.time()}

@@ -39,18 +39,18 @@ def binds_of(session: Session) -> list[Engine | Connection]:
     return list(binds.values())
 
 
-class _Waiter(Protocol):
+class _CommitListener(Protocol):
     def committed(self) -> None: ...
 
 
-_W = TypeVar("_W", bound=_Waiter)
+_W = TypeVar("_W", bound=_CommitListener)
 
 
 class _Watcher:
     """Follows the outermost transactions of one session, one after another."""
 
     def __init__(self, session: Session) -> None:
-        self.waiters: dict[object, _Waiter] = {}
+        self.listeners: dict[object, _CommitListener] = {}
         self._has_committed = False
         event.listen(session, "after_commit", self._after_commit)
         event.listen(session, "after_transaction_end", self._after_transaction_end)
@@ -64,11 +64,11 @@ class _Watcher:
         # sooner would deadlock once every connection belongs to a session that is committing.
         if transaction.parent is not None:
             return
-        waiters, self.waiters = self.waiters, {}
+        listeners, self.listeners = self.listeners, {}
         has_committed, self._has_committed = self._has_committed, False
         if has_committed:
-            for waiter in waiters.values():
-                waiter.committed()
+            for listener in listeners.values():
+                listener.committed()
 
 
 def until_commit(session: Session, key: object, make: Callable[[], _W]) -> _W:
@@ -78,7 +78,7 @@ def until_commit(session: Session, key: object, make: Callable[[], _W]) -> _W:
     """
     if _INFO_KEY not in session.info:
         session.info[_INFO_KEY] = _Watcher(session)
-    waiters: dict[object, _W] = session.info[_INFO_KEY].waiters
-    if key not in waiters:
-        waiters[key] = make()
-    return waiters[key]
+    listeners: dict[object, _W] = session.info[_INFO_KEY].listeners
+    if key not in listeners:
+        listeners[key] = make()
+    return listeners[key]

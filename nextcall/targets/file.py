@@ -98,7 +98,7 @@ def _declare(app: "App", registry: Registry, document: Table, folder: Path) -> N
         with _at(f"[queue.{name}]"):
             _only(table, ("limit", "limit_per_group", "rate"))
             limits = map(table.get, ("limit", "limit_per_group", "rate"))
-            registry.bound_queue(Queue.of(name, *limits))
+            registry.declare_queue(Queue.of(name, *limits))
     for alias, table in (_field(document, "cron", dict[str, Table]) or {}).items():
         with _at(f"[cron.{alias}]"):
             _cron(registry, check_name(alias, "an alias"), zone | table, folder)

@@ -44,7 +44,7 @@ class Request:
         secrets = Secrets()
         url = secrets.expand(self.url)
         headers = {name: secrets.expand(value) for name, value in self.headers.items()}
-        body = _filled(self.body, secrets)
+        body = _expand_secrets(self.body, secrets)
         body = body if isinstance(body, str | None) else to_json(body)
         headers["Idempotency-Key"] = current().run_key
         ends = b""
@@ -59,24 +59,24 @@ class Request:
         except (httpx2.HTTPError, httpx2.InvalidURL, UnicodeError) as error:
             # Its text may quote the URL or a header.
             raise TargetError(f"the request failed: {type(error).__name__}") from None
-        _judge(response)
+        _check_status(response)
         if webasyst.is_url(url):
-            _judge_webasyst(response, ends.decode(errors="replace"), secrets)
+            _check_webasyst(response, ends.decode(errors="replace"), secrets)
 
 
-def _filled(body: Any, secrets: Secrets) -> Any:
+def _expand_secrets(body: Any, secrets: Secrets) -> Any:
     """Expand the secrets in a body.
 
     We do that before it becomes JSON, so that a quote in a secret is escaped.
     """
     if isinstance(body, dict):
-        return {key: _filled(value, secrets) for key, value in body.items()}
+        return {key: _expand_secrets(value, secrets) for key, value in body.items()}
     if isinstance(body, list):
-        return [_filled(value, secrets) for value in body]
+        return [_expand_secrets(value, secrets) for value in body]
     return secrets.expand(body) if isinstance(body, str) else body
 
 
-def _judge(response: httpx2.Response) -> None:
+def _check_status(response: httpx2.Response) -> None:
     code = response.status_code
     if response.is_success:
         return
@@ -89,7 +89,7 @@ def _judge(response: httpx2.Response) -> None:
     raise TargetError(f"{why}; redirects are not followed" if 300 <= code < 400 else why)
 
 
-def _judge_webasyst(response: httpx2.Response, body: str, secrets: Secrets) -> None:
+def _check_webasyst(response: httpx2.Response, body: str, secrets: Secrets) -> None:
     """Raise if Webasyst reports a failure. It is fatal, since a retry would only get a 204."""
     if response.status_code == 204:
         raise Fatal(webasyst.NOT_RUN)

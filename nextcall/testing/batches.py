@@ -12,14 +12,14 @@ class OpenBatch:
     record: JobRecord
     seal: Seal | None = None
     # These are the ids of its jobs that have not ended.
-    owed: set[str] = field(default_factory=set)
+    remaining: set[str] = field(default_factory=set)
     dead: int = 0
     removed: int = 0
 
     @property
     def result(self) -> BatchResult | None:
         """The batch's result, or None until it has ended."""
-        if self.seal is None or self.seal.error or self.owed:
+        if self.seal is None or self.seal.error or self.remaining:
             return None
         total = self.seal.total
         return BatchResult(self.record.id, total, total - self.dead - self.removed, self.dead)
@@ -27,4 +27,4 @@ class OpenBatch:
     def found(self) -> Found:
         (entry,) = self.record.entries()
         total, error = (self.seal.total, self.seal.error) if self.seal else (None, None)
-        return Found(self.record, [open_entry(entry, total, len(self.owed), error)])
+        return Found(self.record, [open_entry(entry, total, len(self.remaining), error)])

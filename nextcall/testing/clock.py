@@ -164,9 +164,9 @@ class Testing:
         outcome = self._execute(self._runner.for_agent(agent))
         memory.running_agent = None
         report = after_agent(registry, agent, outcome, memory.clock)
-        latest = memory.kept[agent.id]
+        latest = memory.stored[agent.id]
         assert isinstance(latest, AgentRecord)
-        memory.keep(agent.id, after := latest.settling(report))
+        memory.save(agent.id, after := latest.after_report(report))
         call_on_stop(registry, (after if after.life == agent.life else report).stop_entries(agent))
 
     def _attempt(self, job: JobRecord, cron: CronRecord | None) -> Attempts | Ended | JobRecord:
@@ -187,15 +187,15 @@ class Testing:
         )
 
     def _store_dead(self, dead: JobRecord) -> Ended:
-        self._memory.keep(dead.id, dead)
+        self._memory.save(dead.id, dead)
         return Ended(dead=dead.id, heartbeat=JobHeartbeat(attempts=dead.attempts))
 
     def _run_job(self, job: JobRecord) -> None:
         memory, after = self._memory, self._attempt(job, None)
-        if memory.kept.get(job.id) is not job:  # It was removed or replaced during its run.
+        if memory.stored.get(job.id) is not job:  # It was removed or replaced during its run.
             return
         if isinstance(after, Attempts):
-            memory.keep(job.id, replace(job, attempts=after))
+            memory.save(job.id, replace(job, attempts=after))
             return
         memory.end(job, after if isinstance(after, Ended) else self._store_dead(after))
         entries = job.entries(ended=after) if isinstance(after, Ended) else after.entries()
@@ -204,15 +204,15 @@ class Testing:
     def _run_schedule(self, schedule: Schedule) -> None:
         memory = self._memory
         due = next((one for one in schedule.runnable() if one.due <= memory.clock), None)
-        if due and not memory.holds(schedule.cron.queue):
+        if due and not memory.is_queue_paused(schedule.cron.queue):
             self._run_firing(schedule, due)
         else:
             if not schedule.fire(at := schedule.next or memory.clock):
-                is_held = memory.holds(schedule.cron.queue)
-                self._note_skip(schedule.cron, at, HELD_UP if is_held else OVERLAPPED)
+                is_queue_paused = memory.is_queue_paused(schedule.cron.queue)
+                self._note_skip(schedule.cron, at, HELD_UP if is_queue_paused else OVERLAPPED)
             schedule.advance()
-        if memory.kept.get(schedule.cron.id) is schedule:
-            memory.keep(schedule.cron.id, schedule)
+        if memory.stored.get(schedule.cron.id) is schedule:
+            memory.save(schedule.cron.id, schedule)
 
     def _note_skip(self, cron: CronRecord, at: float, reason: str) -> None:
         self._memory.history.append(Ran.skipped(cron.id, cron.call, at, reason))

@@ -29,7 +29,7 @@ class Memory:
     def __init__(self, now: float) -> None:
         self.clock = now
         self.added: list[Call] = []
-        self.kept: dict[str, AgentRecord | JobRecord | Schedule] = {}
+        self.stored: dict[str, AgentRecord | JobRecord | Schedule] = {}
         self.ended: dict[str, tuple[JobRecord, Ended]] = {}
         # This is the id of the agent whose run is in progress.
         self.running_agent: str | None = None
@@ -44,8 +44,8 @@ class Memory:
     def now(self) -> float:
         return self.clock
 
-    def keep(self, id: str, item: AgentRecord | JobRecord | Schedule) -> None:
-        self.kept[id] = item
+    def save(self, id: str, item: AgentRecord | JobRecord | Schedule) -> None:
+        self.stored[id] = item
         if (due := self._due(item)) is not None:
             priority = (item.cron if isinstance(item, Schedule) else item).priority
             heapq.heappush(self._agenda, (max(due, self.clock), priority, next(self._count), id))
@@ -57,40 +57,40 @@ class Memory:
         """
         while self._agenda and self._agenda[0][0] <= until:
             at, _, _, id = heapq.heappop(self._agenda)
-            item = self.kept.get(id)
+            item = self.stored.get(id)
             if item and (due := self._due(item)) is not None and due <= at:
                 self.clock = max(self.clock, at)
                 return item
         return None
 
-    def holds(self, queue: str) -> bool:
+    def is_queue_paused(self, queue: str) -> bool:
         return self._paused.get(queue, self._paused.get(ALL_QUEUES, False))
 
     def _due(self, item: AgentRecord | JobRecord | Schedule) -> float | None:
         if isinstance(item, Schedule):
             # A schedule keeps firing while its queue is paused, though the firings cannot run.
-            return item.next_firing if self.holds(item.cron.queue) else item.due
+            return item.next_firing if self.is_queue_paused(item.cron.queue) else item.due
         is_dead = isinstance(item, JobRecord) and item.death
-        return None if is_dead or self.holds(item.queue) else item.due
+        return None if is_dead or self.is_queue_paused(item.queue) else item.due
 
     async def put(self, record: Record, *, pack: bool = False) -> str:
         new: Record = records.load(Record, records.dump(record))
-        known = self.kept.get(new.id)
+        known = self.stored.get(new.id)
         if isinstance(new, JobRecord):
             self.added += [Call.shown(new.call(item)) for item in new.items]
             for job in (new.only([item]) for item in new.items):
-                if job.replaces or job.id not in self.kept:
-                    self.keep(job.id, job)
+                if job.replaces or job.id not in self.stored:
+                    self.save(job.id, job)
                 for batch in self._batches.values():
                     if batch.record.life == job.member_of:
-                        batch.owed.add(job.id)
+                        batch.remaining.add(job.id)
             return new.id
         self.added.append(Call.shown(new.call))
         if isinstance(new, AgentRecord):
             if isinstance(known, AgentRecord):
                 check_same(known, new)
                 new = known.added_again(new, during_run=new.id == self.running_agent)
-            self.keep(new.id, new)
+            self.save(new.id, new)
         elif isinstance(known, Schedule):
             check_same(known.cron, new)
             self._rewrite(known, known.cron.added_again(new))
@@ -111,7 +111,7 @@ class Memory:
     async def put_member(self, jobs: JobRecord) -> str:
         return await self.put(jobs)
 
-    async def note_producer(self, batch: JobRecord) -> None:
+    async def note_producer_alive(self, batch: JobRecord) -> None:
         """Do nothing, since a producer cannot be lost while the test goes on."""
 
     async def seal_batch(self, batch: JobRecord, seal: Seal) -> None:
@@ -121,11 +121,11 @@ class Memory:
 
     def end(self, job: JobRecord, ended: Ended | None) -> None:
         """Record that a job has finished or died. If `ended` is None, it was removed."""
-        del self.kept[job.id]
+        del self.stored[job.id]
         if ended:
             self.ended[job.id] = (job, ended)
-        for batch in [one for one in self._batches.values() if job.id in one.owed]:
-            batch.owed.remove(job.id)
+        for batch in [one for one in self._batches.values() if job.id in one.remaining]:
+            batch.remaining.remove(job.id)
             batch.dead += bool(ended and ended.dead)
             batch.removed += ended is None
             self._end_if_over(batch)
@@ -140,7 +140,7 @@ class Memory:
             )
             if batch.record.batch and (then := batch.record.batch.then_after(result, self.clock)):
                 self.added.append(Call.shown(then.call(then.items[0])))
-                self.keep(then.id, then)
+                self.save(then.id, then)
 
     async def changes(self, id: str) -> AsyncGenerator[None, None]:
         """Yield once, since the clock was already moved as far as it may go."""
@@ -149,7 +149,7 @@ class Memory:
     def _rewrite(self, schedule: Schedule, cron: CronRecord) -> None:
         schedule.cron = cron
         schedule.arm(self.clock)
-        self.keep(cron.id, schedule)
+        self.save(cron.id, schedule)
 
     async def read(self, id: str) -> Found | None:
         return self.found(id)
@@ -157,7 +157,7 @@ class Memory:
     def found(self, id: str) -> Found | None:
         if id in self._batches:
             return self._batches[id].found()
-        item = self.kept.get(id)
+        item = self.stored.get(id)
         if isinstance(item, AgentRecord):
             return Found(item, list(filter(None, [item.entry()])))
         if isinstance(item, JobRecord):
@@ -180,16 +180,18 @@ class Memory:
     async def scan(
         self, kinds: Sequence[str], selection: Selection, *, thorough: bool = False
     ) -> list[Found]:
-        known = [id for id in {*self.kept, *self.ended, *self._batches} if ids.of(id).kind in kinds]
+        known = [
+            id for id in {*self.stored, *self.ended, *self._batches} if ids.of(id).kind in kinds
+        ]
         found = [await self.read(id) for id in known]
         return list({one.id: one for one in found if one}.values())
 
     async def send(self, record: AgentRecord | CronRecord, command: Command) -> bool:
-        item = self.kept.get(record.id)
+        item = self.stored.get(record.id)
         if isinstance(item, AgentRecord):
-            self.keep(item.id, item.obeying(command, self.clock))
+            self.save(item.id, item.after_command(command, self.clock))
         elif isinstance(item, Schedule) and command.verb == "remove":
-            del self.kept[record.id]
+            del self.stored[record.id]
         elif isinstance(item, Schedule):
             if command.verb == "run_now":
                 # Move the clock a little, so that the run comes after any pause, and is not taken
@@ -198,12 +200,12 @@ class Memory:
                 item.trigger(self.clock, command.at)
             elif command.verb == "pause":
                 self.clock += 0.001
-            self._rewrite(item, item.cron.obeying(replace(command, time=self.clock)))
+            self._rewrite(item, item.cron.after_command(replace(command, time=self.clock)))
         return item is not None
 
     async def drop(self, found: Found) -> bool:
         self.ended.pop(found.id, None)
-        if isinstance(job := self.kept.get(found.id), JobRecord):
+        if isinstance(job := self.stored.get(found.id), JobRecord):
             self.end(job, None)
             return True
         return self._batches.pop(found.id, None) is not None
@@ -211,17 +213,17 @@ class Memory:
     async def revive(self, found: Found) -> bool:
         assert isinstance(found.record, JobRecord)
         alive = found.record.revived(self.clock)
-        if alive.id in self.kept:
+        if alive.id in self.stored:
             return False
-        self.keep(alive.id, alive)
+        self.save(alive.id, alive)
         return await self.drop(found)
 
     async def runs(self, id: str, last: int) -> list[Ran] | None:
         runs = [run for run in reversed(self.history) if run.id == id][:last]
-        return runs if runs or id in self.kept else None
+        return runs if runs or id in self.stored else None
 
     async def queue(self, name: str) -> QueueStatus:
-        return QueueStatus(name, ["testing"], paused=self.holds(name))
+        return QueueStatus(name, ["testing"], paused=self.is_queue_paused(name))
 
     async def served_queues(self) -> set[str]:
         return set()
@@ -233,8 +235,8 @@ class Memory:
         if queue == ALL_QUEUES:
             self._paused = dict.fromkeys(self._paused, paused)
         self._paused[queue] = paused
-        for id, item in self.kept.items():
-            self.keep(id, item)
+        for id, item in self.stored.items():
+            self.save(id, item)
 
     async def differs(self, found: Found) -> bool:
         return False

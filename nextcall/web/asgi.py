@@ -6,7 +6,7 @@ from typing import Any
 
 from nextcall.app import App
 from nextcall.web.pool import close_on_signals, pool_of
-from nextcall.web.requests import Held
+from nextcall.web.requests import HeldJobs
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
@@ -17,7 +17,7 @@ class ASGIMiddleware:
     def __init__(self, site: Callable[..., Awaitable[None]], app: App, /) -> None:
         self.site = site
         self.app = app
-        self._hears_of_shutdown = False
+        self._handles_shutdown = False
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
@@ -28,10 +28,10 @@ class ASGIMiddleware:
             await self.site(scope, receive, send)
 
     async def _request(self, scope: Message, receive: Receive, send: Send) -> None:
-        if not self._hears_of_shutdown:
-            self._hears_of_shutdown = True
+        if not self._handles_shutdown:
+            self._handles_shutdown = True
             close_on_signals(self.app)
-        held, status = Held(self.app), 500
+        held, status = HeldJobs(self.app), 500
 
         async def watch(message: Message) -> None:
             nonlocal status
@@ -49,7 +49,7 @@ class ASGIMiddleware:
         async def watch() -> Message:
             message = await receive()
             if message["type"] == "lifespan.startup":
-                self._hears_of_shutdown = True
+                self._handles_shutdown = True
                 pool_of(self.app).reopen()
             else:  # Close the pool first, before the site closes resources that the jobs use.
                 await asyncio.to_thread(pool_of(self.app).close)

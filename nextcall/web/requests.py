@@ -10,7 +10,7 @@ from nextcall.model.jobs import JobRecord
 from nextcall.web.pool import pool_of
 
 
-class Held:
+class HeldJobs:
     def __init__(self, app: App) -> None:
         self.app = app
         self.jobs: list[JobRecord] = []

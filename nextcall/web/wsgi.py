@@ -5,7 +5,7 @@ from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from nextcall.app import App
-from nextcall.web.requests import Held
+from nextcall.web.requests import HeldJobs
 
 
 class WSGIMiddleware:
@@ -14,7 +14,7 @@ class WSGIMiddleware:
         self.app = app
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        held = Held(self.app)
+        held = HeldJobs(self.app)
 
         def watch(status: str, *rest: Any, **named: Any) -> Callable[[bytes], object]:
             held.failed |= status.startswith("5")
@@ -29,7 +29,7 @@ class WSGIMiddleware:
         return _Body(body, held)
 
 
-def streamed(chunks: Iterable[bytes], held: Held) -> Iterator[bytes]:
+def streamed(chunks: Iterable[bytes], held: HeldJobs) -> Iterator[bytes]:
     """Yield a streamed body's chunks.
 
     They are made after the site has returned, and that code may call `after_response` too.
@@ -45,7 +45,7 @@ def streamed(chunks: Iterable[bytes], held: Held) -> Iterator[bytes]:
 
 
 class _Body:
-    def __init__(self, body: Iterable[bytes], held: Held) -> None:
+    def __init__(self, body: Iterable[bytes], held: HeldJobs) -> None:
         self._body = body
         self._held = held
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from nextcall.model import records
-from nextcall.model.decisions import after_agent, may_run_in_its_place
+from nextcall.model.decisions import after_agent, may_reuse_turn
 from nextcall.model.outcomes import Outcome, Progress
 from nextcall.running.run import Run, Runner
 from nextcall.running.timeouts import TimeoutWatcher
@@ -71,10 +71,10 @@ class Execution:
             if outcome is None:
                 return
             if outcome.ending == "ok" and not request.reports_all:
-                self._row.marks[position] = scoreboard.SUCCEEDED
+                self._row.statuses[position] = scoreboard.SUCCEEDED
             else:
                 self._send(messages.JobEnded(self._work, position, outcome))
-                self._row.marks[position] = scoreboard.REPORTED
+                self._row.statuses[position] = scoreboard.REPORTED
 
     def _run_agent(self, request: messages.RunAgent) -> None:
         """Run an agent's steps. Each is reported, so a crash repeats only the step that it hit."""
@@ -82,15 +82,15 @@ class Execution:
         while outcome := self._execute(self._runner.for_agent(agent), 0):
             now = time.monotonic() + request.clock_offset
             agent = after_agent(self._runner.registry, agent, outcome, now)
-            self._row.marks[0] = scoreboard.WAITING
+            self._row.statuses[0] = scoreboard.WAITING
             self._send(messages.AgentStepped(self._work, records.dump(agent)))
             is_due = outcome.ending == "ok" and agent.is_due(now)
-            if not is_due or not may_run_in_its_place(self._runner.registry, agent, request.agent):
+            if not is_due or not may_reuse_turn(self._runner.registry, agent, request.agent):
                 return
 
     def _execute(self, run: Run, position: int) -> Outcome | None:
         """Execute one run and return its outcome, or None if it is too late to start it."""
-        facts, marks = self._row.facts, self._row.marks
+        facts, statuses = self._row.facts, self._row.statuses
         facts[scoreboard.STARTED_AT] = facts[scoreboard.SEEN_AT] = run.started_at
         facts[scoreboard.TIMES_OUT_AT] = run.times_out_at
         facts[scoreboard.THREAD] = self._thread
@@ -98,10 +98,10 @@ class Execution:
         # We write the status before we check the clock. So once `start_by` has passed, the
         # supervisor knows that a later run which is still WAITING will never start, and can give it
         # to another thread.
-        marks[position] = scoreboard.RUNNING
+        statuses[position] = scoreboard.RUNNING
         is_late = bool(self._done.durations) and time.monotonic() > self._request.start_by
         if is_late or self._is_stopped:
-            marks[position] = scoreboard.WAITING
+            statuses[position] = scoreboard.WAITING
             return None
         outcome = self._watcher.execute(run)
         if os.getpid() != self._pid:  # The job forked, and this is its child, which has returned.

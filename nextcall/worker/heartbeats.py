@@ -19,7 +19,7 @@ from nextcall.client.server import GoneError, Server
 from nextcall.model.entries import Heartbeat
 from nextcall.model.errors import UnavailableError
 from nextcall.model.limits import LOST_AFTER
-from nextcall.model.supervision import Contact
+from nextcall.model.supervision import LastHeartbeat
 
 Details = TypeVar("Details", bound=Heartbeat)
 
@@ -34,7 +34,9 @@ class HeartbeatSender(Generic[Details]):
         self.details = details
         self._info = activity.info()
         timeout = self._info.heartbeat_timeout
-        self.contact = Contact(time.monotonic(), timeout.total_seconds() if timeout else LOST_AFTER)
+        self.last_heartbeat = LastHeartbeat(
+            time.monotonic(), timeout.total_seconds() if timeout else LOST_AFTER
+        )
         # This is true once an agent's workflow has asked its run to stop.
         self.cancel_requested = False
         # This is true once the server no longer has the activity with this worker. If that is
@@ -43,8 +45,8 @@ class HeartbeatSender(Generic[Details]):
         self.removed_at: float | None = None
         self._server = server
         self._context = contextvars.copy_context()
-        self._arrived_at = self.contact.at
-        self._contact_by_wall_clock = self._info.started_time.timestamp()
+        self._arrived_at = self.last_heartbeat.at
+        self._last_heartbeat_by_wall_clock = self._info.started_time.timestamp()
         self._sent = copy(details)
         self._sent_at = -inf
         self._in_order = asyncio.Lock()
@@ -61,7 +63,7 @@ class HeartbeatSender(Generic[Details]):
             self._sending = asyncio.create_task(self._try_to_send())
 
     def send_if_due(self, now: float) -> None:
-        is_due = now > self.contact.heartbeat_at and now > self._sent_at + _RETRY_INTERVAL
+        is_due = now > self.last_heartbeat.heartbeat_at and now > self._sent_at + _RETRY_INTERVAL
         has_news = now > self._sent_at + _CHANGES_INTERVAL and self.details != self._sent
         if (is_due or has_news) and not self.is_gone:
             self.send_soon()
@@ -76,7 +78,7 @@ class HeartbeatSender(Generic[Details]):
 
     async def _send(self) -> None:
         self._sent, self._sent_at, wall_clock = copy(self.details), time.monotonic(), time.time()
-        if self._sent_at > self._arrived_at + self.contact.timeout / 2:
+        if self._sent_at > self._arrived_at + self.last_heartbeat.timeout / 2:
             # The SDK gives up on an activity unless it sees heartbeats too. It forwards only a few
             # of them to the server.
             self._context.run(activity.heartbeat, self._sent)
@@ -88,9 +90,11 @@ class HeartbeatSender(Generic[Details]):
         except GoneError:
             self.is_gone = True
             # The monotonic clock stands still while a machine is suspended.
-            timed_out = time.time() - self._contact_by_wall_clock > self.contact.timeout
+            timed_out = (
+                time.time() - self._last_heartbeat_by_wall_clock > self.last_heartbeat.timeout
+            )
             self.removed_at = None if timed_out else time.monotonic()
         else:
-            self.contact = Contact(self._sent_at, self.contact.timeout)
-            self._contact_by_wall_clock = wall_clock
+            self.last_heartbeat = LastHeartbeat(self._sent_at, self.last_heartbeat.timeout)
+            self._last_heartbeat_by_wall_clock = wall_clock
             self.cancel_requested |= answer.cancel_requested

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice import v1 as service
 
-from nextcall.client import claims
+from nextcall.client import placeholders
 from nextcall.client.server import GoneError, Server
 from nextcall.model import ids
 from nextcall.model.declarations import Queue
@@ -28,7 +28,7 @@ _RETRY = 0.2
 
 @dataclass(eq=False)
 class Lease:
-    pool: "_Pool"
+    lease_set: "_LeaseSet"
     id: str
     run_id: str
     since: float
@@ -37,7 +37,7 @@ class Lease:
 
 
 @dataclass
-class _Pool:
+class _LeaseSet:
     """The leases of one limit, which is either a queue's own or that of one group."""
 
     name: str
@@ -47,7 +47,7 @@ class _Pool:
     next_try: float = 0
     # This worker is asking for these ids or has just given them up, so it skips each until the
     # given time.
-    shunned: dict[str, float] = field(default_factory=dict)
+    skip_until: dict[str, float] = field(default_factory=dict)
 
 
 class QueueLimits:
@@ -56,7 +56,7 @@ class QueueLimits:
         self.freed = asyncio.Event()
         self._server = server
         self._app = app
-        self._pools: dict[str, _Pool] = {}
+        self._lease_sets: dict[str, _LeaseSet] = {}
         self._keepers: set[asyncio.Task[None]] = set()
         # Only we poll this task queue, and only to be able to heartbeat for our leases.
         self._own = ids.own_queue(app, f"leases/{ids.token()}")
@@ -70,7 +70,7 @@ class QueueLimits:
                 continue
             scope = ids.digest(group) if which == "group" else "all"
             name = ids.own_queue(self._app, f"lease/{ids.escape(self.queue.name)}/{scope}")
-            lease = await self._take(self._pools.setdefault(name, _Pool(name, size)))
+            lease = await self._take(self._lease_sets.setdefault(name, _LeaseSet(name, size)))
             if lease is None:
                 self.give_back(taken, quietly=True)
                 return which
@@ -84,57 +84,63 @@ class QueueLimits:
             self.freed.set()
             self.freed = asyncio.Event()
 
-    async def _take(self, pool: _Pool) -> Lease | None:
+    async def _take(self, lease_set: _LeaseSet) -> Lease | None:
         now = time.monotonic()
-        for lease in pool.held:
+        for lease in lease_set.held:
             if lease.idle_since and now < min(lease.good_until, lease.since + _TENURE):
                 lease.idle_since = None
                 return lease
-        if now < pool.next_try:
+        if now < lease_set.next_try:
             return None
-        pool.shunned = {id: until for id, until in pool.shunned.items() if until > now}
-        mine = {lease.id for lease in pool.held}
-        tries = min(pool.size, len(mine) + len(pool.shunned) + 8)
-        pool.asking += 1
+        lease_set.skip_until = {
+            id: until for id, until in lease_set.skip_until.items() if until > now
+        }
+        mine = {lease.id for lease in lease_set.held}
+        tries = min(lease_set.size, len(mine) + len(lease_set.skip_until) + 8)
+        lease_set.asking += 1
         try:
-            for number in random.sample(range(pool.size), tries):
-                id = f"{pool.name}/{number}"
-                if id not in mine and id not in pool.shunned:
-                    pool.shunned[id] = now + _RETRY
-                    if fresh := await self._open(pool, id):
+            for number in random.sample(range(lease_set.size), tries):
+                id = f"{lease_set.name}/{number}"
+                if id not in mine and id not in lease_set.skip_until:
+                    lease_set.skip_until[id] = now + _RETRY
+                    if fresh := await self._open(lease_set, id):
                         return fresh
         finally:
-            pool.asking -= 1
-        pool.next_try = time.monotonic() + _RETRY
-        self._forget(pool)
+            lease_set.asking -= 1
+        lease_set.next_try = time.monotonic() + _RETRY
+        self._forget(lease_set)
         return None
 
-    def _forget(self, pool: _Pool) -> None:
+    def _forget(self, lease_set: _LeaseSet) -> None:
         def drop() -> None:
-            if not pool.held and not pool.asking and pool.next_try < time.monotonic():
-                self._pools.pop(pool.name, None)
+            if (
+                not lease_set.held
+                and not lease_set.asking
+                and lease_set.next_try < time.monotonic()
+            ):
+                self._lease_sets.pop(lease_set.name, None)
 
         asyncio.get_running_loop().call_later(4 * _RETRY, drop)
 
-    async def _open(self, pool: _Pool, id: str) -> Lease | None:
+    async def _open(self, lease_set: _LeaseSet, id: str) -> Lease | None:
         now = time.monotonic()
         try:
             # Temporal Cloud throttles an id that was just opened, and another may be free.
-            run_id = await claims.take(
+            run_id = await placeholders.create(
                 self._server, id, "lease", self._own, lasts=_LASTS, retry=False
             )
         except ThrottledError:
             # Reusing the id of a lease that timed out counts twice against that id's rate, and our
             # own tries never leave room for two. Once it is deleted, a try counts once.
             with suppress(UnavailableError):
-                await claims.release_if_expired(self._server, id)
+                await placeholders.delete_if_expired(self._server, id)
             return None
         except UnavailableError:
             return None
         if run_id is None:
             return None
-        lease = Lease(pool, id, run_id, now, now + LOST_AFTER * 2 / 3)
-        pool.held.append(lease)
+        lease = Lease(lease_set, id, run_id, now, now + LOST_AFTER * 2 / 3)
+        lease_set.held.append(lease)
         keeper = asyncio.create_task(self._keep(lease))
         self._keepers.add(keeper)
         keeper.add_done_callback(self._keepers.discard)
@@ -158,12 +164,12 @@ class QueueLimits:
         lease.good_until = 0
         self._tokens.pop(lease.run_id, None)
         with suppress(UnavailableError):  # If this fails, the lease's timeout frees it.
-            await claims.release(self._server, lease.id, lease.run_id)
-        lease.pool.held.remove(lease)
+            await placeholders.delete(self._server, lease.id, lease.run_id)
+        lease.lease_set.held.remove(lease)
         # After a full tenure, leave the id alone for a moment, so that another worker can take it.
         pause = _RETRY if now > lease.since + _TENURE else 0
-        lease.pool.shunned[lease.id] = time.monotonic() + pause
-        self._forget(lease.pool)
+        lease.lease_set.skip_until[lease.id] = time.monotonic() + pause
+        self._forget(lease.lease_set)
 
     async def _renew(self, lease: Lease) -> bool:
         """Send a heartbeat for a lease.

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from nextcall.log import log
 from nextcall.model.errors import NextcallError
-from nextcall.model.supervision import Contact, ProcessDeath, must_kill
+from nextcall.model.supervision import LastHeartbeat, ProcessDeath, must_kill
 from nextcall.worker import messages
 from nextcall.worker.options import WorkerOptions
 from nextcall.worker.process import JobProcess, Observer
@@ -76,7 +76,7 @@ class ProcessPool:
         if process.isolated:
             self._wake_waiting()
 
-    async def tend(self, *, is_stopping: bool) -> None:
+    async def supervise(self, *, is_stopping: bool) -> None:
         """Collect dead processes, kill overdue ones, and start missing ones."""
         await self._reap_dead()
         now = time.monotonic()
@@ -95,7 +95,7 @@ class ProcessPool:
             process.close()
         while self._processes:
             await asyncio.sleep(0.02)
-            await self.tend(is_stopping=True)
+            await self.supervise(is_stopping=True)
         self._watchdog.close()
 
     def _in_state(self, *states: str, isolated: bool) -> list[JobProcess]:
@@ -221,6 +221,6 @@ class ProcessPool:
 
         Even an idle process has one, because it may get work just before we freeze.
         """
-        latest = Contact(time.monotonic()).kill_at
+        latest = LastHeartbeat(time.monotonic()).kill_at
         self._deadlines = {process.pid: min(latest, process.kill_at) for process in self._processes}
         self._watchdog.tell(self._deadlines)

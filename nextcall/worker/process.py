@@ -189,7 +189,7 @@ class JobProcess:
                     work.receive(message)
 
     def _finish(self, work: Work) -> None:
-        work.mark_done()
+        work.finish()
         self._last_change_at = time.monotonic()
         del self.works[work.start.work]
         self._free_rows.append(work.start.scoreboard_row)

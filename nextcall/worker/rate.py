@@ -8,7 +8,7 @@ import time
 from collections import deque
 from contextlib import suppress
 
-from nextcall.client import claims, queues
+from nextcall.client import placeholders, queues
 from nextcall.model import ids
 from nextcall.model.errors import UnavailableError
 from nextcall.model.rates import CATCH_UP, Allowance, Windows
@@ -27,12 +27,12 @@ class RateLimiter:
     def __init__(self, worker: WorkerState, queue: str, rate: float) -> None:
         self.windows = Windows.of(rate)
         self._worker = worker
-        self._queue = ids.own_queue(worker.registry.app, "marks")
+        self._queue = ids.unpolled_queue(worker.registry.app)
         self._prefix = ids.own_queue(worker.registry.app, f"rate/{ids.digest([queue, rate])}")
         self._allowances: deque[Allowance] = deque()
         # This is the first window that we have not tried to reserve.
         self._untried = 0
-        self._claiming: asyncio.Task[None] | None = None
+        self._reserving: asyncio.Task[None] | None = None
         self._releases: set[asyncio.Task[None]] = set()
         self._in_line = asyncio.Lock()
         self._is_closing = asyncio.Event()
@@ -48,8 +48,8 @@ class RateLimiter:
         while self._allowances and not self._allowances[0].left:
             self._allowances.popleft()
         untried_at = self.windows.begins(self._untried)
-        if now > untried_at - _AHEAD and (self._claiming is None or self._claiming.done()):
-            self._claiming = asyncio.create_task(self._claim())
+        if now > untried_at - _AHEAD and (self._reserving is None or self._reserving.done()):
+            self._reserving = asyncio.create_task(self._reserve_window())
         return max(0, (self._allowances[0].next_at if self._allowances else untried_at) - now)
 
     async def take(self, wanted: int, patience: float) -> int:
@@ -71,7 +71,7 @@ class RateLimiter:
         self._is_closing.set()
         await asyncio.gather(*self._releases)
 
-    async def _claim(self) -> None:
+    async def _reserve_window(self) -> None:
         windows, server = self.windows, self._worker.server
         # A window that is nearly over is not worth reserving.
         number = max(self._untried, windows.number_at(self._worker.clock.now() + _AHEAD / 2))
@@ -80,7 +80,7 @@ class RateLimiter:
             first = await self._first_start(number)
             # When several workers ask for one id, the server may throttle all but the first. The
             # SDK would then wait a second, and this worker would miss the next windows too.
-            run_id = await claims.take(
+            run_id = await placeholders.create(
                 server, id, "rate", self._queue, lasts=lasts + 1, note=first, retry=False
             )
         except UnavailableError:
@@ -114,4 +114,4 @@ class RateLimiter:
             await asyncio.wait_for(self._is_closing.wait(), seconds)
             return
         with suppress(UnavailableError):
-            await claims.release(self._worker.server, id, run_id)
+            await placeholders.delete(self._worker.server, id, run_id)

@@ -26,7 +26,7 @@ _ROW_BYTES = _FACTS_BYTES + CHUNK_JOBS
 class Row:
     def __init__(self, memory: memoryview) -> None:
         self.facts = memory[:_FACTS_BYTES].cast("d")
-        self.marks = memory[_FACTS_BYTES:]
+        self.statuses = memory[_FACTS_BYTES:]
 
 
 class Scoreboard:

@@ -34,7 +34,7 @@ class ServerClock:
     def now(self) -> float:
         return time.monotonic() + self.offset
 
-    def hear(self, sent_at: float) -> None:
+    def observe(self, sent_at: float) -> None:
         arrived_at = time.monotonic()
         if sent_at - arrived_at > self.offset or arrived_at > self._set_at + self._KEEP:
             self.offset, self._set_at = sent_at - arrived_at, arrived_at

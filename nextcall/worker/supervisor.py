@@ -11,7 +11,7 @@ from temporalio.client import Client
 from temporalio.common import MetricMeter
 
 from nextcall.app import App
-from nextcall.client import pauses, states, task_queues
+from nextcall.client import pauses, state_attribute, task_queues
 from nextcall.client.server import new_runtime
 from nextcall.facade.sync import sync
 from nextcall.loading import AppSource
@@ -74,27 +74,29 @@ class Supervisor:
         self._state.stop_by = min(self._state.stop_by, time.monotonic() + grace)
 
     async def serve(self) -> None:
-        tending = asyncio.create_task(self._tend())
+        supervising = asyncio.create_task(self._supervise())
         serving = asyncio.create_task(self._start_poll_and_stop())
         try:
             # If the supervisor's loop fails, timeouts and heartbeats stop, so the worker must end
             # at once.
-            done, _ = await asyncio.wait([tending, serving], return_when=asyncio.FIRST_COMPLETED)
+            done, _ = await asyncio.wait(
+                [supervising, serving], return_when=asyncio.FIRST_COMPLETED
+            )
             done.pop().result()
         finally:
-            tending.cancel()
+            supervising.cancel()
             await self._processes.close()
         if self._processes.failure:
             raise self._processes.failure
 
-    async def _tend(self) -> None:
+    async def _supervise(self) -> None:
         """Run the supervisor's loop, which looks after the job processes and sends heartbeats."""
         state, limit = self._state, self._options.time_limit
         while True:
-            await self._processes.tend(is_stopping=state.is_stopping)
+            await self._processes.supervise(is_stopping=state.is_stopping)
             now = time.monotonic()
             for task in state.tasks:
-                task.tend(now)
+                task.supervise(now)
             is_over = limit is not None and now > self._began + limit
             if (is_over or self._processes.failure) and not state.is_stopping:
                 self.stop()
@@ -140,7 +142,7 @@ class Supervisor:
         while not self._state.is_stopping:
             try:
                 await self._store.server.has_queues()
-                await states.is_registered(self._store.server, patience=5)
+                await state_attribute.is_registered(self._store.server, patience=5)
                 await self._apply_declarations()
                 await self._apply_pauses()
                 async with self._store.server.asking() as client:

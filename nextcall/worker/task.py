@@ -38,7 +38,7 @@ class Task(Generic[Details]):
         self._arrived_at = time.monotonic()
         queue.note_arrival()
         self._delay = time.time() - self.info.started_time.timestamp()
-        self.worker.clock.hear(self.info.started_time.timestamp())
+        self.worker.clock.observe(self.info.started_time.timestamp())
         self._works: dict[Work, Turn] = {}
         self._obstacle: str | None = None
         self._has_started = False
@@ -68,9 +68,9 @@ class Task(Generic[Details]):
 
     def _must_end_runs(self) -> bool:
         heartbeats = self.heartbeats
-        is_called_off = heartbeats.cancel_requested or heartbeats.is_gone
-        is_cut_off = time.monotonic() > heartbeats.contact.interrupt_at
-        return is_called_off or is_cut_off or self.worker.is_stopping
+        is_cancelled = heartbeats.cancel_requested or heartbeats.is_gone
+        is_cut_off = time.monotonic() > heartbeats.last_heartbeat.interrupt_at
+        return is_cancelled or is_cut_off or self.worker.is_stopping
 
     def expect_others(self) -> None:
         """Poll for more at once, if this activity came out of a backlog."""
@@ -123,7 +123,7 @@ class Task(Generic[Details]):
         have gone to another worker.
         """
         has_waited = time.monotonic() > self._arrived_at + PATIENCE
-        came_late = self._delay > self.heartbeats.contact.timeout / 20
+        came_late = self._delay > self.heartbeats.last_heartbeat.timeout / 20
         try:
             if has_waited or came_late:
                 await self.heartbeats.send()
@@ -154,7 +154,9 @@ class Task(Generic[Details]):
             try:
                 await request()
             except UnavailableError as error:
-                if time.monotonic() > min(self.heartbeats.contact.lost_at, self.worker.stop_by):
+                if time.monotonic() > min(
+                    self.heartbeats.last_heartbeat.lost_at, self.worker.stop_by
+                ):
                     log.warning("%s is left to another worker: %s", self.id, error)
                     return False
                 await asyncio.sleep(0.3)
@@ -166,7 +168,7 @@ class Task(Generic[Details]):
         """Send heartbeats until one arrives. Return False once the activity is no longer ours."""
         return await self.keep_trying(self.heartbeats.send)
 
-    def tend(self, now: float) -> None:
+    def supervise(self, now: float) -> None:
         """End the runs that must end, and send a heartbeat if one is due."""
         if self._must_end_runs():
             self._end_runs(now)
@@ -184,7 +186,7 @@ class Task(Generic[Details]):
             self._log_ending(f"was removed; its run has {REMOVAL_NOTICE:g} s to end")
             if now > heartbeats.removed_at + REMOVAL_NOTICE:
                 verdict = Outcome("removed")
-        elif heartbeats.is_gone or now > heartbeats.contact.interrupt_at:
+        elif heartbeats.is_gone or now > heartbeats.last_heartbeat.interrupt_at:
             self._log_ending("is interrupted, since this worker has lost touch with the server")
             verdict = Outcome("returned", wait=0)
         if now > self.worker.stop_by:
@@ -206,7 +208,7 @@ class Task(Generic[Details]):
         A removed job will not start anywhere else, so losing the server sets it no deadline.
         """
         heartbeats = self.heartbeats
-        cut_off_at = heartbeats.contact.kill_at if heartbeats.removed_at is None else inf
+        cut_off_at = heartbeats.last_heartbeat.kill_at if heartbeats.removed_at is None else inf
         return min(cut_off_at, self.worker.stop_by + UNWIND)
 
     def _free_slots_of_stuck_runs(self, now: float) -> None:

@@ -19,7 +19,7 @@ SUCCEEDED = Outcome("ok")
 NOT_STARTED = Outcome("returned", wait=0)
 
 # A status that was written before `start_by` is certainly visible here this much later.
-_MARK_DELAY = 0.01
+_STATUS_DELAY = 0.01
 
 
 class Work:
@@ -54,8 +54,8 @@ class Work:
         # on.
         self._collected = 0
         self._end = len(request.job.items) if isinstance(request, messages.RunJobs) else 1
-        self._marks: bytes | memoryview = row.marks[: self._end]
-        row.marks[: self._end] = bytes([scoreboard.WAITING]) * self._end
+        self._statuses: bytes | memoryview = row.statuses[: self._end]
+        row.statuses[: self._end] = bytes([scoreboard.WAITING]) * self._end
 
     @property
     def agent(self) -> AgentRecord | None:
@@ -74,7 +74,7 @@ class Work:
             self._send(messages.Stop(self.start.work, verdict))
 
     def running_position(self) -> int | None:
-        position = bytes(self._marks).find(scoreboard.RUNNING)
+        position = bytes(self._statuses).find(scoreboard.RUNNING)
         is_running = position >= 0 and position not in self._reported and not self.done.is_set()
         return position if is_running else None
 
@@ -113,17 +113,17 @@ class Work:
 
     def has_not_begun(self, now: float) -> bool:
         """Whether its process has not begun it in a second, as when a job holds the GIL."""
-        return now > self._sent_at + 1 and self._marks[0] == scoreboard.WAITING
+        return now > self._sent_at + 1 and self._statuses[0] == scoreboard.WAITING
 
     def collect(self) -> list[tuple[int, Outcome]]:
         """Return the position and outcome of each job that has ended or will never start.
 
         Each job is returned only once.
         """
-        now, marks = time.monotonic(), bytes(self._marks)
+        now, statuses = time.monotonic(), bytes(self._statuses)
         collected = []
         for position in range(self._collected, self._end):
-            is_success = marks[position] == scoreboard.SUCCEEDED
+            is_success = statuses[position] == scoreboard.SUCCEEDED
             outcome = SUCCEEDED if is_success else self._reported.get(position)
             if outcome is None:
                 break
@@ -132,9 +132,9 @@ class Work:
         first_unstarted = self._end
         if self.done.is_set():
             first_unstarted = self._collected
-        elif now > self.start.request.start_by + _MARK_DELAY:
-            marked = len(marks.rstrip(bytes([scoreboard.WAITING])))
-            first_unstarted = min(self._end, max(1, marked))
+        elif now > self.start.request.start_by + _STATUS_DELAY:
+            begun = len(statuses.rstrip(bytes([scoreboard.WAITING])))
+            first_unstarted = min(self._end, max(1, begun))
         collected += [(position, NOT_STARTED) for position in range(first_unstarted, self._end)]
         self._end = first_unstarted
         return collected
@@ -167,7 +167,7 @@ class Work:
         log_run(name, current, outcome)
         return messages.Measurement(name, outcome.ending, outcome.seconds, None)
 
-    def mark_done(self) -> None:
+    def finish(self) -> None:
         """End the work, and copy its statuses, because the row will be used for other work."""
-        self._marks = bytes(self._marks)
+        self._statuses = bytes(self._statuses)
         self.done.set()

@@ -78,7 +78,7 @@ class AgentWorkflow:
                 break
             self._receive(sent.run_token)
             self._publish()
-            if self.agent.overtook(sent) and not cancelled:
+            if self.agent.has_cancelled(sent) and not cancelled:
                 cancelled = run.cancel()
         try:
             report = run.result()

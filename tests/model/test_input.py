@@ -188,7 +188,7 @@ def test_durations_and_retry_after():
 
 @given(st.integers(0, 10**9))
 def test_a_spelt_duration_reads_back(total):
-    assert times.seconds(times.spell(total)) == total
+    assert times.seconds(times.format_duration(total)) == total
 
 
 PARTS = st.text(min_size=1, max_size=5)

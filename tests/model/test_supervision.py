@@ -12,7 +12,13 @@ from nextcall.model.jobs import JobHeartbeat
 from nextcall.model.limits import DEFAULT_LOST_AFTER
 from nextcall.model.options import Settings
 from nextcall.model.outcomes import Outcome
-from nextcall.model.supervision import Contact, ProcessDeath, RunInFlight, must_kill, outcome_of
+from nextcall.model.supervision import (
+    LastHeartbeat,
+    ProcessDeath,
+    RunInFlight,
+    must_kill,
+    outcome_of,
+)
 
 NOW = 100.0
 CHANCES = st.floats(0, 1)
@@ -50,7 +56,7 @@ def test_a_lone_run_owns_a_crash_but_not_a_shutdown():
 
 
 def test_the_default_timeout_rides_out_twenty_seconds_and_resumes_within_forty_five():
-    contact = Contact(0, DEFAULT_LOST_AFTER)
+    contact = LastHeartbeat(0, DEFAULT_LOST_AFTER)
     assert contact.heartbeat_at + 20 < contact.interrupt_at < contact.kill_at < contact.lost_at < 42
 
 

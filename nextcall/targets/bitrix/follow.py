@@ -39,7 +39,7 @@ class FollowedRows:
 
     def find(self, name: str) -> Declared | None:
         if name not in self._known and (name == LEFT or name.startswith(FOLLOWED)):
-            run: Any = self._complain if name == LEFT else self._run
+            run: Any = self._report_neglected if name == LEFT else self._run
             self._known[name] = Declaration("agent", run, {"name": name, **self.options})
         return self._known.get(name)
 
@@ -50,7 +50,7 @@ class FollowedRows:
         rows = [Row(**fields, read_at=read_at) for fields in answer["rows"]]
         return [row for row in rows if self.filter.takes(row.module, row.text)]
 
-    def _complain(self, row: int, call: str, why: str) -> Call | None:
+    def _report_neglected(self, row: int, call: str, why: str) -> Call | None:
         """Fail, so that `status` shows the row.
 
         The watcher lets this run only for a neglected row.

@@ -43,4 +43,4 @@ class Settings:
         allowed = list(self.filter.names or ())
         registry.finders.append(ImportedAgents(registry, self.site, allowed, self.options).find)
         if "queue" in self.options:
-            registry.bound_queue(Queue(self.options["queue"]))
+            registry.declare_queue(Queue(self.options["queue"]))

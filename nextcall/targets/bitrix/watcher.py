@@ -14,7 +14,7 @@ from nextcall.model.current import current
 from nextcall.model.declarations import Declaration, Declared
 from nextcall.model.entries import Entry
 from nextcall.model.errors import InvalidError, NotFoundError
-from nextcall.model.times import spell, utc
+from nextcall.model.times import format_duration, utc
 from nextcall.targets.bitrix import rules
 from nextcall.targets.bitrix.follow import FollowedRows
 from nextcall.targets.bitrix.rows import FOLLOWED, LEFT, Row
@@ -171,7 +171,7 @@ class Watcher:
         was_active = entry.call.kwargs.get("active", True)
         if row.active and not was_active:
             await self.app.aio.resume(entry.id)
-        every = spell(row.every(self.rows.pace))
+        every = format_duration(row.every(self.rows.pace))
         differs = (
             entry.call.kwargs.get("call") != row.text
             or abs(entry.call.kwargs.get("due", 0) - call.kwargs["due"]) > _SAME_TIME

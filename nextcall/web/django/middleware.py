@@ -23,11 +23,11 @@ from nextcall.web.django.transactions import (
     run_hooks_of_finished_blocks,
 )
 from nextcall.web.pool import close_on_signals
-from nextcall.web.requests import Held
+from nextcall.web.requests import HeldJobs
 from nextcall.web.wsgi import streamed
 
 
-class _Held(Held):
+class _DjangoHeldJobs(HeldJobs):
     def __init__(self, app: App) -> None:
         super().__init__(app)
         self.has_hooks = False
@@ -64,37 +64,37 @@ class AfterResponseMiddleware:
 
     def __init__(self, get_response: Callable[[HttpRequest], Any]) -> None:
         self._get_response = get_response
-        self._hears_of_shutdown = False
+        self._handles_shutdown = False
         if iscoroutinefunction(get_response):
             markcoroutinefunction(self)
 
     def __call__(self, request: HttpRequest) -> Any:
         if iscoroutinefunction(self):
             return self._call_async(request)
-        if isinstance(request, ASGIRequest) and not self._hears_of_shutdown:
+        if isinstance(request, ASGIRequest) and not self._handles_shutdown:
             # This runs it on the server's own thread, which is the only one that may set signal
             # handlers.
-            async_to_sync(self._hear_of_shutdown)()
+            async_to_sync(self._handle_shutdown)()
         with _holding() as held:
             return _finish_with(self._get_response(request), held)
 
     async def _call_async(self, request: HttpRequest) -> Any:
-        await self._hear_of_shutdown()
+        await self._handle_shutdown()
         with _holding() as held:
             response = await self._get_response(request)
             if held.has_hooks:  # Only the thread of the request's sync code sees its connections.
                 await sync_to_async(run_hooks_of_finished_blocks)()
             return _finish_with(response, held)
 
-    async def _hear_of_shutdown(self) -> None:
-        if not self._hears_of_shutdown:
-            self._hears_of_shutdown = True
+    async def _handle_shutdown(self) -> None:
+        if not self._handles_shutdown:
+            self._handles_shutdown = True
             close_on_signals(get_app())
 
 
 @contextmanager
-def _holding() -> Iterator[_Held]:
-    held = _Held(get_app())
+def _holding() -> Iterator[_DjangoHeldJobs]:
+    held = _DjangoHeldJobs(get_app())
     try:
         with held.collecting():
             yield held
@@ -103,7 +103,7 @@ def _holding() -> Iterator[_Held]:
         raise
 
 
-def _finish_with(response: Any, held: Held) -> Any:
+def _finish_with(response: Any, held: HeldJobs) -> Any:
     held.failed |= response.status_code >= 500
     if response.streaming and getattr(response, "file_to_stream", None) is None:
         stream = _streamed if response.is_async else streamed
@@ -114,7 +114,7 @@ def _finish_with(response: Any, held: Held) -> Any:
     return response
 
 
-async def _streamed(chunks: AsyncIterator[bytes], held: Held) -> AsyncIterator[bytes]:
+async def _streamed(chunks: AsyncIterator[bytes], held: HeldJobs) -> AsyncIterator[bytes]:
     while True:
         with held.collecting():
             chunk = await anext(chunks, None)

@@ -17,7 +17,7 @@ from nextcall.model import ids, records
 from nextcall.model.records import Record
 from nextcall.outbox.packing import Places
 from nextcall.outbox.sender import Sender
-from nextcall.web.django import witnesses
+from nextcall.web.django import multi_database
 from nextcall.web.django.connections import refresh
 from nextcall.web.django.models import OutboxRow
 from nextcall.web.django.table import DjangoTable
@@ -27,7 +27,7 @@ from nextcall.web.django.transactions import CommitHook, open_transactions, wait
 _LOOK_AGAIN = 30.0
 
 
-class _Batch:
+class _PendingRows:
     """The rows that one connection has written since its rows were last sent."""
 
     def __init__(self, alias: str) -> None:
@@ -48,7 +48,7 @@ class DjangoOutbox:
         app.is_in_transaction = lambda: bool(open_transactions())
         self._sender = Sender(app.aio)
         # A forked child that went on with its parent's batch would give out the same job ids.
-        self._batches: PerProcess[WeakKeyDictionary[Connection, _Batch]] = PerProcess(
+        self._batches: PerProcess[WeakKeyDictionary[Connection, _PendingRows]] = PerProcess(
             WeakKeyDictionary
         )
         self._with_table: set[str] = set()
@@ -62,14 +62,16 @@ class DjangoOutbox:
         others = [connection for connection in transactions if connection is not home]
         batch = self._batches().get(home)
         if batch is None:
-            batch = self._batches()[home] = _Batch(home.alias)
+            batch = self._batches()[home] = _PendingRows(home.alias)
         batch.places.assign(record)
         batch.other_aliases.update(connection.alias for connection in others)
         batch.table.rows.create(
             entry=record.id,
             record=records.dump(record).decode(),
             batch=batch.token,
-            awaits=witnesses.write(others, batch.table, batch.token, self._has_table),
+            awaits=multi_database.write_witnesses(
+                others, batch.table, batch.token, self._has_table
+            ),
         )
         for connection in transactions:
             self._send_on_commit(batch, connection)
@@ -104,7 +106,7 @@ class DjangoOutbox:
         self._without_table_until[alias] = time.monotonic() + _LOOK_AGAIN
         return False
 
-    def _send_on_commit(self, batch: _Batch, connection: Connection) -> None:
+    def _send_on_commit(self, batch: _PendingRows, connection: Connection) -> None:
         # One hook serves a run of adds in one block, so `add_many` takes constant memory.
         hook = batch.hooks.get(connection.alias)
         if connection.run_on_commit[-1:] != [(set(connection.savepoint_ids), hook, False)]:
@@ -112,7 +114,7 @@ class DjangoOutbox:
             hook.register(connection)
             batch.hooks[connection.alias] = hook
 
-    def _committed(self, batch: _Batch, alias: str) -> None:
+    def _committed(self, batch: _PendingRows, alias: str) -> None:
         batch.committed_aliases.add(alias)
         # A hook runs only once, so a later add must register another.
         batch.hooks.clear()
@@ -122,7 +124,7 @@ class DjangoOutbox:
         if self._close(batch):
             self._sender.send_after_commit(batch.table, batch.token)
 
-    def _close(self, batch: _Batch) -> bool:
+    def _close(self, batch: _PendingRows) -> bool:
         """Release the rows whose transactions all committed, and discard the others.
 
         Return False if an earlier hook has done so already.
@@ -132,9 +134,9 @@ class DjangoOutbox:
             return False
         del self._batches()[home]
         if batch.other_aliases:
-            witnesses.release(batch.table.rows.filter(batch=batch.token))
+            multi_database.release_committed(batch.table.rows.filter(batch=batch.token))
             for alias in {batch.table.alias, *batch.committed_aliases} & self._with_table:
-                witnesses.discard(DjangoTable(alias).rows.filter(batch=batch.token))
+                multi_database.discard_leftovers(DjangoTable(alias).rows.filter(batch=batch.token))
         return True
 
     def relay(self, older_than: float) -> int:
@@ -167,8 +169,8 @@ class DjangoOutbox:
             if not self._has_table(connection):
                 return 0
             with _autocommit(connection):
-                witnesses.release(table.rows)
-                witnesses.discard_abandoned(table)
+                multi_database.release_committed(table.rows)
+                multi_database.discard_abandoned(table)
                 return self._sender.relay(table, older_than)
         except Error as error:
             log.warning("cannot relay the outbox of the database %r: %s", alias, error)

@@ -18,7 +18,7 @@ from nextcall.running.threads import ThreadPool
 from nextcall.running.timeouts import TimeoutWatcher
 
 
-def run_once(registry: Registry, lifespan: object, call: Call, group: str | None) -> Outcome:
+def run_inline(registry: Registry, lifespan: object, call: Call, group: str | None) -> Outcome:
     schedule = registry.schedules.get(call.name)
     scheduled = schedule is not None and not call.args and not call.kwargs
     call, found = registry.check(Call.of(schedule.call) if schedule and scheduled else call)

@@ -17,7 +17,7 @@ from nextcall.model import ids
 from nextcall.model.limits import FOREVER
 
 
-async def take(
+async def create(
     server: Server,
     id: str,
     kind: str,
@@ -44,17 +44,17 @@ async def take(
     return str(answer.run_id) if answer else None
 
 
-async def release(server: Server, id: str, run_id: str = "") -> None:
-    """Delete it, so that it does not clutter Temporal's list of activities."""
+async def delete(server: Server, id: str, run_id: str = "") -> None:
+    """Delete a placeholder, so that it does not clutter Temporal's list of activities."""
     request = service.DeleteActivityExecutionRequest(activity_id=id, run_id=run_id)
     with suppress(GoneError):
         await server.rpc("delete_activity_execution", request)
 
 
-async def release_if_expired(server: Server, id: str) -> None:
+async def delete_if_expired(server: Server, id: str) -> None:
     """Delete a placeholder that has ended by its timeout, and leave an open one alone."""
     request = service.DescribeActivityExecutionRequest(activity_id=id)
     with suppress(GoneError):
         seen = await server.rpc("describe_activity_execution", request, retry=False)
         if seen.info.status != ActivityExecutionStatus.ACTIVITY_EXECUTION_STATUS_RUNNING:
-            await release(server, id, seen.run_id)
+            await delete(server, id, seen.run_id)

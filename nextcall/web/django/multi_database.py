@@ -25,7 +25,7 @@ from nextcall.web.django.transactions import CommitHook
 _LONGEST_TRANSACTION = timedelta(days=7)
 
 
-def write(
+def write_witnesses(
     others: Sequence[Connection],
     home: DjangoTable,
     batch: str,
@@ -54,7 +54,7 @@ def _write_one(
     return home.alias, token
 
 
-def release(rows: QuerySet[OutboxRow]) -> None:
+def release_committed(rows: QuerySet[OutboxRow]) -> None:
     """Let those of the rows be sent whose transactions have all committed."""
     for id, awaits in list(rows.exclude(awaits=None).values_list("pk", "awaits")):
         witnesses = [
@@ -66,7 +66,7 @@ def release(rows: QuerySet[OutboxRow]) -> None:
                 delete_all(witness)
 
 
-def discard(rows: QuerySet[OutboxRow]) -> None:
+def discard_leftovers(rows: QuerySet[OutboxRow]) -> None:
     """Delete the witnesses among the rows, and the rows that still wait for one."""
     left = rows.filter(Q(record="") | Q(awaits__isnull=False))
     if left.exists():  # On SQLite, even a DELETE that finds nothing takes the write lock.
@@ -74,4 +74,4 @@ def discard(rows: QuerySet[OutboxRow]) -> None:
 
 
 def discard_abandoned(table: DjangoTable) -> None:
-    discard(table.rows.filter(created__lt=timezone.now() - _LONGEST_TRANSACTION))
+    discard_leftovers(table.rows.filter(created__lt=timezone.now() - _LONGEST_TRANSACTION))

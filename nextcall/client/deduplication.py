@@ -55,9 +55,9 @@ async def put(server: Server, record: Record, checkpoint: str) -> None:
         await replacements.add_from_outbox(server, record)
     elif isinstance(record, JobRecord):
         # Temporal itself refuses the start if an id that was unused has been used since.
-        if checkpoint == _UNUSED or await _is_owed(server, record, checkpoint):
+        if checkpoint == _UNUSED or await _must_be_stored(server, record, checkpoint):
             await queues.start(repeatable, record)
-    elif await _is_owed(server, record, checkpoint):
+    elif await _must_be_stored(server, record, checkpoint):
         if isinstance(record, CronRecord):
             await schedules.add(server, record)
         else:
@@ -65,7 +65,7 @@ async def put(server: Server, record: Record, checkpoint: str) -> None:
                 await agents.add(repeatable, record)
 
 
-async def _is_owed(server: Server, record: Record, checkpoint: str) -> bool:
+async def _must_be_stored(server: Server, record: Record, checkpoint: str) -> bool:
     """Whether the record still has to be stored, given what has happened since the checkpoint."""
     latest = await _latest(server, record)
     if latest.life == record.life:
@@ -139,7 +139,7 @@ async def leave_tombstone(server: Server, cron_id: str) -> None:
         await client.start_workflow(
             "nextcall.removed",
             id=_tombstone_id(cron_id),
-            task_queue=ids.own_queue(ids.of(cron_id).app, "marks"),
+            task_queue=ids.unpolled_queue(ids.of(cron_id).app),
             execution_timeout=timedelta(seconds=1),
             id_conflict_policy=WorkflowIDConflictPolicy.TERMINATE_EXISTING,
         )

@@ -13,39 +13,37 @@ from nextcall.model.limits import PACK_BYTES
 from nextcall.model.packs import MOST_PARTS
 
 # Progress is saved this often, which bounds how many jobs run again when a whole worker is lost.
-_CHECKPOINT_INTERVAL = 0.2
+_SAVE_INTERVAL = 0.2
 
 
-class PackLedger:
+class PackProgress:
     def __init__(self, task: JobTask, pack: JobRecord) -> None:
         self._task = task
         self._pack = pack
-        self._owed = {item[0]: item for item in pack.remaining(task.details).items}
-        self._checkpoint_at = time.monotonic()
+        self._remaining = {item[0]: item for item in pack.remaining(task.details).items}
+        self._saved_at = time.monotonic()
         self._one_at_a_time = asyncio.Lock()
         # After a failure, `handing_on` must keep naming the parts that may have been stored.
         self._has_failed = False
 
     @property
-    def owed(self) -> list[Item]:
-        return list(self._owed.values())
+    def remaining(self) -> list[Item]:
+        return list(self._remaining.values())
 
-    def strike_off(self, items: Iterable[Item]) -> None:
+    def drop(self, items: Iterable[Item]) -> None:
         for item in items:
-            del self._owed[item[0]]
+            del self._remaining[item[0]]
 
-    def note(self, running: list[int]) -> None:
+    def update_details(self, running: list[int]) -> None:
         """Put the remaining and the running jobs into the details, for the next heartbeat."""
-        self._task.details.left, self._task.details.running = list(self._owed), running
+        self._task.details.left, self._task.details.running = list(self._remaining), running
 
-    def checkpoint_if_due(self, running: list[int]) -> None:
+    def save_if_due(self, running: list[int]) -> None:
         details, now = self._task.details, time.monotonic()
-        has_news = len(details.left or self._pack.items) != len(self._owed)
-        if now > self._checkpoint_at + _CHECKPOINT_INTERVAL and (
-            has_news or running != details.running
-        ):
-            self._checkpoint_at = now
-            self.note(running)
+        has_news = len(details.left or self._pack.items) != len(self._remaining)
+        if now > self._saved_at + _SAVE_INTERVAL and (has_news or running != details.running):
+            self._saved_at = now
+            self.update_details(running)
             self._task.heartbeats.send_soon()
 
     async def finish_handing_on(self) -> bool:
@@ -59,8 +57,8 @@ class PackLedger:
         Return False if the activity ended first.
         """
         async with self._one_at_a_time:
-            for batch in _batches(parts):
-                if self._has_failed or not await self._hand_on(batch):
+            for group in _heartbeat_sized(parts):
+                if self._has_failed or not await self._hand_on(group):
                     self._has_failed = True
                     return False
         return True
@@ -68,17 +66,17 @@ class PackLedger:
     async def _hand_on(self, parts: Sequence[JobRecord]) -> bool:
         task, details, server = self._task, self._task.details, self._task.worker.server
         details.handing_on = [part.without_arguments() for part in parts]
-        self.note(details.running)
+        self.update_details(details.running)
         if not await task.store_details():
             return False
         if await task.keep_trying(
             lambda: each(parts, lambda one: queues.start_part(server, one), 4)
         ):
-            self.strike_off(item for part in parts for item in part.items)
+            self.drop(item for part in parts for item in part.items)
             details.handing_on = []
-            details.children = details.children + [part.id for part in parts if not part.death]
+            details.part_ids = details.part_ids + [part.id for part in parts if not part.death]
             details.died += sum(len(part.items) for part in parts if part.death)
-            self.note(details.running)
+            self.update_details(details.running)
             await task.store_details()
         if task.heartbeats.removed_at is not None:
             # `remove` may have looked for the parts a moment before they were stored.
@@ -87,16 +85,16 @@ class PackLedger:
         return not details.handing_on
 
 
-def _batches(parts: Sequence[JobRecord]) -> Iterator[list[JobRecord]]:
+def _heartbeat_sized(parts: Sequence[JobRecord]) -> Iterator[list[JobRecord]]:
     """Yield as many parts at a time as one heartbeat can describe."""
-    batch: list[JobRecord] = []
+    group: list[JobRecord] = []
     size = 0
     for part in parts:
         own_size = len(records.dump(part.without_arguments()))
-        if batch and (len(batch) == MOST_PARTS or size + own_size > PACK_BYTES):
-            yield batch
-            batch, size = [], 0
-        batch.append(part)
+        if group and (len(group) == MOST_PARTS or size + own_size > PACK_BYTES):
+            yield group
+            group, size = [], 0
+        group.append(part)
         size += own_size
-    if batch:
-        yield batch
+    if group:
+        yield group
