@@ -36,7 +36,7 @@ def export(app: App, *, plain: bool) -> Iterator[str]:
     header = {"format": _FORMAT, "version": 2 if is_encoded else 1, "app": app.name}
     yield json.dumps(header | ({"encoded": True} if is_encoded else {}))
     count, unreadable, in_use = 0, [], set()
-    for kind in ("agent", "cron", "job", "dead"):
+    for kind in ids.KINDS:
         scanned = hub().wait(store.scan([kind], Selection(), thorough=True))
         _add_members_to_seals(scanned)
         for found in scanned:
@@ -168,10 +168,11 @@ def restore(app: App, path: Path) -> int:
 
     # The pauses come first, so that no job of a paused queue starts.
     hub().wait(QueuePauser(app.registry, store).restore(_paused_queues(path)))
-    pending, batches = read(path, lambda: app, app.name), []
+    pending = read(path, lambda: app, app.name)
+    batches: list[Record] = []
     while some := list(islice(pending, 64)):
-        batches += [record for record in some if getattr(record, "batch", None)]
-        others = [record for record in some if not getattr(record, "batch", None)]
+        batches += filter(records.is_batch, some)
+        others = [record for record in some if not records.is_batch(record)]
         stored += sum(hub().wait(each(others, put, WRITES_AT_ONCE)))
     # A batch comes after its jobs, or it would take them for finished.
     return stored + sum(hub().wait(each(batches, put, WRITES_AT_ONCE)))

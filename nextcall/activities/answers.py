@@ -50,10 +50,9 @@ def put_back_without_a_run(task: JobTask, wait: float | None = None) -> PutBack:
     return PutBack(attempts)
 
 
-def leave_to_another(task: JobTask, why: str) -> PutBack:
+def leave_to_another(task: JobTask, outcome: Outcome) -> PutBack:
     """Return the answer for a job that only a worker with other code or settings can run."""
-    log.warning("%s was put back: %s", task.id, why)
-    outcome = Outcome("unknown", error=why)
+    log.warning("%s was put back: %s", task.id, outcome.error)
     return PutBack(task.details.attempts.put_back(outcome, task.now(), random.random()))
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from nextcall.activities.answers import Answer, Complete, JobTask, PutBack
 from nextcall.client import batches, changes, queues
@@ -12,8 +12,7 @@ from nextcall.log import log
 from nextcall.model.attempts import Attempts
 from nextcall.model.batches import BatchCount, Seal
 from nextcall.model.errors import UnavailableError
-from nextcall.model.jobs import Ended, JobHeartbeat, JobRecord
-from nextcall.model.outcomes import Progress
+from nextcall.model.jobs import JobRecord, batch_ended
 
 # A worker holds a batch for this long without progress, and then puts it back on its queue.
 _HELD_FOR = 5.0
@@ -104,5 +103,4 @@ async def _conclude(task: JobTask, record: JobRecord) -> Answer:
     log.info(
         "the batch %s has ended: %d finished, %d dead", record.id, result.finished, result.dead
     )
-    heartbeat = JobHeartbeat(progress=Progress(result.total, result.total))
-    return Complete(Ended(result=asdict(result), heartbeat=heartbeat))
+    return Complete(batch_ended(result))

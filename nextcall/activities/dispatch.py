@@ -31,6 +31,7 @@ from nextcall.model.entries import Heartbeat
 from nextcall.model.errors import InvalidError
 from nextcall.model.jobs import Ended, JobHeartbeat, JobRecord, unreadable
 from nextcall.model.limits import FORMAT
+from nextcall.model.outcomes import Outcome
 from nextcall.worker.queues import ServedQueue
 from nextcall.worker.task import Task
 
@@ -98,9 +99,9 @@ async def _answer(task: Task[Any], steps: _Steps) -> None:
     The SDK would drop an answer after a few seconds of an outage, and the job would run again.
     """
     answer = await steps
-    result = answer.ended if isinstance(answer, Fail) else getattr(answer, "result", None)
-    if isinstance(result, Ended):
-        result.heartbeat.runs = task.details.runs
+    match answer:
+        case Fail(ended) | Complete(Ended() as ended):
+            ended.heartbeat.runs = task.details.runs
     with suppress(GoneError):  # It was removed a moment ago.
         await task.keep_trying(lambda: _send(task, answer))
 
@@ -132,9 +133,11 @@ async def _handle_unreadable(
 ) -> Answer:
     """Put back a payload that another worker could read, and store any other as a dead job."""
     if args and args[0].payload.metadata.get("encoding") not in _PLAIN_ENCODINGS:
-        return leave_to_another(task, "waits for a worker with the codec that wrote it")
+        why = "waits for a worker with the codec that wrote it"
+        return leave_to_another(task, Outcome("unknown", error=why))
     if _is_newer(_data(args)):
-        return leave_to_another(task, "waits for a worker of the later release that wrote it")
+        why = "waits for a worker of the later release that wrote it"
+        return leave_to_another(task, Outcome("unknown", error=why))
     job = unreadable(task.info.activity_id, task.info.task_queue, _data(args), time.time())
     return await store_as_dead(task, job, Attempts(error=f"its payload cannot be decoded: {error}"))
 

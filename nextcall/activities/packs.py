@@ -23,7 +23,7 @@ from nextcall.model.entries import Entry
 from nextcall.model.jobs import Ended, Item, JobHeartbeat, JobRecord, succeeded
 from nextcall.model.limits import SUSPICIOUS_LOSSES
 from nextcall.model.options import Settings
-from nextcall.model.outcomes import Outcome
+from nextcall.model.outcomes import Outcome, cannot_run_here
 from nextcall.model.packs import divide, share_of_rate, shrinking_sizes
 from nextcall.model.parts import regroup
 from nextcall.worker.hooks import call_hooks
@@ -49,7 +49,7 @@ async def run_pack(task: JobTask, pack: JobRecord) -> Answer:
         return PutBack(attempts)
     if task.worker.registry.find(pack.name) is None:
         why = f"no function is declared with the name {pack.name!r}"
-        return leave_to_another(task, f"waits for a worker that can run it: {why}")
+        return leave_to_another(task, cannot_run_here(why))
     settings = settings_for(task.worker.registry, pack)
     if rate := task.queue.queue.rate:
         # Any worker may get the rate's next starts, so the jobs for those must be on the queue.

@@ -13,6 +13,8 @@ from nextcall.model.errors import InvalidError
 if TYPE_CHECKING:
     from nextcall.importers.preview import CronRow, Hints, Preview
 
+_NOT_APPLIED = "Nothing was changed; --apply does it."
+
 
 def export(*, plain: bool = False, app: AppOption = None, as_json: JsonOption = True) -> None:
     """Write the live agents, cron jobs, and queued and dead jobs as JSON Lines.
@@ -112,7 +114,7 @@ def import_(
         if back:
             print(going_back.sql(load_app(app), preview, hints))
             return
-        done = _apply(app, preview, hints) if apply else "Nothing was changed; --apply does it."
+        done = _apply(app, preview, hints) if apply else _NOT_APPLIED
     except OSError as error:
         if error.filename is None:
             raise
@@ -126,7 +128,7 @@ def _restore(file: Path, app: str | None, *, apply: bool, as_json: bool) -> None
     loaded = load_app(app) if apply else None
     stored = backup.read(file, lambda: loaded or load_app(app), loaded.name if loaded else None)
     entries = [backup.summary(record) for record in stored]
-    done = "Nothing was changed; --apply does it."
+    done = _NOT_APPLIED
     if loaded:
         done = (
             f"Stored {backup.restore(loaded, file):,} of {len(entries):,}; any others were there."

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import AsyncIterator
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any
@@ -22,6 +23,7 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from nextcall.client import state_attribute
 from nextcall.client.server import GoneError, Server
+from nextcall.client.timestamps import unix_seconds
 from nextcall.model import ids, names, records
 from nextcall.model.agents import AgentRecord, Signal, receive
 from nextcall.model.commands import Command
@@ -34,8 +36,8 @@ from nextcall.model.records import Found, check_same
 _TASK_TIMEOUT = timedelta(seconds=5)
 
 _Status = WorkflowExecutionStatus
-_RUNNING = _Status.WORKFLOW_EXECUTION_STATUS_RUNNING
-_READABLE = (_RUNNING, _Status.WORKFLOW_EXECUTION_STATUS_COMPLETED)
+RUNNING = _Status.WORKFLOW_EXECUTION_STATUS_RUNNING
+_READABLE = (RUNNING, _Status.WORKFLOW_EXECUTION_STATUS_COMPLETED)
 # An activity is in one of these states while a worker holds it.
 HELD = (
     PendingActivityState.PENDING_ACTIVITY_STATE_STARTED,
@@ -135,7 +137,7 @@ def held_by(found: Found, activity: Any) -> Found:
     `activity` is Temporal's description of the activity that runs them, or None.
     """
     if activity is not None:
-        since = activity.last_started_time.ToMicroseconds() / 1e6
+        since = unix_seconds(activity.last_started_time)
         found.note_holder(since, activity.last_worker_identity)
     return found
 
@@ -159,13 +161,13 @@ async def _state_and_activity(
         info = seen.workflow_execution_info
         if info.status not in _READABLE:
             return None
-        if info.status == _RUNNING and seen.HasField("pending_workflow_task"):
+        if info.status == RUNNING and seen.HasField("pending_workflow_task"):
             agent = await _replay_unhandled(server, info.execution)
         else:
             agent = await server.decode(AgentRecord, info.memo.fields[names.STATE])
     except GoneError:
         return None
-    for activity in filter(is_held, seen.pending_activities if info.status == _RUNNING else ()):
+    for activity in filter(is_held, seen.pending_activities if info.status == RUNNING else ()):
         details = activity.heartbeat_details.payloads
         heartbeat = await server.decode(Heartbeat, details[0]) if details else Heartbeat()
         return agent, heartbeat, activity
@@ -182,7 +184,7 @@ async def _describe_between_tasks(server: Server, id: str) -> Any:
         seen = await describe(server, id)
         task = seen.pending_workflow_task
         is_open = task.state == PendingWorkflowTaskState.PENDING_WORKFLOW_TASK_STATE_STARTED
-        running = seen.workflow_execution_info.status == _RUNNING
+        running = seen.workflow_execution_info.status == RUNNING
         if not (is_open and running) or began not in (None, task.started_time):
             return seen
         began, pause = task.started_time, min(2 * pause, 0.2)
@@ -220,22 +222,24 @@ async def listed(server: Server, prefix: str, condition: str) -> dict[str, Agent
 
     They may lag, and they lack any unhandled signals.
     """
-    query = f"WorkflowId STARTS_WITH '{prefix}' AND {condition}"
-    request = ListWorkflowExecutionsRequest(query=query, page_size=1000)
     return {
         info.execution.workflow_id: await _memo_of(server, info)
-        async for page in server.pages("list_workflow_executions", request)
-        for info in page.executions
-        if info.execution.workflow_id.startswith(prefix)  # On SQLite, STARTS_WITH ignores case.
+        async for info in _list_workflows(server, prefix, condition)
     }
 
 
 async def listed_ids(server: Server, prefix: str, condition: str) -> set[str]:
+    return {info.execution.workflow_id async for info in _list_workflows(server, prefix, condition)}
+
+
+async def _list_workflows(server: Server, prefix: str, condition: str) -> AsyncIterator[Any]:
     query = f"WorkflowId STARTS_WITH '{prefix}' AND {condition}"
     request = ListWorkflowExecutionsRequest(query=query, page_size=1000)
-    pages = server.pages("list_workflow_executions", request)
-    found = {info.execution.workflow_id async for page in pages for info in page.executions}
-    return {id for id in found if id.startswith(prefix)}
+    async for page in server.pages("list_workflow_executions", request):
+        for info in page.executions:
+            # On SQLite, STARTS_WITH ignores case.
+            if info.execution.workflow_id.startswith(prefix):
+                yield info
 
 
 async def _memo_of(server: Server, info: Any) -> AgentRecord | None:

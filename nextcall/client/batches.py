@@ -13,7 +13,7 @@ from nextcall.client import placeholders, queues, replacements
 from nextcall.client.server import Server
 from nextcall.loops import each
 from nextcall.model import ids
-from nextcall.model.batches import BatchCount, RecordState, Seal, Survey, open_entry
+from nextcall.model.batches import BatchCount, RecordState, Seal, open_entry
 from nextcall.model.jobs import JobHeartbeat, JobRecord
 from nextcall.model.limits import LOST_AFTER, PACK_BYTES
 from nextcall.model.records import Found
@@ -108,33 +108,48 @@ async def with_progress(server: Server, found: Found, count: BatchCount | None) 
         why = "its producer stopped before it had added all the jobs"
         seal, entry = Seal(0, [], why), open_entry(found.entries[0], None, 0, why if lost else None)
         return replace(found, record=_sealed(batch, seal, BatchCount()), entries=[entry])
-    survey, wanted = Survey(count.dead, count.removed), count.uncounted(seal)
-    while wanted:
-        states = await each(wanted, lambda id: state_of(server, id))
-        for state in states:
-            survey.add(state)
-        wanted = [part_id for state in states for part_id in state.part_ids]
-    entry = open_entry(found.entries[0], seal.total, sum(survey.open.values()), seal.error)
-    so_far = BatchCount(dead=survey.dead, removed=survey.removed)
-    record = _sealed(batch, replace(seal, roots=list(survey.open)), so_far)
+    walked = await _walk(server, count.uncounted(seal), parts_of_open=True, at_once=16)
+    states = [state for _, state in walked]
+    remaining = {state.open_as: state.remaining for state in states if state.open_as}
+    entry = open_entry(found.entries[0], seal.total, sum(remaining.values()), seal.error)
+    so_far = BatchCount(
+        dead=count.dead + sum(state.dead for state in states),
+        removed=count.removed + sum(state.removed for state in states),
+    )
+    record = _sealed(batch, replace(seal, roots=list(remaining)), so_far)
     return replace(found, record=record, entries=[entry])
 
 
 async def count_all_closed(server: Server, count: BatchCount, seal: Seal) -> BatchCount:
     """Count every record that has closed, and not only those before the first open one."""
-    still_open: list[str] = []
-    dead, removed, wanted = count.dead, count.removed, count.uncounted(seal)
-    while wanted:
-        states = await each(wanted, lambda name: state_of(server, name), 4)
-        still_open += [name for name, state in zip(wanted, states, strict=True) if state.open_as]
-        closed = [state for state in states if not state.open_as]
-        dead += sum(state.dead for state in closed)
-        removed += sum(state.removed for state in closed)
-        wanted = [part_id for state in closed for part_id in state.part_ids]
+    walked = await _walk(server, count.uncounted(seal), parts_of_open=False, at_once=4)
+    still_open = tuple(name for name, state in walked if state.open_as)
+    closed = [state for _, state in walked if not state.open_as]
     fits_a_heartbeat = sum(len(name.encode()) + 3 for name in still_open) < 1.5 * PACK_BYTES
-    return (
-        BatchCount(len(seal.roots), tuple(still_open), dead, removed) if fits_a_heartbeat else count
+    if not fits_a_heartbeat:
+        return count
+    return BatchCount(
+        roots_begun=len(seal.roots),
+        parts=still_open,
+        dead=count.dead + sum(state.dead for state in closed),
+        removed=count.removed + sum(state.removed for state in closed),
     )
+
+
+async def _walk(
+    server: Server, names: list[str], *, parts_of_open: bool, at_once: int
+) -> list[tuple[str, RecordState]]:
+    """Read these records, then their parts, and so on, and return each name with its state.
+
+    The parts of a record that is still open are read only with `parts_of_open`.
+    """
+    walked: list[tuple[str, RecordState]] = []
+    while names:
+        states = await each(names, lambda name: state_of(server, name), at_once)
+        walked += zip(names, states, strict=True)
+        followed = [state for state in states if parts_of_open or not state.open_as]
+        names = [part_id for state in followed for part_id in state.part_ids]
+    return walked
 
 
 def _sealed(batch: JobRecord, seal: Seal, count: BatchCount) -> JobRecord:

@@ -4,12 +4,12 @@ import time
 from dataclasses import replace
 from typing import Any
 
-from temporalio.api.enums.v1 import WorkflowExecutionStatus
 from temporalio.api.schedule import v1 as pb
 from temporalio.api.workflowservice import v1 as service
 
 from nextcall.client import agents, schedules
 from nextcall.client.server import GoneError, Server
+from nextcall.client.timestamps import unix_seconds
 from nextcall.model import ids, names
 from nextcall.model.crons import PUNCTUAL, CronRecord
 from nextcall.model.entries import Entry
@@ -21,7 +21,6 @@ from nextcall.model.records import Found
 # enough.
 READ_EACH = 50
 _IDS_PER_QUERY = 250
-_RUNNING = WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_RUNNING
 
 
 async def read(server: Server, id: str) -> Found | None:
@@ -74,7 +73,7 @@ class _LatestFirings:
         except GoneError:
             return False
         workflow = seen.workflow_execution_info
-        if workflow.status == _RUNNING:
+        if workflow.status == agents.RUNNING:
             self._ended_firings -= 1
             await self._look_at_open(server, action, next(iter(seen.pending_activities), None))
         elif names.STATE in workflow.memo.fields:
@@ -87,7 +86,7 @@ class _LatestFirings:
         details = activity.heartbeat_details.payloads if activity else ()
         is_held = bool(activity and agents.is_held(activity))
         if not details and not is_held:
-            self.waiting_since = action.actual_time.ToMicroseconds() / 1e6
+            self.waiting_since = unix_seconds(action.actual_time)
         elif self._open is None:
             heartbeat = await server.decode(JobHeartbeat, details[0]) if details else JobHeartbeat()
             live, self.held_activity = (heartbeat, activity) if is_held else (None, None)
@@ -174,6 +173,6 @@ async def _memos_of(server: Server, workflow_ids: list[str]) -> dict[str, Any]:
         request = service.ListWorkflowExecutionsRequest(query=query, page_size=1000)
         async for page in server.pages("list_workflow_executions", request):
             for info in page.executions:
-                if info.status != _RUNNING and names.STATE in info.memo.fields:
+                if info.status != agents.RUNNING and names.STATE in info.memo.fields:
                     memos[info.execution.run_id] = info.memo.fields[names.STATE]
     return memos

@@ -42,9 +42,8 @@ class _Latest:
 
 
 async def checkpoint(server: Server, record: Record) -> str:
-    if isinstance(record, JobRecord) and ids.of(record.root).key.startswith(
-        (ids.UNTRACKED, ids.DELAYED)
-    ):
+    if isinstance(record, JobRecord) and not ids.of(record.root).is_keyed_job:
+        # Such a job's id is random, so nothing can have used it before.
         return _UNUSED
     return (await _latest(server, record)).checkpoint
 

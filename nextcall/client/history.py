@@ -13,6 +13,7 @@ from temporalio.api.workflowservice import v1 as service
 
 from nextcall.client import agents, queues, schedules
 from nextcall.client.server import GoneError, Server
+from nextcall.client.timestamps import unix_seconds
 from nextcall.model import histories, ids, names
 from nextcall.model.agents import AgentRecord
 from nextcall.model.crons import CronRecord
@@ -34,10 +35,6 @@ async def runs(server: Server, id: str, last: int) -> list[Ran] | None:
             if len(rows) >= last:
                 break
     return rows and sorted(rows, key=lambda row: row.at, reverse=True)[:last]
-
-
-def _seconds(stamp: Any) -> float:
-    return float(stamp.ToMicroseconds() / 1e6)
 
 
 async def _listed_workflows(server: Server, query: str) -> AsyncIterator[WorkflowExecution]:
@@ -79,7 +76,7 @@ async def _runs_in(server: Server, events: list[Any]) -> list[Ran]:
     sent: AgentRecord | None = None
     began = 0.0
     for event in events:
-        kind, at = event.WhichOneof("attributes"), _seconds(event.event_time)
+        kind, at = event.WhichOneof("attributes"), unix_seconds(event.event_time)
         body = getattr(event, kind)
         if kind == "activity_task_scheduled_event_attributes":
             sent, began = await server.decode(AgentRecord, body.input.payloads[0]), at
@@ -112,8 +109,8 @@ async def _crons_runs(server: Server, id: str) -> AsyncGenerator[list[Ran], None
 
 def _latest_drops(cron: CronRecord, info: Any, log: FiringLog) -> list[Ran]:
     """Return rows for the firings that the server has dropped since the latest one ended."""
-    started = [_seconds(action.schedule_time) for action in info.recent_actions]
-    latest = max(started, default=_seconds(info.create_time))
+    started = [unix_seconds(action.schedule_time) for action in info.recent_actions]
+    latest = max(started, default=unix_seconds(info.create_time))
     first_at = min(*cron.times(latest, 1), time.time())
     return histories.of_gap(cron, first_at, cron.dropped_since(log, schedules.drops(info)))
 
@@ -145,7 +142,7 @@ async def _firings_runs(
     for event in events:
         if payloads := event.activity_task_completed_event_attributes.result.payloads:
             ended: Ended = await server.decode(Ended, payloads[0])
-            rows = histories.of_firing(cron, at, ended, _seconds(event.event_time))
+            rows = histories.of_firing(cron, at, ended, unix_seconds(event.event_time))
             if ended.dead:
                 resumed = _jobs_runs(server, ids.of_resumed_cron_run(cron.id, ended.dead))
                 rows += [replace(row, id=cron.id) async for more in resumed for row in more]
@@ -160,7 +157,7 @@ async def _runs_so_far(server: Server, job: JobRecord, activity: Any) -> list[Ra
     """Return the failed attempts of an activity that has no result."""
     for details in activity.heartbeat_details.payloads:
         heartbeat: JobHeartbeat = await server.decode(JobHeartbeat, details)
-        until = _seconds(activity.last_attempt_complete_time)
+        until = unix_seconds(activity.last_attempt_complete_time)
         return histories.of_job(job.id, job.call(job.items[0]), job.at, heartbeat, None, until)
     return []
 
@@ -184,5 +181,5 @@ async def _activitys_runs(server: Server, seen: Any) -> list[Ran]:
     ended = await queues.how_it_ended(server, seen)
     if ended is None:
         return await _runs_so_far(server, job, seen.info)
-    call, closed = job.call(job.items[0]), _seconds(seen.info.close_time)
+    call, closed = job.call(job.items[0]), unix_seconds(seen.info.close_time)
     return histories.of_job(job.id, call, job.at, ended.heartbeat, ended, closed)

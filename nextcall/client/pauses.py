@@ -7,38 +7,25 @@ rate limit of a task queue that nothing uses. Whichever was set last, a queue or
 import asyncio
 import itertools
 from contextlib import suppress
-from typing import Any
-from urllib.parse import unquote
 
-from temporalio.api.enums.v1 import TaskQueueType
-from temporalio.api.taskqueue.v1 import RateLimit, RateLimitConfig, TaskQueue
+from temporalio.api.taskqueue.v1 import RateLimit, RateLimitConfig
 from temporalio.api.workflowservice import v1 as service
 
+from nextcall.client import task_queues
 from nextcall.client.server import Server
+from nextcall.client.task_queues import ACTIVITIES, is_zero
 from nextcall.model import ids
 from nextcall.model.errors import UnavailableError
 from nextcall.model.names import ALL_QUEUES
-
-_ACTIVITIES = TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY
 
 
 def _task_queue(app: str, queue: str) -> str:
     return ids.own_queue(app, "all") if queue == ALL_QUEUES else ids.task_queue(app, queue)
 
 
-def is_zero(limit: RateLimitConfig) -> bool:
-    return limit.HasField("rate_limit") and limit.rate_limit.requests_per_second == 0
-
-
 async def _limit(server: Server, app: str, queue: str) -> RateLimitConfig:
-    request = service.DescribeTaskQueueRequest(
-        task_queue=TaskQueue(name=_task_queue(app, queue)),
-        task_queue_type=_ACTIVITIES,
-        report_config=True,
-    )
-    limit: RateLimitConfig = (
-        await server.rpc("describe_task_queue", request)
-    ).config.queue_rate_limit
+    seen = await task_queues.describe(server, _task_queue(app, queue), ACTIVITIES, stats=False)
+    limit: RateLimitConfig = seen.config.queue_rate_limit
     return limit
 
 
@@ -59,7 +46,7 @@ def _later(one: RateLimitConfig, other: RateLimitConfig) -> RateLimitConfig:
 
 async def set_paused(server: Server, app: str, queue: str, paused: bool) -> None:
     request = service.UpdateTaskQueueConfigRequest(
-        task_queue=_task_queue(app, queue), task_queue_type=_ACTIVITIES
+        task_queue=_task_queue(app, queue), task_queue_type=ACTIVITIES
     )
     update = request.update_queue_rate_limit
     update.reason = "paused by nextcall" if paused else "resumed by nextcall"
@@ -94,16 +81,3 @@ async def keep_following(server: Server, app: str, queues: list[str]) -> None:
             if for_all != last_seen and for_all.HasField("metadata"):
                 await follow_all_queues(server, app, queues)
             last_seen = for_all
-
-
-async def served_queues(server: Server, app: str) -> set[str]:
-    """Return the queues that have a worker, or had one in the last few minutes."""
-    if not (await server.capabilities()).worker_heartbeats:
-        return set()
-    prefix = f"{ids.escape(app)}/"
-    request = service.ListWorkersRequest(query=f"TaskQueue STARTS_WITH '{prefix}'")
-    workers: list[Any] = [
-        worker async for page in server.pages("list_workers", request) for worker in page.workers
-    ]
-    escaped = {worker.task_queue.removeprefix(prefix) for worker in workers}
-    return {unquote(name) for name in escaped if not name.startswith("@")}

@@ -37,7 +37,7 @@ async def start(server: Server, jobs: JobRecord, *, again: bool = False) -> bool
     """
     await server.need_queues("queued jobs")
     root = ids.of(jobs.root)
-    reusable = again or not (jobs.death or root.key.startswith((ids.UNTRACKED, ids.DELAYED)))
+    reusable = again or (root.is_keyed_job and not jobs.death)
     delay = 0 if jobs.death else jobs.due - time.time()
     # Nobody polls the dead jobs' queue, so they stay open and retention never removes them.
     queue = ids.own_queue(root.app, "dead") if jobs.death else ids.task_queue(root.app, jobs.queue)

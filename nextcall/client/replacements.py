@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from temporalio.api.enums.v1 import WorkflowExecutionStatus
 from temporalio.api.workflowservice import v1 as service
 from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.service import RPCStatusCode
@@ -13,7 +12,6 @@ from nextcall.model import ids, names
 from nextcall.model.jobs import JobRecord
 from nextcall.model.records import Found
 
-_RUNNING = WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_RUNNING
 # While no worker runs, each version lengthens the workflow's history. Past these limits, we start
 # the workflow anew.
 _MOST_EVENTS = 500
@@ -92,7 +90,7 @@ async def _running_workflow(server: Server, id: str) -> Any:
         info = (await agents.describe(server, id)).workflow_execution_info
     except GoneError:
         return None
-    return info if info.status == _RUNNING else None
+    return info if info.status == agents.RUNNING else None
 
 
 async def is_under_way(server: Server, id: str) -> bool:
@@ -114,10 +112,14 @@ async def read(server: Server, id: str) -> Found | None:
         newest = await _received(server, id) if await is_under_way(server, id) else []
         if (found := await queues.read(server, id)) or newest:
             break
-    if not newest or (found and getattr(found.record, "life", None) == newest[-1].life):
+    if not newest:
         return found
-    is_running = found and found.id == id and found.is_held
-    return Found(newest[-1], found.entries if found and is_running else [*newest[-1].entries()])
+    replacement = newest[-1]
+    if found and isinstance(found.record, JobRecord) and found.record.life == replacement.life:
+        return found  # The workflow has stored it already.
+    if found and found.id == id and found.is_held:
+        return Found(replacement, found.entries)  # The old job is shown until its run ends.
+    return Found(replacement, list(replacement.entries()))
 
 
 async def remove(server: Server, id: str) -> bool:

@@ -194,10 +194,13 @@ class TemporalStore:
         return status
 
     async def served_queues(self) -> set[str]:
-        return await pauses.served_queues(self.server, self.app)
+        return await task_queues.served_queues(self.server, self.app)
 
     async def is_paused(self, queue: str) -> bool:
         return await pauses.is_paused(self.server, self.app, queue)
+
+    async def should_be_paused(self, queue: str) -> bool:
+        return await pauses.should_be_paused(self.server, self.app, queue)
 
     async def set_paused(self, queue: str, paused: bool) -> None:
         await pauses.set_paused(self.server, self.app, queue, paused)

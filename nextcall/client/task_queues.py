@@ -4,18 +4,18 @@ import asyncio
 import time
 from datetime import UTC, datetime
 from typing import Any
+from urllib.parse import unquote
 
 from temporalio.api.enums.v1 import TaskQueueType, WorkerStatus
-from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.taskqueue.v1 import RateLimitConfig, TaskQueue
 from temporalio.api.workflowservice import v1 as service
 
-from nextcall.client import pauses
 from nextcall.client.server import WORKER_BEAT, Server
 from nextcall.model import ids, names
 from nextcall.model.records import QueueStatus
 
-_WORKFLOWS = TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW
-_ACTIVITIES = TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY
+WORKFLOWS = TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW
+ACTIVITIES = TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY
 
 # A live worker polls at least once in this time.
 _POLL = 70.0
@@ -24,14 +24,22 @@ _POLL = 70.0
 _BETWEEN_LOOKS = 0.12
 
 
-async def _describe(server: Server, task_queue: str, kind: TaskQueueType.ValueType) -> Any:
+async def describe(
+    server: Server, task_queue: str, kind: TaskQueueType.ValueType, *, stats: bool = True
+) -> Any:
+    """Describe a task queue: its pollers, its rate limit, and with `stats` its backlog."""
     request = service.DescribeTaskQueueRequest(
         task_queue=TaskQueue(name=task_queue),
         task_queue_type=kind,
-        report_stats=True,
+        report_stats=stats,
         report_config=True,
     )
     return await server.rpc("describe_task_queue", request)
+
+
+def is_zero(limit: RateLimitConfig) -> bool:
+    """Whether a task queue's rate limit is zero, which is how a queue is paused."""
+    return limit.HasField("rate_limit") and limit.rate_limit.requests_per_second == 0
 
 
 def _agents_queues(app: str) -> list[str]:
@@ -40,7 +48,7 @@ def _agents_queues(app: str) -> list[str]:
 
 async def agents_waiting(server: Server, app: str) -> int:
     """Count the agents with a signal, a timer or a report that no worker has picked up."""
-    seen = [await _describe(server, name, _WORKFLOWS) for name in _agents_queues(app)]
+    seen = [await describe(server, name, WORKFLOWS) for name in _agents_queues(app)]
     return sum(one.stats.approximate_backlog_count for one in seen)
 
 
@@ -49,15 +57,14 @@ async def has_backlog(server: Server, app: str, queues: list[str]) -> bool:
 
     It pauses between requests, to stay within the server's rate limit.
     """
-    places = [(name, _WORKFLOWS) for name in _agents_queues(app)]
+    places = [(name, WORKFLOWS) for name in _agents_queues(app)]
     places += [
-        (ids.task_queue(app, one), kind) for one in queues for kind in (_ACTIVITIES, _WORKFLOWS)
+        (ids.task_queue(app, one), kind) for one in queues for kind in (ACTIVITIES, WORKFLOWS)
     ]
     for name, kind in places:
-        seen = await _describe(server, name, kind)
-        if seen.stats.approximate_backlog_count and not pauses.is_zero(
-            seen.config.queue_rate_limit
-        ):
+        seen = await describe(server, name, kind)
+        is_paused = is_zero(seen.config.queue_rate_limit)
+        if seen.stats.approximate_backlog_count and not is_paused:
             return True
         await asyncio.sleep(_BETWEEN_LOOKS)
     return False
@@ -65,8 +72,8 @@ async def has_backlog(server: Server, app: str, queues: list[str]) -> bool:
 
 async def status(server: Server, app: str, queue: str) -> QueueStatus:
     name = ids.task_queue(app, queue)
-    activities = await _describe(server, name, _ACTIVITIES)
-    workflows = await _describe(server, name, _WORKFLOWS)
+    activities = await describe(server, name, ACTIVITIES)
+    workflows = await describe(server, name, WORKFLOWS)
     stats = [one.stats for one in (activities, workflows) if one.stats.approximate_backlog_count]
     return QueueStatus(
         queue,
@@ -94,9 +101,18 @@ async def _workers(server: Server, task_queue: str, pollers: Any) -> set[str]:
     lately = (datetime.now(UTC) - 4 * WORKER_BEAT).isoformat()
     heard = await _list_workers(server, f"{query} AND HeartbeatTime > '{lately}'") if known else []
     running = WorkerStatus.WORKER_STATUS_RUNNING
-    return {
-        worker.worker_identity for worker in heard if worker.status == running
-    } | polling - known
+    alive = {worker.worker_identity for worker in heard if worker.status == running}
+    return alive | (polling - known)
+
+
+async def served_queues(server: Server, app: str) -> set[str]:
+    """Return the queues that have a worker, or had one in the last few minutes."""
+    if not (await server.capabilities()).worker_heartbeats:
+        return set()
+    prefix = f"{ids.escape(app)}/"
+    workers = await _list_workers(server, f"TaskQueue STARTS_WITH '{prefix}'")
+    escaped = {worker.task_queue.removeprefix(prefix) for worker in workers}
+    return {unquote(name) for name in escaped if not name.startswith("@")}
 
 
 async def _list_workers(server: Server, query: str) -> list[Any]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from nextcall.facade.finding import Finder, Key, Target, refuse_job, refuse_unreadable
 from nextcall.facade.sync import refuse_if_declared
 from nextcall.loops import each
+from nextcall.model import ids
 from nextcall.model.agents import AgentRecord
 from nextcall.model.commands import Command, Verb
 from nextcall.model.crons import CronRecord
@@ -109,7 +110,7 @@ class Changer:
 
     def _kinds(self, selection: Selection) -> list[str]:
         if self.verb == "remove":
-            return selection.kinds("agent", "cron", "job", "dead")
+            return selection.kinds(*ids.KINDS)
         about_jobs = selection.kind == "job" or selection.state == "dead"
         if self.verb == "pause" and about_jobs:
             raise InvalidError("queued jobs cannot be paused; remove them, or pause their queue")

@@ -67,7 +67,7 @@ class Finder:
         refuse_unreadable(found)
         if found and found.is_live and isinstance(found.record, AgentRecord | CronRecord):
             return found.record
-        shown = one_line(target if isinstance(target, str) else target.name, 250)
+        shown = describe_target(target)
         raise NotFoundError(f"there is no live agent or cron job {shown}; add it first")
 
     async def runs(self, target: Target, group: str | None, key: Key, last: int) -> list[Ran]:
@@ -85,7 +85,7 @@ class Finder:
         for id in [found.id] if found and found.id in candidates else candidates:
             if (runs := await self.store.runs(id, last)) is not None:
                 return runs
-        shown = one_line(target if isinstance(target, str) else target.name, 250)
+        shown = describe_target(target)
         raise NotFoundError(
             f"{shown} has no history: it is unknown, is a job without a key, "
             "or ended before the namespace's retention"
@@ -115,6 +115,11 @@ class Finder:
                 return found
             finished = finished or (found if found and found.entries else None)
         return finished
+
+
+def describe_target(target: Target) -> str:
+    """Name a target in an error. A call's arguments are left out, because they may be secret."""
+    return one_line(target if isinstance(target, str) else target.name, 250)
 
 
 def refuse_job(verb: Verb, found: Found | None) -> None:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from nextcall.loops import each
+from nextcall.model import ids
 from nextcall.model.declarations import Registry
 from nextcall.model.entries import Selection
 from nextcall.model.errors import NotFoundError
@@ -26,15 +27,16 @@ class QueuePauser:
         changed = await self._set_each(served, paused, dry_run)
         if not dry_run:
             await self.store.set_paused(ALL_QUEUES, paused)
-        return sorted(
-            changed + await self._set_each(await self._in_use() - served, paused, dry_run)
-        )
+        unserved = await self._in_use() - served
+        changed += await self._set_each(unserved, paused, dry_run)
+        return sorted(changed)
 
     async def states(self, in_use: set[str]) -> dict[str, bool]:
         """Return the pauses for an export, in the order in which `restore` must apply them."""
         all_paused = await self.store.is_paused(ALL_QUEUES)
-        queues = await each(sorted(in_use | await self._declared_or_served()), self.store.queue)
-        exceptions = {one.name: one.paused for one in queues if one.paused != all_paused}
+        queues = sorted(in_use | await self._declared_or_served())
+        states = zip(queues, await each(queues, self.store.should_be_paused), strict=True)
+        exceptions = {queue: paused for queue, paused in states if paused != all_paused}
         return ({ALL_QUEUES: True} if all_paused else {}) | exceptions
 
     async def restore(self, states: dict[str, bool]) -> None:
@@ -46,11 +48,13 @@ class QueuePauser:
                 await self.store.set_paused(queue, paused)
 
     async def _set_each(self, queues: set[str], paused: bool, dry_run: bool) -> list[str]:
+        """Return the queues to report: all after a pause, and after a resume the paused ones."""
+
         async def set_one(queue: str) -> str | None:
-            was_paused = await self.store.is_paused(queue)
+            is_reported = paused or await self.store.is_paused(queue)
             if not dry_run:
                 await self.store.set_paused(queue, paused)
-            return queue if paused or was_paused else None
+            return queue if is_reported else None
 
         return list(filter(None, await each(sorted(queues), set_one)))
 
@@ -58,7 +62,7 @@ class QueuePauser:
         return {*self.registry.queue_names(), *await self.store.served_queues()}
 
     async def _in_use(self) -> set[str]:
-        found = await self.store.scan(["agent", "cron", "job", "dead"], Selection())
+        found = await self.store.scan(ids.KINDS, Selection())
         return {one.entries[0].queue for one in found if one.is_live} - {""}
 
     async def _refuse_unknown(self, queue: str) -> None:
@@ -72,7 +76,10 @@ class QueuePauser:
         if seen.backlog or await self.store.is_paused(queue):
             return
         known = await self._declared_or_served()
-        if queue not in known and queue not in (known := known | await self._in_use()):
+        if queue in known:
+            return
+        known |= await self._in_use()
+        if queue not in known:
             raise NotFoundError(
                 f"there is no queue {queue!r}: it is not declared, and has no worker and no work"
                 f"{hint(queue, known)}"

@@ -2,6 +2,7 @@
 
 from nextcall.facade.sync import sync
 from nextcall.loops import each
+from nextcall.model import ids
 from nextcall.model.declarations import Registry
 from nextcall.model.entries import Selection
 from nextcall.model.records import Store
@@ -9,7 +10,7 @@ from nextcall.model.status import Status, build_status
 
 
 async def status(registry: Registry, store: Store) -> Status:
-    found = await store.scan(["agent", "cron", "job", "dead"], Selection())
+    found = await store.scan(ids.KINDS, Selection())
     found = [one for one in found if one.is_live]
     names = {*registry.queue_names(), *(one.entries[0].queue for one in found)} - {""}
     queues = await each(sorted(names), store.queue)

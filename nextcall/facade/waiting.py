@@ -6,13 +6,12 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any
 
-from nextcall.facade.finding import Finder, Key, Target, refuse_unreadable
+from nextcall.facade.finding import Finder, Key, Target, describe_target, refuse_unreadable
 from nextcall.model import plans
 from nextcall.model.calls import Call
 from nextcall.model.entries import Entry
 from nextcall.model.errors import InvalidError, JobError, NotFoundError, WaitTimeoutError
 from nextcall.model.jobs import JobRecord
-from nextcall.model.text import one_line
 from nextcall.model.times import Duration, format_duration, seconds
 
 
@@ -46,7 +45,7 @@ class Waiter:
         found = await self.finder.one(target, group, key)
         refuse_unreadable(found)
         if found is None or not found.entries:
-            shown = one_line(target if isinstance(target, str) else target.name, 250)
+            shown = describe_target(target)
             raise NotFoundError(f"there is no entry {shown}; it is unknown, or was removed")
         if found.entries[0].kind == "cron":
             raise InvalidError(f"{found.id} is a cron job, which never ends; see its `runs`")

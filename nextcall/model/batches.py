@@ -5,7 +5,7 @@ close, and then goes on to the parts that it handed on. A closed record never ch
 is counted once, whatever was repeated.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from nextcall.model.entries import Entry
 from nextcall.model.outcomes import Progress
@@ -83,21 +83,6 @@ class BatchCount:
 
     def result(self, id: str, total: int) -> BatchResult:
         return BatchResult(id, total, total - self.dead - self.removed, self.dead)
-
-
-@dataclass(slots=True)
-class Survey:
-    """A batch at one moment, including what its open records have done so far."""
-
-    dead: int = 0
-    removed: int = 0
-    # How many jobs each open record owes.
-    open: dict[str, int] = field(default_factory=dict)
-
-    def add(self, state: RecordState) -> None:
-        self.dead, self.removed = self.dead + state.dead, self.removed + state.removed
-        if state.open_as:
-            self.open[state.open_as] = state.remaining
 
 
 def open_entry(entry: Entry, total: int | None, remaining: int, abandoned: str | None) -> Entry:

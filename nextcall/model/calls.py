@@ -4,9 +4,10 @@ import ast
 import copy
 import re
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, Generic
 
+from pydantic_core import to_jsonable_python
 from typing_extensions import TypeVar
 
 from nextcall.model import arguments, values, zones
@@ -146,6 +147,12 @@ def _snapshot(value: object) -> object:
         return copy.deepcopy(value)
     except (TypeError, copy.Error):
         return value
+
+
+def fields_as_json(view: Any) -> dict[str, Any]:
+    """Return the fields of an `Entry` or a `Ran` as JSON, with its call in the stored form."""
+    plain = {one.name: getattr(view, one.name) for one in fields(view)}
+    return dict(to_jsonable_python(plain | {"call": view.call.data}))
 
 
 def check_name(value: object, what: str) -> str:

@@ -229,7 +229,8 @@ class Registry:
     def queue_names(self) -> list[str]:
         declared = [one.options for one in self.functions.values()]
         declared += [one.options for one in self.schedules.values()]
-        return sorted({"default", *self.queues, *(one.get("queue", "default") for one in declared)})
+        in_use = {options.get("queue", opts.DEFAULT_QUEUE) for options in declared}
+        return sorted({opts.DEFAULT_QUEUE, *self.queues, *in_use})
 
     def options(self, name: str, *, scheduled: bool = False) -> Options:
         """Return the options that are declared for a name.

@@ -1,14 +1,12 @@
 """An entry: what `get` and `list` say about an agent, a cron job or a queued job."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, TypedDict, get_args
 
-from pydantic_core import to_jsonable_python
-
 from nextcall.model import ids
-from nextcall.model.calls import Call, CallData, check_name
+from nextcall.model.calls import Call, CallData, check_name, fields_as_json
 from nextcall.model.errors import InvalidError
 from nextcall.model.limits import SUSPICIOUS_LOSSES
 from nextcall.model.options import Kind, one_of
@@ -59,8 +57,7 @@ class Entry:
         return is_halted or self.state in ("finished", "dead")
 
     def as_json(self) -> dict[str, Any]:
-        plain = {field.name: getattr(self, field.name) for field in fields(self)}
-        return dict(to_jsonable_python(plain | {"call": self.call.data}))
+        return fields_as_json(self)
 
 
 class Filters(TypedDict, total=False):
@@ -129,7 +126,7 @@ class Selection:
         if self.state:
             kinds = ["dead"] if self.state == "dead" else ["agent", "cron", "job"]
         elif self.error:
-            kinds = ["agent", "cron", "job", "dead"]
+            kinds = list(ids.KINDS)
         else:
             kinds = list(dict.fromkeys([*usual, self.kind] if self.kind else usual))
         return [kind for kind in kinds if self.kind in (None, "job" if kind == "dead" else kind)]

@@ -11,6 +11,8 @@ from urllib.parse import quote, unquote
 from nextcall.model.errors import InvalidError
 from nextcall.model.limits import ID_BYTES, SERVER_ID_BYTES
 
+# Every id has one of these kinds. A dead job has an id of its own.
+KINDS = ("agent", "cron", "job", "dead")
 # This stands for an absent group or key.
 NONE = "-"
 
@@ -103,7 +105,7 @@ def of_resumed_cron_run(cron_id: str, dead_id: str) -> str:
 
 def parse(text: str) -> Id | None:
     parts = text.split("/", 4)
-    if len(parts) < 5 or parts[1] not in ("agent", "cron", "job", "dead"):
+    if len(parts) < 5 or parts[1] not in KINDS:
         return None
     if len(text) > 255 or re.search(r"[^\w.:%~@+/-]", text):
         return None

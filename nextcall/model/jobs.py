@@ -1,7 +1,7 @@
 """The record of queued jobs, and what is stored while they run and once they have ended."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Annotated, Any, Literal
 from urllib.parse import unquote
 
@@ -16,8 +16,8 @@ from nextcall.model.entries import Entry, Heartbeat, State, diagnose
 from nextcall.model.firings import FiringLog
 from nextcall.model.headers import Headers
 from nextcall.model.limits import ARGUMENT_BYTES
-from nextcall.model.options import SINCE_FORMAT_2, Options
-from nextcall.model.outcomes import Outcome
+from nextcall.model.options import DEFAULT_PRIORITY, SINCE_FORMAT_2, Options
+from nextcall.model.outcomes import Outcome, Progress
 from nextcall.model.runs import RunNote
 from nextcall.model.times import utc
 
@@ -343,11 +343,16 @@ def unreadable(id: str, task_queue: str, payload: bytes, now: float) -> JobRecor
         name="unreadable",
         items=[item],
         queue=queue,
-        priority=3,
+        priority=DEFAULT_PRIORITY,
         options={},
         at=now,
         life=id,
     )
+
+
+def batch_ended(result: BatchResult) -> Ended:
+    heartbeat = JobHeartbeat(progress=Progress(result.total, result.total))
+    return Ended(result=asdict(result), heartbeat=heartbeat)
 
 
 def succeeded(attempts: Attempts, outcome: Outcome) -> Ended:

@@ -29,22 +29,22 @@ NOUNS: dict[Kind, str] = {"agent": "an agent", "cron": "a cron job", "job": "a q
 class _Common(TypedDict, total=False):
     queue: str
     priority: int
-    timeout: Duration
     isolated: bool
     key_by: str | Sequence[str]
 
 
-class _Named(_Common, total=False):
+class _Declared(_Common, total=False):
     name: str
     aliases: Sequence[str]
+    timeout: Duration
 
 
-class AgentOptions(_Named, total=False):
+class AgentOptions(_Declared, total=False):
     catch_up: bool
     jitter: Duration
 
 
-class _Retried(_Named, total=False):
+class _Retried(_Declared, total=False):
     attempts: int
     backoff: Duration
     max_backoff: Duration
@@ -62,11 +62,25 @@ class CronOptions(_Retried, total=False):
     enabled: bool
 
 
-class AddOptions(_Common, total=False):
+class RunOptions(_Common, total=False):
+    """The options of `add` that apply to a queued job.
+
+    `timeout` is missing, because `run` takes that as the longest time to wait.
+    """
+
     group: str | None
     key: str | int | None
     at: datetime | None
     delay: Duration | None
+    attempts: int
+    backoff: Duration
+    max_backoff: Duration
+    expires: Duration
+    if_exists: Literal["keep", "replace"]
+
+
+class AddOptions(RunOptions, total=False):
+    timeout: Duration
     paused: bool
     every: Duration
     catch_up: bool
@@ -75,32 +89,6 @@ class AddOptions(_Common, total=False):
     tz: str
     missed: Missed
     overlap: Overlap
-    attempts: int
-    backoff: Duration
-    max_backoff: Duration
-    expires: Duration
-    if_exists: Literal["keep", "replace"]
-
-
-class RunOptions(TypedDict, total=False):
-    """The options of `add` that apply to a queued job.
-
-    `timeout` is missing, because `run` takes that as the longest time to wait.
-    """
-
-    queue: str
-    priority: int
-    isolated: bool
-    key_by: str | Sequence[str]
-    group: str | None
-    key: str | int | None
-    at: datetime | None
-    delay: Duration | None
-    attempts: int
-    backoff: Duration
-    max_backoff: Duration
-    expires: Duration
-    if_exists: Literal["keep", "replace"]
 
 
 class UpdateOptions(TypedDict, total=False):

@@ -91,6 +91,10 @@ def timed_out(timeout: float) -> Outcome:
     return Outcome("failed", error=f"timed out after {format_duration(timeout)}")
 
 
+def cannot_run_here(why: object) -> Outcome:
+    return Outcome("unknown", error=f"waits for a worker that can run it: {why}")
+
+
 def expired(late: float) -> Outcome:
     return Outcome("expired", error=f"it expired, {format_duration(round(late))} after it was due")
 

@@ -46,6 +46,10 @@ def load(shape: type[_T] | Any, data: bytes | str) -> _T:
     return loaded
 
 
+def is_batch(record: object) -> bool:
+    return isinstance(record, JobRecord) and record.batch is not None
+
+
 def check(record: AgentRecord | CronRecord | JobRecord) -> None:
     """Refuse a record that has the right fields, but values that we would never write."""
     if isinstance(record, JobRecord) and not (record.items and ids.parse(record.root)):
@@ -163,7 +167,7 @@ class Found:
 
     @property
     def is_batch(self) -> bool:
-        return isinstance(self.record, JobRecord) and self.record.batch is not None
+        return is_batch(self.record)
 
     @property
     def member_of(self) -> str | None:
@@ -251,7 +255,11 @@ class Store(Protocol):
     async def served_queues(self) -> set[str]:
         """Return the queues that have a worker, as far as the store knows."""
 
-    async def is_paused(self, queue: str) -> bool: ...
+    async def is_paused(self, queue: str) -> bool:
+        """Whether this very queue has been paused."""
+
+    async def should_be_paused(self, queue: str) -> bool:
+        """Like `is_paused`, but also obey a later "*" that did not know of this queue."""
 
     async def set_paused(self, queue: str, paused: bool) -> None:
         """Pause or resume a queue.

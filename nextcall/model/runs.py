@@ -1,12 +1,10 @@
 """One row of an entry's history: what `runs` gives, and what a test's `t.runs` holds."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from pydantic_core import to_jsonable_python
-
-from nextcall.model.calls import Call, CallData
+from nextcall.model.calls import Call, CallData, fields_as_json
 from nextcall.model.outcomes import Ending, Outcome
 from nextcall.model.text import one_line
 
@@ -50,8 +48,7 @@ class Ran:
         return cls.of(id, call, at, at, error=reason, count=count, **facts)
 
     def as_json(self) -> dict[str, Any]:
-        plain = {field.name: getattr(self, field.name) for field in fields(self)}
-        return dict(to_jsonable_python(plain | {"call": self.call.data}))
+        return fields_as_json(self)
 
 
 @dataclass(slots=True)

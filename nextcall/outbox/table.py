@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+# This is below the number of parameters that every database takes in one query.
+IDS_PER_QUERY = 900
+
 
 @dataclass(frozen=True)
 class Row:

@@ -6,7 +6,7 @@ from nextcall.model.current import Current
 from nextcall.model.declarations import Declared, Registry
 from nextcall.model.errors import BadCallError, InvalidError
 from nextcall.model.limits import ERROR_CHARS, TRACEBACK_CHARS
-from nextcall.model.outcomes import Fatal, Outcome, Retry
+from nextcall.model.outcomes import Fatal, Outcome, Retry, cannot_run_here
 from nextcall.model.text import one_line
 from nextcall.model.times import retry_after
 from nextcall.tracebacks import describe, format_traceback
@@ -67,7 +67,7 @@ def of_error(error: BaseException, now: float, *, is_agent: bool) -> Outcome:
 def of_unknown(error: Exception) -> Outcome:
     """Return the outcome when the function was not found, or its arguments could not be loaded."""
     why = error if isinstance(error, InvalidError) else describe(error)
-    return Outcome("unknown", error=f"waits for a worker that can run it: {why}")
+    return cannot_run_here(why)
 
 
 def _wait_of(retry: Retry, now: float) -> float | None:

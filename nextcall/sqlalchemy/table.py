@@ -5,12 +5,10 @@ from contextlib import AbstractContextManager, contextmanager
 
 import sqlalchemy as sa
 
-from nextcall.outbox.table import Claim, Row
+from nextcall.outbox.table import IDS_PER_QUERY, Claim, Row
 
 # Django's outbox has other columns, and may be in the same database, so the names differ.
 NAME = "nextcall_sqlalchemy_outbox"
-# This is below the number of parameters that every database takes in one query.
-_IDS_PER_QUERY = 900
 
 # Such a function gives a connection in a transaction, which commits at the end of the block.
 Begin = Callable[[], AbstractContextManager[sa.Connection]]
@@ -113,8 +111,8 @@ class SQLAlchemyTable:
         self, connection: sa.Connection, ids: Sequence[int], *conditions: sa.ColumnElement[bool]
     ) -> int:
         deleted = 0
-        for start in range(0, len(ids), _IDS_PER_QUERY):
-            is_listed = self._table.c.id.in_(ids[start : start + _IDS_PER_QUERY])
+        for start in range(0, len(ids), IDS_PER_QUERY):
+            is_listed = self._table.c.id.in_(ids[start : start + IDS_PER_QUERY])
             statement = sa.delete(self._table).where(is_listed, *conditions)
             deleted += connection.execute(statement).rowcount
         return deleted

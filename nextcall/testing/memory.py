@@ -3,7 +3,7 @@
 import heapq
 import itertools
 from collections.abc import AsyncGenerator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from nextcall.model import ids, records
 from nextcall.model.agents import AgentRecord
@@ -12,9 +12,8 @@ from nextcall.model.calls import Call
 from nextcall.model.commands import Command
 from nextcall.model.crons import CronRecord
 from nextcall.model.entries import Selection
-from nextcall.model.jobs import Ended, JobHeartbeat, JobRecord
+from nextcall.model.jobs import Ended, JobHeartbeat, JobRecord, batch_ended
 from nextcall.model.names import ALL_QUEUES
-from nextcall.model.outcomes import Progress
 from nextcall.model.records import Found, QueueStatus, Record, check_same
 from nextcall.model.runs import Ran
 from nextcall.testing.batches import OpenBatch
@@ -133,11 +132,7 @@ class Memory:
     def _end_if_over(self, batch: OpenBatch) -> None:
         if result := batch.result:
             del self._batches[result.id]
-            heartbeat = JobHeartbeat(progress=Progress(result.total, result.total))
-            self.ended[result.id] = (
-                batch.record,
-                Ended(result=asdict(result), heartbeat=heartbeat),
-            )
+            self.ended[result.id] = (batch.record, batch_ended(result))
             if batch.record.batch and (then := batch.record.batch.then_after(result, self.clock)):
                 self.added.append(Call.shown(then.call(then.items[0])))
                 self.save(then.id, then)
@@ -230,6 +225,9 @@ class Memory:
 
     async def is_paused(self, queue: str) -> bool:
         return self._paused.get(queue, False)
+
+    async def should_be_paused(self, queue: str) -> bool:
+        return self.is_queue_paused(queue)
 
     async def set_paused(self, queue: str, paused: bool) -> None:
         if queue == ALL_QUEUES:

@@ -12,7 +12,7 @@ from temporalio import activity
 
 from nextcall.log import log
 from nextcall.model.errors import UnavailableError
-from nextcall.model.outcomes import Outcome
+from nextcall.model.outcomes import Outcome, cannot_run_here
 from nextcall.model.supervision import REMOVAL_NOTICE, UNWIND
 from nextcall.worker import messages
 from nextcall.worker.heartbeats import Details, HeartbeatSender
@@ -106,7 +106,7 @@ class Task(Generic[Details]):
         Without `wait`, the wait grows each time.
         """
         if self._obstacle:
-            return Outcome("unknown", error=f"waits for a worker that can run it: {self._obstacle}")
+            return cannot_run_here(self._obstacle)
         return Outcome("returned", wait=0 if self.is_ending() else wait)
 
     async def try_for_turn(self, *, isolated: bool, give_up: Callable[[], bool]) -> Turn | None:

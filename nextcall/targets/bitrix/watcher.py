@@ -14,6 +14,7 @@ from nextcall.model.current import current
 from nextcall.model.declarations import Declaration, Declared
 from nextcall.model.entries import Entry
 from nextcall.model.errors import InvalidError, NotFoundError
+from nextcall.model.options import DEFAULT_PRIORITY, DEFAULT_QUEUE
 from nextcall.model.times import format_duration, utc
 from nextcall.targets.bitrix import rules
 from nextcall.targets.bitrix.follow import FollowedRows
@@ -46,7 +47,7 @@ class Watcher:
 
     @property
     def queue(self) -> str:
-        return str(self.rows.options.get("queue", "default"))
+        return str(self.rows.options.get("queue", DEFAULT_QUEUE))
 
     @property
     def first_call(self) -> Call:
@@ -136,7 +137,7 @@ class Watcher:
         if row.objection:
             return f"{row.id}-neglected" if row.is_neglected else f"{row.id}-left"
         priority = self._priority(row)
-        return str(row.id) if priority == 3 else f"{row.id}-priority-{priority}"
+        return str(row.id) if priority == DEFAULT_PRIORITY else f"{row.id}-priority-{priority}"
 
     async def _add(self, row: Row, began: float) -> bool:
         call, key = Call.shown(row.agent_call(self.rows.pace)), self._key(row)

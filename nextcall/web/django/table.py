@@ -7,11 +7,8 @@ from django.conf import settings
 from django.db import transaction
 from django.db.models import Q, QuerySet
 
-from nextcall.outbox.table import Claim, Row
+from nextcall.outbox.table import IDS_PER_QUERY, Claim, Row
 from nextcall.web.django.models import OutboxRow
-
-# This is below the number of parameters that every database takes in one query.
-_IDS_PER_QUERY = 900
 
 
 class DjangoTable:
@@ -73,8 +70,8 @@ def delete_all(rows: QuerySet[OutboxRow]) -> int:
 
 def _delete(rows: QuerySet[OutboxRow], ids: Sequence[int]) -> int:
     return sum(
-        delete_all(rows.filter(pk__in=ids[start : start + _IDS_PER_QUERY]))
-        for start in range(0, len(ids), _IDS_PER_QUERY)
+        delete_all(rows.filter(pk__in=ids[start : start + IDS_PER_QUERY]))
+        for start in range(0, len(ids), IDS_PER_QUERY)
     )
 
 

@@ -57,7 +57,7 @@ class Backend(BaseTaskBackend):
         result = results.ready(task, key + ids.token() + ids.token(), args, kwargs, about)
         # With QUEUES empty, a task may name any queue, and no worker would know to serve it.
         is_served = task.queue_name in {*self.queues, *app.registry.queue_names()}
-        queue = task.queue_name if is_served else "default"
+        queue = task.queue_name if is_served else options.DEFAULT_QUEUE
         app.queue(queue)
         app.add(
             Call(task.module_path, args=result.args, kwargs=result.kwargs, about=about),
