@@ -32,9 +32,10 @@ from nextcall.model.options import (
     names,
 )
 from nextcall.model.outbox import Outbox, SyncSession, required
-from nextcall.model.records import Record, Store
+from nextcall.model.records import Record
 from nextcall.model.runs import Ran
 from nextcall.model.status import Change, Status
+from nextcall.model.store import Store
 from nextcall.model.times import Duration
 
 if TYPE_CHECKING:

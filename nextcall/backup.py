@@ -17,10 +17,11 @@ from nextcall.loops import each, hub
 from nextcall.model import ids, records
 from nextcall.model.entries import Selection
 from nextcall.model.errors import InvalidError, NextcallError
+from nextcall.model.found import Found, Unreadable
 from nextcall.model.jobs import JobRecord
 from nextcall.model.limits import WRITES_AT_ONCE
 from nextcall.model.names import jobs_summary
-from nextcall.model.records import Found, Record, Unreadable
+from nextcall.model.records import Record
 from nextcall.tracebacks import describe
 
 _FORMAT = "nextcall-export"

@@ -25,11 +25,13 @@ from nextcall.client import state_attribute
 from nextcall.client.server import GoneError, Server
 from nextcall.client.timestamps import unix_seconds
 from nextcall.model import ids, names, records
-from nextcall.model.agents import AgentRecord, Signal, receive
+from nextcall.model.agents import AgentRecord
 from nextcall.model.commands import Command
 from nextcall.model.entries import Heartbeat
 from nextcall.model.errors import UnavailableError
-from nextcall.model.records import Found, check_same
+from nextcall.model.found import Found
+from nextcall.model.records import check_same
+from nextcall.model.signals import Signal, receive
 
 # Signals stay out of the history while a workflow task is open. So this bounds how long `get` waits
 # after a worker has died inside such a task.

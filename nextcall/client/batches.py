@@ -14,9 +14,9 @@ from nextcall.client.server import Server
 from nextcall.loops import each
 from nextcall.model import ids
 from nextcall.model.batches import BatchCount, RecordState, Seal, open_entry
+from nextcall.model.found import Found
 from nextcall.model.jobs import JobHeartbeat, JobRecord
 from nextcall.model.limits import LOST_AFTER, PACK_BYTES
-from nextcall.model.records import Found
 
 
 def _placeholder_id(batch: JobRecord, what: str) -> str:

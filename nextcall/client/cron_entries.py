@@ -14,8 +14,8 @@ from nextcall.model import ids, names
 from nextcall.model.crons import PUNCTUAL, CronRecord
 from nextcall.model.entries import Entry
 from nextcall.model.firings import OVERFLOWED, FiringLog
+from nextcall.model.found import Found
 from nextcall.model.jobs import Ended, JobHeartbeat
-from nextcall.model.records import Found
 
 # Up to this many cron jobs are read one by one. With more, we trust the lists where they say
 # enough.

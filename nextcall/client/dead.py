@@ -14,9 +14,9 @@ from nextcall.client.server import Server
 from nextcall.loops import each
 from nextcall.model import ids
 from nextcall.model.entries import Entry
+from nextcall.model.found import Found
 from nextcall.model.jobs import JobRecord
 from nextcall.model.limits import WRITES_AT_ONCE
-from nextcall.model.records import Found
 
 
 async def read_one(server: Server, id: str, pack_id: str) -> Found | None:

@@ -15,9 +15,9 @@ from nextcall.client.agents import HELD, held_by
 from nextcall.client.server import GoneError, Server
 from nextcall.model import ids, names
 from nextcall.model.errors import InvalidError
+from nextcall.model.found import Found
 from nextcall.model.jobs import Ended, JobHeartbeat, JobRecord
 from nextcall.model.limits import FOREVER, LOST_AFTER
-from nextcall.model.records import Found
 
 _Status = ActivityExecutionStatus
 OPEN = _Status.ACTIVITY_EXECUTION_STATUS_RUNNING

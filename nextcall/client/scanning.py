@@ -19,7 +19,7 @@ from nextcall.loops import each
 from nextcall.model import ids
 from nextcall.model.entries import Selection
 from nextcall.model.errors import UnavailableError
-from nextcall.model.records import Found
+from nextcall.model.found import Found
 
 # We expect a list to lag by at most this many seconds.
 _LAG = 5.0

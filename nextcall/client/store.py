@@ -27,9 +27,11 @@ from nextcall.model.commands import Command
 from nextcall.model.crons import CronRecord
 from nextcall.model.entries import Selection
 from nextcall.model.errors import InvalidError, UnavailableError
+from nextcall.model.found import Found, Unreadable
 from nextcall.model.jobs import JobRecord
-from nextcall.model.records import Found, QueueStatus, Record, Unreadable
+from nextcall.model.records import Record
 from nextcall.model.runs import Ran
+from nextcall.model.store import QueueStatus
 from nextcall.tracebacks import describe
 
 # These limit how long the work on one entry may take, and a scan of all entries.

@@ -12,7 +12,7 @@ from temporalio.api.workflowservice import v1 as service
 
 from nextcall.client.server import WORKER_BEAT, Server
 from nextcall.model import ids, names
-from nextcall.model.records import QueueStatus
+from nextcall.model.store import QueueStatus
 
 WORKFLOWS = TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW
 ACTIVITIES = TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY

@@ -15,7 +15,8 @@ from nextcall.model.errors import InvalidError, PartlyAddedError, UnavailableErr
 from nextcall.model.jobs import JobRecord
 from nextcall.model.limits import ERROR_CHARS, LOST_AFTER, PACK_BYTES
 from nextcall.model.options import NOUNS
-from nextcall.model.records import Record, Store
+from nextcall.model.records import Record
+from nextcall.model.store import Store
 from nextcall.model.text import one_line
 
 

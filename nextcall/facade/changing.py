@@ -12,10 +12,10 @@ from nextcall.model.commands import Command, Verb
 from nextcall.model.crons import CronRecord
 from nextcall.model.entries import Entry, Filters, Selection
 from nextcall.model.errors import InvalidError
+from nextcall.model.found import Found, Unreadable
 from nextcall.model.jobs import JobRecord
 from nextcall.model.limits import WRITES_AT_ONCE
 from nextcall.model.packs import SLICE
-from nextcall.model.records import Found, Unreadable
 
 # A change by filters lists the entries at most this many times.
 _ROUNDS = 20

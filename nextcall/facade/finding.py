@@ -11,11 +11,12 @@ from nextcall.model.crons import CronRecord
 from nextcall.model.declarations import Registry
 from nextcall.model.entries import Filters, Selection
 from nextcall.model.errors import InvalidError, NotFoundError
+from nextcall.model.found import Found, Unreadable
 from nextcall.model.jobs import JobRecord
 from nextcall.model.limits import MOST_RUNS
 from nextcall.model.names import ALL_QUEUES
-from nextcall.model.records import Found, Store, Unreadable
 from nextcall.model.runs import Ran
+from nextcall.model.store import Store
 from nextcall.model.text import one_line
 
 Target = str | Call

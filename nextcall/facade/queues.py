@@ -8,7 +8,7 @@ from nextcall.model.declarations import Registry
 from nextcall.model.entries import Selection
 from nextcall.model.errors import NotFoundError
 from nextcall.model.names import ALL_QUEUES
-from nextcall.model.records import Store
+from nextcall.model.store import Store
 from nextcall.model.text import hint
 
 

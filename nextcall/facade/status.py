@@ -5,8 +5,8 @@ from nextcall.loops import each
 from nextcall.model import ids
 from nextcall.model.declarations import Registry
 from nextcall.model.entries import Selection
-from nextcall.model.records import Store
 from nextcall.model.status import Status, build_status
+from nextcall.model.store import Store
 
 
 async def status(registry: Registry, store: Store) -> Status:

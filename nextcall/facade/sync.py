@@ -9,8 +9,9 @@ from nextcall.model.crons import CronRecord
 from nextcall.model.declarations import Registry
 from nextcall.model.entries import Selection
 from nextcall.model.errors import InvalidError
-from nextcall.model.records import Found, Store, Unreadable
+from nextcall.model.found import Found, Unreadable
 from nextcall.model.status import Change
+from nextcall.model.store import Store
 
 
 def _declared(registry: Registry, now: float) -> list[CronRecord]:

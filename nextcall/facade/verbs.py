@@ -29,9 +29,10 @@ from nextcall.model.errors import InvalidError, NotFoundError
 from nextcall.model.jobs import JobRecord
 from nextcall.model.options import DEFAULT_QUEUE, AddOptions, RunOptions, UpdateOptions
 from nextcall.model.outbox import AnySession, SessionOutbox, required
-from nextcall.model.records import Record, Store
+from nextcall.model.records import Record
 from nextcall.model.runs import Ran
 from nextcall.model.status import Change, Status
+from nextcall.model.store import Store
 from nextcall.model.times import Duration, instant
 
 _P = ParamSpec("_P")

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from nextcall.model.entries import Entry, Trouble
-from nextcall.model.records import Found, QueueStatus
+from nextcall.model.found import Found
+from nextcall.model.store import QueueStatus
 from nextcall.model.times import format_duration
 
 OVERDUE = 60.0

@@ -18,7 +18,8 @@ from nextcall.loops import each, hub
 from nextcall.model import records
 from nextcall.model.errors import InvalidError, UnavailableError
 from nextcall.model.limits import PACK_BYTES, PACK_JOBS
-from nextcall.model.records import Record, Store
+from nextcall.model.records import Record
+from nextcall.model.store import Store
 from nextcall.outbox import packing
 from nextcall.outbox.packing import Message
 from nextcall.outbox.table import Claim, Row, Table

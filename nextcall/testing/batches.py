@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 
 from nextcall.model.batches import BatchResult, Seal, open_entry
+from nextcall.model.found import Found
 from nextcall.model.jobs import JobRecord
-from nextcall.model.records import Found
 
 
 @dataclass

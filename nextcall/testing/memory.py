@@ -12,10 +12,12 @@ from nextcall.model.calls import Call
 from nextcall.model.commands import Command
 from nextcall.model.crons import CronRecord
 from nextcall.model.entries import Selection
+from nextcall.model.found import Found
 from nextcall.model.jobs import Ended, JobHeartbeat, JobRecord, batch_ended
 from nextcall.model.names import ALL_QUEUES
-from nextcall.model.records import Found, QueueStatus, Record, check_same
+from nextcall.model.records import Record, check_same
 from nextcall.model.runs import Ran
+from nextcall.model.store import QueueStatus
 from nextcall.testing.batches import OpenBatch
 from nextcall.testing.schedule import Schedule
 

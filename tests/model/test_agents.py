@@ -7,11 +7,12 @@ from hypothesis import strategies as st
 
 from nextcall import Call
 from nextcall.model import plans, records
-from nextcall.model.agents import AgentRecord, Signal, receive
+from nextcall.model.agents import AgentRecord
 from nextcall.model.calls import CallData
 from nextcall.model.commands import Command
 from nextcall.model.declarations import Registry
 from nextcall.model.outcomes import Outcome
+from nextcall.model.signals import Signal, receive
 
 RETURNED, UPDATED = CallData("a", ["returned"]), CallData("a", ["updated"])
 VERBS = st.lists(st.sampled_from(["pause", "resume", "run_now", "update", "remove", "add"]))

@@ -1,0 +1,104 @@
+"""The interface between the verbs and the place that keeps the records."""
+
+from collections.abc import AsyncGenerator, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from nextcall.model.agents import AgentRecord
+from nextcall.model.batches import Seal
+from nextcall.model.commands import Command
+from nextcall.model.crons import CronRecord
+from nextcall.model.entries import Selection
+from nextcall.model.found import Found
+from nextcall.model.jobs import JobRecord
+from nextcall.model.records import Record
+from nextcall.model.runs import Ran
+
+
+@dataclass
+class QueueStatus:
+    name: str
+    workers: list[str] = field(default_factory=list)
+    backlog: int = 0
+    oldest_wait: float = 0
+    paused: bool = False
+
+
+class Store(Protocol):
+    """The place that keeps records. That is Temporal, or memory in tests."""
+
+    # This says whether what is stored outlives this process.
+    durable: bool
+
+    def now(self) -> float: ...
+
+    async def put(self, record: Record, *, pack: bool = False) -> str:
+        """Store a record, or add it again, and return its id.
+
+        With `pack`, a job may join a pack and so get another id.
+        """
+
+    async def checkpoint(self, record: Record) -> str:
+        """Return a token for what last happened under the record's id, to pass to `put_once`."""
+
+    async def put_once(self, record: Record, checkpoint: str) -> None:
+        """Like `put`, but a repeat with the same checkpoint does nothing, however late."""
+
+    async def open_batch(self, batch: JobRecord) -> bool:
+        """Store a batch, before its jobs. Return False if a batch with its key is open."""
+
+    async def put_member(self, jobs: JobRecord) -> str:
+        """Store jobs of a batch, and return the name under which its seal should list them."""
+
+    async def note_producer_alive(self, batch: JobRecord) -> None:
+        """Record that the batch's jobs are still being added."""
+
+    async def seal_batch(self, batch: JobRecord, seal: Seal) -> None: ...
+
+    async def read(self, id: str) -> Found | None: ...
+
+    def changes(self, id: str) -> AsyncGenerator[None, None]:
+        """Yield whenever the entry may have ended. Stop if nothing can change any more."""
+
+    async def scan(
+        self, kinds: Sequence[str], selection: Selection, *, thorough: bool = False
+    ) -> list[Found]:
+        """Return the records that match the selection, and possibly others.
+
+        With `thorough`, include even those that were only just added.
+        """
+
+    async def send(self, record: AgentRecord | CronRecord, command: Command) -> bool:
+        """Apply a command to an agent or a cron job. Return False if it is gone."""
+
+    async def drop(self, found: Found) -> bool:
+        """Remove queued jobs, or something unreadable. Return False if it has ended already."""
+
+    async def revive(self, found: Found) -> bool:
+        """Resume dead jobs.
+
+        If a job with the same key is open, leave the job dead and return False.
+        """
+
+    async def runs(self, id: str, last: int) -> list[Ran] | None:
+        """Return an entry's latest runs, newest first, or None if the id is unknown."""
+
+    async def queue(self, name: str) -> QueueStatus: ...
+
+    async def served_queues(self) -> set[str]:
+        """Return the queues that have a worker, as far as the store knows."""
+
+    async def is_paused(self, queue: str) -> bool:
+        """Whether this very queue has been paused."""
+
+    async def should_be_paused(self, queue: str) -> bool:
+        """Like `is_paused`, but also obey a later "*" that did not know of this queue."""
+
+    async def set_paused(self, queue: str, paused: bool) -> None:
+        """Pause or resume a queue.
+
+        The state of "*" applies to each queue that is not set afterwards.
+        """
+
+    async def differs(self, found: Found) -> bool:
+        """Whether the stored schedule fires at other times than the record says."""
