@@ -106,7 +106,7 @@ class ChunkFeeder:
 
     def _add_sender(self, turn: Turn | None) -> None:
         self._senders += 1
-        self._task.worker.in_background(self._send_chunks(turn))
+        self._task.worker.background.start(self._send_chunks(turn))
 
     async def _send_chunks(self, turn: Turn | None) -> None:
         """Send one chunk after another.

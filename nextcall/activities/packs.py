@@ -92,7 +92,7 @@ class _PackRun:
         # Parts are stored and hooks are called in the background, because this loop must keep
         # saving progress.
         background: list[asyncio.Task[None]] = []
-        in_background = self._task.worker.in_background
+        in_background = self._task.worker.background.start
         while not feeder.is_done:
             await feeder.wait()
             if finished := self._take_finished(feeder.take_ended()):

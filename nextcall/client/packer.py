@@ -7,6 +7,7 @@ from itertools import accumulate, takewhile
 
 from pydantic_core import to_json
 
+from nextcall.background import BackgroundTasks
 from nextcall.model.errors import UnavailableError
 from nextcall.model.jobs import JobRecord
 from nextcall.model.limits import PACK_BYTES, PACK_JOBS
@@ -21,16 +22,14 @@ class Packer:
     def __init__(self, send: Callable[[JobRecord], Awaitable[object]]) -> None:
         self._send = send
         self._waiting: dict[Hashable, _Waiting] = {}
-        self._senders: set[asyncio.Task[None]] = set()
+        self._senders = BackgroundTasks()
 
     def add(self, job: JobRecord) -> "asyncio.Future[str]":
         """Return a future for the job's id, which is set once the job is stored."""
         alike = (job.root.rpartition("/")[0], job.queue, job.priority, *job.options.items())
         if alike not in self._waiting:
             self._waiting[alike] = []
-            sender = asyncio.create_task(self._drain(alike))
-            self._senders.add(sender)
-            sender.add_done_callback(self._senders.discard)
+            self._senders.start(self._drain(alike))
         stored: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self._waiting[alike].append((job, stored))
         return stored

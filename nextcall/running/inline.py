@@ -1,7 +1,6 @@
 """Runs one job in this process, with no server, for `nextcall call`."""
 
 import time
-from concurrent.futures import Future
 
 from nextcall.log import log
 from nextcall.model import ids
@@ -31,8 +30,7 @@ def run_inline(registry: Registry, lifespan: object, call: Call, group: str | No
         current = Current(id, call.name, queue, 1, time.time(), ids.token(), {})
         runner = Runner(registry, services)
         run = Run(runner, call.data, current, timeout, is_agent=found.kind == "agent")
-        ended: Future[Outcome] = Future()
-        ThreadPool(1, "nextcall").submit(lambda: ended.set_result(TimeoutWatcher().execute(run)))
+        ended = ThreadPool(1, "nextcall").call(lambda: TimeoutWatcher().execute(run))
         try:
             return ended.result(timeout + UNWIND)
         except TimeoutError:  # It hangs in a blocking call, and ends with this process.

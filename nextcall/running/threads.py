@@ -2,7 +2,11 @@
 
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from queue import SimpleQueue
+from typing import TypeVar
+
+_T = TypeVar("_T")
 
 
 class ThreadPool:
@@ -23,6 +27,12 @@ class ThreadPool:
         self._waiting.put(function)
         if not self._idle.acquire(blocking=False) and self._unstarted.acquire(blocking=False):
             threading.Thread(target=self._serve, name=self._name, daemon=True).start()
+
+    def call(self, function: Callable[[], _T]) -> Future[_T]:
+        """Like `submit`, but return a future for its result."""
+        future: Future[_T] = Future()
+        self.submit(lambda: future.set_result(function()))
+        return future
 
     def _serve(self) -> None:
         while True:

@@ -63,11 +63,5 @@ class Overflow:
     async def _announce_death(self, job: JobRecord) -> None:
         """Log a dead job and call the hooks. It is stored already, so a hook may resume it."""
         log.error("%s is dead (%s): %s", job.name, job.id, job.attempts.error)
-        called: Future[None] = Future()
-
-        def call_hooks() -> None:
-            call_on_stop(self._app.registry, job.entries())
-            called.set_result(None)
-
-        self._hook_thread.submit(call_hooks)
+        called = self._hook_thread.call(lambda: call_on_stop(self._app.registry, job.entries()))
         await asyncio.wrap_future(called)

@@ -45,4 +45,4 @@ def call_hooks_once_stored(
                     return
 
     if worker.registry.on_stop:
-        worker.in_background(wait_and_call())
+        worker.background.start(wait_and_call())

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice import v1 as service
 
+from nextcall.background import BackgroundTasks
 from nextcall.client import placeholders
 from nextcall.client.server import GoneError, Server
 from nextcall.model import ids
@@ -57,7 +58,7 @@ class QueueLimits:
         self._server = server
         self._app = app
         self._lease_sets: dict[str, _LeaseSet] = {}
-        self._keepers: set[asyncio.Task[None]] = set()
+        self._keepers = BackgroundTasks()
         # Only we poll this task queue, and only to be able to heartbeat for our leases.
         self._own = ids.own_queue(app, f"leases/{ids.token()}")
         self._tokens: dict[str, bytes] = {}
@@ -141,9 +142,7 @@ class QueueLimits:
             return None
         lease = Lease(lease_set, id, run_id, now, now + LOST_AFTER * 2 / 3)
         lease_set.held.append(lease)
-        keeper = asyncio.create_task(self._keep(lease))
-        self._keepers.add(keeper)
-        keeper.add_done_callback(self._keepers.discard)
+        self._keepers.start(self._keep(lease))
         return lease
 
     async def _keep(self, lease: Lease) -> None:

@@ -8,6 +8,7 @@ import time
 from collections import deque
 from contextlib import suppress
 
+from nextcall.background import BackgroundTasks
 from nextcall.client import placeholders, queues
 from nextcall.model import ids
 from nextcall.model.errors import UnavailableError
@@ -33,7 +34,7 @@ class RateLimiter:
         # This is the first window that we have not tried to reserve.
         self._untried = 0
         self._reserving: asyncio.Task[None] | None = None
-        self._releases: set[asyncio.Task[None]] = set()
+        self._releases = BackgroundTasks()
         self._in_line = asyncio.Lock()
         self._is_closing = asyncio.Event()
 
@@ -90,9 +91,7 @@ class RateLimiter:
         if run_id:
             first = max(first, self._worker.clock.now()) if windows.is_sparse else first
             self._allowances.append(Allowance(first, windows.starts, windows.interval))
-            release = asyncio.create_task(self._release_later(id, run_id, lasts))
-            self._releases.add(release)
-            release.add_done_callback(self._releases.discard)
+            self._releases.start(self._release_later(id, run_id, lasts))
 
     async def _first_start(self, number: int) -> float:
         begins, server = self.windows.begins(number), self._worker.server

@@ -1,12 +1,11 @@
 """What all the tasks of a worker share."""
 
-import asyncio
 import time
-from collections.abc import Coroutine
 from dataclasses import dataclass, field
 from math import inf
 from typing import TYPE_CHECKING, Any
 
+from nextcall.background import BackgroundTasks
 from nextcall.client.server import Server
 from nextcall.model.declarations import Registry
 from nextcall.worker.metrics import Metrics
@@ -51,7 +50,7 @@ class WorkerState:
     # These are the activities that this worker holds.
     tasks: set["Task[Any]"] = field(default_factory=set)
     # These go on after their task has ended. The worker waits for them before it exits.
-    background: set["asyncio.Task[None]"] = field(default_factory=set)
+    background: BackgroundTasks = field(default_factory=BackgroundTasks)
     # Once the worker is stopping, this is when the grace period ends.
     stop_by: float = inf
     # With `--drain`, the worker does not count as idle before this time.
@@ -63,9 +62,3 @@ class WorkerState:
 
     def stay_for(self, seconds: float) -> None:
         self.busy_until = max(self.busy_until, time.monotonic() + seconds)
-
-    def in_background(self, coroutine: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
-        started = asyncio.create_task(coroutine)
-        self.background.add(started)
-        started.add_done_callback(self.background.discard)
-        return started
