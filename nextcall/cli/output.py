@@ -87,7 +87,7 @@ def _when(at: datetime | None) -> str | datetime | None:
     return f"in {format_duration(wait)}" if wait >= 0 else f"{format_duration(-wait)} ago"
 
 
-def _last(entry: "Entry") -> str | None:
+def _last_outcome(entry: "Entry") -> str | None:
     if entry.last_error:
         return one_line(entry.last_error, 100)
     return progress(entry) or ("ok" if entry.runs and not sys.stdout.isatty() else None)
@@ -100,7 +100,7 @@ def print_entries(entries: Sequence["Entry"], *, as_json: bool) -> None:
         print("Nothing.")
     else:
         print_table(
-            ("call", "state", "schedule", "next run", "runs", "last run", "id"),
+            ("call", "state", "schedule", "next run", "runs", "last outcome", "id"),
             (
                 (
                     e.call.data.summary,
@@ -108,7 +108,7 @@ def print_entries(entries: Sequence["Entry"], *, as_json: bool) -> None:
                     _schedule(e),
                     _when(e.next_run),
                     e.runs,
-                    _last(e),
+                    _last_outcome(e),
                     e.id,
                 )
                 for e in entries
@@ -132,6 +132,10 @@ def print_running(entries: Sequence["Entry"]) -> None:
 
 def print_entry(entry: "Entry", link: str | None) -> None:
     shown = vars(entry) | {"progress": progress(entry), "traceback": None}
+    if not entry.skipped:
+        del shown["skipped"]
+    if entry.trouble == entry.state:
+        del shown["trouble"]
     print_table(("", ""), (row for row in shown.items() if row[1] is not None))
     if link:
         print(f"\nIn Temporal's UI: {one_line(link, 2000)}")
