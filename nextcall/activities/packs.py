@@ -133,8 +133,9 @@ class _PackRun:
         if not await self._progress.hand_on(parts):
             return
         dead = [part for part in parts if part.death]
-        for part in dead if log.isEnabledFor(logging.ERROR) else ():
-            for item in part.items:
-                facts = (part.name, part.entry_id(item), part.failure(item).error)
-                log_quickly(logging.ERROR, "%s is dead (%s): %s", facts)
+        if log.isEnabledFor(logging.ERROR):
+            for part in dead:
+                for item in part.items:
+                    facts = (part.name, part.entry_id(item), part.failure(item).error)
+                    log_quickly(logging.ERROR, "%s is dead (%s): %s", facts)
         await call_hooks(self._task.worker, (entry for part in dead for entry in part.entries()))

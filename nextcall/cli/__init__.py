@@ -51,8 +51,11 @@ def report_errors(command: Callable[[], int]) -> int:
 
 def _app_last(words: list[str]) -> list[str]:
     """Move `--app` behind the command, since users may also write it before."""
-    count = 0 if not words else 2 if words[0] == "--app" else int(words[0].startswith("--app="))
-    return words[count:] + words[:count]
+    if words and words[0] == "--app":
+        return words[2:] + words[:2]
+    if words and words[0].startswith("--app="):
+        return words[1:] + words[:1]
+    return words
 
 
 def _fail(message: str, status: int) -> int:

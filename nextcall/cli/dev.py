@@ -141,6 +141,6 @@ def _folders_of(app: App, source: AppSource) -> set[Path]:
     for name in {str(name).partition(".")[0] for name in names} - {"nextcall"}:
         if file := getattr(sys.modules.get(name), "__file__", None):
             module = Path(file).resolve()
-            folders.add(module.parents[module.name == "__init__.py"])
+            folders.add(module.parent.parent if module.name == "__init__.py" else module.parent)
     own = {folder for folder in folders if not folder.is_relative_to(Path(sys.prefix).resolve())}
     return own or {Path.cwd()}

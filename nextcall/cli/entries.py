@@ -115,7 +115,10 @@ def add(
     if follow and ids.of(record.id).untracked:
         options["key"] = ids.digest(str(parsed))
     id = loaded.add(parsed, **options)
-    output.print_json({"id": id, "kind": record.kind}) if as_json else print(id, flush=True)
+    if as_json:
+        output.print_json({"id": id, "kind": record.kind})
+    else:
+        print(id, flush=True)
     print(one_line(_what_was_added(loaded, record), 1000), file=sys.stderr)
     if not follow:
         return 0

@@ -119,7 +119,10 @@ def import_(
         if error.filename is None:
             raise
         raise InvalidError(f"{error.filename}: {error.strerror}") from None
-    output.print_json(asdict(preview)) if as_json else _show(preview, done)
+    if as_json:
+        output.print_json(asdict(preview))
+    else:
+        _show(preview, done)
 
 
 def _restore(file: Path, app: str | None, *, apply: bool, as_json: bool) -> None:

@@ -43,7 +43,10 @@ def next_(
     times.instant(start, "--after")
     found = islice(crontimes.next_times(expression, tz, start), count)
     local = [at.astimezone(crontimes.zone(tz)).isoformat() for at in found]
-    output.print_json(local) if as_json else print(*local, sep="\n")
+    if as_json:
+        output.print_json(local)
+    else:
+        print(*local, sep="\n")
 
 
 def sync(

@@ -41,7 +41,8 @@ def _options(app: "App", queues: tuple[str, ...], flags: WorkerFlags | None) -> 
     from nextcall.model.times import seconds
 
     flags, known = flags or WorkerFlags(), app.registry.queue_names()
-    for queue in set(queues) - set(known):
+    if unknown := set(queues) - set(known):
+        queue = min(unknown)
         raise InvalidError(f"the app declares no queue {queue!r}{hint(queue, known)}")
     max_memory, time_limit = flags.max_memory, flags.time_limit
     return WorkerOptions(

@@ -10,6 +10,7 @@ from nextcall.model.errors import InvalidError, NotFoundError
 
 if TYPE_CHECKING:
     from nextcall.app import App
+    from nextcall.model.entries import Entry
 
 Target = Annotated[str, Parameter(help="An id, a call, or a name that only one entry has.")]
 MaybeTarget = Annotated[str | None, Parameter(help="An id, a call or a name; or use filters.")]
@@ -48,13 +49,7 @@ def resolve(app: "App", target: str, filters: Any) -> str:
     if "(" in target:
         found = list(filter(None, [app.get(parse_call(app, target), group=filters.get("group"))]))
     else:
-        wider = (
-            []
-            if filters.keys() & {"kind", "state"}
-            else ["dead", "waiting", "retrying", "running", "finished"]
-        )
-        asked = (filters | {"name": target} | more for more in ({}, *({"state": s} for s in wider)))
-        found = next(filter(None, (app.list(**one) for one in asked)), [])
+        found = _list_by_name(app, target, filters)
     if len(found) > 1:
         raise InvalidError(
             f"{len(found)} entries are named {target}, such as {found[0].id} and {found[1].id}; "
@@ -64,6 +59,18 @@ def resolve(app: "App", target: str, filters: Any) -> str:
         where = " outside any group; pass --group, or" if "(" in target and not filters else ";"
         raise NotFoundError(f"there is no entry {target}{where} see `nextcall list`")
     return found[0].id
+
+
+def _list_by_name(app: "App", name: str, filters: Any) -> list["Entry"]:
+    """List the agents and cron jobs with this name. If there are none, try each state in turn."""
+    named = filters | {"name": name}
+    found = app.list(**named)
+    if found or filters.keys() & {"kind", "state"}:
+        return found
+    for state in ("dead", "waiting", "retrying", "running", "finished"):
+        if found := app.list(**(named | {"state": state})):
+            break
+    return found
 
 
 def resolve_in_group(app: "App", target: str, group: str | None) -> str:

@@ -41,7 +41,8 @@ class Packer:
                 len(to_json([job.items, job.headers])) for job, _ in waiting[:PACK_JOBS]
             )
             count = sum(1 for _ in takewhile(lambda size: size <= PACK_BYTES, sizes))
-            taken, waiting[:count] = waiting[:count], []
+            taken = waiting[:count]
+            del waiting[:count]
             pack = replace(taken[0][0], items=[], own_headers={})
             for place, (job, _) in enumerate(taken):
                 pack.merge(job, [(place, *job.items[0][1:])])
@@ -51,7 +52,8 @@ class Packer:
                 # Fail the waiting jobs too. They would only wait out a second deadline for the same
                 # answer.
                 if isinstance(error, UnavailableError):
-                    taken, waiting[:] = taken + waiting, []
+                    taken += waiting
+                    waiting.clear()
                 for _, stored in taken:
                     if not stored.done():
                         stored.set_exception(error)

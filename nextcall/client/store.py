@@ -52,7 +52,10 @@ class TemporalStore:
         return time.time()
 
     async def _start(self, jobs: JobRecord) -> None:
-        await (replacements.add if jobs.replaces else queues.start)(self.server, jobs)
+        if jobs.replaces:
+            await replacements.add(self.server, jobs)
+        else:
+            await queues.start(self.server, jobs)
         self._scanner.note_write(jobs.id)
 
     async def put(self, record: Record, *, pack: bool = False) -> str:
@@ -121,7 +124,8 @@ class TemporalStore:
             raise
         except Exception as error:  # Anyone may have written it, and a codec may raise anything.
             why = str(error) if isinstance(error, InvalidError) else describe(error)
-            return Found(unreadable := Unreadable(id, why), [unreadable.entry()])
+            unreadable = Unreadable(id, why)
+            return Found(unreadable, [unreadable.entry()])
 
     async def scan(
         self, kinds: Sequence[str], selection: Selection, *, thorough: bool = False
@@ -181,8 +185,9 @@ class TemporalStore:
         return was_revived
 
     def _note_tombstones(self, found: Found) -> None:
-        for entry in found.entries if found.rest else ():
-            self._scanner.note_write(entry.id)
+        if found.rest:
+            for entry in found.entries:
+                self._scanner.note_write(entry.id)
 
     async def differs(self, found: Found) -> bool:
         assert isinstance(found.record, CronRecord)

@@ -36,7 +36,7 @@ class Changer:
             # A missing tenant arrives as None, and that must not widen the selection.
             if selection == Selection() or None in filters.values() or key is not None:
                 raise InvalidError(f"{verb} needs an id, a call, or filters that are not empty")
-            return await self._to_all(selection)
+            return await self._apply_to_matching(selection)
         if replace(selection, group=None) != Selection():
             raise InvalidError(f"{verb} takes one entry or filters, not both")
         self.finder.refuse_unless_own_id(target)
@@ -52,21 +52,23 @@ class Changer:
         if not found or not self._affects(found):
             return []
         if await self._act(found):
-            return found.entries + await self._to_members(found)
+            return found.entries + await self._apply_to_members(found)
         if verb == "resume" and isinstance(found.record, JobRecord):
             raise InvalidError(f"a job with the same key is open; resume {found.id} once it ends")
         return []
 
-    async def _to_members(self, found: Found) -> list[Entry]:
+    async def _apply_to_members(self, found: Found) -> list[Entry]:
         """If this is a batch, remove its jobs too.
 
         They go after it, so that its `then` does not run.
         """
         if not isinstance(found.record, JobRecord) or not found.is_batch:
             return []
-        return await self._to_all(Selection(group=found.record.group), found.record.life)
+        return await self._apply_to_matching(Selection(group=found.record.group), found.record.life)
 
-    async def _to_all(self, selection: Selection, member_of: str | None = None) -> list[Entry]:
+    async def _apply_to_matching(
+        self, selection: Selection, member_of: str | None = None
+    ) -> list[Entry]:
         """Apply the verb to all that match.
 
         With `member_of`, only the jobs of the batch with that `life` match.
@@ -86,7 +88,8 @@ class Changer:
             # A pack may hand its jobs on while we list, so look until there is nothing new.
             if self.dry_run or not any(isinstance(one.record, JobRecord) for one in found):
                 break
-            if "job" not in (kinds := [one for one in kinds if one in ("job", "dead")]):
+            kinds = [kind for kind in kinds if kind in ("job", "dead")]
+            if "job" not in kinds:
                 break
         return list(done.values())
 
@@ -96,9 +99,13 @@ class Changer:
         Batches go first, or one would see its jobs end and add its `then`.
         """
         changed: list[Entry] = []
-        for some in ([f for f in found if f.is_batch], [f for f in found if not f.is_batch]):
-            for one, did in zip(some, await each(some, self._act, WRITES_AT_ONCE), strict=True):
-                changed += one.entries + await self._to_members(one) if did else []
+        batches = [one for one in found if one.is_batch]
+        others = [one for one in found if not one.is_batch]
+        for some in (batches, others):
+            results = await each(some, self._act, WRITES_AT_ONCE)
+            for one, was_changed in zip(some, results, strict=True):
+                if was_changed:
+                    changed += one.entries + await self._apply_to_members(one)
         return changed
 
     def _is_busy(self, found: Found) -> bool:

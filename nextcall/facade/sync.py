@@ -24,8 +24,11 @@ def refuse_if_declared(registry: Registry, cron: CronRecord) -> None:
     A service that lacks the code goes by what the last worker stored.
     """
     always = [one for one in _declared(registry, 0) if one.declared == "always"]
-    comes_back = any(cron.id in plans.candidates(registry, one.id) for one in always)
-    if comes_back if registry.functions else cron.declared == "always":
+    if registry.functions:
+        comes_back = any(cron.id in plans.candidates(registry, one.id) for one in always)
+    else:
+        comes_back = cron.declared == "always"
+    if comes_back:
         raise InvalidError(
             f"{cron.id} is declared, so the next worker would bring it back; "
             "pause it, or delete its declaration and run `nextcall sync --prune`"

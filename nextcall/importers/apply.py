@@ -91,7 +91,10 @@ async def _store(app: App, registry: Registry, agents: list[AgentRow]) -> int:
             record = record.in_step_with(row.was_due.timestamp())
         # An agent that exists already, or has finished since, is left as it is.
         known = await store.read(record.id)
-        return not (known and known.entries) and bool(await store.put(record))
+        if known and known.entries:
+            return False
+        await store.put(record)
+        return True
 
     added = sum(await each(agents, add))
     return added + len(await sync(registry, store, stored=[]))

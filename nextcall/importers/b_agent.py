@@ -70,8 +70,8 @@ def read(text: str, hints: Hints) -> Preview:
     columns = [_column(title) for title in header[1]]
     if missing := [column for column in _NEEDED if column not in columns]:
         raise InvalidError(f"lacks the column {', '.join(missing)}; {_QUERY}")
-    for column in {column for column in columns if column and columns.count(column) > 1}:
-        raise InvalidError(f"has the column {column} twice; {_QUERY}")
+    if repeated := [column for column in columns if column and columns.count(column) > 1]:
+        raise InvalidError(f"has the column {repeated[0]} twice; {_QUERY}")
     tz = hints.zone("the database, or of the admin page's viewer")
     php.require_parser()
     preview, table = Preview(), []
@@ -138,9 +138,9 @@ def _convert(table: Table, preview: Preview, tz: str, day_first: bool, pace: int
 
 def _row(cells: Cells, tz: str, day_first: bool, pace: int, now: datetime) -> AgentRow:
     call = php.parse_call(cells["NAME"])
-    Call(call.name, *call.args).take()
+    Call(call.name, *call.args).take()  # This raises if the arguments could not be stored.
     group = check_name(cells["MODULE_ID"], "MODULE_ID") if cells["MODULE_ID"] else None
-    ids.make("app", "agent", group, call.name, "k" * 40)
+    ids.make("app", "agent", group, call.name, "k" * 40)  # This raises if the id would be too long.
     interval = _number(cells, "AGENT_INTERVAL", 0)
     user = re.match(r"\[?(\d{1,18})\b", cells.get("USER_ID", ""))
     was_due = _time(cells["NEXT_EXEC"], tz, day_first)

@@ -129,11 +129,9 @@ class AgentRecord:
         seed: list[object] = [self.version, self.runs - reruns.succeeded]
         attempt, due = self.failures + 1, self._nominal()
         if reruns.owed:
-            seed, attempt, due = (
-                [self.life, "again", reruns.gone],
-                reruns.failures + 1,
-                reruns.owed[0],
-            )
+            seed = [self.life, "again", reruns.gone]
+            attempt = reruns.failures + 1
+            due = reruns.owed[0]
         name, headers = self.call.name, self.headers
         return Current(self.id, name, self.queue, attempt, due, (self.id, seed), headers)
 
@@ -190,9 +188,8 @@ class AgentRecord:
             case "resume" if self.paused:
                 trouble = None if self.trouble == "paused by an error" else self.trouble
                 clock = replace(self.clock, retry_at=None)
-                return replace(self, paused=False, trouble=trouble, clock=clock)._skip_to_latest(
-                    now
-                )
+                resumed = replace(self, paused=False, trouble=trouble, clock=clock)
+                return resumed._skip_to_latest(now)
             case "update":
                 return self._updated(command, now)
         return self
@@ -279,7 +276,8 @@ class AgentRecord:
         if outcome.ending == "ok":
             new.reruns = replace(reruns.without_first(1), succeeded=reruns.succeeded + 1)
             new.runs, new.losses, new.isolated = self.runs + 1, 0, False
-            new.call, new.ended = outcome.next or self.call, None if outcome.next else "finished"
+            new.call = outcome.next or self.call
+            new.ended = None if outcome.next else "finished"
             if not self.failures:
                 new.last_error = new.trouble = None
         elif outcome.ending == "retry":
@@ -314,7 +312,8 @@ class AgentRecord:
         """Move on to the next call after a successful run, or finish if there is none."""
         self.runs, self.failures, self.last_error, self.trouble = self.runs + 1, 0, None, None
         self.losses, self.isolated = 0, False
-        self.call, self.ended = outcome.next or self.call, None if outcome.next else "finished"
+        self.call = outcome.next or self.call
+        self.ended = None if outcome.next else "finished"
         at = None if outcome.wait is None else now + outcome.wait
         if not self.options.settings.catch_up:
             self.clock = Clock(self.clock.token, at, now)

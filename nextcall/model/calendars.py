@@ -14,7 +14,9 @@ from zoneinfo import ZoneInfo
 from nextcall.model.crontimes import WEEKDAYS, YEARS, DaySet, Expression, is_steady, parse, zone
 
 _FIRST_DAY = date(2026, 1, 1)
+# A day has this many minutes, and a mask has one bit for each.
 _DAY = 1440
+_WHOLE_DAY = (1 << _DAY) - 1
 
 _Key = TypeVar("_Key", bound=Hashable)
 _Value = TypeVar("_Value", bound=Hashable)
@@ -77,6 +79,7 @@ def _utc_days(parsed: Expression, tz: ZoneInfo) -> dict[int, int]:
     for day in parsed.days(_FIRST_DAY - timedelta(days=1)):
         midnight = datetime.combine(day, time(), tz)
         usual = is_steady(midnight, _DAY - 1)
+        # In UTC, a local day can reach into the day before and the day after.
         three_days = steady.get(midnight.utcoffset()) if usual else None
         if three_days is None:
             start = midnight.replace(tzinfo=UTC) - timedelta(days=1)
@@ -85,7 +88,7 @@ def _utc_days(parsed: Expression, tz: ZoneInfo) -> dict[int, int]:
         if usual:
             steady[midnight.utcoffset()] = three_days
         for shift in range(3):
-            masks[day.toordinal() - 1 + shift] |= three_days >> shift * _DAY & (1 << _DAY) - 1
+            masks[day.toordinal() - 1 + shift] |= (three_days >> (shift * _DAY)) & _WHOLE_DAY
     last = date(max(YEARS), 12, 31).toordinal()
     return {day: mask for day, mask in masks.items() if _FIRST_DAY.toordinal() <= day <= last}
 

@@ -118,11 +118,12 @@ class CronRecord:
         A run that is asked for at a firing's own time would be taken for that firing, and be
         skipped as missed. So it goes one second later, and `time_meant` takes that second back.
         """
-        return int(at) + self.is_firing(int(at))
+        second = int(at)
+        return second + 1 if self.is_firing(second) else second
 
     def time_meant(self, nominal: float) -> float:
         """Undo the shift that `time_to_trigger` may have made."""
-        return nominal - self.is_firing(nominal - 1)
+        return nominal - 1 if self.is_firing(nominal - 1) else nominal
 
     @property
     def server_overlap(self) -> Overlap:

@@ -56,7 +56,8 @@ class Declaration(Generic[P, R]):
         self.check_key_by(self.options.get("key_by", ()))
 
     def check_key_by(self, names: Sequence[str]) -> None:
-        for name in set(names) - set(self.signature.names):
+        if unknown := set(names) - set(self.signature.names):
+            name = min(unknown)
             known = hint(name, self.signature.names)
             raise InvalidError(f"key_by names {name!r}, which {self.name}() does not take{known}")
 

@@ -96,7 +96,8 @@ class Selection:
             **dict.fromkeys(("group", "name", "queue", "error"), check_name),
             "since": check_since,
         }
-        for word in filters.keys() - checks.keys():
+        if unknown := filters.keys() - checks.keys():
+            word = min(unknown)
             raise InvalidError(f"there is no filter {word!r}{hint(word, checks)}")
         given = {key: checks[key](one, key) for key, one in filters.items() if one is not None}
         name = given.pop("name", None)

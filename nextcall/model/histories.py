@@ -56,7 +56,9 @@ def _last_ending(sent: AgentRecord, report: AgentRecord) -> Ending:
         return "fatal"
     if sent.reruns.owed:
         has_failed = report.reruns.failures > sent.reruns.failures
-        return "ok" if has_advanced else "failed" if has_failed else "retry"
+        if has_advanced:
+            return "ok"
+        return "failed" if has_failed else "retry"
     if report.failures > (0 if has_advanced else sent.failures):
         return "failed"
     is_postponed = report.clock.retry_at is not None and not report.waits

@@ -64,7 +64,9 @@ def jobs_state(jobs: JobRecord) -> str | None:
 
     An activity's attributes cannot change after its start, so only jobs in trouble get one.
     """
-    return "dead" if jobs.death else "retrying" if jobs.attempts.spent else None
+    if jobs.death:
+        return "dead"
+    return "retrying" if jobs.attempts.spent else None
 
 
 def jobs_summary(jobs: JobRecord) -> str:

@@ -33,31 +33,43 @@ def plan(
     plain job.
     """
     call, found = registry.check(call)
+    data = call.data
     own_headers = {} if scheduled else headers.collect(registry.on_add)
-    data, kind = call.data, "cron" if scheduled else _kind(found, given)
+    kind = "cron" if scheduled else _kind(found, given)
     added = opts.check(kind, given, _TO_ADD)
     scheduled = scheduled or bool(found and found.kind == "cron")
     declared = registry.options(data.name, scheduled=scheduled)
     merged = declared | added
+
     queue = merged.get("queue", opts.DEFAULT_QUEUE)
     if found and "queue" in added and queue not in (known := registry.queue_names()):
         raise InvalidError(
             f"the queue {queue!r} is not declared by app.queue(){hint(queue, known)}"
         )
+
     if call.wait is not None and (kind == "cron" or added.keys() & {"at", "delay"}):
         raise InvalidError(f"{data.name}(...).after() and its options both say when; give one")
     delay = added.get("delay", call.wait)
     at = added.get("at", now + (delay or 0))
-    life, keyed = ids.token(), "key" in merged or "key_by" in merged
+
+    life = ids.token()
+    keyed = "key" in merged or "key_by" in merged
     if keyed or kind != "job":
         key = _key(data, found, merged)
+    elif "at" in added or delay is not None:
+        key = ids.DELAYED + life
     else:
-        key = (ids.DELAYED if "at" in added or delay is not None else ids.UNTRACKED) + life
+        key = ids.UNTRACKED + life
     id = ids.make(registry.app, kind, merged.get("group"), data.name, key)
-    priority = merged.get("priority", opts.DEFAULT_PRIORITY)
-    common: dict[str, Any] = {"queue": queue, "priority": priority, "life": life}
-    common["headers"] = own_headers
     ids.check_length(ids.task_queue(registry.app, queue), "queue", "its name")
+
+    # Every kind of record has these fields.
+    common: dict[str, Any] = {
+        "queue": queue,
+        "priority": merged.get("priority", opts.DEFAULT_PRIORITY),
+        "life": life,
+        "headers": own_headers,
+    }
     if kind == "job":
         ids.check_length(id)
         items = [(0, data.args, data.kwargs)]
@@ -70,6 +82,7 @@ def plan(
             raise InvalidError("if_exists= is about the job with the same key; add key= or key_by=")
         job.stamp_format()
         return job
+
     identity = found.signature.identifying_call(data) if found else data.without_zone_names()
     first = None if keyed else _digest(identity)
     paused = added.get("paused", False)
@@ -80,6 +93,7 @@ def plan(
         layers = Layers(for_runs(declared), for_runs(added), {})
         clock = Clock(life, at, now)
         return AgentRecord(options=layers, clock=clock, version=life, paused=paused, **common)
+
     layers = Layers(for_runs({"tz": registry.tz} | declared), for_runs(added), {})
     cron = CronRecord(options=layers, paused_at=now if paused else None, **common)
     if scheduled:
@@ -157,8 +171,8 @@ def _key(call: CallData, found: Declared | None, options: Options) -> str:
             call, found.signature.required if names is None else names
         )
     elif names is not None:
-        for name in set(names) - call.kwargs.keys():
-            raise InvalidError(f"key_by names {name!r}; pass it to the call by keyword")
+        if missing := set(names) - call.kwargs.keys():
+            raise InvalidError(f"key_by names {min(missing)!r}; pass it to the call by keyword")
         call = CallData(call.name, [], {name: call.kwargs[name] for name in names})
     if not found:
         call = call.without_zone_names()

@@ -48,7 +48,7 @@ _LARGEST = 10 * 1024 * 1024
 
 
 def read(path: str | os.PathLike[str]) -> Table:
-    with _at(str(path)):
+    with _errors_prefixed(str(path)):
         try:
             if os.path.getsize(path) > _LARGEST:
                 raise InvalidError("is over 10 MiB")
@@ -59,7 +59,7 @@ def read(path: str | os.PathLike[str]) -> Table:
             raise InvalidError("is not UTF-8, as TOML must be; save it as UTF-8") from None
         except (tomllib.TOMLDecodeError, RecursionError) as error:
             raise InvalidError(f"is not valid TOML: {error}") from None
-        _only(document, _TOP)
+        _refuse_unknown_keys(document, _TOP)
         for key in ("name", "app", "tz"):
             _field(document, key, str)
     return document
@@ -69,7 +69,7 @@ def load(app: "App", path: str | os.PathLike[str]) -> None:
     registry, where = app.registry, Path(path).resolve()
     if str(where) not in registry.files:
         document = read(path)
-        with _at(str(path)):
+        with _errors_prefixed(str(path)):
             declare(app, registry, document, where.parent)
         registry.files.append(str(where))
 
@@ -95,30 +95,31 @@ def declare(app: "App", registry: Registry, document: Table, folder: Path) -> No
 def _declare(app: "App", registry: Registry, document: Table, folder: Path) -> None:
     zone = {"tz": crontimes.zone(document["tz"]).key} if "tz" in document else {}
     for name, table in (_field(document, "queue", dict[str, Table]) or {}).items():
-        with _at(f"[queue.{name}]"):
-            _only(table, ("limit", "limit_per_group", "rate"))
+        with _errors_prefixed(f"[queue.{name}]"):
+            _refuse_unknown_keys(table, ("limit", "limit_per_group", "rate"))
             limits = map(table.get, ("limit", "limit_per_group", "rate"))
             registry.declare_queue(Queue.of(name, *limits))
     for alias, table in (_field(document, "cron", dict[str, Table]) or {}).items():
-        with _at(f"[cron.{alias}]"):
+        with _errors_prefixed(f"[cron.{alias}]"):
             _cron(registry, check_name(alias, "an alias"), zone | table, folder)
     if (table := _field(document, "bitrix", Table)) is not None:
-        with _at("[bitrix]"):
+        with _errors_prefixed("[bitrix]"):
             _bitrix(table, folder).declare(app, registry)
 
 
 def _cron(registry: Registry, alias: str, table: Table, folder: Path) -> None:
-    belong = {key: target for target, keys in _TARGETS.items() for key in keys}
-    _only(table, ("expression", *_USUAL, *_TARGETS, *belong))
+    target_of = {key: target for target, keys in _TARGETS.items() for key in keys}
+    _refuse_unknown_keys(table, ("expression", *_USUAL, *_TARGETS, *target_of))
     targets = [target for target in _TARGETS if target in table]
     if len(targets) > 1 or not (targets or registry.find(alias)):
         raise InvalidError(f"needs exactly one of {', '.join(_TARGETS)}")
     target = targets[0] if targets else "action"
-    for key in table.keys() & belong.keys() - set(_TARGETS[target]):
-        raise InvalidError(f"{key} goes with {belong[key]}, and this table has {target}")
+    if misplaced := (table.keys() & target_of.keys()) - set(_TARGETS[target]):
+        key = min(misplaced)
+        raise InvalidError(f"{key} goes with {target_of[key]}, and this table has {target}")
     if "expression" not in table:
         raise InvalidError('needs an expression, such as expression = "30 2 * * *"')
-    with _at("expression"):
+    with _errors_prefixed("expression"):
         crontimes.parse(_field(table, "expression", str) or "")
     # With no key, editing `params` changes the schedule and does not make a second one.
     given = {key: value for key, value in table.items() if key in _USUAL}
@@ -140,7 +141,7 @@ def _action(registry: Registry, alias: str, table: Table, given: Table) -> None:
     inherited = {k: v for k, v in job.options.items() if k not in ("enabled", "group")}
     twin = Declaration("cron", job.fn, {**inherited, **given, "name": alias})
     params = _field(table, "params", Table) or {}
-    with _at("params"):
+    with _errors_prefixed("params"):
         call = job.signature.check(Call(name, **params).take())
     call = CallData(alias, call.args, call.kwargs)
     if alias != job.name:
@@ -194,7 +195,9 @@ def _exit_codes(given: object) -> Container[int]:
 
 
 def _bitrix(table: Table, folder: Path) -> Settings:
-    _only(table, ("root", "php", "site_id", "follow", "agents", *_ONLY_TO_FOLLOW, *_AGENT_OPTIONS))
+    _refuse_unknown_keys(
+        table, ("root", "php", "site_id", "follow", "agents", *_ONLY_TO_FOLLOW, *_AGENT_OPTIONS)
+    )
     root, php = _field(table, "root", str), _field(table, "php", str | list[str]) or "php"
     if not root:
         raise InvalidError("needs root, the site's document root")
@@ -215,8 +218,9 @@ def _bitrix(table: Table, folder: Path) -> Settings:
     )
 
 
-def _only(table: Table, known: Iterable[str]) -> None:
-    for key in sorted(table.keys() - set(known)):
+def _refuse_unknown_keys(table: Table, known: Iterable[str]) -> None:
+    if unknown := table.keys() - set(known):
+        key = min(unknown)
         raise InvalidError(f"there is no key {key!r}{hint(key, known)}")
 
 
@@ -230,7 +234,7 @@ def _field(table: Table, key: str, shape: Any) -> Any:
 
 
 @contextmanager
-def _at(place: str) -> Iterator[None]:
+def _errors_prefixed(place: str) -> Iterator[None]:
     try:
         yield
     except InvalidError as error:

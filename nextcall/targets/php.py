@@ -181,9 +181,11 @@ def _unescape(found: re.Match[bytes]) -> bytes:
     letter, octal, byte, point = found.groups()
     if point:
         return chr(int(point, 16)).encode()
-    return bytes(
-        [_ESCAPES[letter[0]] if letter else int(octal, 8) & 255 if octal else int(byte, 16)]
-    )
+    if letter:
+        return bytes([_ESCAPES[letter[0]]])
+    if octal:
+        return bytes([int(octal, 8) & 255])
+    return bytes([int(byte, 16)])
 
 
 def pairs(array: "Node") -> Iterator[tuple["Node | None", "Node"]]:

@@ -121,7 +121,8 @@ class Testing:
         stamp, count = memory.clock, 0
         self._relay()
         while not should_stop() and (item := memory.pop_due(until)):
-            stamp, count = memory.clock, count + 1 if memory.clock == stamp else 0
+            count = count + 1 if memory.clock == stamp else 0
+            stamp = memory.clock
             if isinstance(item, JobRecord):
                 self._run_job(item)
             elif isinstance(item, Schedule):
@@ -218,8 +219,9 @@ class Testing:
         self._memory.history.append(Ran.skipped(cron.id, cron.call, at, reason))
 
     def _run_firing(self, schedule: Schedule, one: OpenFiring) -> None:
-        now, cron, is_new, one.is_new = self._memory.clock, schedule.cron, one.is_new, False
-        firing = one.firing
+        now, cron, firing = self._memory.clock, schedule.cron, one.firing
+        is_new = one.is_new
+        one.is_new = False
         if is_new:
             firing.busy = schedule.last.busy if schedule.last else firing.busy
             firing.previous = schedule.log

@@ -163,7 +163,9 @@ class Memory:
             begun = [
                 JobHeartbeat(attempts=job.attempts) for job in item.open if job.attempts.last_run
             ]
-            last = begun[-1] if begun else item.last.heartbeat if item.last else None
+            last = item.last.heartbeat if item.last else None
+            if begun:
+                last = begun[-1]
             entry = item.cron.entry(self.clock, item.runs, last, None, open=bool(begun))
             found = Found(item.cron, [replace(entry, result=item.last and item.last.result)])
             dropped_since = item.cron.dropped_since(item.log, item.drops)

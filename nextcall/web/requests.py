@@ -43,4 +43,5 @@ class HeldJobs:
         """Hand the jobs to the pool, unless the request failed. A second call does nothing."""
         jobs, self.jobs, self._open = self.jobs, [], False
         if jobs and not self.failed:
-            (self.app.take_response_jobs or pool_of(self.app).submit)(jobs)
+            submit = self.app.take_response_jobs or pool_of(self.app).submit
+            submit(jobs)

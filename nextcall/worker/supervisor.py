@@ -151,7 +151,8 @@ class Supervisor:
                 if self._options.drain:
                     raise
                 if str(error) != said:
-                    log.warning("waiting for the server: %s", said := str(error))
+                    said = str(error)
+                    log.warning("waiting for the server: %s", said)
                 await asyncio.sleep(0.5)
         if said and self._options.time_limit is not None:
             raise UnavailableError(said)
