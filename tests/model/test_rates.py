@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from nextcall.model.rates import Allowance, Windows
 
-# Slower rates have sparse windows, whose starts the worker spaces by the claim before.
+# Slower rates have sparse windows, whose starts the worker spaces by the window before.
 RATES = st.integers(4, 3000) | st.floats(4, 3000)
 
 
