@@ -23,6 +23,7 @@ _LONGEST_WAIT = 20.0
 # While one record holds up the count, those behind it could pass the namespace's retention. So we
 # read them all before the first wait, and again after this many waits.
 _SWEEP_EVERY = 30
+# An abandoned batch only waits to be removed, so it is delivered this seldom.
 _WHILE_ABANDONED = 3600.0
 
 

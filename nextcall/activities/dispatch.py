@@ -41,6 +41,8 @@ _PLAIN_ENCODINGS = (b"json/plain", b"binary/plain", b"binary/null")
 
 
 class Dispatcher:
+    """Decodes each activity of one queue, takes the steps for its kind, and sends the answer."""
+
     def __init__(self, queue: ServedQueue) -> None:
         self._queue = queue
         # Building these takes about 40 ms, which the first job should not have to wait for.

@@ -17,6 +17,8 @@ _SAVE_INTERVAL = 0.2
 
 
 class PackProgress:
+    """A pack's remaining jobs. A job leaves once it is done, or is stored in a part."""
+
     def __init__(self, task: JobTask, pack: JobRecord) -> None:
         self._task = task
         self._pack = pack
@@ -57,8 +59,8 @@ class PackProgress:
         Return False if the activity ended first.
         """
         async with self._one_at_a_time:
-            for group in _heartbeat_sized(parts):
-                if self._has_failed or not await self._hand_on(group):
+            for some in _heartbeat_sized(parts):
+                if self._has_failed or not await self._hand_on(some):
                     self._has_failed = True
                     return False
         return True
@@ -87,14 +89,14 @@ class PackProgress:
 
 def _heartbeat_sized(parts: Sequence[JobRecord]) -> Iterator[list[JobRecord]]:
     """Yield as many parts at a time as one heartbeat can describe."""
-    group: list[JobRecord] = []
+    some: list[JobRecord] = []
     size = 0
     for part in parts:
         own_size = len(records.dump(part.without_arguments()))
-        if group and (len(group) == MOST_PARTS or size + own_size > PACK_BYTES):
-            yield group
-            group, size = [], 0
-        group.append(part)
+        if some and (len(some) == MOST_PARTS or size + own_size > PACK_BYTES):
+            yield some
+            some, size = [], 0
+        some.append(part)
         size += own_size
-    if group:
-        yield group
+    if some:
+        yield some

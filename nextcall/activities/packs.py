@@ -74,6 +74,8 @@ def _conclude(task: JobTask, progress: PackProgress) -> Answer:
 
 
 class _PackRun:
+    """Runs a pack from its first turn until every job is done or handed on."""
+
     def __init__(
         self, task: JobTask, pack: JobRecord, settings: Settings, progress: PackProgress
     ) -> None:

@@ -32,7 +32,7 @@ def group(rows: Iterable[tuple[str, str, str, str]]) -> list[Group]:
 
 
 def _fold(by_text: dict[str, list[str]]) -> dict[str, list[str]]:
-    """Texts such as "no user 17" and "no user 18" become "no user …"."""
+    """Merge texts such as "no user 17" and "no user 18" into "no user …"."""
     alike: dict[str, list[str]] = defaultdict(list)
     for text in by_text:
         alike[_VALUE.sub("…", text)].append(text)

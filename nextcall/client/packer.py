@@ -19,6 +19,8 @@ _Waiting = list[tuple[JobRecord, "asyncio.Future[str]"]]
 
 
 class Packer:
+    """Sends one record at a time for each kind of job, and packs those that arrive meanwhile."""
+
     def __init__(self, send: Callable[[JobRecord], Awaitable[object]]) -> None:
         self._send = send
         self._waiting: dict[Hashable, _Waiting] = {}

@@ -30,6 +30,8 @@ _OPEN = "ExecutionStatus = 'Running'"
 
 
 class Scanner:
+    """Lists an app's records, and remembers our own latest writes, which a list may not show."""
+
     def __init__(
         self, app: str, server: Server, read: Callable[[str], Awaitable[Found | None]]
     ) -> None:

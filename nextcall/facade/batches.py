@@ -144,4 +144,4 @@ class Producer:
 
 
 class _TakenError(Exception):
-    pass
+    """Another producer has just opened a batch with the same key."""

@@ -22,6 +22,8 @@ _THROTTLED_FOR = 600.0
 
 @dataclass(frozen=True)
 class Bulk:
+    """Adds many calls with the same options."""
+
     registry: Registry
     options: Mapping[str, Any]
     now: Callable[[], float]

@@ -25,6 +25,8 @@ _PATIENT_ROUNDS = 6
 
 @dataclass(frozen=True)
 class Changer:
+    """Applies one verb to the entries that a target or some filters select."""
+
     finder: Finder
     verb: Verb
     dry_run: bool

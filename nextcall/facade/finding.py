@@ -25,6 +25,8 @@ Key = str | int | None
 
 @dataclass(frozen=True)
 class Finder:
+    """Looks entries up in one app's store."""
+
     registry: Registry
     store: Store
 

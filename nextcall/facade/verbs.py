@@ -59,6 +59,8 @@ def _on_hub(verb: Callable[_P, Coroutine[Any, Any, _T]]) -> Callable[_P, Corouti
 
 
 class Facade:
+    """The async verbs, and the steps that the sync verbs of `App` share with them."""
+
     def __init__(
         self, registry: Registry, store: Callable[[], Store], import_included: Callable[[], None]
     ) -> None:

@@ -17,6 +17,8 @@ from nextcall.model.times import Duration, format_duration, seconds
 
 @dataclass(frozen=True)
 class Waiter:
+    """Waits for one entry, for at most `timeout`."""
+
     finder: Finder
     # This is in seconds.
     timeout: float | None

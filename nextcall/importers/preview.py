@@ -33,6 +33,8 @@ class Hints:
 
 @dataclass(kw_only=True)
 class AgentRow:
+    """An agent that would be imported."""
+
     kind: Literal["agent"] = "agent"
     name: str
     args: list[Any]
@@ -55,6 +57,8 @@ class AgentRow:
 
 @dataclass(kw_only=True)
 class CronRow:
+    """A cron job that would be imported."""
+
     kind: Literal["cron"] = "cron"
     name: str
     args: list[Any] = field(default_factory=list)

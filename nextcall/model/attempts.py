@@ -12,6 +12,8 @@ _LONGEST_WAIT_AFTER_A_LOSS = 60.0
 
 @dataclass(slots=True)
 class Attempts:
+    """A job's attempts so far, and when it runs next."""
+
     # This counts the failed runs, which are limited by the `attempts` option.
     spent: int = 0
     # This counts how many times in a row the job was put back on its queue.

@@ -23,6 +23,8 @@ _Value = TypeVar("_Value", bound=Hashable)
 
 
 class Calendar(NamedTuple):
+    """Fires at each of these minutes of each of these hours, on these days."""
+
     minutes: frozenset[int]
     hours: frozenset[int]
     day_set: DaySet

@@ -20,6 +20,8 @@ class Placement:
 
 @dataclass(slots=True, kw_only=True)
 class Command:
+    """One use of a verb. `time` is when it was sent, and `token` tells it from any other."""
+
     v: Literal[1] = 1
     verb: Verb
     time: float

@@ -30,6 +30,8 @@ def _times(expression: str, tz: str, minute: int, count: int) -> tuple[float, ..
 
 @dataclass(slots=True, kw_only=True)
 class CronRecord:
+    """A cron job's call and options, as its Schedule stores them."""
+
     v: Literal[1] = 1
     kind: Literal["cron"] = "cron"
     id: str

@@ -65,6 +65,8 @@ class DaySet(NamedTuple):
 
 @dataclass(frozen=True)
 class Expression:
+    """A parsed cron expression. It fires on a day that is in any of its `day_sets`."""
+
     minutes: frozenset[int]
     hours: frozenset[int]
     day_sets: tuple[DaySet, ...]

@@ -63,6 +63,7 @@ class Current:
         self.interval = 0.0
         self.catch_up = False
         self.now: Callable[[], float] = time.time
+        # This is the last progress that the run reported.
         self.reported: Progress | None = None
         # These are the agent calls that the run has built, so that a forgotten `return` is noticed.
         self.built: list[Call] = []

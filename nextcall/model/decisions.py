@@ -48,6 +48,8 @@ def expiry_of(registry: Registry, job: JobRecord) -> float | None:
 
 @dataclass(frozen=True, slots=True)
 class Decision:
+    """What follows a job's run, and the job's count of attempts after it."""
+
     step: Literal["done", "again", "dead"]
     attempts: Attempts
 

@@ -24,6 +24,8 @@ Trouble = Literal[
 
 @dataclass(frozen=True, kw_only=True)
 class Entry:
+    """An agent, a cron job or a queued job, as `get` and `list` return it."""
+
     id: str
     kind: Kind
     name: str
@@ -142,7 +144,9 @@ def _has_run_since(entry: Entry, since: float) -> bool:
 class Heartbeat:
     """What a worker says, in its heartbeats, about the run that it holds."""
 
+    # This is true while the activity waits in the worker for its first turn.
     waiting: bool = False
+    # If a run was interrupted but has not ended, this is what `status` says about it.
     stuck: str | None = None
     progress: Progress | None = None
 

@@ -22,6 +22,8 @@ Drops = dict[str, int]
 
 @dataclass(slots=True)
 class FiringLog:
+    """One firing, together with the schedule's counts up to it."""
+
     # These are the time that this firing was for, when a worker began it, and when it ended.
     at: float = 0
     began_at: float = 0

@@ -81,7 +81,7 @@ class Found:
             )
 
     def note_holder(self, since: float, worker: str) -> None:
-        """Say in its running entries which worker has them, and since when."""
+        """Record in its running entries which worker runs them, and since when."""
         self.entries = [
             replace(one, running_since=utc(since), worker=worker) if one.state == "running" else one
             for one in self.entries

@@ -61,6 +61,8 @@ Ending = Literal[
 
 @dataclass(slots=True)
 class Outcome:
+    """How one run ended. For an agent, `next` is the call that it returned."""
+
     ending: Ending
     result: Any = None
     next: CallData | None = None

@@ -16,6 +16,8 @@ _WINDOW = 0.2
 
 @dataclass(frozen=True)
 class Windows:
+    """The windows of one rate. Their numbers count from the Unix epoch."""
+
     # These are the time from one start to the next, and the number of starts in a window.
     interval: float
     starts: int

@@ -15,6 +15,8 @@ _ERROR_CHARS = 120
 
 @dataclass(frozen=True, kw_only=True)
 class Ran:
+    """One run that has ended, or some firings that were skipped."""
+
     id: str
     name: str
     call: Call

@@ -17,6 +17,8 @@ from nextcall.model.text import hint, one_line
 
 
 class Signature:
+    """Converts the arguments of one function to JSON and back."""
+
     def __init__(self, name: str, fn: Callable[..., Any]) -> None:
         self.name = name
         self._interface = callables.interface(fn)

@@ -9,6 +9,7 @@ from nextcall.model.found import Found
 from nextcall.model.store import QueueStatus
 from nextcall.model.times import format_duration
 
+# An entry is reported as overdue once it is this many seconds late.
 OVERDUE = 60.0
 
 

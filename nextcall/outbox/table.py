@@ -10,6 +10,8 @@ IDS_PER_QUERY = 900
 
 @dataclass(frozen=True)
 class Row:
+    """A row of the outbox table, as a sender has read it."""
+
     id: int
     # These are the id of the entry that the row adds, and the record as JSON.
     entry: str

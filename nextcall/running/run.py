@@ -50,6 +50,8 @@ class Runner:
 
 
 class Run:
+    """One call of a user's function, which another thread can interrupt."""
+
     def __init__(
         self,
         runner: Runner,
@@ -94,7 +96,7 @@ class Run:
         return outcome
 
     def interrupt(self, verdict: Outcome) -> None:
-        """End the run from another thread. A blocking call in it must return first."""
+        """End the run from another thread. This takes effect once any blocking call returns."""
         with self._lock:
             if self.verdict is None:
                 self.verdict, self.current.stopping = replace(verdict), True

@@ -26,6 +26,8 @@ _threads = PerProcess(lambda: ThreadPoolExecutor(2, thread_name_prefix="nextcall
 
 
 class CommitSender:
+    """Chooses how to send a commit's rows: by blocking, by awaiting, or on another thread."""
+
     def __init__(self, destination: Destination) -> None:
         self._destination = destination
         self._blocking = Sender(destination, _block)

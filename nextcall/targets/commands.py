@@ -16,6 +16,7 @@ from nextcall.processes import tethered
 from nextcall.targets import webasyst
 from nextcall.targets.secrets import Secrets, TargetError
 
+# We keep this many bytes from the end of the output.
 _TAIL = 16 * 1024
 # Once the command has exited, we read its output at most this many more times.
 _LAST_READS = 20

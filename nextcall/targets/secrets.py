@@ -20,6 +20,8 @@ def literal(text: str) -> str:
 
 
 class Secrets:
+    """Expands variables for one run, and remembers their values so that it can hide them."""
+
     def __init__(self) -> None:
         self._values: set[str] = set()
 

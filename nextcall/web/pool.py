@@ -27,6 +27,7 @@ from nextcall.web.overflow import Overflow
 from nextcall.web.pauses import PauseWatcher
 
 THREADS = 4
+# At most this many jobs wait for a thread. Any more go to their queues.
 WAITING = 100
 # At a shutdown, the running jobs get this long to end.
 _GRACE = 5.0
@@ -41,6 +42,8 @@ class _Request:
 
 
 class Pool:
+    """Runs one app's `after_response` jobs on a few threads of the web process."""
+
     def __init__(self, app: App) -> None:
         self._app = app
         self._changed = threading.Condition(threading.RLock())  # A signal handler takes it too.

@@ -11,6 +11,8 @@ from nextcall.web.pool import pool_of
 
 
 class HeldJobs:
+    """Collects one request's jobs, and passes them to the pool when the request ends."""
+
     def __init__(self, app: App) -> None:
         self.app = app
         self.jobs: list[JobRecord] = []

@@ -9,6 +9,7 @@ from nextcall.model.entries import Entry
 from nextcall.model.errors import UnavailableError
 from nextcall.worker.state import WorkerState
 
+# The worker waits this long for the hooks, and then goes on without them.
 _PATIENCE = 30.0
 
 

@@ -118,6 +118,8 @@ class _Channel:
 
 
 class _Server:
+    """Carries out the supervisor's messages, until it closes the socket."""
+
     def __init__(self, setup: messages.Setup, channel: _Channel, runner: Runner) -> None:
         self._setup = setup
         self._channel = channel

@@ -29,6 +29,8 @@ _RETRY = 0.2
 
 @dataclass(eq=False)
 class Lease:
+    """One of a limit's leases that this worker holds. `idle_since` is None while a run uses it."""
+
     lease_set: "_LeaseSet"
     id: str
     run_id: str
@@ -52,6 +54,8 @@ class _LeaseSet:
 
 
 class QueueLimits:
+    """Takes, renews and frees this worker's leases on one queue."""
+
     def __init__(self, server: Server, app: str, queue: Queue) -> None:
         self.queue = queue
         self.freed = asyncio.Event()

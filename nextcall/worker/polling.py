@@ -25,6 +25,8 @@ class _Permit(SlotPermit):
 
 
 class PollThrottle(CustomSlotSupplier):
+    """Gives the SDK a permit to poll whenever the queue has a free slot in this worker."""
+
     def __init__(self, size: int) -> None:
         self.size = self._free = size
         self._polls = 0
@@ -83,7 +85,7 @@ class Demand:
         self._count()
 
     def discount(self, stuck: int) -> None:
-        """Leave out this many of its runs, which are stuck and have given up their slots."""
+        """Stop counting this many runs, which are stuck and have given up their slots."""
         self._stuck = stuck
         self._count()
 

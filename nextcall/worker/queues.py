@@ -26,6 +26,8 @@ _PAUSE_UNNOTICED = 0.25
 
 
 class ServedQueue:
+    """A queue's slots, limits and rate in this worker."""
+
     def __init__(self, worker: WorkerState, queue: Queue) -> None:
         self.worker = worker
         self.queue = queue

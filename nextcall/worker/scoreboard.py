@@ -24,6 +24,8 @@ _ROW_BYTES = _FACTS_BYTES + CHUNK_JOBS
 
 
 class Row:
+    """One unit of work's row: the facts about its current run, and each run's status."""
+
     def __init__(self, memory: memoryview) -> None:
         self.facts = memory[:_FACTS_BYTES].cast("d")
         self.statuses = memory[_FACTS_BYTES:]

@@ -27,6 +27,8 @@ _NOTICEABLE_WAIT = 0.2
 
 
 class Task(Generic[Details]):
+    """Gets turns for an activity's runs, sends its heartbeats, and ends its runs in time."""
+
     def __init__(self, queue: ServedQueue, group: str | None, details: Details) -> None:
         self.queue = queue
         self.worker = queue.worker
@@ -40,6 +42,7 @@ class Task(Generic[Details]):
         self._delay = time.time() - self.info.started_time.timestamp()
         self.worker.clock.observe(self.info.started_time.timestamp())
         self._works: dict[Work, Turn] = {}
+        # If no isolated process could be started for the task, this says why.
         self._obstacle: str | None = None
         self._has_started = False
         self._has_logged_ending = False

@@ -27,6 +27,8 @@ _PATIENCE = 30
 
 
 class Claim:
+    """Our claim on one row of `b_agent`, as a context manager around the row's run."""
+
     def __init__(self, site: Site, row: int) -> None:
         self._site = site
         self._row = row

@@ -29,6 +29,8 @@ _LOOK_AGAIN = 60
 
 @dataclass
 class FollowedRows:
+    """Declares and runs the agents that stand for a site's rows."""
+
     site: Site
     # With this off, the agents that earlier workers left behind end without running PHP.
     follow: bool

@@ -13,6 +13,7 @@ from nextcall.targets.bitrix import rules
 # A followed row's agent is named after its function, with this in front. No PHP name begins so,
 # and therefore it can never be run as an imported agent.
 FOLLOWED = "b_agent:"
+# This names the agent of a row that we cannot run, and so leave to Bitrix.
 LEFT = "b_agent.left_to_bitrix"
 
 # A row that is left to Bitrix counts as neglected once it is this many seconds late.

@@ -55,7 +55,7 @@ def _write_one(
 
 
 def release_committed(rows: QuerySet[OutboxRow]) -> None:
-    """Let those of the rows be sent whose transactions have all committed."""
+    """Release for sending each of these rows whose transactions have all committed."""
     for id, awaits in list(rows.exclude(awaits=None).values_list("pk", "awaits")):
         witnesses = [
             DjangoTable(alias).rows.filter(entry=token) for alias, token in json.loads(awaits or "")
