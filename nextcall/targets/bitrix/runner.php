@@ -72,7 +72,7 @@ final class NextcallRunner
                 return null;
             }
             list($event, $time) = explode(' ', trim($line), 2);
-            // A renewal is of no claim of ours if the run has not made one yet.
+            // Ignore a renewal that comes before the run has claimed its row.
             if ($event === 'claimed' || $claim !== null) {
                 $claim = $time;
             }
@@ -113,7 +113,7 @@ try {
     if (!is_file($nextcallProlog)) {
         throw new NextcallFailure("there is no $nextcallProlog; set root to the site's document root");
     }
-    // In global scope, where the site's init.php expects to be.
+    // This must run in global scope, where the site's init.php expects to be.
     require $nextcallProlog;
     set_time_limit(0);
     NextcallRunner::answer(NextcallRunner::carryOut(NextcallRunner::$request));

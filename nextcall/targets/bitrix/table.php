@@ -25,7 +25,7 @@ final class NextcallTable
         return array_map([$this, 'describe'], $this->select('ORDER BY ID'));
     }
 
-    // Runs a row if it holds the expected call and is due. Tells how the row is afterwards.
+    // Runs a row if it holds the expected call and is due. Returns the row as it is afterwards.
     public function run(array $request)
     {
         $guard = fopen('php://fd/' . (int)$request['guard'], 'w');
@@ -47,7 +47,7 @@ final class NextcallTable
         return $until;
     }
 
-    // Gives back the row of a run that failed. RETRY_COUNT stays raised, as it does in Bitrix.
+    // Releases the row of a run that failed. RETRY_COUNT stays raised, as it does in Bitrix.
     public function release($id, $claim)
     {
         $this->update($id, ['DATE_CHECK' => 'NULL', 'RUNNING' => "'N'"], 'AND DATE_CHECK = ' . $this->quote($claim));
