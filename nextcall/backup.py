@@ -1,4 +1,4 @@
-"""`nextcall export`, and its way back in: versioned JSON Lines of the stored records."""
+"""Exports the stored records as versioned JSON Lines, and restores them from such a file."""
 
 import base64
 import json
@@ -17,17 +17,18 @@ from nextcall.loops import each, hub
 from nextcall.model import ids, records
 from nextcall.model.entries import Selection
 from nextcall.model.errors import InvalidError, NextcallError
+from nextcall.model.found import Found, Unreadable
 from nextcall.model.jobs import JobRecord
 from nextcall.model.limits import WRITES_AT_ONCE
 from nextcall.model.names import jobs_summary
-from nextcall.model.records import Found, Record, Unreadable
+from nextcall.model.records import Record
 from nextcall.tracebacks import describe
 
 _FORMAT = "nextcall-export"
 
 
 def export(app: App, *, plain: bool) -> Iterator[str]:
-    """A header, a line for each record, and a last line with their count and the paused queues.
+    """Yield a header, a line for each record, and a last line with the count and paused queues.
 
     With a codec, each line holds the record as that codec encodes it, unless `plain` is set.
     """
@@ -36,7 +37,7 @@ def export(app: App, *, plain: bool) -> Iterator[str]:
     header = {"format": _FORMAT, "version": 2 if is_encoded else 1, "app": app.name}
     yield json.dumps(header | ({"encoded": True} if is_encoded else {}))
     count, unreadable, in_use = 0, [], set()
-    for kind in ("agent", "cron", "job", "dead"):
+    for kind in ids.KINDS:
         scanned = hub().wait(store.scan([kind], Selection(), thorough=True))
         _add_members_to_seals(scanned)
         for found in scanned:
@@ -57,7 +58,10 @@ def export(app: App, *, plain: bool) -> Iterator[str]:
 
 
 def _add_members_to_seals(found: list[Found]) -> None:
-    """Workers may split a batch's packs between the moments at which it and they are read."""
+    """Add each batch's open records to its seal.
+
+    Workers may have split a pack after we read the batch, and before we read its jobs.
+    """
     members: dict[str | None, list[str]] = defaultdict(list)
     for one in found:
         if one.member_of and one.is_live:
@@ -89,7 +93,7 @@ def is_export(path: Path) -> bool:
 
 
 def read(path: Path, load_app: Callable[[], App], name: str | None) -> Iterator[Record]:
-    """The records of an export, which must be of the app with this `name`, if one is given.
+    """Yield the records of an export. If `name` is given, the export must be of that app.
 
     The app is loaded only if its codec is needed. This raises at the first bad line, so go through
     it once before storing anything.
@@ -148,7 +152,7 @@ def summary(record: Record) -> dict[str, object]:
 
 
 def restore(app: App, path: Path) -> int:
-    """Store what is not there, leave alone what is, and return how many were stored."""
+    """Store those of an export's records that are missing, and return how many."""
     store, stored = app.temporal(), 0
 
     async def put(record: Record) -> bool:
@@ -165,10 +169,11 @@ def restore(app: App, path: Path) -> int:
 
     # The pauses come first, so that no job of a paused queue starts.
     hub().wait(QueuePauser(app.registry, store).restore(_paused_queues(path)))
-    pending, batches = read(path, lambda: app, app.name), []
+    pending = read(path, lambda: app, app.name)
+    batches: list[Record] = []
     while some := list(islice(pending, 64)):
-        batches += [record for record in some if getattr(record, "batch", None)]
-        others = [record for record in some if not getattr(record, "batch", None)]
+        batches += filter(records.is_batch, some)
+        others = [record for record in some if not records.is_batch(record)]
         stored += sum(hub().wait(each(others, put, WRITES_AT_ONCE)))
     # A batch comes after its jobs, or it would take them for finished.
     return stored + sum(hub().wait(each(batches, put, WRITES_AT_ONCE)))

@@ -1,4 +1,7 @@
-"""The activity that a worker registers for a queue. It takes every type, since a type is a name."""
+"""The one activity that a worker registers for a queue.
+
+It accepts every activity type, because we use the function's name as the type.
+"""
 
 import asyncio
 import time
@@ -17,7 +20,7 @@ from nextcall.activities.agents import run_agent
 from nextcall.activities.answers import Answer, Complete, Fail, JobTask, PutBack, leave_to_another
 from nextcall.activities.batches import run_batch
 from nextcall.activities.crons import run_cron
-from nextcall.activities.jobs import die, run_job
+from nextcall.activities.jobs import run_job, store_as_dead
 from nextcall.activities.packs import run_pack
 from nextcall.client.server import GoneError
 from nextcall.model import ids, records
@@ -28,6 +31,7 @@ from nextcall.model.entries import Heartbeat
 from nextcall.model.errors import InvalidError
 from nextcall.model.jobs import Ended, JobHeartbeat, JobRecord, unreadable
 from nextcall.model.limits import FORMAT
+from nextcall.model.outcomes import Outcome
 from nextcall.worker.queues import ServedQueue
 from nextcall.worker.task import Task
 
@@ -37,6 +41,8 @@ _PLAIN_ENCODINGS = (b"json/plain", b"binary/plain", b"binary/null")
 
 
 class Dispatcher:
+    """Decodes each activity of one queue, takes the steps for its kind, and sends the answer."""
+
     def __init__(self, queue: ServedQueue) -> None:
         self._queue = queue
         # Building these takes about 40 ms, which the first job should not have to wait for.
@@ -78,7 +84,10 @@ class Dispatcher:
         return task, run_pack(task, given) if len(given.items) > 1 else run_job(task, given)
 
     def _job_task(self, group: str | None, attempts: Attempts) -> JobTask:
-        """A job that was delivered before goes on from the details of its last heartbeat."""
+        """Make a job's task.
+
+        If the job was delivered before, it goes on from its last heartbeat.
+        """
         details = JobHeartbeat(attempts=attempts)
         for stored in activity.info().heartbeat_details[:1]:
             with suppress(InvalidError):  # If they are not ours, it starts from the beginning.
@@ -87,11 +96,14 @@ class Dispatcher:
 
 
 async def _answer(task: Task[Any], steps: _Steps) -> None:
-    """The SDK would drop an answer after a few seconds of an outage, and the job would repeat."""
+    """Take the steps, and send their answer until Temporal has it.
+
+    The SDK would drop an answer after a few seconds of an outage, and the job would run again.
+    """
     answer = await steps
-    result = answer.ended if isinstance(answer, Fail) else getattr(answer, "result", None)
-    if isinstance(result, Ended):
-        result.heartbeat.runs = task.details.runs
+    match answer:
+        case Fail(ended) | Complete(Ended() as ended):
+            ended.heartbeat.runs = task.details.runs
     with suppress(GoneError):  # It was removed a moment ago.
         await task.keep_trying(lambda: _send(task, answer))
 
@@ -121,13 +133,15 @@ async def _send(task: Task[Any], answer: Answer) -> None:
 async def _handle_unreadable(
     task: JobTask, args: Sequence[RawValue], error: InvalidError
 ) -> Answer:
-    """What another worker could read waits for that one. Garbage becomes a dead job."""
+    """Put back a payload that another worker could read, and store any other as a dead job."""
     if args and args[0].payload.metadata.get("encoding") not in _PLAIN_ENCODINGS:
-        return leave_to_another(task, "waits for a worker with the codec that wrote it")
+        why = "waits for a worker with the codec that wrote it"
+        return leave_to_another(task, Outcome("unknown", error=why))
     if _is_newer(_data(args)):
-        return leave_to_another(task, "waits for a worker of the later release that wrote it")
+        why = "waits for a worker of the later release that wrote it"
+        return leave_to_another(task, Outcome("unknown", error=why))
     job = unreadable(task.info.activity_id, task.info.task_queue, _data(args), time.time())
-    return await die(task, job, Attempts(error=f"its payload cannot be decoded: {error}"))
+    return await store_as_dead(task, job, Attempts(error=f"its payload cannot be decoded: {error}"))
 
 
 def _data(args: Sequence[RawValue]) -> bytes:

@@ -19,16 +19,19 @@ from nextcall.loops import each
 from nextcall.model import ids
 from nextcall.model.entries import Selection
 from nextcall.model.errors import UnavailableError
-from nextcall.model.records import Found
+from nextcall.model.found import Found
 
-# How far we expect a list to lag.
+# We expect a list to lag by at most this many seconds.
 _LAG = 5.0
-# Up to this many agents are each read. Past it, the listed memos of those that sleep are trusted.
+# Up to this many agents are read one by one. With more, we trust the listed memos of those that are
+# not due.
 _READ_EACH = 200
 _OPEN = "ExecutionStatus = 'Running'"
 
 
 class Scanner:
+    """Lists an app's records, and remembers our own latest writes, which a list may not show."""
+
     def __init__(
         self, app: str, server: Server, read: Callable[[str], Awaitable[Found | None]]
     ) -> None:
@@ -71,15 +74,15 @@ class Scanner:
         while wanted:
             read = await self._read_all(wanted, names)
             found += read
-            wanted = {child for one in read for child in one.children} - seen
+            wanted = {part_id for one in read for part_id in one.part_ids} - seen
             seen |= wanted
         return found
 
     async def _dead(self, prefix: str, names: tuple[str, ...]) -> list[Found]:
         listed = {*await queues.listed(self._server, prefix, _OPEN), *self._recent(prefix)}
-        marks = {id for id in listed if ids.parse(id) and ids.dead_pack_of(id)}
-        found = await self._read_all(listed - marks, names)
-        return [left for one in found if (left := dead.without_marked(one, marks))]
+        tombstones = {id for id in listed if ids.parse(id) and ids.dead_pack_of(id)}
+        found = await self._read_all(listed - tombstones, names)
+        return [left for one in found if (left := dead.without_tombstoned(one, tombstones))]
 
     async def _agents(self, prefix: str, *, is_finished: bool) -> list[Found]:
         began, condition = time.time(), "ExecutionStatus = 'Completed'" if is_finished else _OPEN
@@ -120,13 +123,13 @@ class Scanner:
         return {id for id, at in self._written.items() if at > fresh and id.startswith(prefix)}
 
     async def let_lists_catch_up(self) -> None:
-        """Write something, and wait until a list shows it."""
+        """Start a workflow as a probe, and wait until a list shows it."""
         id = ids.own_queue(self._app, f"mark/{ids.token()}")
         async with self._server.asking() as client:
             await client.start_workflow(
                 "nextcall.mark",
                 id=id,
-                task_queue=ids.own_queue(self._app, "marks"),
+                task_queue=ids.unpolled_queue(self._app),
                 execution_timeout=timedelta(minutes=2),
             )
         began = time.monotonic()
@@ -134,7 +137,8 @@ class Scanner:
             for tries in range(45):
                 request = service.CountWorkflowExecutionsRequest(query=f"WorkflowId = '{id}'")
                 if (await self._server.rpc("count_workflow_executions", request)).count:
-                    # A cluster indexes each shard apart, so leave the others as long again.
+                    # A cluster indexes each shard separately, so give the other shards as long
+                    # again.
                     return await asyncio.sleep(time.monotonic() - began)
                 await asyncio.sleep(0.03 + 0.05 * tries)
             raise UnavailableError("Temporal's lists lag by over 50 s; try again later")
@@ -147,7 +151,7 @@ class Scanner:
 
 
 def _has_name(id: str, names: tuple[str, ...]) -> bool:
-    """With no names, any id of ours will do."""
+    """Whether it is one of our ids, with one of these names. With no names, any will do."""
     parsed = ids.parse(id)
     return parsed is not None and (not names or parsed.name in names)
 

@@ -1,4 +1,4 @@
-"""The `Store` that is Temporal."""
+"""The `Store` that keeps its records in Temporal."""
 
 import time
 from collections.abc import AsyncGenerator, Sequence
@@ -9,8 +9,8 @@ from nextcall.client import (
     changes,
     cron_entries,
     dead,
+    deduplication,
     history,
-    once,
     pauses,
     queues,
     replacements,
@@ -27,12 +27,14 @@ from nextcall.model.commands import Command
 from nextcall.model.crons import CronRecord
 from nextcall.model.entries import Selection
 from nextcall.model.errors import InvalidError, UnavailableError
+from nextcall.model.found import Found, Unreadable
 from nextcall.model.jobs import JobRecord
-from nextcall.model.records import Found, QueueStatus, Record, Unreadable
+from nextcall.model.records import Record
 from nextcall.model.runs import Ran
+from nextcall.model.store import QueueStatus
 from nextcall.tracebacks import describe
 
-# How long the work on one entry may take, and a scan of them all.
+# These limit how long the work on one entry may take, and a scan of all entries.
 _ENTRY_DEADLINE = 30.0
 _SCAN_DEADLINE = 300.0
 
@@ -50,7 +52,10 @@ class TemporalStore:
         return time.time()
 
     async def _start(self, jobs: JobRecord) -> None:
-        await (replacements.add if jobs.replaces else queues.start)(self.server, jobs)
+        if jobs.replaces:
+            await replacements.add(self.server, jobs)
+        else:
+            await queues.start(self.server, jobs)
         self._scanner.note_write(jobs.id)
 
     async def put(self, record: Record, *, pack: bool = False) -> str:
@@ -69,11 +74,11 @@ class TemporalStore:
 
     async def checkpoint(self, record: Record) -> str:
         async with self.server.within(_ENTRY_DEADLINE):
-            return await once.checkpoint(self.server, record)
+            return await deduplication.checkpoint(self.server, record)
 
     async def put_once(self, record: Record, checkpoint: str) -> None:
         async with self.server.within(_ENTRY_DEADLINE):
-            await once.put(self.server, record, checkpoint)
+            await deduplication.put(self.server, record, checkpoint)
         self._scanner.note_write(record.id)
 
     async def open_batch(self, batch: JobRecord) -> bool:
@@ -84,8 +89,8 @@ class TemporalStore:
         await self._start(jobs)
         return await batches.name_in_seal(self.server, jobs)
 
-    async def note_producer(self, batch: JobRecord) -> None:
-        await batches.say_producer_lives(self.server, batch)
+    async def note_producer_alive(self, batch: JobRecord) -> None:
+        await batches.note_producer_alive(self.server, batch)
 
     async def seal_batch(self, batch: JobRecord, seal: Seal) -> None:
         await batches.store_seal(self.server, batch, seal)
@@ -101,12 +106,12 @@ class TemporalStore:
         if found is None and (root := ids.root_of(id)):
             async with self.server.within(_ENTRY_DEADLINE):
                 packs = await self._scanner.open_jobs(root)
-            alone = (pack.narrowed(lambda entry: entry.id == id) for pack in packs)
+            alone = (pack.filtered(lambda entry: entry.id == id) for pack in packs)
             return next(filter(None, alone), None)
         return found
 
     async def _read_stored(self, id: str) -> Found | None:
-        """What Temporal has under exactly this id."""
+        """Read what Temporal has under exactly this id, without looking into packs."""
         read_job = replacements.read if ids.of(id).is_keyed_job else queues.read
         read = {"agent": agents.read, "cron": cron_entries.read}.get(ids.of(id).kind, read_job)
         try:
@@ -119,7 +124,8 @@ class TemporalStore:
             raise
         except Exception as error:  # Anyone may have written it, and a codec may raise anything.
             why = str(error) if isinstance(error, InvalidError) else describe(error)
-            return Found(unreadable := Unreadable(id, why), [unreadable.entry()])
+            unreadable = Unreadable(id, why)
+            return Found(unreadable, [unreadable.entry()])
 
     async def scan(
         self, kinds: Sequence[str], selection: Selection, *, thorough: bool = False
@@ -138,7 +144,7 @@ class TemporalStore:
             if isinstance(record, AgentRecord):
                 return await agents.send(self.server, record, command)
             if command.verb == "remove":
-                await once.leave_tombstone(self.server, record.id)
+                await deduplication.leave_tombstone(self.server, record.id)
             return await schedules.send(self.server, record, command)
 
     async def drop(self, found: Found) -> bool:
@@ -146,7 +152,7 @@ class TemporalStore:
             return await self._drop_unreadable(found.id)
         if ids.of(found.id).kind == "dead":
             was_there = await dead.remove(self.server, found, "removed")
-            self._note_marks(found)
+            self._note_tombstones(found)
             return was_there
         if found.rest:
             self._scanner.note_write(found.rest.part(found.rest.items).id)
@@ -175,12 +181,13 @@ class TemporalStore:
         assert isinstance(found.record, JobRecord)
         was_revived = await dead.revive(self.server, found)
         self._scanner.note_write(found.record.revived(0).id)
-        self._note_marks(found)
+        self._note_tombstones(found)
         return was_revived
 
-    def _note_marks(self, found: Found) -> None:
-        for entry in found.entries if found.rest else ():
-            self._scanner.note_write(entry.id)
+    def _note_tombstones(self, found: Found) -> None:
+        if found.rest:
+            for entry in found.entries:
+                self._scanner.note_write(entry.id)
 
     async def differs(self, found: Found) -> bool:
         assert isinstance(found.record, CronRecord)
@@ -194,10 +201,13 @@ class TemporalStore:
         return status
 
     async def served_queues(self) -> set[str]:
-        return await pauses.served_queues(self.server, self.app)
+        return await task_queues.served_queues(self.server, self.app)
 
     async def is_paused(self, queue: str) -> bool:
         return await pauses.is_paused(self.server, self.app, queue)
+
+    async def should_be_paused(self, queue: str) -> bool:
+        return await pauses.should_be_paused(self.server, self.app, queue)
 
     async def set_paused(self, queue: str, paused: bool) -> None:
         await pauses.set_paused(self.server, self.app, queue, paused)

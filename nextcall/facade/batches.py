@@ -1,4 +1,4 @@
-"""`batch`: stores the batch, then its jobs as `add_many` does, and last its seal."""
+"""`batch` stores the batch's record, then its jobs as `add_many` does, and at last its seal."""
 
 import asyncio
 from collections.abc import AsyncIterable, Iterable, Mapping
@@ -15,12 +15,16 @@ from nextcall.model.errors import InvalidError, PartlyAddedError, UnavailableErr
 from nextcall.model.jobs import JobRecord
 from nextcall.model.limits import ERROR_CHARS, LOST_AFTER, PACK_BYTES
 from nextcall.model.options import NOUNS
-from nextcall.model.records import Record, Store
+from nextcall.model.records import Record
+from nextcall.model.store import Store
 from nextcall.model.text import one_line
 
 
 class Producer:
-    """Adds one batch. Its calls are read in the caller, and the rest happens on the hub."""
+    """Adds one batch.
+
+    The calls are read in the caller, and the rest runs on the hub's event loop.
+    """
 
     def __init__(
         self, registry: Registry, store: Store, then: Call | None, options: Mapping[str, Any]
@@ -31,6 +35,7 @@ class Producer:
         self._is_open = False
         self._opening = asyncio.Lock()
         self._reporting: asyncio.Task[None] | None = None
+        # This maps each stored record, by its name in the seal, to its number of jobs.
         self._roots: dict[str, int] = {}
         self._seal_bytes = 0
 
@@ -57,7 +62,7 @@ class Producer:
         return self._record.id
 
     async def _is_new(self) -> bool:
-        """False if a batch with its key is open. Nothing is stored yet."""
+        """Whether no batch with this key is open. This stores nothing."""
         found = await self._store.read(self._record.id)
         if found and found.is_live and found.entries[0].trouble == "abandoned":
             raise InvalidError(
@@ -66,9 +71,10 @@ class Producer:
         return not (found and found.is_live)
 
     async def _open(self, queue: str | None) -> None:
-        """This comes with the first job, so that bad options leave no batch behind.
+        """Store the batch's own record, unless that is done already.
 
-        The batch waits on that job's queue, which needs a worker anyway.
+        We do this with the first job, so that bad options leave no batch behind. The batch waits on
+        that job's queue, which needs a worker anyway.
         """
         async with self._opening:
             if not self._is_open:
@@ -82,7 +88,7 @@ class Producer:
         while True:
             await asyncio.sleep(LOST_AFTER / 4)
             with suppress(UnavailableError):
-                await self._store.note_producer(self._record)
+                await self._store.note_producer_alive(self._record)
 
     async def _put(self, jobs: Record) -> str:
         if not isinstance(jobs, JobRecord):
@@ -113,7 +119,10 @@ class Producer:
             self._stop_reporting()
 
     async def _give_up(self, error: BaseException) -> BaseException | None:
-        """The error to raise. None if it only says that another producer has just taken the key."""
+        """Seal the batch as abandoned, and return the error to raise.
+
+        Return None if another producer has just taken the key, which is not an error.
+        """
         self._stop_reporting()
         cause = error.__cause__ if isinstance(error, PartlyAddedError) else error
         if isinstance(cause, _TakenError):
@@ -121,7 +130,8 @@ class Producer:
         if not self._is_open:
             return cause
         why = one_line(f"its producer stopped with {type(cause).__name__}: {cause}", ERROR_CHARS)
-        with suppress(UnavailableError):  # Its silence says the same a little later.
+        with suppress(UnavailableError):
+            # Without a seal, the batch counts as abandoned a little later.
             await self._store.seal_batch(self._record, self._seal(why))
         return error
 
@@ -134,4 +144,4 @@ class Producer:
 
 
 class _TakenError(Exception):
-    pass
+    """Another producer has just opened a batch with the same key."""

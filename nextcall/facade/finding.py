@@ -1,4 +1,4 @@
-"""From an id, a call or filters to what is stored."""
+"""Finds what is stored for an id, a call or some filters."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -11,11 +11,12 @@ from nextcall.model.crons import CronRecord
 from nextcall.model.declarations import Registry
 from nextcall.model.entries import Filters, Selection
 from nextcall.model.errors import InvalidError, NotFoundError
+from nextcall.model.found import Found, Unreadable
 from nextcall.model.jobs import JobRecord
 from nextcall.model.limits import MOST_RUNS
 from nextcall.model.names import ALL_QUEUES
-from nextcall.model.records import Found, Store, Unreadable
 from nextcall.model.runs import Ran
+from nextcall.model.store import Store
 from nextcall.model.text import one_line
 
 Target = str | Call
@@ -24,6 +25,8 @@ Key = str | int | None
 
 @dataclass(frozen=True)
 class Finder:
+    """Looks entries up in one app's store."""
+
     registry: Registry
     store: Store
 
@@ -40,7 +43,7 @@ class Finder:
                 'queue="*" goes only with pause and resume, and with no other filter'
             )
         found = await self.store.scan(kinds, selection, thorough=thorough)
-        shown = (one.narrowed(selection.holds) for one in found if selection.state or one.is_live)
+        shown = (one.filtered(selection.matches) for one in found if selection.state or one.is_live)
         return sorted(filter(None, shown), key=lambda one: one.id)
 
     async def one(self, target: Target, group: str | None, key: Key) -> Found | None:
@@ -61,22 +64,23 @@ class Finder:
     async def scheduled(
         self, verb: Verb, target: Target, group: str | None, key: Key
     ) -> AgentRecord | CronRecord:
-        """A live agent or cron job, or an error."""
+        """Return the record of a live agent or cron job, or raise."""
         found = await self.one(target, group, key)
         refuse_job(verb, found)
         refuse_unreadable(found)
         if found and found.is_live and isinstance(found.record, AgentRecord | CronRecord):
             return found.record
-        shown = one_line(target if isinstance(target, str) else target.name, 250)
+        shown = describe_target(target)
         raise NotFoundError(f"there is no live agent or cron job {shown}; add it first")
 
     async def runs(self, target: Target, group: str | None, key: Key, last: int) -> list[Ran]:
-        self.refuse_other_text(target)
+        self.refuse_unless_own_id(target)
         found = await self.one(target, group, key)
         if isinstance(last, bool) or not isinstance(last, int) or not 1 <= last <= MOST_RUNS:
             raise InvalidError(f"last={last!r} must be a whole number from 1 to {MOST_RUNS:,}")
         if found and isinstance(found.record, JobRecord):
-            candidates = [found.record.id_of(found.record.items[0])]  # It may be a dead job.
+            # A dead job's runs are under the id that it had while it was alive.
+            candidates = [found.record.id_of(found.record.items[0])]
         elif isinstance(target, str):
             candidates = [target]
         else:
@@ -84,14 +88,17 @@ class Finder:
         for id in [found.id] if found and found.id in candidates else candidates:
             if (runs := await self.store.runs(id, last)) is not None:
                 return runs
-        shown = one_line(target if isinstance(target, str) else target.name, 250)
+        shown = describe_target(target)
         raise NotFoundError(
             f"{shown} has no history: it is unknown, is a job without a key, "
             "or ended before the namespace's retention"
         )
 
-    def refuse_other_text(self, target: Target) -> None:
-        """A verb that counts what it changed would answer 0, and hide the mistake."""
+    def refuse_unless_own_id(self, target: Target) -> None:
+        """Refuse text that is not an id of this app.
+
+        Otherwise a verb that counts its changes would return 0, and hide the mistake.
+        """
         if not isinstance(target, str):
             return
         id, shown = ids.parse(target), one_line(target, 100)
@@ -103,7 +110,7 @@ class Finder:
             raise InvalidError(f"{shown} is not an id of the app {self.registry.app!r}")
 
     async def first(self, candidates: Iterable[str]) -> Found | None:
-        """The first that is live, or else the first that has finished."""
+        """Return the first candidate that is live, or else the first that has finished."""
         finished = None
         for id in candidates:
             found = await self.store.read(id)
@@ -111,6 +118,11 @@ class Finder:
                 return found
             finished = finished or (found if found and found.entries else None)
         return finished
+
+
+def describe_target(target: Target) -> str:
+    """Name a target in an error. A call's arguments are left out, because they may be secret."""
+    return one_line(target if isinstance(target, str) else target.name, 250)
 
 
 def refuse_job(verb: Verb, found: Found | None) -> None:

@@ -1,4 +1,4 @@
-"""A cron expression as calendars that Temporal's scheduler gets right.
+"""Compiles a cron expression to calendars that Temporal's scheduler gets right.
 
 Temporal misreads cron strings, and its time zones skip or repeat runs when clocks change. So we
 send structured calendars, and compile them to UTC if a clock change is anywhere near the job.
@@ -11,32 +11,41 @@ from functools import lru_cache
 from typing import NamedTuple, TypeVar
 from zoneinfo import ZoneInfo
 
-from nextcall.model.crontimes import WEEKDAYS, YEARS, Box, Expression, is_steady, parse, zone
+from nextcall.model.crontimes import WEEKDAYS, YEARS, DaySet, Expression, is_steady, parse, zone
 
 _FIRST_DAY = date(2026, 1, 1)
+# A day has this many minutes, and a mask has one bit for each.
 _DAY = 1440
+_WHOLE_DAY = (1 << _DAY) - 1
 
 _Key = TypeVar("_Key", bound=Hashable)
 _Value = TypeVar("_Value", bound=Hashable)
 
 
 class Calendar(NamedTuple):
+    """Fires at each of these minutes of each of these hours, on these days."""
+
     minutes: frozenset[int]
     hours: frozenset[int]
-    box: Box
+    day_set: DaySet
 
 
 @lru_cache(maxsize=1024)
 def compile_calendars(expression: str, tz: str) -> tuple[str, tuple[Calendar, ...]]:
-    """The zone to give the server, and the calendars. A time that two match fires once."""
+    """Return the zone and the calendars for the server.
+
+    A time that matches several calendars still fires only once.
+    """
     parsed, local = parse(expression), zone(tz)
     if not parsed.hours & _risky_hours(local):
-        return local.key, tuple(Calendar(parsed.minutes, parsed.hours, box) for box in parsed.boxes)
+        return local.key, tuple(
+            Calendar(parsed.minutes, parsed.hours, day_set) for day_set in parsed.day_sets
+        )
     return "UTC", tuple(
-        Calendar(minutes, hours, box)
+        Calendar(minutes, hours, day_set)
         for mask, days in _group((mask, day) for day, mask in _utc_days(parsed, local).items())
         if mask
-        for box in _boxes(days)
+        for day_set in _day_sets(days)
         for minutes, hours in _blocks(mask)
     )
 
@@ -48,7 +57,10 @@ def _every_day() -> Iterator[date]:
 
 @lru_cache(maxsize=1024)
 def _risky_hours(tz: ZoneInfo) -> frozenset[int]:
-    """The hours in or next to a clock change; all of them if one is at midnight or is odd."""
+    """Return the hours in or next to a clock change.
+
+    If any change is at midnight, or is not exactly an hour, that is all hours.
+    """
     risky: set[int] = set()
     for day in _every_day():
         midnight = datetime.combine(day, time(), tz)
@@ -63,12 +75,13 @@ def _risky_hours(tz: ZoneInfo) -> frozenset[int]:
 
 
 def _utc_days(parsed: Expression, tz: ZoneInfo) -> dict[int, int]:
-    """For each UTC day's ordinal, a mask with a bit for each minute at which the job fires."""
+    """Map each UTC day's ordinal to a mask, with a bit for each minute at which the job fires."""
     masks: dict[int, int] = defaultdict(int)
     steady: dict[timedelta | None, int] = {}
     for day in parsed.days(_FIRST_DAY - timedelta(days=1)):
         midnight = datetime.combine(day, time(), tz)
         usual = is_steady(midnight, _DAY - 1)
+        # In UTC, a local day can reach into the day before and the day after.
         three_days = steady.get(midnight.utcoffset()) if usual else None
         if three_days is None:
             start = midnight.replace(tzinfo=UTC) - timedelta(days=1)
@@ -77,12 +90,13 @@ def _utc_days(parsed: Expression, tz: ZoneInfo) -> dict[int, int]:
         if usual:
             steady[midnight.utcoffset()] = three_days
         for shift in range(3):
-            masks[day.toordinal() - 1 + shift] |= three_days >> shift * _DAY & (1 << _DAY) - 1
+            masks[day.toordinal() - 1 + shift] |= (three_days >> (shift * _DAY)) & _WHOLE_DAY
     last = date(max(YEARS), 12, 31).toordinal()
     return {day: mask for day, mask in masks.items() if _FIRST_DAY.toordinal() <= day <= last}
 
 
 def _blocks(mask: int) -> list[tuple[frozenset[int], frozenset[int]]]:
+    """Turn a day's mask into pairs of a set of minutes and the hours that have those minutes."""
     by_hour = _group((minute // 60, minute % 60) for minute in range(_DAY) if mask >> minute & 1)
     return _group((minutes, hour) for hour, minutes in by_hour)
 
@@ -96,8 +110,11 @@ def _place(day: date) -> tuple[int, int, int]:
     return day.month, day.day, day.isoweekday() % 7
 
 
-def _boxes(ordinals: frozenset[int]) -> Iterator[Box]:
-    """Cover the days exactly. "The last Sunday in March" comes out with no year in it."""
+def _day_sets(ordinals: frozenset[int]) -> Iterator[DaySet]:
+    """Yield sets of days that together cover exactly these days.
+
+    A rule that holds every year, such as "the last Sunday in March", gets no years.
+    """
     always, sometimes = [], []
     for place, years in _group((_place(day), day.year) for day in map(date.fromordinal, ordinals)):
         if years == _years_of()[place]:
@@ -110,7 +127,7 @@ def _boxes(ordinals: frozenset[int]) -> Iterator[Box]:
     for (days, (years, weekdays)), months in _group(
         ((days, rule), month) for (month, rule), days in by_month
     ):
-        yield Box(years, months, days, weekdays)
+        yield DaySet(years, months, days, weekdays)
 
 
 def _group(pairs: Iterable[tuple[_Key, _Value]]) -> list[tuple[_Key, frozenset[_Value]]]:

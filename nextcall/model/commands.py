@@ -12,7 +12,7 @@ Verb = Literal["pause", "resume", "run_now", "update", "remove"]
 
 @dataclass(frozen=True, slots=True)
 class Placement:
-    """Where an agent runs from now on. None leaves that part as it is."""
+    """An agent's new queue and priority. A field that is None stays unchanged."""
 
     queue: str | None = None
     priority: int | None = None
@@ -20,6 +20,8 @@ class Placement:
 
 @dataclass(slots=True, kw_only=True)
 class Command:
+    """One use of a verb. `time` is when it was sent, and `token` tells it from any other."""
+
     v: Literal[1] = 1
     verb: Verb
     time: float

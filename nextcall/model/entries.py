@@ -1,14 +1,12 @@
 """An entry: what `get` and `list` say about an agent, a cron job or a queued job."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, TypedDict, get_args
 
-from pydantic_core import to_jsonable_python
-
 from nextcall.model import ids
-from nextcall.model.calls import Call, CallData, check_name
+from nextcall.model.calls import Call, CallData, check_name, fields_as_json
 from nextcall.model.errors import InvalidError
 from nextcall.model.limits import SUSPICIOUS_LOSSES
 from nextcall.model.options import Kind, one_of
@@ -17,7 +15,8 @@ from nextcall.model.text import hint
 from nextcall.model.times import Duration, instant, seconds
 
 State = Literal["waiting", "running", "retrying", "paused", "finished", "dead"]
-# Format 1 lacks "lost", "skipping" and "abandoned", so those are worked out, and never stored.
+# Format 1 does not know "lost", "skipping" and "abandoned". So those are worked out when an entry
+# is read, and are never stored.
 Trouble = Literal[
     "failing", "stuck", "lost", "skipping", "abandoned", "unknown", "paused by an error", "dead"
 ]
@@ -25,6 +24,8 @@ Trouble = Literal[
 
 @dataclass(frozen=True, kw_only=True)
 class Entry:
+    """An agent, a cron job or a queued job, as `get` and `list` return it."""
+
     id: str
     kind: Kind
     name: str
@@ -58,8 +59,7 @@ class Entry:
         return is_halted or self.state in ("finished", "dead")
 
     def as_json(self) -> dict[str, Any]:
-        plain = {field.name: getattr(self, field.name) for field in fields(self)}
-        return dict(to_jsonable_python(plain | {"call": self.call.data}))
+        return fields_as_json(self)
 
 
 class Filters(TypedDict, total=False):
@@ -74,16 +74,16 @@ class Filters(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Selection:
-    """Checked filters. `names` holds a name with its aliases."""
+    """Filters that have been checked. `names` holds a function's name together with its aliases."""
 
     kind: str | None = None
     group: str | None = None
     names: tuple[str, ...] = ()
     queue: str | None = None
     state: str | None = None
-    # A part of the last error, in any letter case.
+    # The last error must contain this text, in any letter case.
     error: str | None = None
-    # The last run began at this time or later.
+    # The last run must have begun at this time or later.
     since: float | None = None
 
     @classmethod
@@ -98,13 +98,14 @@ class Selection:
             **dict.fromkeys(("group", "name", "queue", "error"), check_name),
             "since": check_since,
         }
-        for word in filters.keys() - checks.keys():
+        if unknown := filters.keys() - checks.keys():
+            word = min(unknown)
             raise InvalidError(f"there is no filter {word!r}{hint(word, checks)}")
         given = {key: checks[key](one, key) for key, one in filters.items() if one is not None}
         name = given.pop("name", None)
         return cls(names=(name,) if name else (), **given)
 
-    def holds(self, entry: Entry) -> bool:
+    def matches(self, entry: Entry) -> bool:
         return (
             self.kind in (None, entry.kind)
             and self.group in (None, entry.group)
@@ -121,11 +122,14 @@ class Selection:
         return self.queue if self == Selection(queue=self.queue) else None
 
     def kinds(self, *usual: str) -> list[str]:
-        """The kinds of id to look through: the usual ones, unless the filters ask for others."""
+        """Return the kinds of id to search.
+
+        These are the `usual` ones, unless the filters ask for others.
+        """
         if self.state:
             kinds = ["dead"] if self.state == "dead" else ["agent", "cron", "job"]
         elif self.error:
-            kinds = ["agent", "cron", "job", "dead"]
+            kinds = list(ids.KINDS)
         else:
             kinds = list(dict.fromkeys([*usual, self.kind] if self.kind else usual))
         return [kind for kind in kinds if self.kind in (None, "job" if kind == "dead" else kind)]
@@ -140,7 +144,9 @@ def _has_run_since(entry: Entry, since: float) -> bool:
 class Heartbeat:
     """What a worker says, in its heartbeats, about the run that it holds."""
 
+    # This is true while the activity waits in the worker for its first turn.
     waiting: bool = False
+    # If a run was interrupted but has not ended, this is what `status` says about it.
     stuck: str | None = None
     progress: Progress | None = None
 
@@ -148,7 +154,7 @@ class Heartbeat:
 def diagnose(
     trouble: Trouble | None, error: str | None, losses: int, heartbeat: Heartbeat
 ) -> tuple[Trouble | None, str | None]:
-    """An entry's `trouble` and `last_error`, from the stored ones and from what is going on now."""
+    """Return an entry's `trouble` and `last_error`, from the stored ones and a heartbeat."""
     if heartbeat.stuck:
         return "stuck", heartbeat.stuck
     if losses >= SUSPICIOUS_LOSSES:

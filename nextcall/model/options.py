@@ -11,13 +11,13 @@ from nextcall.model import crontimes
 from nextcall.model.calls import Call, check_name
 from nextcall.model.errors import InvalidError
 from nextcall.model.text import hint
-from nextcall.model.times import Duration, instant, seconds, spell
+from nextcall.model.times import Duration, format_duration, instant, seconds
 
 Kind = Literal["agent", "cron", "job"]
 Missed = Literal["once", "skip", "all"]
 Overlap = Literal["skip", "queue", "allow"]
 
-# Checked options, as JSON. Durations stay as they were typed.
+# These are options that have been checked, as JSON. Durations stay as the user wrote them.
 Options = dict[str, Any]
 
 DEFAULT_QUEUE = "default"
@@ -29,22 +29,22 @@ NOUNS: dict[Kind, str] = {"agent": "an agent", "cron": "a cron job", "job": "a q
 class _Common(TypedDict, total=False):
     queue: str
     priority: int
-    timeout: Duration
     isolated: bool
     key_by: str | Sequence[str]
 
 
-class _Named(_Common, total=False):
+class _Declared(_Common, total=False):
     name: str
     aliases: Sequence[str]
+    timeout: Duration
 
 
-class AgentOptions(_Named, total=False):
+class AgentOptions(_Declared, total=False):
     catch_up: bool
     jitter: Duration
 
 
-class _Retried(_Named, total=False):
+class _Retried(_Declared, total=False):
     attempts: int
     backoff: Duration
     max_backoff: Duration
@@ -62,11 +62,25 @@ class CronOptions(_Retried, total=False):
     enabled: bool
 
 
-class AddOptions(_Common, total=False):
+class RunOptions(_Common, total=False):
+    """The options of `add` that apply to a queued job.
+
+    `timeout` is missing, because `run` takes that as the longest time to wait.
+    """
+
     group: str | None
     key: str | int | None
     at: datetime | None
     delay: Duration | None
+    attempts: int
+    backoff: Duration
+    max_backoff: Duration
+    expires: Duration
+    if_exists: Literal["keep", "replace"]
+
+
+class AddOptions(RunOptions, total=False):
+    timeout: Duration
     paused: bool
     every: Duration
     catch_up: bool
@@ -75,29 +89,6 @@ class AddOptions(_Common, total=False):
     tz: str
     missed: Missed
     overlap: Overlap
-    attempts: int
-    backoff: Duration
-    max_backoff: Duration
-    expires: Duration
-    if_exists: Literal["keep", "replace"]
-
-
-class RunOptions(TypedDict, total=False):
-    """Those of `add` that apply to a queued job, less `timeout`, which there is the caller's."""
-
-    queue: str
-    priority: int
-    isolated: bool
-    key_by: str | Sequence[str]
-    group: str | None
-    key: str | int | None
-    at: datetime | None
-    delay: Duration | None
-    attempts: int
-    backoff: Duration
-    max_backoff: Duration
-    expires: Duration
-    if_exists: Literal["keep", "replace"]
 
 
 class UpdateOptions(TypedDict, total=False):
@@ -122,7 +113,7 @@ def _duration(value: object, option: str) -> str:
     total = seconds(value, option)
     if option in ("timeout", "expires") and not total:
         raise InvalidError(f"{option}=0 would end every run at once; write a longer one")
-    return value.strip() if isinstance(value, str) else spell(total)
+    return value.strip() if isinstance(value, str) else format_duration(total)
 
 
 def whole(low: int, high: int) -> Callable[[object, str], int]:
@@ -135,7 +126,7 @@ def whole(low: int, high: int) -> Callable[[object, str], int]:
 
 
 def size_in_bytes(value: str, option: str) -> int:
-    """From text such as "500M", "1.5G" or "512 MiB". The units are powers of 1,024."""
+    """Parse a size such as "500M", "1.5G" or "512 MiB". The units are powers of 1,024."""
     match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([KMG])(?:I?B?)", value.strip().upper())
     if not match or not float(match[1]):
         raise InvalidError(f"{option}={value!r} is no size; write it with a unit, like 500M or 2G")
@@ -175,6 +166,7 @@ def _expression(value: object, option: str) -> str:
 
 
 _ALL = "agent cron job"
+# This gives each option the kinds of entry that take it, and the function that checks it.
 _OPTIONS: dict[str, tuple[str, Callable[[object, str], Any]]] = {
     "queue": (_ALL, check_name),
     "priority": (_ALL, whole(1, 5)),
@@ -206,7 +198,10 @@ _OPTIONS: dict[str, tuple[str, Callable[[object, str], Any]]] = {
 
 
 def check(kind: Kind, given: Mapping[str, object], offered: frozenset[str]) -> Options:
-    """Check options against those `offered` by the verb or decorator. None means not given."""
+    """Check options against those that the verb or decorator offers.
+
+    An option that is None counts as not given.
+    """
     checked = {}
     for option, value in given.items():
         if option not in offered:
@@ -241,7 +236,7 @@ class Settings:
     backoff: float = 10
     max_backoff: float | None = None
     expires: float | None = None
-    # This is no option. `settings_for` works it out for a queued job, from `expires`.
+    # This is not an option. `settings_for` works it out for a queued job, from `expires`.
     expires_at: float | None = None
 
     @staticmethod
@@ -259,18 +254,24 @@ def _settings(options: tuple[tuple[str, Any], ...]) -> Settings:
 
 
 _FOR_RUNS = frozenset(Settings.__slots__)
-# A worker of format 1 would take a job that was added with one of these for garbage.
+# A worker of format 1 cannot read a job that was added with one of these options.
 SINCE_FORMAT_2 = frozenset({"isolated", "max_backoff", "expires"})
 
 
 def for_runs(options: Options) -> Options:
-    """Those options that are stored with an entry, and not spent on placing it."""
+    """Return the options that are stored with an entry.
+
+    The others, such as `key` and `delay`, are used up when it is added.
+    """
     return {option: value for option, value in options.items() if option in _FOR_RUNS}
 
 
 @dataclass(frozen=True)
 class Layers:
-    """`update` beats `add`, which beats the declaration as it was last seen."""
+    """An entry's options, by where they came from.
+
+    Those of `update` override those of `add`, which override the declaration as it was last seen.
+    """
 
     declared: Options
     added: Options
@@ -288,15 +289,19 @@ class Layers:
     def settings(self) -> Settings:
         return Settings.of(self.merged)
 
-    def declaring(self, declared: Options) -> "Layers":
+    def with_declared(self, declared: Options) -> "Layers":
         stored = for_runs(declared)
         return self if stored == self.declared else Layers(stored, self.added, self.updated)
 
-    def adding(self, again: "Layers") -> "Layers":
+    def with_added(self, again: "Layers") -> "Layers":
         return Layers(again.declared or self.declared, self.added | again.added, self.updated)
 
-    def updating(self, changes: Options) -> "Layers":
-        """None clears an option's strongest override, but never its only schedule."""
+    def with_updated(self, changes: Options) -> "Layers":
+        """Apply the changes of an `update`.
+
+        None goes back to the value given to `add`, and a second None goes back to the declared one.
+        An `every` or a `cron` from `add` is kept if none is declared, since the entry needs one.
+        """
         added, updated = dict(self.added), self.updated | changes
         for option in [option for option, value in changes.items() if value is None]:
             del updated[option]

@@ -1,12 +1,10 @@
 """One row of an entry's history: what `runs` gives, and what a test's `t.runs` holds."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from pydantic_core import to_jsonable_python
-
-from nextcall.model.calls import Call, CallData
+from nextcall.model.calls import Call, CallData, fields_as_json
 from nextcall.model.outcomes import Ending, Outcome
 from nextcall.model.text import one_line
 
@@ -17,10 +15,12 @@ _ERROR_CHARS = 120
 
 @dataclass(frozen=True, kw_only=True)
 class Ran:
+    """One run that has ended, or some firings that were skipped."""
+
     id: str
     name: str
     call: Call
-    # When it began, and the time that it was for.
+    # These are when the run began, and the time that it was scheduled for.
     at: datetime
     scheduled_at: datetime
     seconds: float
@@ -29,7 +29,7 @@ class Ran:
     result: Any = None
     # For a skipped firing, this is the reason.
     error: str | None = None
-    # How many quick steps of an agent, or skipped firings, the row stands for.
+    # The row stands for this many quick steps of an agent, or this many skipped firings.
     count: int = 1
 
     @classmethod
@@ -45,18 +45,20 @@ class Ran:
 
     @classmethod
     def skipped(cls, id: str, call: CallData, at: float, reason: str, count: int = 1) -> "Ran":
-        """`at` is the time of the first of the firings."""
+        """Return a row for skipped firings. `at` is the time of the first of them."""
         facts: dict[str, Any] = {"seconds": 0, "attempt": 0, "outcome": "skipped"}
         return cls.of(id, call, at, at, error=reason, count=count, **facts)
 
     def as_json(self) -> dict[str, Any]:
-        plain = {field.name: getattr(self, field.name) for field in fields(self)}
-        return dict(to_jsonable_python(plain | {"call": self.call.data}))
+        return fields_as_json(self)
 
 
 @dataclass(slots=True)
 class RunNote:
-    """Temporal keeps only an activity's last attempt, so each run leaves this in the heartbeat."""
+    """A note on one run.
+
+    Temporal keeps only an activity's last attempt, so we keep these in the heartbeat details.
+    """
 
     at: float
     seconds: float

@@ -26,7 +26,7 @@ from nextcall.sqlalchemy.sessions import binds_of, sync_or_async_session, sync_s
 
 
 @dataclass
-class _Batch:
+class _PendingRows:
     """The rows that one transaction has written."""
 
     send: Callable[[str], None]
@@ -97,14 +97,17 @@ class SQLAlchemyOutbox:
             self._write(session, new)
 
     def _write(self, session: Session, new: Sequence[Record]) -> None:
-        """An unkeyed job is given a place in a pack here, so read its id afterwards."""
+        """Insert the records' rows.
+
+        An unkeyed job gets its place in a pack here, so read its id only afterwards.
+        """
         if not new:
             return
         bind, table = self._home(session)
         # Unlike `session.execute`, this flushes nothing, so it also works during a flush.
         connection = session.connection(bind_arguments={"bind": bind})
         send = partial(self._sender.send, bind, table)
-        batch = until_commit(session, (self, bind), partial(_Batch, send))
+        batch = until_commit(session, (self, bind), partial(_PendingRows, send))
         for record in new:
             batch.places.assign(record)
         common = {"batch": batch.token, "created": time.time()}
@@ -112,7 +115,10 @@ class SQLAlchemyOutbox:
         connection.execute(sa.insert(table), rows)
 
     def _home(self, session: Session) -> tuple[sa.Engine | sa.Connection, sa.Table]:
-        """Where the session writes its rows. A test's session may have an engine of its own."""
+        """Return the bind and the table to write to.
+
+        A test's session may have an engine of its own.
+        """
         first_table = next(iter(self._tables.values()))
         try:
             bind = session.get_bind(clause=sa.insert(first_table))

@@ -5,14 +5,12 @@ from contextlib import AbstractContextManager, contextmanager
 
 import sqlalchemy as sa
 
-from nextcall.outbox.table import Claim, Row
+from nextcall.outbox.table import IDS_PER_QUERY, Claim, Row
 
 # Django's outbox has other columns, and may be in the same database, so the names differ.
 NAME = "nextcall_sqlalchemy_outbox"
-# This is below the number of parameters that every database takes in one query.
-_IDS_PER_QUERY = 900
 
-# Gives a connection in a transaction, which commits at the end of the block.
+# Such a function gives a connection in a transaction, which commits at the end of the block.
 Begin = Callable[[], AbstractContextManager[sa.Connection]]
 
 
@@ -26,14 +24,14 @@ def define_table(metadata: sa.MetaData) -> sa.Table:
         sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), primary_key=True),
         # The rows of one transaction share this token.
         sa.Column("batch", sa.String(32), nullable=False, index=True),
-        # When the row was written, in Unix seconds.
+        # This is when the row was written, in Unix seconds.
         sa.Column("created", sa.Double(), nullable=False),
         # These four are described by `nextcall.outbox.table.Row`. MySQL's TEXT holds only 64 kB.
         sa.Column("entry", sa.String(255), nullable=False),
         sa.Column("record", sa.Text().with_variant(sa.Text(2**24), "mysql"), nullable=False),
         sa.Column("claimed_at", sa.Double()),
         sa.Column("checkpoint", sa.Text()),
-        # Why the row can never be sent. Such a row is kept, and skipped.
+        # If the row can never be sent, this says why. Such a row is kept, and skipped.
         sa.Column("error", sa.Text()),
         # Otherwise SQLite uses an id again, and a slow sender would delete a row that is new.
         sqlite_autoincrement=True,
@@ -42,7 +40,7 @@ def define_table(metadata: sa.MetaData) -> sa.Table:
 
 @contextmanager
 def begin_on(connect: Callable[[], sa.Connection]) -> Iterator[sa.Connection]:
-    """A transaction on a connection of our own."""
+    """Begin a transaction on a connection of our own."""
     with connect() as connection:
         # A claim is several statements, which must take effect together.
         if connection._is_autocommit_isolation() and connection.default_isolation_level:
@@ -53,7 +51,7 @@ def begin_on(connect: Callable[[], sa.Connection]) -> Iterator[sa.Connection]:
 
 @contextmanager
 def begin_on_borrowed(connection: sa.Connection) -> Iterator[sa.Connection]:
-    """A transaction on the connection that a session is bound to, which stays open."""
+    """Begin a transaction on the connection that a session is bound to, and leave that open."""
     with connection.begin():
         yield connection
 
@@ -113,8 +111,8 @@ class SQLAlchemyTable:
         self, connection: sa.Connection, ids: Sequence[int], *conditions: sa.ColumnElement[bool]
     ) -> int:
         deleted = 0
-        for start in range(0, len(ids), _IDS_PER_QUERY):
-            is_listed = self._table.c.id.in_(ids[start : start + _IDS_PER_QUERY])
+        for start in range(0, len(ids), IDS_PER_QUERY):
+            is_listed = self._table.c.id.in_(ids[start : start + IDS_PER_QUERY])
             statement = sa.delete(self._table).where(is_listed, *conditions)
             deleted += connection.execute(statement).rowcount
         return deleted

@@ -10,7 +10,9 @@ from nextcall.model.jobs import JobRecord
 from nextcall.web.pool import pool_of
 
 
-class Held:
+class HeldJobs:
+    """Collects one request's jobs, and passes them to the pool when the request ends."""
+
     def __init__(self, app: App) -> None:
         self.app = app
         self.jobs: list[JobRecord] = []
@@ -28,7 +30,7 @@ class Held:
 
     @contextmanager
     def collecting(self) -> Iterator[None]:
-        """An error that passes through here fails the request."""
+        """Collect the `after_response` jobs of the block. If it raises, the request has failed."""
         token = collecting.set(self.collect)
         try:
             yield
@@ -43,4 +45,5 @@ class Held:
         """Hand the jobs to the pool, unless the request failed. A second call does nothing."""
         jobs, self.jobs, self._open = self.jobs, [], False
         if jobs and not self.failed:
-            (self.app.take_response_jobs or pool_of(self.app).submit)(jobs)
+            submit = self.app.take_response_jobs or pool_of(self.app).submit
+            submit(jobs)

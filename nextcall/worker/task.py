@@ -1,4 +1,4 @@
-"""One activity in this worker's hands. The functions in `activities` do their work through it."""
+"""One activity that this worker holds. The functions in `activities` do their work through it."""
 
 import asyncio
 import time
@@ -12,7 +12,7 @@ from temporalio import activity
 
 from nextcall.log import log
 from nextcall.model.errors import UnavailableError
-from nextcall.model.outcomes import Outcome
+from nextcall.model.outcomes import Outcome, cannot_run_here
 from nextcall.model.supervision import REMOVAL_NOTICE, UNWIND
 from nextcall.worker import messages
 from nextcall.worker.heartbeats import Details, HeartbeatSender
@@ -27,6 +27,8 @@ _NOTICEABLE_WAIT = 0.2
 
 
 class Task(Generic[Details]):
+    """Gets turns for an activity's runs, sends its heartbeats, and ends its runs in time."""
+
     def __init__(self, queue: ServedQueue, group: str | None, details: Details) -> None:
         self.queue = queue
         self.worker = queue.worker
@@ -38,8 +40,9 @@ class Task(Generic[Details]):
         self._arrived_at = time.monotonic()
         queue.note_arrival()
         self._delay = time.time() - self.info.started_time.timestamp()
-        self.worker.clock.hear(self.info.started_time.timestamp())
+        self.worker.clock.observe(self.info.started_time.timestamp())
         self._works: dict[Work, Turn] = {}
+        # If no isolated process could be started for the task, this says why.
         self._obstacle: str | None = None
         self._has_started = False
         self._has_logged_ending = False
@@ -59,7 +62,7 @@ class Task(Generic[Details]):
         return self.info.workflow_id or self.info.activity_id
 
     def now(self) -> float:
-        """The time by the server's clock."""
+        """Return the time by the server's clock."""
         return self.worker.clock.now()
 
     def is_ending(self) -> bool:
@@ -68,9 +71,9 @@ class Task(Generic[Details]):
 
     def _must_end_runs(self) -> bool:
         heartbeats = self.heartbeats
-        is_called_off = heartbeats.cancel_requested or heartbeats.is_gone
-        is_cut_off = time.monotonic() > heartbeats.contact.interrupt_at
-        return is_called_off or is_cut_off or self.worker.is_stopping
+        is_cancelled = heartbeats.cancel_requested or heartbeats.is_gone
+        is_cut_off = time.monotonic() > heartbeats.last_heartbeat.interrupt_at
+        return is_cancelled or is_cut_off or self.worker.is_stopping
 
     def expect_others(self) -> None:
         """Poll for more at once, if this activity came out of a backlog."""
@@ -78,7 +81,10 @@ class Task(Generic[Details]):
             self.queue.throttle.expect_more()
 
     async def wait_for_turn(self, *, isolated: bool, runs: int = 1) -> Turn | None:
-        """A turn for the first of its `runs`, or None if the activity should be handed back."""
+        """Wait for a turn for the first of its `runs`.
+
+        Return None if the activity should be put back.
+        """
         while await self.queue.wait_for_rate(self.demand, self.is_ending, runs):
             leases = await self.queue.wait_for_leases(self._group, self.demand, self.is_ending)
             if leases is None:
@@ -90,7 +96,7 @@ class Task(Generic[Details]):
             with ExitStack() as stack:
                 stack.enter_context(turn)
                 if not await turn.take_starts(1):
-                    continue  # Another task has had the start that was near.
+                    continue  # Another task has taken the start that we waited for.
                 if not await self._is_still_ours():
                     break
                 stack.pop_all()
@@ -98,22 +104,29 @@ class Task(Generic[Details]):
         return None
 
     def outcome_without_a_run(self, wait: float | None = None) -> Outcome:
-        """The outcome of a task that started no run. Without `wait`, the wait grows."""
+        """Return the outcome of a task that started no run.
+
+        Without `wait`, the wait grows each time.
+        """
         if self._obstacle:
-            return Outcome("unknown", error=f"waits for a worker that can run it: {self._obstacle}")
+            return cannot_run_here(self._obstacle)
         return Outcome("returned", wait=0 if self.is_ending() else wait)
 
     async def try_for_turn(self, *, isolated: bool, give_up: Callable[[], bool]) -> Turn | None:
-        """One more turn, for a pack's next chunk. This does not wait for the queue's leases."""
+        """Get one more turn, for a pack's next chunk. This does not wait for the queue's leases."""
         leases = await self.queue.limits.take(self._group)
         if not isinstance(leases, list):
             return None
         return await self.queue.take_turn(leases, isolated=isolated, give_up=give_up)
 
     async def _is_still_ours(self) -> bool:
-        """It may have been removed or its queue paused while it waited, or have reached us late."""
+        """Whether the task may still run.
+
+        While it waited, it may have been removed or its queue paused. If it reached us late, it may
+        have gone to another worker.
+        """
         has_waited = time.monotonic() > self._arrived_at + PATIENCE
-        came_late = self._delay > self.heartbeats.contact.timeout / 20
+        came_late = self._delay > self.heartbeats.last_heartbeat.timeout / 20
         try:
             if has_waited or came_late:
                 await self.heartbeats.send()
@@ -139,12 +152,14 @@ class Task(Generic[Details]):
         return work
 
     async def keep_trying(self, request: Callable[[], Awaitable[object]]) -> bool:
-        """Repeat a request through an outage. False once the activity is no longer ours."""
+        """Repeat a request through an outage. Return False once the activity is no longer ours."""
         while not self.heartbeats.is_gone:
             try:
                 await request()
             except UnavailableError as error:
-                if time.monotonic() > min(self.heartbeats.contact.lost_at, self.worker.stop_by):
+                if time.monotonic() > min(
+                    self.heartbeats.last_heartbeat.lost_at, self.worker.stop_by
+                ):
                     log.warning("%s is left to another worker: %s", self.id, error)
                     return False
                 await asyncio.sleep(0.3)
@@ -153,11 +168,11 @@ class Task(Generic[Details]):
         return False
 
     async def store_details(self) -> bool:
-        """Heartbeat until the server has the details. False once the activity is no longer ours."""
+        """Send heartbeats until one arrives. Return False once the activity is no longer ours."""
         return await self.keep_trying(self.heartbeats.send)
 
-    def tend(self, now: float) -> None:
-        """One round of the supervisor's loop."""
+    def supervise(self, now: float) -> None:
+        """End the runs that must end, and send a heartbeat if one is due."""
         if self._must_end_runs():
             self._end_runs(now)
         self._free_slots_of_stuck_runs(now)
@@ -174,7 +189,7 @@ class Task(Generic[Details]):
             self._log_ending(f"was removed; its run has {REMOVAL_NOTICE:g} s to end")
             if now > heartbeats.removed_at + REMOVAL_NOTICE:
                 verdict = Outcome("removed")
-        elif heartbeats.is_gone or now > heartbeats.contact.interrupt_at:
+        elif heartbeats.is_gone or now > heartbeats.last_heartbeat.interrupt_at:
             self._log_ending("is interrupted, since this worker has lost touch with the server")
             verdict = Outcome("returned", wait=0)
         if now > self.worker.stop_by:
@@ -191,13 +206,19 @@ class Task(Generic[Details]):
             log.warning("%s %s", self.id, what)
 
     def _kill_at(self) -> float:
-        """When a run must be gone. A job that was removed will not start anywhere else."""
+        """Return the time by which a run must be gone.
+
+        A removed job will not start anywhere else, so losing the server sets it no deadline.
+        """
         heartbeats = self.heartbeats
-        cut_off_at = heartbeats.contact.kill_at if heartbeats.removed_at is None else inf
+        cut_off_at = heartbeats.last_heartbeat.kill_at if heartbeats.removed_at is None else inf
         return min(cut_off_at, self.worker.stop_by + UNWIND)
 
     def _free_slots_of_stuck_runs(self, now: float) -> None:
-        """The queue goes on without a stuck run. It keeps its leases, since it is still running."""
+        """Let the queue go on without a stuck run.
+
+        The run keeps its leases, since it is still going.
+        """
         complaints = {work: why for work in self._works if (why := work.why_stuck(now))}
         stuck = next(iter(complaints.values()), None)
         if stuck and not self.details.stuck:

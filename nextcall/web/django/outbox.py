@@ -17,28 +17,28 @@ from nextcall.model import ids, records
 from nextcall.model.records import Record
 from nextcall.outbox.packing import Places
 from nextcall.outbox.sender import Sender
-from nextcall.web.django import witnesses
+from nextcall.web.django import multi_database
 from nextcall.web.django.connections import refresh
 from nextcall.web.django.models import OutboxRow
 from nextcall.web.django.table import DjangoTable
 from nextcall.web.django.transactions import CommitHook, open_transactions, waiting_hooks
 
-# How long we believe that a database has no outbox table, before we look again.
+# After finding that a database has no outbox table, we wait this long before we check again.
 _LOOK_AGAIN = 30.0
 
 
-class _Batch:
+class _PendingRows:
     """The rows that one connection has written since its rows were last sent."""
 
     def __init__(self, alias: str) -> None:
         self.table = DjangoTable(alias)
         self.token = ids.token()
         self.places = Places()
-        # The other databases whose transactions some of the rows depend on.
+        # Some of the rows also depend on transactions in these other databases.
         self.other_aliases: set[str] = set()
-        # The databases whose hooks have run, which are those that may hold its witnesses.
+        # The commit hooks of these databases have run, so they may hold witness rows.
         self.committed_aliases: set[str] = set()
-        # The hook that will send the rows, for each database that they depend on.
+        # For each database that the rows depend on, this is the hook that will send them.
         self.hooks: dict[str, CommitHook] = {}
 
 
@@ -48,7 +48,7 @@ class DjangoOutbox:
         app.is_in_transaction = lambda: bool(open_transactions())
         self._sender = Sender(app.aio)
         # A forked child that went on with its parent's batch would give out the same job ids.
-        self._batches: PerProcess[WeakKeyDictionary[Connection, _Batch]] = PerProcess(
+        self._batches: PerProcess[WeakKeyDictionary[Connection, _PendingRows]] = PerProcess(
             WeakKeyDictionary
         )
         self._with_table: set[str] = set()
@@ -62,21 +62,23 @@ class DjangoOutbox:
         others = [connection for connection in transactions if connection is not home]
         batch = self._batches().get(home)
         if batch is None:
-            batch = self._batches()[home] = _Batch(home.alias)
+            batch = self._batches()[home] = _PendingRows(home.alias)
         batch.places.assign(record)
         batch.other_aliases.update(connection.alias for connection in others)
         batch.table.rows.create(
             entry=record.id,
             record=records.dump(record).decode(),
             batch=batch.token,
-            awaits=witnesses.write(others, batch.table, batch.token, self._has_table),
+            awaits=multi_database.write_witnesses(
+                others, batch.table, batch.token, self._has_table
+            ),
         )
         for connection in transactions:
             self._send_on_commit(batch, connection)
         return True
 
     def _home(self, transactions: Sequence[Connection]) -> Connection:
-        """The connection to write the row on: if possible, one that is in a transaction."""
+        """Choose the connection to write the row on, preferring one that is in a transaction."""
         for connection in (*transactions, connections[DEFAULT_DB_ALIAS]):
             if self._has_table(connection):
                 return connection
@@ -104,7 +106,7 @@ class DjangoOutbox:
         self._without_table_until[alias] = time.monotonic() + _LOOK_AGAIN
         return False
 
-    def _send_on_commit(self, batch: _Batch, connection: Connection) -> None:
+    def _send_on_commit(self, batch: _PendingRows, connection: Connection) -> None:
         # One hook serves a run of adds in one block, so `add_many` takes constant memory.
         hook = batch.hooks.get(connection.alias)
         if connection.run_on_commit[-1:] != [(set(connection.savepoint_ids), hook, False)]:
@@ -112,7 +114,7 @@ class DjangoOutbox:
             hook.register(connection)
             batch.hooks[connection.alias] = hook
 
-    def _committed(self, batch: _Batch, alias: str) -> None:
+    def _committed(self, batch: _PendingRows, alias: str) -> None:
         batch.committed_aliases.add(alias)
         # A hook runs only once, so a later add must register another.
         batch.hooks.clear()
@@ -122,16 +124,19 @@ class DjangoOutbox:
         if self._close(batch):
             self._sender.send_after_commit(batch.table, batch.token)
 
-    def _close(self, batch: _Batch) -> bool:
-        """Decide which of its rows count. False if an earlier hook has done so already."""
+    def _close(self, batch: _PendingRows) -> bool:
+        """Release the rows whose transactions all committed, and discard the others.
+
+        Return False if an earlier hook has done so already.
+        """
         home = connections[batch.table.alias]
         if self._batches().get(home) is not batch:
             return False
         del self._batches()[home]
         if batch.other_aliases:
-            witnesses.release(batch.table.rows.filter(batch=batch.token))
+            multi_database.release_committed(batch.table.rows.filter(batch=batch.token))
             for alias in {batch.table.alias, *batch.committed_aliases} & self._with_table:
-                witnesses.discard(DjangoTable(alias).rows.filter(batch=batch.token))
+                multi_database.discard_leftovers(DjangoTable(alias).rows.filter(batch=batch.token))
         return True
 
     def relay(self, older_than: float) -> int:
@@ -155,7 +160,7 @@ class DjangoOutbox:
         return sent
 
     def _relay_from(self, connection: Connection, older_than: float) -> int:
-        """One database's trouble must not hold up the rows of the others."""
+        """Relay one database's rows. An error is only logged, so that the other databases go on."""
         alias, table = connection.alias, DjangoTable(connection.alias)
         is_expected = router.allow_migrate_model(alias, OutboxRow)
         if is_expected:
@@ -164,8 +169,8 @@ class DjangoOutbox:
             if not self._has_table(connection):
                 return 0
             with _autocommit(connection):
-                witnesses.release(table.rows)
-                witnesses.discard_abandoned(table)
+                multi_database.release_committed(table.rows)
+                multi_database.discard_abandoned(table)
                 return self._sender.relay(table, older_than)
         except Error as error:
             log.warning("cannot relay the outbox of the database %r: %s", alias, error)
@@ -174,7 +179,7 @@ class DjangoOutbox:
             return 0
 
     def find(self, entry: str) -> Record | None:
-        """The record with this id, if it waits in the outbox for `relay` or for its commit."""
+        """Return the record with this id, if it waits in the outbox to be sent."""
         is_in_transaction = bool(open_transactions())
         for connection in connections.all():
             is_relayed = self._app.aio.store.durable or connection.in_atomic_block
@@ -189,7 +194,7 @@ class DjangoOutbox:
 
 @contextmanager
 def _autocommit(connection: Connection) -> Iterator[None]:
-    """With AUTOCOMMIT off in the settings, a claim would never be committed."""
+    """Turn autocommit on. With AUTOCOMMIT off in the settings, a claim would never be committed."""
     if connection.settings_dict["AUTOCOMMIT"]:
         yield
         return

@@ -7,11 +7,8 @@ from django.conf import settings
 from django.db import transaction
 from django.db.models import Q, QuerySet
 
-from nextcall.outbox.table import Claim, Row
+from nextcall.outbox.table import IDS_PER_QUERY, Claim, Row
 from nextcall.web.django.models import OutboxRow
-
-# Below the number of parameters that every database takes in one query.
-_IDS_PER_QUERY = 900
 
 
 class DjangoTable:
@@ -63,7 +60,7 @@ class DjangoTable:
 
 
 def delete_all(rows: QuerySet[OutboxRow]) -> int:
-    """One DELETE statement, whose count can be trusted.
+    """Delete the rows with a single statement, and return how many there were.
 
     If the project listens to every model's delete signals, `delete()` reads the rows first and then
     deletes them by id alone, which would take a row that another sender has claimed in between.
@@ -73,12 +70,15 @@ def delete_all(rows: QuerySet[OutboxRow]) -> int:
 
 def _delete(rows: QuerySet[OutboxRow], ids: Sequence[int]) -> int:
     return sum(
-        delete_all(rows.filter(pk__in=ids[start : start + _IDS_PER_QUERY]))
-        for start in range(0, len(ids), _IDS_PER_QUERY)
+        delete_all(rows.filter(pk__in=ids[start : start + IDS_PER_QUERY]))
+        for start in range(0, len(ids), IDS_PER_QUERY)
     )
 
 
 def _as_stored(seconds: float) -> datetime:
-    """As `timezone.now()` gives it: with USE_TZ off, naive and in the zone of the process."""
+    """Convert a time to the form of `timezone.now()`.
+
+    With USE_TZ off, that is naive and in the zone of the process.
+    """
     moment = datetime.fromtimestamp(seconds, UTC)
     return moment if settings.USE_TZ else moment.astimezone().replace(tzinfo=None)
