@@ -15,9 +15,13 @@ groups:
         annotations:
           summary: Over a quarter of the runs of {{ $labels.name }} fail.
       # A counter appears only with its first count, which increase() does not see. So this rule and
-      # the next also count a series that is new.
-      # No metric counts a job that dies by running out of attempts. To hear of those, declare an
-      # on_stop hook, or check the exit status of `nextcall status`.
+      # the next two also count a series that is new.
+      - alert: NextcallDeadJobs
+        expr: >-
+          increase(nextcall_dead_jobs_total[15m]) > 0
+          or (nextcall_dead_jobs_total unless nextcall_dead_jobs_total offset 15m)
+        annotations:
+          summary: "{{ $labels.name }} has new dead jobs; see `nextcall status`."
       - alert: NextcallNeedsAPerson
         expr: >-
           increase(nextcall_runs_total{outcome=~"fatal|unknown"}[15m]) > 0

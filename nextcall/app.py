@@ -18,7 +18,7 @@ from nextcall.model import crontimes, ids
 from nextcall.model.calls import Call, check_name
 from nextcall.model.declarations import Declaration, Declared, Queue, Registry
 from nextcall.model.entries import Entry, Filters
-from nextcall.model.errors import InvalidError
+from nextcall.model.errors import InvalidError, UnavailableError
 from nextcall.model.headers import OnAdd
 from nextcall.model.jobs import JobRecord
 from nextcall.model.options import (
@@ -365,6 +365,11 @@ class App:
 def import_users_module(name: str) -> Any:
     try:
         return importlib.import_module(name)
+    except UnavailableError as error:
+        raise InvalidError(
+            f"cannot import {name}, because it uses a verb such as add while it is imported; "
+            f"move that call into a function. The verb failed with: {error}"
+        ) from error
     except Exception as error:
         raise InvalidError(f"cannot import {name}: {type(error).__name__}: {error}") from error
 

@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from concurrent.futures import Future
 from typing import Any, Generic, TypeVar, cast
 
 _T = TypeVar("_T")
@@ -31,6 +32,8 @@ class PerProcess(Generic[_T]):
 
 
 class LoopThread:
+    """An event loop that runs for ever on a thread of its own."""
+
     def __init__(self, name: str) -> None:
         self.loop = asyncio.new_event_loop()
         threading.Thread(target=self._serve, name=name, daemon=True).start()
@@ -42,18 +45,23 @@ class LoopThread:
             _confine_to_greenlet(self.loop, greenlet)
             _park_in_forked_children(self.loop)
         while True:
-            # asyncio lets these two out of any task, also of one that a job left behind.
+            # These two escape the loop if any task raises them, even one that a job left behind.
             with contextlib.suppress(SystemExit, KeyboardInterrupt):
                 self.loop.run_forever()
 
+    def start(self, work: Coroutine[Any, Any, _T]) -> Future[_T]:
+        """Start `work` on this loop, from any thread."""
+        return asyncio.run_coroutine_threadsafe(work, self.loop)
+
     def wait(self, work: Coroutine[Any, Any, _T]) -> _T:
-        return asyncio.run_coroutine_threadsafe(work, self.loop).result()
+        """Run `work` on this loop, and block the calling thread until it has ended."""
+        return self.start(work).result()
 
     async def run(self, work: Coroutine[Any, Any, _T]) -> _T:
         """Await `work` on this loop, from any loop."""
         if asyncio.get_running_loop() is self.loop:
             return await work
-        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self.loop))
+        return await asyncio.wrap_future(self.start(work))
 
 
 def _confine_to_greenlet(loop: asyncio.AbstractEventLoop, greenlet: Any) -> None:
@@ -112,7 +120,7 @@ jobs_loop = PerProcess(lambda: LoopThread("nextcall-async"))
 async def each(
     items: Iterable[_T], work: Callable[[_T], Awaitable[_R]], at_once: int = 16
 ) -> list[_R]:
-    """`work` for every item, a few at a time. The first error ends it."""
+    """Await `work` for every item, a few at a time, and stop at the first error."""
     waiting = list(enumerate(items))[::-1]
     done: dict[int, _R] = {}
 

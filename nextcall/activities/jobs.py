@@ -97,9 +97,10 @@ async def store_as_dead(
     # The heartbeat makes sure that nobody has removed the job meanwhile.
     if not await task.store_details():
         return put_back_without_a_run(task)
-    can_store = await server.has_queues()
+    can_store = await server.has_standalone_activities()
     if can_store and not await task.keep_trying(lambda: queues.start(server, dead)):
         return put_back_without_a_run(task)
+    task.worker.metrics.count_dead(job.name, len(job.items))
     log.error("%s is dead (%s): %s", job.name, dead.id, attempts.error)
     await _call_on_stop_hooks(task, job, dead.entries())
     return Fail(

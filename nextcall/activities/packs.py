@@ -135,6 +135,8 @@ class _PackRun:
         if not await self._progress.hand_on(parts):
             return
         dead = [part for part in parts if part.death]
+        for part in dead:
+            self._task.worker.metrics.count_dead(part.name, len(part.items))
         if log.isEnabledFor(logging.ERROR):
             for part in dead:
                 for item in part.items:

@@ -230,7 +230,7 @@ COMMANDS = (
     add,
     _verb("remove", "Remove one entry, or all that match the filters."),
     _verb("pause", "Pause agents or cron jobs, or with --queue alone the queue itself."),
-    _verb("resume", "Undo a pause, or revive dead jobs."),
+    _verb("resume", "Undo a pause, or run dead jobs again."),
     run_now,
     update,
 )

@@ -17,7 +17,7 @@ _NOT_APPLIED = "Nothing was changed; --apply does it."
 
 
 def export(*, plain: bool = False, app: AppOption = None, as_json: JsonOption = True) -> None:
-    """Write the live agents, cron jobs, and queued and dead jobs as JSON Lines.
+    """Write every entry that has not finished, dead jobs included, as JSON Lines.
 
     Parameters
     ----------

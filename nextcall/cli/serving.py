@@ -33,7 +33,7 @@ class WorkerFlags:
     drain: bool = False
     """Stop when nothing is due."""
     metrics: str | None = None
-    """Serve Prometheus figures on this address, such as 127.0.0.1:9464."""
+    """Serve Prometheus metrics on this address, such as 127.0.0.1:9464."""
 
 
 def _options(app: "App", queues: tuple[str, ...], flags: WorkerFlags | None) -> WorkerOptions:

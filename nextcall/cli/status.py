@@ -11,7 +11,7 @@ _MOST_GROUPS = 6
 
 
 def status(*, app: AppOption = None, as_json: JsonOption = False) -> int:
-    """Show each queue, and all that is not running as it should. Exits 1 if there is any."""
+    """Show each queue and every problem. The exit status is 1 if there is a problem."""
     from nextcall.model.times import format_duration
 
     found = load_app(app).status()

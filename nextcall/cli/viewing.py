@@ -18,7 +18,7 @@ def list_(
     app: AppOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """List the live agents and cron jobs, or with --kind, --state or --error other entries.
+    """List agents and cron jobs. To list other entries, pass --kind, --state or --error.
 
     Parameters
     ----------

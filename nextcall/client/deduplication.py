@@ -85,7 +85,7 @@ async def _latest(server: Server, record: Record) -> _Latest:
 
 
 async def _latest_job(server: Server, id: str) -> _Latest:
-    await server.need_queues("queued jobs")
+    await server.require_standalone_activities("queued jobs")
     seen = await queues.describe(server, id, whole=True)
     if seen is None:
         return _Latest(_UNUSED)
@@ -162,8 +162,8 @@ class _RepeatableStarts(Server):
         self._request_id = request_id
         self._only_if_unused = only_if_unused
 
-    async def has_queues(self) -> bool:
-        return await self._server.has_queues()
+    async def has_standalone_activities(self) -> bool:
+        return await self._server.has_standalone_activities()
 
     @asynccontextmanager
     async def asking(self) -> AsyncIterator[Client]:

@@ -111,7 +111,7 @@ def _latest_drops(cron: CronRecord, info: Any, log: FiringLog) -> list[Ran]:
     """Return rows for the firings that the server has dropped since the latest one ended."""
     started = [unix_seconds(action.schedule_time) for action in info.recent_actions]
     latest = max(started, default=unix_seconds(info.create_time))
-    first_at = min(*cron.times(latest, 1), time.time())
+    first_at = min([*cron.times(latest, 1), time.time()])
     return histories.of_gap(cron, first_at, cron.dropped_since(log, schedules.drops(info)))
 
 
@@ -163,7 +163,7 @@ async def _runs_so_far(server: Server, job: JobRecord, activity: Any) -> list[Ra
 
 
 async def _jobs_runs(server: Server, id: str) -> AsyncGenerator[list[Ran], None]:
-    await server.need_queues("queued jobs")
+    await server.require_standalone_activities("queued jobs")
     latest = await queues.describe(server, id, whole=True)
     if latest is None:
         return

@@ -35,7 +35,7 @@ async def start(server: Server, jobs: JobRecord, *, again: bool = False) -> bool
 
     The id of an unkeyed job stays taken after its end, so storing a record twice is harmless.
     """
-    await server.need_queues("queued jobs")
+    await server.require_standalone_activities("queued jobs")
     root = ids.of(jobs.root)
     reusable = again or (root.is_keyed_job and not jobs.death)
     delay = 0 if jobs.death else jobs.due - time.time()
@@ -92,7 +92,7 @@ async def describe(server: Server, id: str, run_id: str = "", *, whole: bool = F
 
 async def restore(server: Server, jobs: JobRecord) -> bool:
     """Bring back what is missing or was removed, but not what has run since."""
-    await server.need_queues("queued jobs")
+    await server.require_standalone_activities("queued jobs")
     seen = await describe(server, jobs.id, whole=len(jobs.items) > 1)
     if seen and seen.info.status not in (TERMINATED, CANCELED):
         return False
@@ -136,7 +136,9 @@ async def remove(server: Server, found: Found) -> bool:
 
 
 async def read(server: Server, id: str) -> Found | None:
-    seen = await describe(server, id, whole=True) if await server.has_queues() else None
+    seen = (
+        await describe(server, id, whole=True) if await server.has_standalone_activities() else None
+    )
     if seen is None or seen.info.status == TERMINATED:
         return None
     try:
@@ -183,7 +185,7 @@ async def how_it_ended(server: Server, seen: Any) -> Ended | None:
 
 async def listed(server: Server, prefix: str, condition: str) -> list[str]:
     """Return the ids with this prefix, of the activities that meet a list query's condition."""
-    if not await server.has_queues():
+    if not await server.has_standalone_activities():
         return []
     query = f"ActivityId STARTS_WITH '{prefix}' AND {condition}"
     request = service.ListActivityExecutionsRequest(query=query, page_size=1000)

@@ -1,4 +1,4 @@
-"""The connection to Temporal: its settings, its deadline and its errors."""
+"""The connection to Temporal, with its settings, its deadlines and its errors."""
 
 import asyncio
 import time
@@ -38,15 +38,17 @@ _BUSY = 26.0
 # is still within the deadline, so we hear the server's reason.
 _RETRY_FOR = 17_000
 
-# Where `nextcall dev` leaves its address for other commands in the same folder.
+_DEFAULT_ADDRESS = "localhost:7233"
+
+# `nextcall dev` leaves its address in this file, for other commands in the same folder.
 DEV_ADDRESS = Path(".nextcall/address")
 
-# How often a worker tells the server that it is there, for `status`.
+# A worker tells the server this often that it is alive, which `status` relies on.
 WORKER_BEAT = timedelta(seconds=5)
 
 
 def new_runtime(*, logs: bool) -> Runtime:
-    """The SDK logs its retries to standard output, where they would spoil an export or `--json`."""
+    """Make the SDK's runtime. Its logs go to standard output, where they would spoil `--json`."""
     forks.prepare_for_runtime()
     telemetry = TelemetryConfig() if logs else TelemetryConfig(logging=None)
     return Runtime(telemetry=telemetry, worker_heartbeat_interval=WORKER_BEAT)
@@ -61,8 +63,8 @@ class GoneError(Exception):
 
 
 @dataclass
-class Known:
-    """Whether a search attribute is registered, and until when we go by that."""
+class AttributeCache:
+    """Whether a search attribute is registered, and until when we trust that answer."""
 
     is_registered: bool = False
     until: float = -inf
@@ -78,14 +80,14 @@ class Server:
         self.runtime: Runtime | None = None
         self._is_embedded = False
         self.converter = data_converter(codec)
-        self.state_attribute = Known()
+        self.state_attribute = AttributeCache()
         self._target = ""
         self._client: Client | None = None
         self._connecting = asyncio.Lock()
-        self._has_queues = False
+        self._has_standalone_activities = False
 
     def use_embedded(self, port: int) -> None:
-        """Whatever the settings say: a cluster's address and keys do not apply to it."""
+        """Connect to the embedded server, and ignore the address and keys of any cluster."""
         self.address, self._is_embedded, self._client = f"127.0.0.1:{port}", True, None
 
     def _settings(self) -> dict[str, Any]:
@@ -96,7 +98,7 @@ class Server:
         target = self.address or settings.get("target_host")
         if not target and DEV_ADDRESS.exists():
             target = DEV_ADDRESS.read_text().strip()
-        self._target = str(target or "localhost:7233")
+        self._target = str(target or _DEFAULT_ADDRESS)
         namespace = self.namespace or settings.get("namespace") or "default"
         return settings | {"target_host": self._target, "namespace": namespace}
 
@@ -123,10 +125,10 @@ class Server:
         return self._client
 
     def _unreachable(self, why: str) -> UnavailableError:
-        return UnavailableError(
-            f"cannot reach Temporal at {self._target} ({why}); "
-            "start it with `nextcall dev`, or set TEMPORAL_ADDRESS"
-        )
+        advice = "check that it is running, and that the address is right"
+        if self._target == _DEFAULT_ADDRESS:
+            advice = "start it with `nextcall dev`, or set TEMPORAL_ADDRESS"
+        return UnavailableError(f"cannot reach Temporal at {self._target} ({why}); {advice}")
 
     async def _extend(self, client: Client, deadline: asyncio.Timeout) -> None:
         """A server that is only busy still passes its health check, and is given more time."""
@@ -140,7 +142,7 @@ class Server:
 
     @asynccontextmanager
     async def within(self, seconds: float) -> AsyncIterator[None]:
-        """A deadline for work that takes several requests."""
+        """Set a deadline for work that takes several requests."""
         try:
             async with asyncio.timeout(seconds):
                 yield
@@ -149,7 +151,7 @@ class Server:
 
     @asynccontextmanager
     async def asking(self) -> AsyncIterator[Client]:
-        """The client, for one request: with a deadline, and with our errors in place of gRPC's."""
+        """Give the client for one request. The request has a deadline, and raises our errors."""
         began = time.monotonic()
         try:
             async with asyncio.timeout(DEADLINE) as deadline:
@@ -178,7 +180,10 @@ class Server:
     async def rpc(
         self, method: str, request: Any, allow: RPCStatusCode | None = None, *, retry: bool = True
     ) -> Any:
-        """A request whose SDK call hides what we need. None if it ends with the status `allow`."""
+        """Make a raw request, for when the SDK's own call hides something that we need.
+
+        Return None if the request ends with the status `allow`.
+        """
         async with self.asking() as client:
             request.namespace = client.namespace
             send = getattr(client.workflow_service, method)
@@ -201,22 +206,24 @@ class Server:
         answer = await self.rpc("describe_namespace", DescribeNamespaceRequest())
         return answer.namespace_info.capabilities
 
-    async def has_queues(self) -> bool:
+    async def has_standalone_activities(self) -> bool:
         """Servers before 1.32 lack standalone activities, or silently ignore their delay."""
-        if not self._has_queues:
+        if not self._has_standalone_activities:
             able = await self.capabilities()
-            self._has_queues = able.standalone_activities and able.standalone_activity_start_delay
-        return self._has_queues
+            self._has_standalone_activities = (
+                able.standalone_activities and able.standalone_activity_start_delay
+            )
+        return self._has_standalone_activities
 
-    async def need_queues(self, what: str) -> None:
-        if not await self.has_queues():
+    async def require_standalone_activities(self, what: str) -> None:
+        if not await self.has_standalone_activities():
             raise UnavailableError(
                 f"{what} need Temporal 1.32 or later with standalone activities and their start "
                 f"delay on, and the server at {self._target} lacks them; upgrade it"
             )
 
     def summary(self, text: str) -> str | None:
-        """What the UI shows of an entry. A codec could take it past Temporal's 400 bytes."""
+        """Return an entry's summary for the UI, unless a codec could take it past 400 bytes."""
         return None if self.converter.payload_codec else names.as_summary(text)
 
     async def encode(self, *values: object) -> Payloads:

@@ -46,7 +46,7 @@ class Bulk:
                 for count, records in self._plan(calls):
                     kept = [one for one in records if not (outbox and outbox.takes(one))]
                     stored += sending.result()
-                    sending = asyncio.run_coroutine_threadsafe(self._send(kept, count), hub().loop)
+                    sending = hub().start(self._send(kept, count))
             finally:
                 stored += sending.result()
         except Exception as error:

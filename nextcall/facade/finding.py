@@ -56,8 +56,8 @@ class Finder:
             return None
         if id.untracked:
             raise InvalidError(
-                f"{target} is a queued job that cannot be reached alone; "
-                "to follow or remove one job, add it with a key or a delay"
+                f"{target} is a queued job with no key and no delay, so it cannot be looked up; "
+                "to follow or remove one job, add it with one of those"
             )
         return await self.first([target])
 

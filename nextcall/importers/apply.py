@@ -41,7 +41,9 @@ def apply(app: App, path: Path, head: dict[str, str], preview: Preview, hints: H
     part |= {key: written[key] for key in ("tz", "bitrix") if key in written}
     registry = Registry(app.name, app.registry.tz)
     file.declare(app, registry, part, path.parent)
-    hub().wait(app.temporal().server.has_queues())  # With no server, leave the file as it is.
+    hub().wait(
+        app.temporal().server.has_standalone_activities()
+    )  # With no server, leave the file as it is.
     if new != old:
         _write(path, new)
     return hub().wait(_store(app, registry, agents))

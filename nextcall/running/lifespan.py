@@ -61,7 +61,7 @@ def _on_jobs_loop(manager: Any, guards: Managers) -> Iterator[Any]:
         finally:
             await await_inside(guards, stack.aclose)
 
-    held = asyncio.run_coroutine_threadsafe(hold(), jobs_loop().loop)
+    held = jobs_loop().start(hold())
     wait([entered, held], return_when=FIRST_COMPLETED)
     try:
         yield entered.result() if entered.done() else held.result()

@@ -13,7 +13,7 @@ _WORDS: dict[Ending, str] = {
     "ok": "ran",
     "retry": "asked for a retry",
     "failed": "failed",
-    "fatal": "failed for good",
+    "fatal": "had a fatal error",
     "unknown": "was put back",
     "returned": "was handed back",
     "removed": "was removed, and ended",

@@ -28,7 +28,7 @@ class Overflow:
         One that has started is not packed, since that would change its id and `run_key`.
         """
         self._unstored[job.id] = job
-        sending = asyncio.run_coroutine_threadsafe(self._send(job, not has_started), hub().loop)
+        sending = hub().start(self._send(job, not has_started))
         self._sending.add(sending)
         sending.add_done_callback(self._sending.discard)
 

@@ -1,4 +1,4 @@
-"""Prometheus figures for runs, by job name, beside the SDK's own."""
+"""Prometheus metrics for runs, by job name, beside the SDK's own."""
 
 import time
 from collections.abc import Iterable
@@ -26,6 +26,10 @@ class Metrics:
         self._skipped = meter.create_counter(
             "nextcall_skipped_firings_total", "Cron firings that did not run"
         )
+        self._dead = meter.create_counter("nextcall_dead_jobs_total", "Jobs that became dead")
+
+    def count_dead(self, name: str, jobs: int) -> None:
+        self._dead.add(jobs, self._labels(name))
 
     def count_skipped(self, name: str, firings: int) -> None:
         if firings:

@@ -16,5 +16,5 @@ class WorkerOptions:
     grace: float
     time_limit: float | None
     drain: bool
-    # Prometheus figures are served on this address.
+    # Prometheus metrics are served on this address.
     metrics: str | None

@@ -5,6 +5,7 @@ import signal
 import threading
 import time
 from contextlib import suppress
+from typing import Any
 
 from temporalio import worker as sdk
 from temporalio.client import Client
@@ -141,7 +142,7 @@ class Supervisor:
         said = None
         while not self._state.is_stopping:
             try:
-                await self._store.server.has_queues()
+                await self._store.server.has_standalone_activities()
                 await state_attribute.is_registered(self._store.server, patience=5)
                 await self._apply_declarations()
                 await self._apply_pauses()
@@ -175,7 +176,7 @@ class Supervisor:
     async def _served_queue(self, name: str) -> ServedQueue:
         queue = self._app.registry.queues.get(name, Queue(name))
         if queue != Queue(name):
-            await self._store.server.need_queues("a queue's limits")
+            await self._store.server.require_standalone_activities("a queue's limits")
         return ServedQueue(self._state, queue)
 
     async def _wait_until_stopping(self, polling: list["asyncio.Task[None]"]) -> None:
@@ -211,3 +212,11 @@ class Supervisor:
             await asyncio.wait([closing], timeout=_TICK)
             if self._state.tasks and time.monotonic() < self._state.stop_by + 10:
                 quiet_since = time.monotonic()
+        if not closing.done():
+            asyncio.get_running_loop().set_exception_handler(_ignore_abandoned_tasks)
+
+
+def _ignore_abandoned_tasks(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """The SDK's tasks cannot be cancelled, and asyncio would log an error for each as we exit."""
+    if "task" not in context:
+        loop.default_exception_handler(context)
