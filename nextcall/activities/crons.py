@@ -1,11 +1,18 @@
-"""One firing of a cron job. Once it is clear that it should run, it is treated like a job."""
+"""Handles one firing of a cron job. If the firing should run, it is treated like a queued job."""
 
 import random
 from contextlib import suppress
 from dataclasses import replace
 
-from nextcall.activities.answers import Answer, Complete, Fail, JobTask, PutBack, hand_back
-from nextcall.activities.jobs import answer_losses, die, needs_isolation, run_in_turn
+from nextcall.activities.answers import (
+    Answer,
+    Complete,
+    Fail,
+    JobTask,
+    PutBack,
+    put_back_without_a_run,
+)
+from nextcall.activities.jobs import answer_losses, needs_isolation, run_in_turn, store_as_dead
 from nextcall.client import schedules
 from nextcall.client.server import GoneError
 from nextcall.log import log
@@ -16,7 +23,7 @@ from nextcall.model.firings import Drops, FiringLog
 from nextcall.model.jobs import Ended, succeeded
 from nextcall.model.limits import FRESH
 
-# How often a paused cron job's run looks whether it may go on with its retries.
+# The run of a paused cron job checks this often whether it may go on with its retries.
 _WHILE_PAUSED = 5.0
 
 
@@ -63,15 +70,15 @@ async def _attempt(task: JobTask, firing: Firing) -> Answer:
     isolated = needs_isolation(task, settings_for(registry, firing.cron))
     turn = await task.wait_for_turn(isolated=isolated)
     if turn is None:
-        return hand_back(task)
+        return put_back_without_a_run(task)
     with turn:
         try:
             cron = await _as_it_is_now(task, firing)
         except UnavailableError:
-            return hand_back(task)
+            return put_back_without_a_run(task)
         step = firing.step(cron, has_run=task.details.attempts.first_run is not None)
         if step == "wait":
-            return hand_back(task, _WHILE_PAUSED)
+            return put_back_without_a_run(task, _WHILE_PAUSED)
         if step == "drop" or cron is None:
             return Complete(Ended(ran=False))
         job, settings = cron.job(firing.at, run_id), settings_for(registry, cron)
@@ -81,12 +88,15 @@ async def _attempt(task: JobTask, firing: Firing) -> Answer:
     if decision.step == "again":
         return PutBack(decision.attempts)
     if decision.step == "dead":
-        return await die(task, job, decision.attempts, outcome.traceback)
+        return await store_as_dead(task, job, decision.attempts, outcome.traceback)
     return Complete(succeeded(decision.attempts, outcome))
 
 
 async def _as_it_is_now(task: JobTask, firing: Firing) -> CronRecord | None:
-    """A firing that has waited may have been paused, removed or updated since."""
+    """Return the cron job as it is now, or None if it is gone.
+
+    While the firing waited, the job may have been paused, removed or updated.
+    """
     if task.now() - firing.started < FRESH:
         return firing.cron
     try:

@@ -13,9 +13,11 @@ from nextcall.model.errors import InvalidError
 if TYPE_CHECKING:
     from nextcall.importers.preview import CronRow, Hints, Preview
 
+_NOT_APPLIED = "Nothing was changed; --apply does it."
+
 
 def export(*, plain: bool = False, app: AppOption = None, as_json: JsonOption = True) -> None:
-    """Write the live agents, cron jobs, and queued and dead jobs as JSON Lines.
+    """Write every entry that has not finished, dead jobs included, as JSON Lines.
 
     Parameters
     ----------
@@ -112,12 +114,15 @@ def import_(
         if back:
             print(going_back.sql(load_app(app), preview, hints))
             return
-        done = _apply(app, preview, hints) if apply else "Nothing was changed; --apply does it."
+        done = _apply(app, preview, hints) if apply else _NOT_APPLIED
     except OSError as error:
         if error.filename is None:
             raise
         raise InvalidError(f"{error.filename}: {error.strerror}") from None
-    output.print_json(asdict(preview)) if as_json else _show(preview, done)
+    if as_json:
+        output.print_json(asdict(preview))
+    else:
+        _show(preview, done)
 
 
 def _restore(file: Path, app: str | None, *, apply: bool, as_json: bool) -> None:
@@ -126,7 +131,7 @@ def _restore(file: Path, app: str | None, *, apply: bool, as_json: bool) -> None
     loaded = load_app(app) if apply else None
     stored = backup.read(file, lambda: loaded or load_app(app), loaded.name if loaded else None)
     entries = [backup.summary(record) for record in stored]
-    done = "Nothing was changed; --apply does it."
+    done = _NOT_APPLIED
     if loaded:
         done = (
             f"Stored {backup.restore(loaded, file):,} of {len(entries):,}; any others were there."
@@ -157,14 +162,14 @@ def _apply(given: str | None, preview: "Preview", hints: "Hints") -> str:
 def _show(preview: "Preview", done: str) -> None:
     from nextcall.importers.preview import AgentRow
     from nextcall.model.calls import CallData
-    from nextcall.model.times import spell
+    from nextcall.model.times import format_duration
 
     def cells(row: "AgentRow | CronRow") -> tuple[object, ...]:
         if not isinstance(row, AgentRow):
             command = row.table["command"]
             shown = command if isinstance(command, str) else " ".join(command)
             return row.name, row.group, f"{row.cron} ({row.tz})", shown
-        cadence = f"every {spell(row.every)}{', catching up' if row.catch_up else ''}"
+        cadence = f"every {format_duration(row.every)}{', catching up' if row.catch_up else ''}"
         call = CallData(row.name, row.args).summary
         return call, row.group, cadence, "paused" if row.paused else row.next_run
 

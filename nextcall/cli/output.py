@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Literal
 
 from nextcall.model.text import lines, one_line
-from nextcall.model.times import spell
+from nextcall.model.times import format_duration
 
 if TYPE_CHECKING:
     from nextcall.cli.grouping import Group
@@ -29,16 +29,17 @@ def print_table(
     below: int = 0,
     narrow: Container[str] = (),
 ) -> None:
-    """In a terminal, the last `below` cells of a row each get a line of their own.
+    """Print a table.
 
-    The row then keeps to one line, and the columns in `narrow` are cut short to make it fit.
+    In a terminal, the last `below` cells of a row each get a line of their own. The row then keeps
+    to one line, and the columns in `narrow` are cut short to make it fit.
     """
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
     console, cells = Console(), [[_cell(cell) for cell in row] for row in rows]
-    if not console.is_terminal:  # One line for each row, for grep.
+    if not console.is_terminal:  # Keep each row on one line, for grep.
         console.width, below = 2000, 0
     beside = len(columns) - below
     table = Table(box=None, pad_edge=False, show_header=any(columns))
@@ -77,16 +78,16 @@ def _schedule(entry: "Entry") -> str | None:
 
 
 def _when(at: datetime | None) -> str | datetime | None:
-    """A terminal has little room, so there a time within the hour is relative."""
+    """Shorten a time for a terminal, where one within the hour is shown as relative."""
     if at is None or not sys.stdout.isatty():
         return at
     wait = round(at.timestamp() - time.time())
     if abs(wait) >= 3600:
         return f"{at.astimezone():%Y-%m-%d %H:%M}"
-    return f"in {spell(wait)}" if wait >= 0 else f"{spell(-wait)} ago"
+    return f"in {format_duration(wait)}" if wait >= 0 else f"{format_duration(-wait)} ago"
 
 
-def _last(entry: "Entry") -> str | None:
+def _last_outcome(entry: "Entry") -> str | None:
     if entry.last_error:
         return one_line(entry.last_error, 100)
     return progress(entry) or ("ok" if entry.runs and not sys.stdout.isatty() else None)
@@ -99,7 +100,7 @@ def print_entries(entries: Sequence["Entry"], *, as_json: bool) -> None:
         print("Nothing.")
     else:
         print_table(
-            ("call", "state", "schedule", "next run", "runs", "last run", "id"),
+            ("call", "state", "schedule", "next run", "runs", "last outcome", "id"),
             (
                 (
                     e.call.data.summary,
@@ -107,7 +108,7 @@ def print_entries(entries: Sequence["Entry"], *, as_json: bool) -> None:
                     _schedule(e),
                     _when(e.next_run),
                     e.runs,
-                    _last(e),
+                    _last_outcome(e),
                     e.id,
                 )
                 for e in entries
@@ -131,6 +132,10 @@ def print_running(entries: Sequence["Entry"]) -> None:
 
 def print_entry(entry: "Entry", link: str | None) -> None:
     shown = vars(entry) | {"progress": progress(entry), "traceback": None}
+    if not entry.skipped:
+        del shown["skipped"]
+    if entry.trouble == entry.state:
+        del shown["trouble"]
     print_table(("", ""), (row for row in shown.items() if row[1] is not None))
     if link:
         print(f"\nIn Temporal's UI: {one_line(link, 2000)}")
@@ -139,7 +144,7 @@ def print_entry(entry: "Entry", link: str | None) -> None:
 
 
 def print_groups(title: str, groups: Sequence["Group"]) -> None:
-    """A group of one also shows its id."""
+    """Print groups of entries. A group of one also shows its id."""
     print_table(
         (title, "count", "name", "why", "id"),
         (
@@ -157,7 +162,14 @@ def print_runs(runs: Sequence["Ran"]) -> None:
         said = run.error or (None if run.result is None else json.dumps(run.result))
         if run.outcome == "skipped":
             return run.scheduled_at, None, None, None, outcome, said
-        return run.scheduled_at, _when(run.at), spell(run.seconds), run.attempt, outcome, said
+        return (
+            run.scheduled_at,
+            _when(run.at),
+            format_duration(run.seconds),
+            run.attempt,
+            outcome,
+            said,
+        )
 
     columns = ("scheduled for", "began", "took", "attempt", "outcome", "result or error")
     print_table(columns, map(row, runs), below=1)

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import AsyncIterator
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any
@@ -20,23 +21,26 @@ from temporalio.api.workflowservice.v1 import (
 from temporalio.client import WorkflowQueryFailedError
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
-from nextcall.client import states
+from nextcall.client import state_attribute
 from nextcall.client.server import GoneError, Server
+from nextcall.client.timestamps import unix_seconds
 from nextcall.model import ids, names, records
-from nextcall.model.agents import AgentRecord, Signal, receive
+from nextcall.model.agents import AgentRecord
 from nextcall.model.commands import Command
 from nextcall.model.entries import Heartbeat
 from nextcall.model.errors import UnavailableError
-from nextcall.model.records import Found, check_same
+from nextcall.model.found import Found
+from nextcall.model.records import check_same
+from nextcall.model.signals import Signal, receive
 
-# Signals stay out of the history while a workflow task is open, so this bounds a `get` after a
-# worker died inside one.
+# Signals stay out of the history while a workflow task is open. So this bounds how long `get` waits
+# after a worker has died inside such a task.
 _TASK_TIMEOUT = timedelta(seconds=5)
 
 _Status = WorkflowExecutionStatus
-_RUNNING = _Status.WORKFLOW_EXECUTION_STATUS_RUNNING
-_READABLE = (_RUNNING, _Status.WORKFLOW_EXECUTION_STATUS_COMPLETED)
-# The states of an activity that a worker holds.
+RUNNING = _Status.WORKFLOW_EXECUTION_STATUS_RUNNING
+_READABLE = (RUNNING, _Status.WORKFLOW_EXECUTION_STATUS_COMPLETED)
+# An activity is in one of these states while a worker holds it.
 HELD = (
     PendingActivityState.PENDING_ACTIVITY_STATE_STARTED,
     PendingActivityState.PENDING_ACTIVITY_STATE_CANCEL_REQUESTED,
@@ -58,7 +62,7 @@ async def add(server: Server, new: AgentRecord) -> None:
 
 
 async def _start(server: Server, agent: AgentRecord, signal: Signal | None) -> None:
-    attributes = await states.attributes(server, names.agent_state(agent))
+    attributes = await state_attribute.attributes(server, names.agent_state(agent))
     agent = replace(agent, is_searchable=attributes is not None)
     async with server.asking() as client:
         await client.start_workflow(
@@ -76,7 +80,10 @@ async def _start(server: Server, agent: AgentRecord, signal: Signal | None) -> N
 
 
 async def has_worker(server: Server, id: str) -> bool:
-    """Only a worker can answer a query. Temporal's list of pollers is a minute behind."""
+    """Whether a worker answers a query to this agent.
+
+    Temporal's list of pollers would be a minute behind.
+    """
     try:
         async with asyncio.timeout(1), server.asking() as client:
             await client.get_workflow_handle(id).query("__temporal_workflow_metadata")
@@ -104,7 +111,7 @@ async def describe(server: Server, id: str, run_id: str = "") -> Any:
 
 
 async def events(server: Server, id: str, run_id: str = "") -> list[Any]:
-    """None are left of a workflow that is past the namespace's retention."""
+    """Return a workflow's history, which is empty if it is past the namespace's retention."""
     execution = WorkflowExecution(workflow_id=id, run_id=run_id)
     request = GetWorkflowExecutionHistoryRequest(execution=execution)
     try:
@@ -127,9 +134,12 @@ async def read(server: Server, id: str) -> Found | None:
 
 
 def held_by(found: Found, activity: Any) -> Found:
-    """`activity` is Temporal's description of the one that runs its entries, or None."""
+    """Note which worker holds the entries.
+
+    `activity` is Temporal's description of the activity that runs them, or None.
+    """
     if activity is not None:
-        since = activity.last_started_time.ToMicroseconds() / 1e6
+        since = unix_seconds(activity.last_started_time)
         found.note_holder(since, activity.last_worker_identity)
     return found
 
@@ -140,7 +150,7 @@ def found(agent: AgentRecord, heartbeat: Heartbeat | None = None) -> Found:
 
 
 async def state(server: Server, id: str) -> tuple[AgentRecord, Heartbeat | None] | None:
-    """The agent as it will be once a worker has caught up with its history."""
+    """Return the agent as it will be once a worker has caught up with its history."""
     known = await _state_and_activity(server, id)
     return known[:2] if known else None
 
@@ -153,13 +163,13 @@ async def _state_and_activity(
         info = seen.workflow_execution_info
         if info.status not in _READABLE:
             return None
-        if info.status == _RUNNING and seen.HasField("pending_workflow_task"):
-            agent = await _fold(server, info.execution)
+        if info.status == RUNNING and seen.HasField("pending_workflow_task"):
+            agent = await _replay_unhandled(server, info.execution)
         else:
             agent = await server.decode(AgentRecord, info.memo.fields[names.STATE])
     except GoneError:
         return None
-    for activity in filter(is_held, seen.pending_activities if info.status == _RUNNING else ()):
+    for activity in filter(is_held, seen.pending_activities if info.status == RUNNING else ()):
         details = activity.heartbeat_details.payloads
         heartbeat = await server.decode(Heartbeat, details[0]) if details else Heartbeat()
         return agent, heartbeat, activity
@@ -167,21 +177,24 @@ async def _state_and_activity(
 
 
 async def _describe_between_tasks(server: Server, id: str) -> Any:
-    """Wait out the workflow task that is open now: it hides the signals sent since it began."""
+    """Describe the workflow once its open workflow task has ended.
+
+    An open task hides the signals that were sent since it began.
+    """
     began, pause = None, 0.002
     while True:
         seen = await describe(server, id)
         task = seen.pending_workflow_task
         is_open = task.state == PendingWorkflowTaskState.PENDING_WORKFLOW_TASK_STATE_STARTED
-        running = seen.workflow_execution_info.status == _RUNNING
+        running = seen.workflow_execution_info.status == RUNNING
         if not (is_open and running) or began not in (None, task.started_time):
             return seen
         began, pause = task.started_time, min(2 * pause, 0.2)
         await asyncio.sleep(pause)
 
 
-async def _fold(server: Server, execution: WorkflowExecution) -> AgentRecord:
-    """The last memo, and then the signals and the report that no workflow task has handled."""
+async def _replay_unhandled(server: Server, execution: WorkflowExecution) -> AgentRecord:
+    """Return the last memo, with the signals and the report that are still unhandled applied."""
     memo = report = None
     signals: list[Any] = []
     request = GetWorkflowExecutionHistoryRequest(execution=execution)
@@ -207,27 +220,35 @@ async def _fold(server: Server, execution: WorkflowExecution) -> AgentRecord:
 
 
 async def listed(server: Server, prefix: str, condition: str) -> dict[str, AgentRecord | None]:
-    """The memos of the agents whose ids begin so. They may lag, and lack unhandled signals."""
-    query = f"WorkflowId STARTS_WITH '{prefix}' AND {condition}"
-    request = ListWorkflowExecutionsRequest(query=query, page_size=1000)
+    """Return the memos of the agents with this id prefix.
+
+    They may lag, and they lack any unhandled signals.
+    """
     return {
         info.execution.workflow_id: await _memo_of(server, info)
-        async for page in server.pages("list_workflow_executions", request)
-        for info in page.executions
-        if info.execution.workflow_id.startswith(prefix)  # On SQLite, STARTS_WITH ignores case.
+        async for info in _list_workflows(server, prefix, condition)
     }
 
 
 async def listed_ids(server: Server, prefix: str, condition: str) -> set[str]:
+    return {info.execution.workflow_id async for info in _list_workflows(server, prefix, condition)}
+
+
+async def _list_workflows(server: Server, prefix: str, condition: str) -> AsyncIterator[Any]:
     query = f"WorkflowId STARTS_WITH '{prefix}' AND {condition}"
     request = ListWorkflowExecutionsRequest(query=query, page_size=1000)
-    pages = server.pages("list_workflow_executions", request)
-    found = {info.execution.workflow_id async for page in pages for info in page.executions}
-    return {id for id in found if id.startswith(prefix)}
+    async for page in server.pages("list_workflow_executions", request):
+        for info in page.executions:
+            # On SQLite, STARTS_WITH ignores case.
+            if info.execution.workflow_id.startswith(prefix):
+                yield info
 
 
 async def _memo_of(server: Server, info: Any) -> AgentRecord | None:
-    """None if it cannot be read. Reading that agent alone then says why."""
+    """Return the agent in a listed memo, or None if it cannot be read.
+
+    The caller then reads that agent alone, which reports the reason.
+    """
     try:
         agent: AgentRecord = await server.decode(AgentRecord, info.memo.fields[names.STATE])
         records.check(agent)

@@ -13,6 +13,7 @@ from temporalio.api.workflowservice import v1 as service
 
 from nextcall.client import agents, queues, schedules
 from nextcall.client.server import GoneError, Server
+from nextcall.client.timestamps import unix_seconds
 from nextcall.model import histories, ids, names
 from nextcall.model.agents import AgentRecord
 from nextcall.model.crons import CronRecord
@@ -24,7 +25,7 @@ _PAGE = 100
 
 
 async def runs(server: Server, id: str, last: int) -> list[Ran] | None:
-    """Newest first. None if Temporal has nothing under the id."""
+    """Return the latest runs, newest first, or None if Temporal has nothing under the id."""
     read = {"agent": _agents_runs, "cron": _crons_runs}.get(ids.of(id).kind, _jobs_runs)
     rows: list[Ran] | None = None
     # Each reader goes back in time, and yields the rows of one execution after another.
@@ -36,10 +37,6 @@ async def runs(server: Server, id: str, last: int) -> list[Ran] | None:
     return rows and sorted(rows, key=lambda row: row.at, reverse=True)[:last]
 
 
-def _seconds(stamp: Any) -> float:
-    return float(stamp.ToMicroseconds() / 1e6)
-
-
 async def _listed_workflows(server: Server, query: str) -> AsyncIterator[WorkflowExecution]:
     request = service.ListWorkflowExecutionsRequest(query=query, page_size=_PAGE)
     async for page in server.pages("list_workflow_executions", request):
@@ -48,7 +45,10 @@ async def _listed_workflows(server: Server, query: str) -> AsyncIterator[Workflo
 
 
 async def _agents_runs(server: Server, id: str) -> AsyncGenerator[list[Ran], None]:
-    """Follow continue-as-new backwards. Only a list has the lives before it was added anew."""
+    """Yield an agent's runs, following continue-as-new backwards.
+
+    Runs from before the agent was added anew can be found only through a list.
+    """
     seen: set[str] = set()
 
     async def back_from(run_id: str) -> AsyncIterator[list[Ran]]:
@@ -67,12 +67,16 @@ async def _agents_runs(server: Server, id: str) -> AsyncGenerator[list[Ran], Non
 
 
 async def _runs_in(server: Server, events: list[Any]) -> list[Ran]:
-    """An agent has one activity at a time, so each report belongs to the last one that was sent."""
+    """Return the runs in one history.
+
+    An agent has one activity at a time, so each report belongs to the last activity that was
+    scheduled.
+    """
     rows: list[Ran] = []
     sent: AgentRecord | None = None
     began = 0.0
     for event in events:
-        kind, at = event.WhichOneof("attributes"), _seconds(event.event_time)
+        kind, at = event.WhichOneof("attributes"), unix_seconds(event.event_time)
         body = getattr(event, kind)
         if kind == "activity_task_scheduled_event_attributes":
             sent, began = await server.decode(AgentRecord, body.input.payloads[0]), at
@@ -104,15 +108,18 @@ async def _crons_runs(server: Server, id: str) -> AsyncGenerator[list[Ran], None
 
 
 def _latest_drops(cron: CronRecord, info: Any, log: FiringLog) -> list[Ran]:
-    """The firings that the server has dropped since the latest one that has ended."""
-    started = [_seconds(action.schedule_time) for action in info.recent_actions]
-    latest = max(started, default=_seconds(info.create_time))
-    first_at = min(*cron.times(latest, 1), time.time())
+    """Return rows for the firings that the server has dropped since the latest one ended."""
+    started = [unix_seconds(action.schedule_time) for action in info.recent_actions]
+    latest = max(started, default=unix_seconds(info.create_time))
+    first_at = min([*cron.times(latest, 1), time.time()])
     return histories.of_gap(cron, first_at, cron.dropped_since(log, schedules.drops(info)))
 
 
 async def _firings(server: Server, id: str, info: Any) -> AsyncIterator[WorkflowExecution]:
-    """The schedule itself knows its latest firings, which a list may not show yet."""
+    """Yield the firings, newest first.
+
+    The latest come from the schedule itself, because a list may not show them yet.
+    """
     latest = [action.start_workflow_result for action in info.recent_actions] if info else []
     for execution in reversed(latest):
         yield execution
@@ -135,7 +142,7 @@ async def _firings_runs(
     for event in events:
         if payloads := event.activity_task_completed_event_attributes.result.payloads:
             ended: Ended = await server.decode(Ended, payloads[0])
-            rows = histories.of_firing(cron, at, ended, _seconds(event.event_time))
+            rows = histories.of_firing(cron, at, ended, unix_seconds(event.event_time))
             if ended.dead:
                 resumed = _jobs_runs(server, ids.of_resumed_cron_run(cron.id, ended.dead))
                 rows += [replace(row, id=cron.id) async for more in resumed for row in more]
@@ -147,16 +154,16 @@ async def _firings_runs(
 
 
 async def _runs_so_far(server: Server, job: JobRecord, activity: Any) -> list[Ran]:
-    """The failed attempts of an activity that has no result."""
+    """Return the failed attempts of an activity that has no result."""
     for details in activity.heartbeat_details.payloads:
         heartbeat: JobHeartbeat = await server.decode(JobHeartbeat, details)
-        until = _seconds(activity.last_attempt_complete_time)
+        until = unix_seconds(activity.last_attempt_complete_time)
         return histories.of_job(job.id, job.call(job.items[0]), job.at, heartbeat, None, until)
     return []
 
 
 async def _jobs_runs(server: Server, id: str) -> AsyncGenerator[list[Ran], None]:
-    await server.need_queues("queued jobs")
+    await server.require_standalone_activities("queued jobs")
     latest = await queues.describe(server, id, whole=True)
     if latest is None:
         return
@@ -174,5 +181,5 @@ async def _activitys_runs(server: Server, seen: Any) -> list[Ran]:
     ended = await queues.how_it_ended(server, seen)
     if ended is None:
         return await _runs_so_far(server, job, seen.info)
-    call, closed = job.call(job.items[0]), _seconds(seen.info.close_time)
+    call, closed = job.call(job.items[0]), unix_seconds(seen.info.close_time)
     return histories.of_job(job.id, call, job.at, ended.heartbeat, ended, closed)

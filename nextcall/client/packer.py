@@ -7,6 +7,7 @@ from itertools import accumulate, takewhile
 
 from pydantic_core import to_json
 
+from nextcall.background import BackgroundTasks
 from nextcall.model.errors import UnavailableError
 from nextcall.model.jobs import JobRecord
 from nextcall.model.limits import PACK_BYTES, PACK_JOBS
@@ -18,19 +19,19 @@ _Waiting = list[tuple[JobRecord, "asyncio.Future[str]"]]
 
 
 class Packer:
+    """Sends one record at a time for each kind of job, and packs those that arrive meanwhile."""
+
     def __init__(self, send: Callable[[JobRecord], Awaitable[object]]) -> None:
         self._send = send
         self._waiting: dict[Hashable, _Waiting] = {}
-        self._senders: set[asyncio.Task[None]] = set()
+        self._senders = BackgroundTasks()
 
     def add(self, job: JobRecord) -> "asyncio.Future[str]":
-        """The job's id, once it is stored."""
+        """Return a future for the job's id, which is set once the job is stored."""
         alike = (job.root.rpartition("/")[0], job.queue, job.priority, *job.options.items())
         if alike not in self._waiting:
             self._waiting[alike] = []
-            sender = asyncio.create_task(self._drain(alike))
-            self._senders.add(sender)
-            sender.add_done_callback(self._senders.discard)
+            self._senders.start(self._drain(alike))
         stored: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self._waiting[alike].append((job, stored))
         return stored
@@ -42,21 +43,24 @@ class Packer:
                 len(to_json([job.items, job.headers])) for job, _ in waiting[:PACK_JOBS]
             )
             count = sum(1 for _ in takewhile(lambda size: size <= PACK_BYTES, sizes))
-            batch, waiting[:count] = waiting[:count], []
-            pack = replace(batch[0][0], items=[], own_headers={})
-            for place, (job, _) in enumerate(batch):
-                pack.take_in(job, [(place, *job.items[0][1:])])
+            taken = waiting[:count]
+            del waiting[:count]
+            pack = replace(taken[0][0], items=[], own_headers={})
+            for place, (job, _) in enumerate(taken):
+                pack.merge(job, [(place, *job.items[0][1:])])
             try:
                 await self._send(pack)
             except Exception as error:
-                # Those behind it would wait out a second deadline for the same answer.
+                # Fail the waiting jobs too. They would only wait out a second deadline for the same
+                # answer.
                 if isinstance(error, UnavailableError):
-                    batch, waiting[:] = batch + waiting, []
-                for _, stored in batch:
+                    taken += waiting
+                    waiting.clear()
+                for _, stored in taken:
                     if not stored.done():
                         stored.set_exception(error)
                 continue
-            for item, (_, stored) in zip(pack.items, batch, strict=True):
+            for item, (_, stored) in zip(pack.items, taken, strict=True):
                 if not stored.done():
                     stored.set_result(pack.id_of(item))
             if count > 1:

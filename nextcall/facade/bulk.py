@@ -1,4 +1,4 @@
-"""`add_many`. Calls are read where the caller is, as a database cursor needs, a batch at a time."""
+"""`add_many`. It reads the calls in the caller, as a database cursor needs, some at a time."""
 
 import asyncio
 import time
@@ -16,12 +16,14 @@ from nextcall.model.limits import PACK_JOBS
 from nextcall.model.outbox import Outbox
 from nextcall.model.records import Record
 
-# How long one record may be throttled before `add_many` stops.
+# `add_many` stops once a single record has been throttled for this long.
 _THROTTLED_FOR = 600.0
 
 
 @dataclass(frozen=True)
 class Bulk:
+    """Adds many calls with the same options."""
+
     registry: Registry
     options: Mapping[str, Any]
     now: Callable[[], float]
@@ -32,16 +34,19 @@ class Bulk:
             raise InvalidError("key= would make all the calls one; use key_by=")
 
     def add(self, calls: Iterable[Call], outbox: Outbox | None) -> int:
-        """Reads the next batch while the last is being sent."""
+        """Store the calls, and return how many.
+
+        The next ones are read while the last are being sent.
+        """
         stored = 0
         sending: Future[int] = Future()
         sending.set_result(0)
         try:
             try:
-                for count, records in self._batches(calls):
+                for count, records in self._plan(calls):
                     kept = [one for one in records if not (outbox and outbox.takes(one))]
                     stored += sending.result()
-                    sending = asyncio.run_coroutine_threadsafe(self._send(kept, count), hub().loop)
+                    sending = hub().start(self._send(kept, count))
             finally:
                 stored += sending.result()
         except Exception as error:
@@ -52,13 +57,13 @@ class Bulk:
         stored = 0
         try:
             async for chunk in in_chunks(calls):
-                for count, records in self._batches(chunk):
+                for count, records in self._plan(chunk):
                     stored += await hub().run(self._send(records, count))
         except Exception as error:
             raise PartlyAddedError(stored, error) from error
         return stored
 
-    def _batches(self, calls: Iterable[Call]) -> Iterator[tuple[int, list[Record]]]:
+    def _plan(self, calls: Iterable[Call]) -> Iterator[tuple[int, list[Record]]]:
         return plans.plan_many(self.registry, calls, self.options, self.now)
 
     async def _send(self, records: list[Record], count: int) -> int:
@@ -66,7 +71,10 @@ class Bulk:
         return count
 
     async def _put_patiently(self, record: Record) -> None:
-        """A bulk add is bound to reach a namespace's rate limit, and then goes on at that rate."""
+        """Store a record, and retry while Temporal throttles us.
+
+        A large add is bound to reach the namespace's rate limit, and then goes on at that rate.
+        """
         give_up_at = time.monotonic() + _THROTTLED_FOR
         while True:
             try:
@@ -80,7 +88,10 @@ class Bulk:
 
 
 async def in_chunks(calls: Iterable[Call] | AsyncIterable[Call]) -> AsyncIterable[Iterable[Call]]:
-    """An error first yields what was read before it."""
+    """Yield the calls as plain iterables.
+
+    After an error, the calls that were read are yielded before it is raised.
+    """
     if not isinstance(calls, AsyncIterable):
         yield calls
         return

@@ -1,4 +1,4 @@
-"""`wait` and `run`: an entry's end, and a job's result."""
+"""`wait` and `run`, which wait for an entry to end, and return it or its result."""
 
 import asyncio
 from collections.abc import Mapping
@@ -6,20 +6,21 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any
 
-from nextcall.facade.finding import Finder, Key, Target, refuse_unreadable
+from nextcall.facade.finding import Finder, Key, Target, describe_target, refuse_unreadable
 from nextcall.model import plans
 from nextcall.model.calls import Call
 from nextcall.model.entries import Entry
 from nextcall.model.errors import InvalidError, JobError, NotFoundError, WaitTimeoutError
 from nextcall.model.jobs import JobRecord
-from nextcall.model.text import one_line
-from nextcall.model.times import Duration, seconds, spell
+from nextcall.model.times import Duration, format_duration, seconds
 
 
 @dataclass(frozen=True)
 class Waiter:
+    """Waits for one entry, for at most `timeout`."""
+
     finder: Finder
-    # In seconds.
+    # This is in seconds.
     timeout: float | None
 
     @classmethod
@@ -27,23 +28,26 @@ class Waiter:
         return cls(finder, None if timeout is None else seconds(timeout, "timeout"))
 
     def plan(self, call: Call, options: Mapping[str, Any]) -> JobRecord:
-        """The job for `run` to store. Whatever would spoil its result is refused now."""
+        """Return the job for `run` to store.
+
+        Anything that would spoil its result is refused now.
+        """
         registry = self.finder.registry
         if "session" in options:
             registry.check(call)
             raise InvalidError("run() takes no session=: the job could not start before the commit")
-        job = plans.plan_alone(registry, call, options, self.finder.store.now(), "run")
+        job = plans.plan_unpacked(registry, call, options, self.finder.store.now(), "run")
         if declared := registry.find(job.name):
             declared.signature.prepare_result()
         return job
 
     async def find(self, target: Target, group: str | None, key: Key) -> Entry:
-        """The entry that `wait` is given."""
-        self.finder.refuse_other_text(target)
+        """Return the entry that `wait` was asked about."""
+        self.finder.refuse_unless_own_id(target)
         found = await self.finder.one(target, group, key)
         refuse_unreadable(found)
         if found is None or not found.entries:
-            shown = one_line(target if isinstance(target, str) else target.name, 250)
+            shown = describe_target(target)
             raise NotFoundError(f"there is no entry {shown}; it is unknown, or was removed")
         if found.entries[0].kind == "cron":
             raise InvalidError(f"{found.id} is a cron job, which never ends; see its `runs`")
@@ -59,10 +63,10 @@ class Waiter:
                     if entry := await self._if_ended(id):
                         return entry
         except TimeoutError:
-            # With a timeout that is short or zero, this may be the first look.
+            # If the timeout is short or zero, we may not have read the entry yet.
             if entry := await self._if_ended(id):
                 return entry
-        within = "" if self.timeout is None else f" within {spell(self.timeout)}"
+        within = "" if self.timeout is None else f" within {format_duration(self.timeout)}"
         raise WaitTimeoutError(f"{id} has not ended{within}; it goes on", id)
 
     async def _if_ended(self, id: str) -> Entry | None:
@@ -73,7 +77,10 @@ class Waiter:
         return found.entries[0] if found.entries[0].has_ended else None
 
     def result_of(self, entry: Entry) -> Any:
-        """A finished job has an error if it expired, or if its result could not be stored."""
+        """Return the job's result, or raise `JobError`.
+
+        Even a finished job has an error if it expired, or if its result could not be stored.
+        """
         if entry.state != "finished" or entry.last_error:
             raise JobError(entry)
         declared = self.finder.registry.find(entry.name)

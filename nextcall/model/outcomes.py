@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from nextcall.model.calls import CallData
 from nextcall.model.limits import LONGEST_BACKOFF
-from nextcall.model.times import Duration, retry_after, spell
+from nextcall.model.times import Duration, format_duration, retry_after
 
 
 class Retry(Exception):  # noqa: N818
@@ -53,7 +53,7 @@ Ending = Literal[
     "failed",  # It raised anything else, timed out or crashed.
     "fatal",  # It raised Fatal, or returned something that its kind may not return.
     "unknown",  # This worker lacks the name, or has another signature.
-    "returned",  # The worker handed it back, through no fault of the run's.
+    "returned",  # The worker put it back on its queue, through no fault of the run's.
     "removed",  # It was interrupted because someone removed the job.
     "expired",  # The function was not called, because the job is past its `expires`.
 ]
@@ -61,6 +61,8 @@ Ending = Literal[
 
 @dataclass(slots=True)
 class Outcome:
+    """How one run ended. For an agent, `next` is the call that it returned."""
+
     ending: Ending
     result: Any = None
     next: CallData | None = None
@@ -68,9 +70,9 @@ class Outcome:
     error: str | None = None
     traceback: str | None = None
     progress: Progress | None = None
-    # How long the run took.
+    # This is how long the run took.
     seconds: float = 0
-    # True if it may have hung or crashed its process, so that the job must now run isolated.
+    # This is true if the run may have hung or crashed its process. The job must then run isolated.
     isolate: bool = False
 
     @property
@@ -80,25 +82,37 @@ class Outcome:
 
     @property
     def is_put_back(self) -> bool:
-        """Whether the function was not called, or was cut short through no fault of its own."""
+        """Whether the job goes back to its queue without spending an attempt.
+
+        The function was not called, or was cut short through no fault of its own.
+        """
         return self.ending in ("unknown", "returned", "removed")
 
 
 def timed_out(timeout: float) -> Outcome:
-    return Outcome("failed", error=f"timed out after {spell(timeout)}")
+    return Outcome("failed", error=f"timed out after {format_duration(timeout)}")
+
+
+def cannot_run_here(why: object) -> Outcome:
+    return Outcome("unknown", error=f"waits for a worker that can run it: {why}")
 
 
 def expired(late: float) -> Outcome:
-    return Outcome("expired", error=f"it expired, {spell(round(late))} after it was due")
+    return Outcome("expired", error=f"it expired, {format_duration(round(late))} after it was due")
 
 
 def backoff(first: float, failures: int, longest: float | None = None) -> float:
+    """Return a wait that begins at `first`, and doubles with each failure up to `longest`."""
     longest = max(first, LONGEST_BACKOFF) if longest is None else longest
     return min(first * 2.0 ** min(failures - 1, 40), longest)
 
 
-def wait_unspent(outcome: Outcome, usual: float, waits: int, chance: float) -> float:
-    """The wait after an ending that spends no attempt, for the `waits`th time in a row."""
+def wait_without_an_attempt(outcome: Outcome, usual: float, waits: int, chance: float) -> float:
+    """Return how long to wait after an ending that spends no attempt.
+
+    `usual` is the back-off for a `Retry` that names no wait. `waits` is how many times in a row the
+    job has been put back already, and `chance` is a random number for the jitter.
+    """
     if outcome.wait is not None:
         return max(outcome.wait, 0.05)
     if outcome.ending == "retry":

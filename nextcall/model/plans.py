@@ -1,4 +1,4 @@
-"""From a call and its options to the record that `add` stores."""
+"""Turns a call and its options into the record that `add` stores."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -10,7 +10,7 @@ from nextcall.model.batches import BATCH_NAME
 from nextcall.model.calls import Call, CallData
 from nextcall.model.commands import Command
 from nextcall.model.crons import CronRecord
-from nextcall.model.decisions import placement_after_hand_over
+from nextcall.model.decisions import placement_for_new_function
 from nextcall.model.declarations import Declared, Registry, Schedule
 from nextcall.model.errors import InvalidError
 from nextcall.model.jobs import Batch, JobRecord
@@ -27,33 +27,49 @@ _TO_UPDATE = opts.UpdateOptions.__optional_keys__
 def plan(
     registry: Registry, call: Call, given: Mapping[str, Any], now: float, *, scheduled: bool = False
 ) -> Record:
-    """`scheduled` asks for the call's declared schedule, even if its function is a plain job."""
+    """Check a call and its options, and return the record to store.
+
+    With `scheduled`, return the record of the call's declared schedule, even if its function is a
+    plain job.
+    """
     call, found = registry.check(call)
+    data = call.data
     own_headers = {} if scheduled else headers.collect(registry.on_add)
-    data, kind = call.data, "cron" if scheduled else _kind(found, given)
+    kind = "cron" if scheduled else _kind(found, given)
     added = opts.check(kind, given, _TO_ADD)
     scheduled = scheduled or bool(found and found.kind == "cron")
     declared = registry.options(data.name, scheduled=scheduled)
     merged = declared | added
+
     queue = merged.get("queue", opts.DEFAULT_QUEUE)
     if found and "queue" in added and queue not in (known := registry.queue_names()):
         raise InvalidError(
             f"the queue {queue!r} is not declared by app.queue(){hint(queue, known)}"
         )
+
     if call.wait is not None and (kind == "cron" or added.keys() & {"at", "delay"}):
         raise InvalidError(f"{data.name}(...).after() and its options both say when; give one")
     delay = added.get("delay", call.wait)
     at = added.get("at", now + (delay or 0))
-    life, keyed = ids.token(), "key" in merged or "key_by" in merged
+
+    life = ids.token()
+    keyed = "key" in merged or "key_by" in merged
     if keyed or kind != "job":
         key = _key(data, found, merged)
+    elif "at" in added or delay is not None:
+        key = ids.DELAYED + life
     else:
-        key = (ids.DELAYED if "at" in added or delay is not None else ids.UNTRACKED) + life
+        key = ids.UNTRACKED + life
     id = ids.make(registry.app, kind, merged.get("group"), data.name, key)
-    priority = merged.get("priority", opts.DEFAULT_PRIORITY)
-    common: dict[str, Any] = {"queue": queue, "priority": priority, "life": life}
-    common["headers"] = own_headers
     ids.check_length(ids.task_queue(registry.app, queue), "queue", "its name")
+
+    # Every kind of record has these fields.
+    common: dict[str, Any] = {
+        "queue": queue,
+        "priority": merged.get("priority", opts.DEFAULT_PRIORITY),
+        "life": life,
+        "headers": own_headers,
+    }
     if kind == "job":
         ids.check_length(id)
         items = [(0, data.args, data.kwargs)]
@@ -66,7 +82,8 @@ def plan(
             raise InvalidError("if_exists= is about the job with the same key; add key= or key_by=")
         job.stamp_format()
         return job
-    identity = found.signature.chosen(data) if found else data.without_zone_names()
+
+    identity = found.signature.identifying_call(data) if found else data.without_zone_names()
     first = None if keyed else _digest(identity)
     paused = added.get("paused", False)
     common |= {"id": id, "call": data, "first": first, "key_by": added.get("key_by")}
@@ -76,17 +93,18 @@ def plan(
         layers = Layers(for_runs(declared), for_runs(added), {})
         clock = Clock(life, at, now)
         return AgentRecord(options=layers, clock=clock, version=life, paused=paused, **common)
+
     layers = Layers(for_runs({"tz": registry.tz} | declared), for_runs(added), {})
     cron = CronRecord(options=layers, paused_at=now if paused else None, **common)
     if scheduled:
-        _mark_declared(registry, cron)
+        _note_if_declared(registry, cron)
     return cron
 
 
-def plan_alone(
+def plan_unpacked(
     registry: Registry, call: Call, given: Mapping[str, Any], now: float, verb: str
 ) -> JobRecord:
-    """A queued job that is never packed, so that its own end and result can be read."""
+    """Plan a queued job that is never packed, so that its ending and its result can be read."""
     job = plan(registry, call, given, now)
     if not isinstance(job, JobRecord):
         raise InvalidError(f"{verb} takes a queued job, and {job.call.name} is {NOUNS[job.kind]}")
@@ -98,7 +116,7 @@ def plan_alone(
 def plan_batch(
     registry: Registry, then: Call | None, given: Mapping[str, Any], now: float
 ) -> JobRecord:
-    """The batch's own record. `given` are the options of `batch`."""
+    """Return a batch's own record. `given` has the options that were passed to `batch`."""
     checked = opts.check("job", given, _TO_ADD)
     if "if_exists" in checked:
         raise InvalidError("a batch takes no if_exists= option")
@@ -106,8 +124,10 @@ def plan_batch(
     key = ids.user_key(checked["key"]) if "key" in checked else ids.DELAYED + life
     id = ids.make(registry.app, "job", group, BATCH_NAME, key)
     ids.check_length(id)
-    last = None if then is None else plan_alone(registry, then, {"group": group}, now, "then=")
-    if last:  # An id of this kind can be used only once, whatever key its function declares.
+    last = None if then is None else plan_unpacked(registry, then, {"group": group}, now, "then=")
+    if last:
+        # `then` ignores any declared key, and gets an id that can be used only once. That makes it
+        # safe to add twice.
         last.root = str(ids.of(last.root)._replace(key=ids.DELAYED + last.life))
     return JobRecord(
         v=2,
@@ -123,7 +143,7 @@ def plan_batch(
     )
 
 
-def _mark_declared(registry: Registry, cron: CronRecord) -> None:
+def _note_if_declared(registry: Registry, cron: CronRecord) -> None:
     schedule = registry.schedules[cron.call.name]
     options = registry.options(cron.call.name, scheduled=True)
     key = _key(schedule.call, registry.find(cron.call.name), options)
@@ -147,10 +167,12 @@ def _key(call: CallData, found: Declared | None, options: Options) -> str:
     names = options.get("key_by")
     if found:
         found.check_key_by(names or ())
-        call = found.signature.chosen(call, found.signature.required if names is None else names)
+        call = found.signature.identifying_call(
+            call, found.signature.required if names is None else names
+        )
     elif names is not None:
-        for name in set(names) - call.kwargs.keys():
-            raise InvalidError(f"key_by names {name!r}; pass it to the call by keyword")
+        if missing := set(names) - call.kwargs.keys():
+            raise InvalidError(f"key_by names {min(missing)!r}; pass it to the call by keyword")
         call = CallData(call.name, [], {name: call.kwargs[name] for name in names})
     if not found:
         call = call.without_zone_names()
@@ -162,20 +184,20 @@ def _digest(call: CallData) -> str:
 
 
 def declared_cron(registry: Registry, schedule: Schedule, now: float) -> CronRecord:
-    """The record of a declared schedule, as a worker's start stores it."""
+    """Return the record of a declared schedule, as a worker stores it when it starts."""
     cron = plan(registry, Call.of(schedule.call), {}, now, scheduled=True)
     assert isinstance(cron, CronRecord)
     return cron
 
 
 def candidates(registry: Registry, id: str) -> list[str]:
-    """The id, and those that the same entry would have under its function's other names."""
+    """Return the id, and the entry's possible ids under its function's other names."""
     parsed = ids.of(id)
     return [str(parsed._replace(name=name)) for name in registry.names(parsed.name)]
 
 
 def ids_of(registry: Registry, call: Call, group: str | None, key: object) -> list[str]:
-    """The ids that an `add` of this call may have returned, the likeliest first."""
+    """Return the ids that an `add` of this call may have given, with the likeliest first."""
     call, found = registry.check(call)
     kinds: list[Kind] = [found.kind] if found and found.kind != "job" else ["agent", "cron", "job"]
     result = []
@@ -192,6 +214,7 @@ def ids_of(registry: Registry, call: Call, group: str | None, key: object) -> li
 def update(
     registry: Registry, record: AgentRecord | CronRecord, given: Mapping[str, Any], now: float
 ) -> Command:
+    """Check the arguments of `update`, and return the command to send."""
     kind = record.kind
     if not given:
         raise InvalidError("update needs something to change, such as every= or call=")
@@ -210,7 +233,7 @@ def update(
         _refuse_other_identity(registry, record, call.data)
         command.call, command.declared = call.data, found.options if found else None
         if kind == "agent":
-            command.placement = placement_after_hand_over(registry, record.call, call.data)
+            command.placement = placement_for_new_function(registry, record.call, call.data)
         delay = call.wait if delay is None else delay
     command.at = checked.get("at", None if delay is None else now + delay)
     return command
@@ -219,9 +242,10 @@ def update(
 def _refuse_other_identity(
     registry: Registry, record: AgentRecord | CronRecord, new: CallData
 ) -> None:
-    """The id would no longer find the entry by its call, and `add` would then make a second one.
+    """Refuse a new call that changes the arguments which identify the entry.
 
-    An agent that has itself changed those arguments keeps its state in them, and is left alone.
+    The entry could no longer be found by its call, and `add` would make a second one. An agent that
+    has changed those arguments itself keeps its state in them, so it is exempt.
     """
     id, found = ids.of(record.id), registry.find(new.name)
     if not {id.name, record.call.name} <= set(registry.names(new.name)):
@@ -246,7 +270,10 @@ def _refuse_other_identity(
 def plan_many(
     registry: Registry, calls: Iterable[Call], given: Mapping[str, Any], now: Callable[[], float]
 ) -> Iterator[tuple[int, list[Record]]]:
-    """Batches of records, each with its number of calls. An error first yields what was read."""
+    """Plan many calls, and yield their records a few at a time, each time with the number of calls.
+
+    If reading or checking a call fails, the records so far are yielded before the error is raised.
+    """
     packs: dict[str, JobRecord] = {}
     records: list[Record] = []
     count = size = sent = 0
@@ -263,7 +290,8 @@ def plan_many(
             data = call.data
             if call.wait is None and (pack := packs.get(data.name)):
                 pack.items.append((len(pack.items), data.args, data.kwargs))
-                if delay is not None:  # It counts from the last job, so that none runs early.
+                if delay is not None:
+                    # The delay counts from the pack's last job, so that no job runs early.
                     pack.at = now() + delay
             else:
                 record = plan(registry, call, given, now())
@@ -279,7 +307,10 @@ def plan_many(
 
 
 def _one_for_each_key(records: list[Record]) -> list[Record]:
-    """Records are stored side by side, so which job with a key wins is settled here."""
+    """Keep one job for each key.
+
+    The records are stored concurrently, so the server cannot be left to choose.
+    """
     kept: dict[object, Record] = {}
     for place, record in enumerate(records):
         if not isinstance(record, JobRecord):

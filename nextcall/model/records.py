@@ -1,28 +1,17 @@
-"""Everything that is stored, and the interface of a place that stores it."""
+"""Writes, reads and checks the records that are stored."""
 
-from collections.abc import AsyncGenerator, Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
 from functools import cache
-from itertools import compress
-from typing import Annotated, Any, Protocol, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import pydantic
 
 from nextcall.model import ids, options
 from nextcall.model.agents import AgentRecord
 from nextcall.model.arguments import reasons
-from nextcall.model.batches import BatchCount, Seal
-from nextcall.model.calls import CallData
-from nextcall.model.commands import Command
 from nextcall.model.crons import CronRecord
-from nextcall.model.entries import Entry, Selection
 from nextcall.model.errors import InvalidError
-from nextcall.model.firings import Drops, FiringLog
 from nextcall.model.jobs import JobRecord
-from nextcall.model.limits import ERROR_CHARS
-from nextcall.model.runs import Ran
-from nextcall.model.text import one_line
-from nextcall.model.times import utc
 
 Record = Annotated[AgentRecord | CronRecord | JobRecord, pydantic.Field(discriminator="kind")]
 
@@ -33,17 +22,21 @@ adapter: Callable[[Any], pydantic.TypeAdapter[Any]] = cache(pydantic.TypeAdapter
 
 
 def dump(value: object) -> bytes:
-    """The JSON that is stored. A field with an alias is stored under that, its name in format 1."""
+    """Return the JSON to store. A field with an alias is stored under that alias."""
     return adapter(type(value)).dump_json(value, by_alias=True)
 
 
 def load(shape: type[_T] | Any, data: bytes | str) -> _T:
-    """Fields that we do not know are ignored, so a release can be rolled back."""
+    """Parse stored JSON. Unknown fields are ignored, so that a release can be rolled back."""
     try:
         loaded: _T = adapter(shape).validate_json(data)
     except pydantic.ValidationError as error:
         raise InvalidError(f"not a record that this nextcall can read: {reasons(error)}") from None
     return loaded
+
+
+def is_batch(record: object) -> bool:
+    return isinstance(record, JobRecord) and record.batch is not None
 
 
 def check(record: AgentRecord | CronRecord | JobRecord) -> None:
@@ -60,180 +53,13 @@ def check(record: AgentRecord | CronRecord | JobRecord) -> None:
 
 
 def check_same(known: AgentRecord | CronRecord, new: AgentRecord | CronRecord) -> None:
-    """Other arguments with no key option could mean either the same entry or a second one."""
+    """Refuse a second `add` that has other arguments and no key option.
+
+    We cannot tell whether it means the same entry or another one.
+    """
     ended = isinstance(known, AgentRecord) and known.ended
     if not ended and None not in (known.first, new.first) and known.first != new.first:
         raise InvalidError(
             f"{known.id} was first added with other arguments; pass key= or key_by= "
             "to say whether this is the same entry, or change it with update(call=)"
         )
-
-
-@dataclass(frozen=True)
-class Unreadable:
-    """Stands for what is stored under one of our ids and cannot be read. It can be removed."""
-
-    id: str
-    why: str
-
-    def entry(self) -> Entry:
-        id = ids.of(self.id)
-        kind: Any = "job" if id.kind == "dead" else id.kind
-        return Entry.of(
-            self.id,
-            kind,
-            CallData(id.name),
-            queue="",
-            state="dead" if id.kind == "dead" else "waiting",
-            last_error=one_line(f"it cannot be read: {self.why}", ERROR_CHARS),
-            trouble="unknown",
-        )
-
-
-@dataclass
-class Found:
-    """A record and its entries: several for a pack, and none for an agent that was removed."""
-
-    record: Record | Unreadable
-    entries: list[Entry]
-    # Since when a cron job's open run has been waiting for a worker.
-    waiting_since: float | None = None
-    # What it is stored under. A pack keeps its id as its jobs get done.
-    id: str = ""
-    # The ids of the parts that a pack has handed on.
-    children: list[str] = field(default_factory=list)
-    # The store's own description of a schedule, for `differs`.
-    described: Any = None
-    # What `status` says of its trouble, if that is not the entry's last error.
-    complaint: str | None = None
-    # Whether a cron job has lost firings to a full buffer since it was last resumed.
-    has_overflowed: bool = False
-    # Whether a worker holds it.
-    is_held: bool = False
-    # If only some of a pack's jobs were asked for: the others, which a verb must leave as they are.
-    rest: JobRecord | None = None
-    # For a pack of dead jobs: the ids of those that have left it.
-    marks: list[str] = field(default_factory=list)
-    # For a batch: how far a worker has counted its jobs.
-    count: BatchCount | None = None
-
-    def __post_init__(self) -> None:
-        self.id = self.id or self.record.id
-
-    def note_skips(self, log: FiringLog, dropped_since: Drops, *, are_recent: bool) -> None:
-        """Put a cron job's skipped firings into its entry. The server dropped some since `log`."""
-        self.entries = [replace(self.entries[0], skipped=log.skipped + sum(dropped_since.values()))]
-        if are_recent and log.keeps_skipping(dropped_since):
-            self.complain("its latest firings were skipped again and again; see `nextcall runs`")
-
-    def note_holder(self, since: float, worker: str) -> None:
-        """Say in its running entries which worker has them, and since when."""
-        self.entries = [
-            replace(one, running_since=utc(since), worker=worker) if one.state == "running" else one
-            for one in self.entries
-        ]
-
-    def complain(self, why: str) -> None:
-        """Have `status` report a cron job's skipped firings, unless it has some other trouble."""
-        if self.entries[0].trouble in (None, "skipping"):
-            self.entries, self.complaint = [replace(self.entries[0], trouble="skipping")], why
-
-    def narrowed(self, holds: Callable[[Entry], bool]) -> "Found | None":
-        """Only those of its entries that the test holds, or None if there are none."""
-        held = list(map(holds, self.entries))
-        if all(held) or not any(held):
-            return self if any(held) else None
-        assert isinstance(self.record, JobRecord)
-        pack, others = self.record, [not one for one in held]
-        return replace(
-            self,
-            record=pack.only(list(compress(pack.items, held))),
-            entries=list(compress(self.entries, held)),
-            rest=pack.only(list(compress(pack.items, others))),
-        )
-
-    @property
-    def is_batch(self) -> bool:
-        return isinstance(self.record, JobRecord) and self.record.batch is not None
-
-    @property
-    def member_of(self) -> str | None:
-        return self.record.member_of if isinstance(self.record, JobRecord) else None
-
-    @property
-    def is_live(self) -> bool:
-        """Neither finished nor removed. A dead job is, since it waits for a person."""
-        return bool(self.entries) and self.entries[0].state != "finished"
-
-
-@dataclass
-class QueueStatus:
-    name: str
-    workers: list[str] = field(default_factory=list)
-    backlog: int = 0
-    oldest_wait: float = 0
-    paused: bool = False
-
-
-class Store(Protocol):
-    """Temporal, or memory in tests."""
-
-    # Whether what it stores outlives this process.
-    durable: bool
-
-    def now(self) -> float: ...
-
-    async def put(self, record: Record, *, pack: bool = False) -> str:
-        """Store it, or add it again, and return its id. With `pack`, a job may get another id."""
-
-    async def checkpoint(self, record: Record) -> str:
-        """What has last happened under the record's id, for `put_once`."""
-
-    async def put_once(self, record: Record, checkpoint: str) -> None:
-        """Like `put`, but a repeat with the same checkpoint does nothing, even after its end."""
-
-    async def open_batch(self, batch: JobRecord) -> bool:
-        """Store a batch before its jobs. False if one with its key is open."""
-
-    async def put_member(self, jobs: JobRecord) -> str:
-        """Store jobs of a batch, and give what its seal should call them."""
-
-    async def note_producer(self, batch: JobRecord) -> None:
-        """Say that its jobs are still being added."""
-
-    async def seal_batch(self, batch: JobRecord, seal: Seal) -> None: ...
-
-    async def read(self, id: str) -> Found | None: ...
-
-    def changes(self, id: str) -> AsyncGenerator[None, None]:
-        """Yields whenever the entry may have ended. It stops if nothing can change any more."""
-
-    async def scan(
-        self, kinds: Sequence[str], selection: Selection, *, thorough: bool = False
-    ) -> list[Found]:
-        """At least what the selection holds. If `thorough`, also what was only just added."""
-
-    async def send(self, record: AgentRecord | CronRecord, command: Command) -> bool:
-        """False if it is gone."""
-
-    async def drop(self, found: Found) -> bool:
-        """Remove queued jobs, or whatever is unreadable. False if they have ended already."""
-
-    async def revive(self, found: Found) -> bool:
-        """Resume dead jobs. False if a job with the same key is open, and it stays dead."""
-
-    async def runs(self, id: str, last: int) -> list[Ran] | None:
-        """Its latest runs, newest first. None if nothing is known of the id."""
-
-    async def queue(self, name: str) -> QueueStatus: ...
-
-    async def served_queues(self) -> set[str]:
-        """The queues that have a worker, as far as the store knows."""
-
-    async def is_paused(self, queue: str) -> bool: ...
-
-    async def set_paused(self, queue: str, paused: bool) -> None:
-        """With "*", this applies only to the queues that nobody has named since."""
-
-    async def differs(self, found: Found) -> bool:
-        """Whether the stored schedule fires at other times than the record says."""

@@ -1,4 +1,4 @@
-"""What `session=` may be, and how to hear that a session has committed."""
+"""Checks what is passed as `session=`, and notices when a session has committed."""
 
 from collections.abc import Callable
 from typing import Protocol, TypeVar
@@ -31,23 +31,26 @@ def sync_session(given: object, verb: str) -> Session:
 
 
 def binds_of(session: Session) -> list[Engine | Connection]:
-    """What the session was given as `binds=`. SQLAlchemy 2.0 keeps that under a private name."""
+    """Return what the session was given as `binds=`.
+
+    SQLAlchemy 2.0 keeps that under a private name.
+    """
     binds = session.binds if hasattr(session, "binds") else vars(session)["_Session__binds"]
     return list(binds.values())
 
 
-class _Waiter(Protocol):
+class _CommitListener(Protocol):
     def committed(self) -> None: ...
 
 
-_W = TypeVar("_W", bound=_Waiter)
+_W = TypeVar("_W", bound=_CommitListener)
 
 
 class _Watcher:
     """Follows the outermost transactions of one session, one after another."""
 
     def __init__(self, session: Session) -> None:
-        self.waiters: dict[object, _Waiter] = {}
+        self.listeners: dict[object, _CommitListener] = {}
         self._has_committed = False
         event.listen(session, "after_commit", self._after_commit)
         event.listen(session, "after_transaction_end", self._after_transaction_end)
@@ -61,18 +64,21 @@ class _Watcher:
         # sooner would deadlock once every connection belongs to a session that is committing.
         if transaction.parent is not None:
             return
-        waiters, self.waiters = self.waiters, {}
+        listeners, self.listeners = self.listeners, {}
         has_committed, self._has_committed = self._has_committed, False
         if has_committed:
-            for waiter in waiters.values():
-                waiter.committed()
+            for listener in listeners.values():
+                listener.committed()
 
 
 def until_commit(session: Session, key: object, make: Callable[[], _W]) -> _W:
-    """One value for each key in the session's transaction. It is told if that commits."""
+    """Return the value for this key in the session's transaction, and make it if there is none.
+
+    Its `committed` method is called if the transaction commits.
+    """
     if _INFO_KEY not in session.info:
         session.info[_INFO_KEY] = _Watcher(session)
-    waiters: dict[object, _W] = session.info[_INFO_KEY].waiters
-    if key not in waiters:
-        waiters[key] = make()
-    return waiters[key]
+    listeners: dict[object, _W] = session.info[_INFO_KEY].listeners
+    if key not in listeners:
+        listeners[key] = make()
+    return listeners[key]

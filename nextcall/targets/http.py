@@ -1,4 +1,4 @@
-"""An HTTP request as a job."""
+"""Sends an HTTP request as a job."""
 
 import logging
 from contextvars import ContextVar
@@ -16,8 +16,8 @@ from nextcall.targets import webasyst
 from nextcall.targets.commands import php_fatal_error
 from nextcall.targets.secrets import Secrets, TargetError
 
-# The client errors that pass: the request was too slow, too early or one too many, or an earlier
-# one with its Idempotency-Key is still being handled (409).
+# These client errors are temporary: the request was too slow, too early or one too many, or an
+# earlier one with its Idempotency-Key is still being handled (409).
 _TRY_AGAIN = (408, 409, 425, 429)
 
 # The library logs each request with its URL, which may hold a secret.
@@ -35,16 +35,16 @@ class Request:
     url: str
     method: str
     headers: dict[str, str] = field(default_factory=dict)
-    # Text, or a table or an array to send as JSON.
+    # This is text, or a table or an array to send as JSON.
     body: Any = None
 
     async def run(self) -> None:
-        """Async, so that the job's timeout can end it at any point."""
+        """Send the request. This is async, so that the job's timeout can end it at any point."""
         _ours.set(True)
         secrets = Secrets()
         url = secrets.expand(self.url)
         headers = {name: secrets.expand(value) for name, value in self.headers.items()}
-        body = _filled(self.body, secrets)
+        body = _expand_secrets(self.body, secrets)
         body = body if isinstance(body, str | None) else to_json(body)
         headers["Idempotency-Key"] = current().run_key
         ends = b""
@@ -59,21 +59,24 @@ class Request:
         except (httpx2.HTTPError, httpx2.InvalidURL, UnicodeError) as error:
             # Its text may quote the URL or a header.
             raise TargetError(f"the request failed: {type(error).__name__}") from None
-        _judge(response)
+        _check_status(response)
         if webasyst.is_url(url):
-            _judge_webasyst(response, ends.decode(errors="replace"), secrets)
+            _check_webasyst(response, ends.decode(errors="replace"), secrets)
 
 
-def _filled(body: Any, secrets: Secrets) -> Any:
-    """Secrets go into the values before they are JSON, so a quote in one stays text."""
+def _expand_secrets(body: Any, secrets: Secrets) -> Any:
+    """Expand the secrets in a body.
+
+    We do that before it becomes JSON, so that a quote in a secret is escaped.
+    """
     if isinstance(body, dict):
-        return {key: _filled(value, secrets) for key, value in body.items()}
+        return {key: _expand_secrets(value, secrets) for key, value in body.items()}
     if isinstance(body, list):
-        return [_filled(value, secrets) for value in body]
+        return [_expand_secrets(value, secrets) for value in body]
     return secrets.expand(body) if isinstance(body, str) else body
 
 
-def _judge(response: httpx2.Response) -> None:
+def _check_status(response: httpx2.Response) -> None:
     code = response.status_code
     if response.is_success:
         return
@@ -86,8 +89,8 @@ def _judge(response: httpx2.Response) -> None:
     raise TargetError(f"{why}; redirects are not followed" if 300 <= code < 400 else why)
 
 
-def _judge_webasyst(response: httpx2.Response, body: str, secrets: Secrets) -> None:
-    """These are fatal, because Webasyst would answer any retry with 204."""
+def _check_webasyst(response: httpx2.Response, body: str, secrets: Secrets) -> None:
+    """Raise if Webasyst reports a failure. It is fatal, since a retry would only get a 204."""
     if response.status_code == 204:
         raise Fatal(webasyst.NOT_RUN)
     if webasyst.reached_its_end(body):

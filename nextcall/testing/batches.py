@@ -3,23 +3,23 @@
 from dataclasses import dataclass, field
 
 from nextcall.model.batches import BatchResult, Seal, open_entry
+from nextcall.model.found import Found
 from nextcall.model.jobs import JobRecord
-from nextcall.model.records import Found
 
 
 @dataclass
 class OpenBatch:
     record: JobRecord
     seal: Seal | None = None
-    # The ids of its jobs that have not ended.
-    owed: set[str] = field(default_factory=set)
+    # These are the ids of its jobs that have not ended.
+    remaining: set[str] = field(default_factory=set)
     dead: int = 0
     removed: int = 0
 
     @property
     def result(self) -> BatchResult | None:
-        """None until it has ended."""
-        if self.seal is None or self.seal.error or self.owed:
+        """The batch's result, or None until it has ended."""
+        if self.seal is None or self.seal.error or self.remaining:
             return None
         total = self.seal.total
         return BatchResult(self.record.id, total, total - self.dead - self.removed, self.dead)
@@ -27,4 +27,4 @@ class OpenBatch:
     def found(self) -> Found:
         (entry,) = self.record.entries()
         total, error = (self.seal.total, self.seal.error) if self.seal else (None, None)
-        return Found(self.record, [open_entry(entry, total, len(self.owed), error)])
+        return Found(self.record, [open_entry(entry, total, len(self.remaining), error)])

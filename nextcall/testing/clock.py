@@ -1,4 +1,4 @@
-"""The context that `app.testing()` gives: it moves the clock, and runs what falls due."""
+"""The context that `app.testing()` returns. It moves the clock, and runs what falls due."""
 
 import time
 from collections.abc import Callable
@@ -35,7 +35,7 @@ _LONGEST_WAIT = 30 * 86400.0
 
 
 class Testing:
-    """`added` has every call that was added, and `runs` every run, in order."""
+    """A test's context. `added` has every call that was added, and `runs` every run, in order."""
 
     __test__ = False
 
@@ -48,7 +48,7 @@ class Testing:
         self._services = services
         self._memory = Memory(float(int(time.time())) if now is None else instant(now, "now"))
         self._stack = ExitStack()
-        # The error of the run that has just ended, for `advance` to raise.
+        # This is the error of the run that has just ended, which `advance` will raise.
         self._error: BaseException | None = None
 
     def __enter__(self) -> Self:
@@ -98,7 +98,10 @@ class Testing:
         self._memory.clock = max(self._memory.clock, until)
 
     def _advance_until_ended(self, id: str, timeout: float | None) -> None:
-        """For `wait` and `run`. They report the entry's own error, so no run's error is raised."""
+        """Move the clock until the entry ends, for `wait` and `run`.
+
+        Those report the entry's own error, so the errors of runs are not raised here.
+        """
 
         def has_ended() -> bool:
             found = self._memory.found(id)
@@ -118,7 +121,8 @@ class Testing:
         stamp, count = memory.clock, 0
         self._relay()
         while not should_stop() and (item := memory.pop_due(until)):
-            stamp, count = memory.clock, count + 1 if memory.clock == stamp else 0
+            count = count + 1 if memory.clock == stamp else 0
+            stamp = memory.clock
             if isinstance(item, JobRecord):
                 self._run_job(item)
             elif isinstance(item, Schedule):
@@ -133,7 +137,7 @@ class Testing:
                 raise error
 
     def _execute(self, run: Run, first_id: str | None = None) -> Outcome:
-        """`first_id` is the cron job's, for a run of it that was resumed."""
+        """Execute a run, and record it. For a resumed cron run, `first_id` is the cron job's id."""
         # A run takes no virtual time.
         outcome, current = replace(run.execute(), seconds=0), run.current
         ran = Ran.of(
@@ -161,13 +165,17 @@ class Testing:
         outcome = self._execute(self._runner.for_agent(agent))
         memory.running_agent = None
         report = after_agent(registry, agent, outcome, memory.clock)
-        latest = memory.kept[agent.id]
+        latest = memory.stored[agent.id]
         assert isinstance(latest, AgentRecord)
-        memory.keep(agent.id, after := latest.settling(report))
+        memory.save(agent.id, after := latest.after_report(report))
         call_on_stop(registry, (after if after.life == agent.life else report).stop_entries(agent))
 
     def _attempt(self, job: JobRecord, cron: CronRecord | None) -> Attempts | Ended | JobRecord:
-        """Run it once. Gives its count if it runs again, how it ended, or else its dead record."""
+        """Run a job once.
+
+        Return its attempts if it runs again, its `Ended` if it is done, and its dead record if it
+        died.
+        """
         settings = settings_for(self._app.registry, cron or job)
         outcome = self._execute(
             self._runner.for_job(job, job.items[0], settings.timeout), job.first_id
@@ -180,15 +188,15 @@ class Testing:
         )
 
     def _store_dead(self, dead: JobRecord) -> Ended:
-        self._memory.keep(dead.id, dead)
+        self._memory.save(dead.id, dead)
         return Ended(dead=dead.id, heartbeat=JobHeartbeat(attempts=dead.attempts))
 
     def _run_job(self, job: JobRecord) -> None:
         memory, after = self._memory, self._attempt(job, None)
-        if memory.kept.get(job.id) is not job:  # It was removed or replaced during its run.
+        if memory.stored.get(job.id) is not job:  # It was removed or replaced during its run.
             return
         if isinstance(after, Attempts):
-            memory.keep(job.id, replace(job, attempts=after))
+            memory.save(job.id, replace(job, attempts=after))
             return
         memory.end(job, after if isinstance(after, Ended) else self._store_dead(after))
         entries = job.entries(ended=after) if isinstance(after, Ended) else after.entries()
@@ -197,22 +205,23 @@ class Testing:
     def _run_schedule(self, schedule: Schedule) -> None:
         memory = self._memory
         due = next((one for one in schedule.runnable() if one.due <= memory.clock), None)
-        if due and not memory.holds(schedule.cron.queue):
+        if due and not memory.is_queue_paused(schedule.cron.queue):
             self._run_firing(schedule, due)
         else:
             if not schedule.fire(at := schedule.next or memory.clock):
-                is_held = memory.holds(schedule.cron.queue)
-                self._note_skip(schedule.cron, at, HELD_UP if is_held else OVERLAPPED)
+                is_queue_paused = memory.is_queue_paused(schedule.cron.queue)
+                self._note_skip(schedule.cron, at, HELD_UP if is_queue_paused else OVERLAPPED)
             schedule.advance()
-        if memory.kept.get(schedule.cron.id) is schedule:
-            memory.keep(schedule.cron.id, schedule)
+        if memory.stored.get(schedule.cron.id) is schedule:
+            memory.save(schedule.cron.id, schedule)
 
     def _note_skip(self, cron: CronRecord, at: float, reason: str) -> None:
         self._memory.history.append(Ran.skipped(cron.id, cron.call, at, reason))
 
     def _run_firing(self, schedule: Schedule, one: OpenFiring) -> None:
-        now, cron, is_new, one.is_new = self._memory.clock, schedule.cron, one.is_new, False
-        firing = one.firing
+        now, cron, firing = self._memory.clock, schedule.cron, one.firing
+        is_new = one.is_new
+        one.is_new = False
         if is_new:
             firing.busy = schedule.last.busy if schedule.last else firing.busy
             firing.previous = schedule.log

@@ -9,6 +9,7 @@ from nextcall.model.entries import Entry
 from nextcall.model.errors import UnavailableError
 from nextcall.worker.state import WorkerState
 
+# The worker waits this long for the hooks, and then goes on without them.
 _PATIENCE = 30.0
 
 
@@ -33,7 +34,7 @@ def call_hooks_once_stored(
 ) -> None:
     """Call the hooks once the ending is stored, so that a hook can add or resume its entry.
 
-    `stopped` gives None until then, and afterwards the entries to call them with.
+    `stopped` returns None until then, and afterwards the entries to call them with.
     """
 
     async def wait_and_call() -> None:
@@ -45,4 +46,4 @@ def call_hooks_once_stored(
                     return
 
     if worker.registry.on_stop:
-        worker.in_background(wait_and_call())
+        worker.background.start(wait_and_call())

@@ -1,4 +1,4 @@
-"""Prometheus figures for runs, by job name, beside the SDK's own."""
+"""Prometheus metrics for runs, by job name, beside the SDK's own."""
 
 import time
 from collections.abc import Iterable
@@ -26,13 +26,20 @@ class Metrics:
         self._skipped = meter.create_counter(
             "nextcall_skipped_firings_total", "Cron firings that did not run"
         )
+        self._dead = meter.create_counter("nextcall_dead_jobs_total", "Jobs that became dead")
+
+    def count_dead(self, name: str, jobs: int) -> None:
+        self._dead.add(jobs, self._labels(name))
 
     def count_skipped(self, name: str, firings: int) -> None:
         if firings:
             self._skipped.add(firings, self._labels(name))
 
     def _labels(self, name: str) -> dict[str, str]:
-        """A name that nobody declared could be anything, and each label value costs memory."""
+        """Return a job's labels.
+
+        Undeclared names share one, because each label value costs memory.
+        """
         known = self._registry.find(name)
         return {"app": self._registry.app, "name": known.name if known else "(unknown)"}
 

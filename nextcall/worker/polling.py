@@ -14,8 +14,8 @@ from temporalio.worker import (
     SlotReserveContext,
 )
 
-# An idle worker keeps one poll open, so that two packs go to two workers. A stream of lone
-# activities needs several, for this long after each.
+# An idle worker keeps only one poll open, so that two packs go to two workers. A backlog of single
+# jobs needs more, so up to `POLLS` are allowed for `_STREAM` seconds after each such job.
 POLLS = 4
 _STREAM = 0.1
 
@@ -25,6 +25,8 @@ class _Permit(SlotPermit):
 
 
 class PollThrottle(CustomSlotSupplier):
+    """Gives the SDK a permit to poll whenever the queue has a free slot in this worker."""
+
     def __init__(self, size: int) -> None:
         self.size = self._free = size
         self._polls = 0
@@ -33,7 +35,7 @@ class PollThrottle(CustomSlotSupplier):
         self._changed = asyncio.Event()
 
     def count(self, slots: int, polls: int = 0) -> None:
-        """Count more slots as taken and more polls as open, or with negative numbers fewer."""
+        """Add to the counts of taken slots and open polls. Negative numbers subtract."""
         self._free -= slots
         self._polls += polls
         self._wake_if_due()
@@ -70,7 +72,7 @@ class PollThrottle(CustomSlotSupplier):
 
 
 class Demand:
-    """How many slots one task counts as taking. It arrives with one."""
+    """The number of slots that one task counts as taking. It begins at one."""
 
     def __init__(self, throttle: PollThrottle) -> None:
         self._throttle = throttle
@@ -83,7 +85,7 @@ class Demand:
         self._count()
 
     def discount(self, stuck: int) -> None:
-        """Leave out this many of its runs, which are stuck and have given up their slots."""
+        """Stop counting this many runs, which are stuck and have given up their slots."""
         self._stuck = stuck
         self._count()
 

@@ -1,12 +1,11 @@
 """What all the tasks of a worker share."""
 
-import asyncio
 import time
-from collections.abc import Coroutine
 from dataclasses import dataclass, field
 from math import inf
 from typing import TYPE_CHECKING, Any
 
+from nextcall.background import BackgroundTasks
 from nextcall.client.server import Server
 from nextcall.model.declarations import Registry
 from nextcall.worker.metrics import Metrics
@@ -34,7 +33,7 @@ class ServerClock:
     def now(self) -> float:
         return time.monotonic() + self.offset
 
-    def hear(self, sent_at: float) -> None:
+    def observe(self, sent_at: float) -> None:
         arrived_at = time.monotonic()
         if sent_at - arrived_at > self.offset or arrived_at > self._set_at + self._KEEP:
             self.offset, self._set_at = sent_at - arrived_at, arrived_at
@@ -48,13 +47,13 @@ class WorkerState:
     processes: ProcessPool
     metrics: Metrics
     clock: ServerClock = field(default_factory=ServerClock)
-    # The activities that this worker holds.
+    # These are the activities that this worker holds.
     tasks: set["Task[Any]"] = field(default_factory=set)
-    # What goes on after its task has ended. The worker waits for it before it exits.
-    background: set["asyncio.Task[None]"] = field(default_factory=set)
-    # When the grace period ends, once the worker is stopping.
+    # These go on after their task has ended. The worker waits for them before it exits.
+    background: BackgroundTasks = field(default_factory=BackgroundTasks)
+    # Once the worker is stopping, this is when the grace period ends.
     stop_by: float = inf
-    # `--drain` does not take the worker for idle before this time.
+    # With `--drain`, the worker does not count as idle before this time.
     busy_until: float = 0
 
     @property
@@ -63,9 +62,3 @@ class WorkerState:
 
     def stay_for(self, seconds: float) -> None:
         self.busy_until = max(self.busy_until, time.monotonic() + seconds)
-
-    def in_background(self, coroutine: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
-        started = asyncio.create_task(coroutine)
-        self.background.add(started)
-        started.add_done_callback(self.background.discard)
-        return started

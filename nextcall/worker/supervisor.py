@@ -1,17 +1,18 @@
-"""The worker's first process. It keeps our promises, and so runs no job, hook or lifespan."""
+"""The worker's first process. It runs no job, hook or lifespan, so user code cannot block it."""
 
 import asyncio
 import signal
 import threading
 import time
 from contextlib import suppress
+from typing import Any
 
 from temporalio import worker as sdk
 from temporalio.client import Client
 from temporalio.common import MetricMeter
 
 from nextcall.app import App
-from nextcall.client import pauses, states, task_queues
+from nextcall.client import pauses, state_attribute, task_queues
 from nextcall.client.server import new_runtime
 from nextcall.facade.sync import sync
 from nextcall.loading import AppSource
@@ -74,26 +75,29 @@ class Supervisor:
         self._state.stop_by = min(self._state.stop_by, time.monotonic() + grace)
 
     async def serve(self) -> None:
-        tending = asyncio.create_task(self._tend())
+        supervising = asyncio.create_task(self._supervise())
         serving = asyncio.create_task(self._start_poll_and_stop())
         try:
-            # If tending fails, no promise is kept any longer, so that ends the worker at once.
-            done, _ = await asyncio.wait([tending, serving], return_when=asyncio.FIRST_COMPLETED)
+            # If the supervisor's loop fails, timeouts and heartbeats stop, so the worker must end
+            # at once.
+            done, _ = await asyncio.wait(
+                [supervising, serving], return_when=asyncio.FIRST_COMPLETED
+            )
             done.pop().result()
         finally:
-            tending.cancel()
+            supervising.cancel()
             await self._processes.close()
         if self._processes.failure:
             raise self._processes.failure
 
-    async def _tend(self) -> None:
-        """The supervisor's loop: heartbeat, end the overdue, reap the dead, start the missing."""
+    async def _supervise(self) -> None:
+        """Run the supervisor's loop, which looks after the job processes and sends heartbeats."""
         state, limit = self._state, self._options.time_limit
         while True:
-            await self._processes.tend(is_stopping=state.is_stopping)
+            await self._processes.supervise(is_stopping=state.is_stopping)
             now = time.monotonic()
             for task in state.tasks:
-                task.tend(now)
+                task.supervise(now)
             is_over = limit is not None and now > self._began + limit
             if (is_over or self._processes.failure) and not state.is_stopping:
                 self.stop()
@@ -118,7 +122,8 @@ class Supervisor:
         following.cancel()
         log.info("worker stops; its runs have %g s to end", self._options.grace)
         await self._shut_down(for_queues)
-        await self._shut_down(for_agents)  # These go last, to take in the reports of the last runs.
+        # These stop last, so that the agents' workflows get the reports of the last runs.
+        await self._shut_down(for_agents)
         await asyncio.gather(*self._state.background)
         await asyncio.gather(*(queue.close() for queue in queues))
         for poller in polling:
@@ -133,12 +138,12 @@ class Supervisor:
         return runtime.metric_meter
 
     async def _wait_for_server(self) -> Client | None:
-        """Connect, and apply the declared schedules. None if we were stopped first."""
+        """Connect, and apply the declared schedules. Return None if we were stopped first."""
         said = None
         while not self._state.is_stopping:
             try:
-                await self._store.server.has_queues()
-                await states.is_registered(self._store.server, patience=5)
+                await self._store.server.has_standalone_activities()
+                await state_attribute.is_registered(self._store.server, patience=5)
                 await self._apply_declarations()
                 await self._apply_pauses()
                 async with self._store.server.asking() as client:
@@ -147,7 +152,8 @@ class Supervisor:
                 if self._options.drain:
                     raise
                 if str(error) != said:
-                    log.warning("waiting for the server: %s", said := str(error))
+                    said = str(error)
+                    log.warning("waiting for the server: %s", said)
                 await asyncio.sleep(0.5)
         if said and self._options.time_limit is not None:
             raise UnavailableError(said)
@@ -170,7 +176,7 @@ class Supervisor:
     async def _served_queue(self, name: str) -> ServedQueue:
         queue = self._app.registry.queues.get(name, Queue(name))
         if queue != Queue(name):
-            await self._store.server.need_queues("a queue's limits")
+            await self._store.server.require_standalone_activities("a queue's limits")
         return ServedQueue(self._state, queue)
 
     async def _wait_until_stopping(self, polling: list["asyncio.Task[None]"]) -> None:
@@ -196,10 +202,21 @@ class Supervisor:
         return False
 
     async def _shut_down(self, some_pollers: list[sdk.Worker]) -> None:
-        """Wait while tasks are ending. With the server gone, the SDK would wait without end."""
+        """Stop the pollers, and wait only while tasks are still ending.
+
+        With the server gone, the SDK would wait for ever.
+        """
         closing = asyncio.gather(*(poller.shutdown() for poller in some_pollers))
         quiet_since = time.monotonic()
         while not closing.done() and time.monotonic() < quiet_since + 3:
             await asyncio.wait([closing], timeout=_TICK)
             if self._state.tasks and time.monotonic() < self._state.stop_by + 10:
                 quiet_since = time.monotonic()
+        if not closing.done():
+            asyncio.get_running_loop().set_exception_handler(_ignore_abandoned_tasks)
+
+
+def _ignore_abandoned_tasks(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """The SDK's tasks cannot be cancelled, and asyncio would log an error for each as we exit."""
+    if "task" not in context:
+        loop.default_exception_handler(context)

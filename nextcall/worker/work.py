@@ -14,12 +14,12 @@ from nextcall.running.logs import log_run
 from nextcall.worker import messages, scoreboard
 from nextcall.worker.gil import GilProbe
 
-# These two are shared by all the jobs that end so. Do not change them.
+# All jobs that end in these two ways share these objects, so do not change them.
 SUCCEEDED = Outcome("ok")
 NOT_STARTED = Outcome("returned", wait=0)
 
-# A mark that was written before `start_by` is certainly visible here this much later.
-_MARK_DELAY = 0.01
+# A status that was written before `start_by` is certainly visible here this much later.
+_STATUS_DELAY = 0.01
 
 
 class Work:
@@ -32,7 +32,8 @@ class Work:
     ) -> None:
         self.start = start
         self.done = asyncio.Event()
-        # When its process must be killed if it is still going. Its task keeps this up to date.
+        # The process must be killed at this time if the work is still going. Its task keeps this up
+        # to date.
         self.kill_at = inf
         self.progress: Progress | None = None
         self.durations: list[float] = []
@@ -49,11 +50,12 @@ class Work:
         self._interrupted_at = inf
         self._verdict: Outcome | None = None
         self._reported: dict[int, Outcome] = {}
-        # `collect` has given out the jobs before `_collected`, and taken back those from `_end` on.
+        # `collect` has returned the jobs before `_collected`, and has taken back those from `_end`
+        # on.
         self._collected = 0
         self._end = len(request.job.items) if isinstance(request, messages.RunJobs) else 1
-        self._marks: bytes | memoryview = row.marks[: self._end]
-        row.marks[: self._end] = bytes([scoreboard.WAITING]) * self._end
+        self._statuses: bytes | memoryview = row.statuses[: self._end]
+        row.statuses[: self._end] = bytes([scoreboard.WAITING]) * self._end
 
     @property
     def agent(self) -> AgentRecord | None:
@@ -72,12 +74,12 @@ class Work:
             self._send(messages.Stop(self.start.work, verdict))
 
     def running_position(self) -> int | None:
-        position = bytes(self._marks).find(scoreboard.RUNNING)
+        position = bytes(self._statuses).find(scoreboard.RUNNING)
         is_running = position >= 0 and position not in self._reported and not self.done.is_set()
         return position if is_running else None
 
     def running_for(self, now: float) -> float:
-        """How long the run in flight has taken so far."""
+        """Return how long the run in progress has taken so far."""
         is_running = self.running_position() is not None
         return now - self._row.facts[scoreboard.STARTED_AT] if is_running else 0
 
@@ -102,7 +104,7 @@ class Work:
         return self._gil_probe.is_waiting()
 
     def why_stuck(self, now: float) -> str | None:
-        """What `status` says, if its run was interrupted and goes on."""
+        """Return the text for `status` if the run was interrupted but has not ended."""
         run = self.run_in_flight()
         if run is None or not run.is_overdue(now):
             return None
@@ -111,14 +113,17 @@ class Work:
 
     def has_not_begun(self, now: float) -> bool:
         """Whether its process has not begun it in a second, as when a job holds the GIL."""
-        return now > self._sent_at + 1 and self._marks[0] == scoreboard.WAITING
+        return now > self._sent_at + 1 and self._statuses[0] == scoreboard.WAITING
 
     def collect(self) -> list[tuple[int, Outcome]]:
-        """The position and outcome of each job that has ended or never will start, once each."""
-        now, marks = time.monotonic(), bytes(self._marks)
+        """Return the position and outcome of each job that has ended or will never start.
+
+        Each job is returned only once.
+        """
+        now, statuses = time.monotonic(), bytes(self._statuses)
         collected = []
         for position in range(self._collected, self._end):
-            is_success = marks[position] == scoreboard.SUCCEEDED
+            is_success = statuses[position] == scoreboard.SUCCEEDED
             outcome = SUCCEEDED if is_success else self._reported.get(position)
             if outcome is None:
                 break
@@ -127,9 +132,9 @@ class Work:
         first_unstarted = self._end
         if self.done.is_set():
             first_unstarted = self._collected
-        elif now > self.start.request.start_by + _MARK_DELAY:
-            marked = len(marks.rstrip(bytes([scoreboard.WAITING])))
-            first_unstarted = min(self._end, max(1, marked))
+        elif now > self.start.request.start_by + _STATUS_DELAY:
+            begun = len(statuses.rstrip(bytes([scoreboard.WAITING])))
+            first_unstarted = min(self._end, max(1, begun))
         collected += [(position, NOT_STARTED) for position in range(first_unstarted, self._end)]
         self._end = first_unstarted
         return collected
@@ -162,7 +167,7 @@ class Work:
         log_run(name, current, outcome)
         return messages.Measurement(name, outcome.ending, outcome.seconds, None)
 
-    def mark_done(self) -> None:
-        """Keep a copy of the marks, since the row goes to other work from now on."""
-        self._marks = bytes(self._marks)
+    def finish(self) -> None:
+        """End the work, and copy its statuses, because the row will be used for other work."""
+        self._statuses = bytes(self._statuses)
         self.done.set()

@@ -1,6 +1,6 @@
-"""An `add` inside transactions on several databases, any of which may still roll back.
+"""Handles an `add` inside transactions on several databases, any of which may still roll back.
 
-The job's row goes to one database. Each other transaction gets a witness: a row with no record,
+The job's row goes to one database. Each other transaction gets a *witness*: a row with no record,
 which commits or rolls back with it. The job's row names its witnesses, and is released for sending
 once they all exist. So the job needs every commit, and survives a crash after the last one.
 """
@@ -20,12 +20,12 @@ from nextcall.web.django.models import OutboxRow
 from nextcall.web.django.table import DjangoTable, delete_all
 from nextcall.web.django.transactions import CommitHook
 
-# Another process cannot tell a transaction that rolled back from one that is still open, so it
-# keeps what is left of one for longer than any transaction lasts.
+# Another process cannot tell a transaction that rolled back from one that is still open. So it
+# keeps a transaction's leftover rows for longer than any transaction lasts.
 _LONGEST_TRANSACTION = timedelta(days=7)
 
 
-def write(
+def write_witnesses(
     others: Sequence[Connection],
     home: DjangoTable,
     batch: str,
@@ -54,8 +54,8 @@ def _write_one(
     return home.alias, token
 
 
-def release(rows: QuerySet[OutboxRow]) -> None:
-    """Let those of the rows be sent whose transactions have all committed."""
+def release_committed(rows: QuerySet[OutboxRow]) -> None:
+    """Release for sending each of these rows whose transactions have all committed."""
     for id, awaits in list(rows.exclude(awaits=None).values_list("pk", "awaits")):
         witnesses = [
             DjangoTable(alias).rows.filter(entry=token) for alias, token in json.loads(awaits or "")
@@ -66,7 +66,7 @@ def release(rows: QuerySet[OutboxRow]) -> None:
                 delete_all(witness)
 
 
-def discard(rows: QuerySet[OutboxRow]) -> None:
+def discard_leftovers(rows: QuerySet[OutboxRow]) -> None:
     """Delete the witnesses among the rows, and the rows that still wait for one."""
     left = rows.filter(Q(record="") | Q(awaits__isnull=False))
     if left.exists():  # On SQLite, even a DELETE that finds nothing takes the write lock.
@@ -74,4 +74,4 @@ def discard(rows: QuerySet[OutboxRow]) -> None:
 
 
 def discard_abandoned(table: DjangoTable) -> None:
-    discard(table.rows.filter(created__lt=timezone.now() - _LONGEST_TRANSACTION))
+    discard_leftovers(table.rows.filter(created__lt=timezone.now() - _LONGEST_TRANSACTION))

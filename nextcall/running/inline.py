@@ -1,7 +1,6 @@
-"""`nextcall call`: one run, in this process, with no server."""
+"""Runs one job in this process, with no server, for `nextcall call`."""
 
 import time
-from concurrent.futures import Future
 
 from nextcall.log import log
 from nextcall.model import ids
@@ -18,7 +17,7 @@ from nextcall.running.threads import ThreadPool
 from nextcall.running.timeouts import TimeoutWatcher
 
 
-def run_once(registry: Registry, lifespan: object, call: Call, group: str | None) -> Outcome:
+def run_inline(registry: Registry, lifespan: object, call: Call, group: str | None) -> Outcome:
     schedule = registry.schedules.get(call.name)
     scheduled = schedule is not None and not call.args and not call.kwargs
     call, found = registry.check(Call.of(schedule.call) if schedule and scheduled else call)
@@ -31,8 +30,7 @@ def run_once(registry: Registry, lifespan: object, call: Call, group: str | None
         current = Current(id, call.name, queue, 1, time.time(), ids.token(), {})
         runner = Runner(registry, services)
         run = Run(runner, call.data, current, timeout, is_agent=found.kind == "agent")
-        ended: Future[Outcome] = Future()
-        ThreadPool(1, "nextcall").submit(lambda: ended.set_result(TimeoutWatcher().execute(run)))
+        ended = ThreadPool(1, "nextcall").call(lambda: TimeoutWatcher().execute(run))
         try:
             return ended.result(timeout + UNWIND)
         except TimeoutError:  # It hangs in a blocking call, and ends with this process.

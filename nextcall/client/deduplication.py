@@ -26,7 +26,7 @@ from nextcall.model.errors import InvalidError
 from nextcall.model.jobs import JobRecord
 from nextcall.model.records import Record
 
-# Two checkpoints. Any other names the last entry that ended under the id.
+# These are two special checkpoints. Any other names the last entry that ended under the id.
 _UNUSED = "unused"
 _LIVE = "live"
 
@@ -37,14 +37,13 @@ class _Latest:
 
     checkpoint: str
     is_live: bool = False
-    # The `life` of the record that made it.
+    # This is the `life` of the record that made the entry.
     life: str | None = None
 
 
 async def checkpoint(server: Server, record: Record) -> str:
-    if isinstance(record, JobRecord) and ids.of(record.root).key.startswith(
-        (ids.UNTRACKED, ids.DELAYED)
-    ):
+    if isinstance(record, JobRecord) and not ids.of(record.root).is_keyed_job:
+        # Such a job's id is random, so nothing can have used it before.
         return _UNUSED
     return (await _latest(server, record)).checkpoint
 
@@ -55,9 +54,9 @@ async def put(server: Server, record: Record, checkpoint: str) -> None:
         await replacements.add_from_outbox(server, record)
     elif isinstance(record, JobRecord):
         # Temporal itself refuses the start if an id that was unused has been used since.
-        if checkpoint == _UNUSED or await _is_owed(server, record, checkpoint):
+        if checkpoint == _UNUSED or await _must_be_stored(server, record, checkpoint):
             await queues.start(repeatable, record)
-    elif await _is_owed(server, record, checkpoint):
+    elif await _must_be_stored(server, record, checkpoint):
         if isinstance(record, CronRecord):
             await schedules.add(server, record)
         else:
@@ -65,7 +64,8 @@ async def put(server: Server, record: Record, checkpoint: str) -> None:
                 await agents.add(repeatable, record)
 
 
-async def _is_owed(server: Server, record: Record, checkpoint: str) -> bool:
+async def _must_be_stored(server: Server, record: Record, checkpoint: str) -> bool:
+    """Whether the record still has to be stored, given what has happened since the checkpoint."""
     latest = await _latest(server, record)
     if latest.life == record.life:
         return False
@@ -85,7 +85,7 @@ async def _latest(server: Server, record: Record) -> _Latest:
 
 
 async def _latest_job(server: Server, id: str) -> _Latest:
-    await server.need_queues("queued jobs")
+    await server.require_standalone_activities("queued jobs")
     seen = await queues.describe(server, id, whole=True)
     if seen is None:
         return _Latest(_UNUSED)
@@ -108,7 +108,8 @@ async def _latest_agent(server: Server, id: str) -> _Latest:
         return _Latest(f"{agent.life} {agent.ended} after {agent.runs}", life=agent.life)
     if heartbeat is None:
         return _Latest(_LIVE, is_live=True, life=agent.life)
-    # The run in progress may be its last, and an add during that run is still owed after it.
+    # The run in progress may be the agent's last. An `add` during that run must still take effect
+    # after it.
     return _Latest(f"{agent.life} finished after {agent.runs + 1}", is_live=True, life=agent.life)
 
 
@@ -129,12 +130,15 @@ async def _latest_run(server: Server, workflow_id: str) -> str:
 
 
 async def leave_tombstone(server: Server, cron_id: str) -> None:
-    """A deleted schedule leaves no trace, so a workflow that nobody runs records the removal."""
+    """Record that a cron job was removed.
+
+    A deleted schedule leaves no trace, so we start a workflow that nobody runs.
+    """
     async with server.asking() as client:
         await client.start_workflow(
             "nextcall.removed",
             id=_tombstone_id(cron_id),
-            task_queue=ids.own_queue(ids.of(cron_id).app, "marks"),
+            task_queue=ids.unpolled_queue(ids.of(cron_id).app),
             execution_timeout=timedelta(seconds=1),
             id_conflict_policy=WorkflowIDConflictPolicy.TERMINATE_EXISTING,
         )
@@ -158,8 +162,8 @@ class _RepeatableStarts(Server):
         self._request_id = request_id
         self._only_if_unused = only_if_unused
 
-    async def has_queues(self) -> bool:
-        return await self._server.has_queues()
+    async def has_standalone_activities(self) -> bool:
+        return await self._server.has_standalone_activities()
 
     @asynccontextmanager
     async def asking(self) -> AsyncIterator[Client]:
@@ -184,7 +188,7 @@ class _RepeatableStarts(Server):
 
 
 class _EditingService:
-    """Stands in for the SDK's `ServiceClient`, and shows each request to `edit` before it goes."""
+    """Wraps the SDK's `ServiceClient`, and passes each request to `edit` before it is sent."""
 
     def __init__(self, service_client: Any, edit: Callable[[str, Any], None]) -> None:
         self._service_client = service_client
