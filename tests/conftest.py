@@ -34,23 +34,12 @@ def pytest_itemcollected(item):
         item.add_marker("server")
 
 
-@pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
-    """Start the long tests first, so that the run does not end with one of them alone.
+    """Put the long tests first, so that the run does not end with one of them alone.
 
-    xdist gives each of its workers an equal slice of this list, so they go to the slices' heads.
+    One of xdist's workers then waits through them, while the others use the CPU.
     """
-    workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
-    long = [item for item in items if is_long(item)]
-    others = [item for item in items if not is_long(item)]
-    ordered = []
-    for worker in range(workers):
-        size = (len(items) - len(ordered)) // (workers - worker)
-        head = long[worker::workers]
-        room = max(0, size - len(head))
-        ordered += head + others[:room]
-        del others[:room]
-    items[:] = ordered
+    items.sort(key=lambda item: not is_long(item))
 
 
 def pytest_collection_finish():

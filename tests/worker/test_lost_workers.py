@@ -59,6 +59,7 @@ def test_with_defaults_a_killed_worker_leaves_no_process_and_its_runs_resume(def
     assert defaults.attempts(*KINDS) == [[1, 1]] * 4
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("fault", ["cut", "stall", "frozen supervisor"])
 def test_a_worker_that_is_out_of_touch_has_ended_its_runs_before_they_start_again(unruly, fault):
     service = unruly.service
@@ -84,6 +85,7 @@ def test_a_worker_that_is_out_of_touch_has_ended_its_runs_before_they_start_agai
         service.entry(unruly.add("job", "nothing", "later"), state="finished")
 
 
+@pytest.mark.long
 def test_after_three_lost_workers_runs_go_on_side_by_side_and_status_says_so(unruly):
     service = unruly.service
     worker = service.worker()
