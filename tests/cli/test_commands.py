@@ -77,7 +77,7 @@ def test_a_mistake_gets_one_line_and_exit_status_2(alone, words, said):
 
 def test_no_server_is_exit_status_1_and_next_needs_none(alone):
     alone.use(JOBS)
-    assert "nextcall dev" in alone.refused("list", status=1)
+    assert "check that it is running" in alone.refused("list", status=1)
     words = ["next", "30 2 * * *", "--tz", "Europe/Berlin", "--after", "2027-03-28", "--count", "2"]
     assert alone.json(*words) == ["2027-03-28T03:00:00+02:00", "2027-03-29T02:30:00+02:00"]
 

@@ -118,4 +118,4 @@ def test_ranges_that_croniter_misreads():
     assert parse("5-5 3-3/2 * * *") == parse("5 3 * * *")
     assert parse("0 0 * * mon-1") == parse("0 0 * * 1")
     assert parse("0 0 * * 7-7") == parse("0 0 * * 0")
-    assert parse("0 0 30 2 1").boxes
+    assert parse("0 0 30 2 1").day_sets

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from nextcall.client import claims
+from nextcall.client import placeholders
 from nextcall.loops import hub
 from nextcall.model.errors import ThrottledError
 from tests.support import most_at_once, until
@@ -76,8 +76,8 @@ def test_this_server_does_limit_the_reuse_of_an_id(service, s):
 
     async def claim_again_and_again():
         for _ in range(50):
-            if run_id := await claims.take(server, id, "lease", id, retry=False):
-                await claims.release(server, id, run_id)
+            if run_id := await placeholders.create(server, id, "lease", id, retry=False):
+                await placeholders.delete(server, id, run_id)
 
     with pytest.raises(ThrottledError):
         hub().wait(claim_again_and_again())

@@ -36,7 +36,7 @@ def test_the_facade_works_from_threads_event_loops_and_forked_children(service):
 
 def test_with_no_server_a_verb_names_the_address_and_the_fix(alone):
     s = alone.use(JOBS)
-    with pytest.raises(UnavailableError, match=rf"{alone.address}.*nextcall dev"):
+    with pytest.raises(UnavailableError, match=rf"{alone.address}.*check that it is running"):
         s.app.add(s.weekly())
     alone.server.start()
     id = s.app.add(s.weekly())

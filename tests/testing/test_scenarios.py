@@ -137,7 +137,7 @@ def test_a_hook_may_add_or_resume_what_has_stopped(world):
 def test_only_a_keyed_or_delayed_job_can_be_followed(world):
     app = world.app
     for verb in (app.get, app.remove):
-        with pytest.raises(InvalidError, match="key or a delay"):
+        with pytest.raises(InvalidError, match="no key and no delay"):
             verb(app.add(world.mail("x")))
     id = app.add(world.mail("first"), key="k", delay="1h")
     assert app.add(world.mail("second"), key="k") == id

@@ -4,7 +4,7 @@ import sys
 
 from nextcall import Fatal, current
 from nextcall.web import pool
-from nextcall.web.requests import Held
+from nextcall.web.requests import HeldJobs
 from tests.kit import hold, make_app, note
 
 app = make_app()
@@ -26,7 +26,7 @@ def stopped(entry):
 
 if __name__ == "__main__":
     for how in sys.argv[1:]:
-        request = Held(app)
+        request = HeldJobs(app)
         with request.collecting():
             app.after_response(job(how))
         request.finish()

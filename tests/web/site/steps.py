@@ -13,7 +13,7 @@ from django.utils import timezone
 from shop import app, forever, once, until, work
 from tasks import ends, foreign, second_try, summary
 
-from nextcall.client import once as stores_once
+from nextcall.client import deduplication
 from nextcall.loops import hub
 from nextcall.model import records
 from nextcall.web.django.models import OutboxRow
@@ -124,7 +124,7 @@ def crash_before_the_send():
     wait_until_finished(app.add(work("first"), key="unsent"))
     app.remove(app.add(forever("unsent")))
     app.remove(app.add(work("unsent"), cron="0 0 1 1 *"))
-    with crashing_in(stores_once, "put"), transaction.atomic():
+    with crashing_in(deduplication, "put"), transaction.atomic():
         app.add(work("second"), key="unsent")
         ids = [app.add(forever("unsent")), app.add(work("unsent"), cron="0 0 1 1 *")]
     app.outbox.relay(older_than=0)
@@ -143,20 +143,20 @@ def stall_before_the_start():
     async def as_it_saw_before(*args):
         return True
 
-    stores_once._is_owed = as_it_saw_before
+    deduplication._is_owed = as_it_saw_before
     hub().wait(store.put_once(record, checkpoint))
     settle()
 
 
 def savepoints_and_packs():
     ids, sent = {}, []
-    put = stores_once.put
+    put = deduplication.put
 
     async def counting(server, record, checkpoint):
         sent.append(len(record.items))
         await put(server, record, checkpoint)
 
-    stores_once.put = counting
+    deduplication.put = counting
     with transaction.atomic():
         with rolled_back():
             app.add(work("rolled back first"))
