@@ -143,7 +143,7 @@ def stall_before_the_start():
     async def as_it_saw_before(*args):
         return True
 
-    deduplication._is_owed = as_it_saw_before
+    deduplication._must_be_stored = as_it_saw_before
     hub().wait(store.put_once(record, checkpoint))
     settle()
 
