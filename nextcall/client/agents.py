@@ -159,7 +159,7 @@ async def _state_and_activity(
     server: Server, id: str
 ) -> tuple[AgentRecord, Heartbeat | None, Any] | None:
     try:
-        seen = await _describe_between_tasks(server, id)
+        seen = await describe_between_tasks(server, id)
         info = seen.workflow_execution_info
         if info.status not in _READABLE:
             return None
@@ -176,7 +176,7 @@ async def _state_and_activity(
     return agent, None, None
 
 
-async def _describe_between_tasks(server: Server, id: str) -> Any:
+async def describe_between_tasks(server: Server, id: str) -> Any:
     """Describe the workflow once its open workflow task has ended.
 
     An open task hides the signals that were sent since it began.

@@ -9,11 +9,13 @@ Nothing can empty the table, so the child must never call into that copy of the 
 loads a second copy, which has a table of its own, and it never destroys its parent's clients.
 """
 
+import atexit
 import ctypes
 import importlib.util
 import os
 import sys
 import weakref
+from contextlib import ExitStack
 from importlib.machinery import ExtensionFileLoader, ModuleSpec
 from pathlib import Path
 from types import ModuleType
@@ -24,6 +26,12 @@ _LIBRARY_FILE = Path(str(temporal_sdk_bridge.__file__))
 
 # The process that has started threads in the copy of the library that the SDK now uses.
 _used_by: int | None = None
+
+# Each copy of the library has an exit hook, which shuts its runtimes down. Python calls exit hooks
+# from the last to the first, so a copy's hook must not simply come last. It would be called before
+# the hooks that still add jobs, such as the one that queues a web process's unfinished work.
+_exit_hooks_of_copies = ExitStack()
+atexit.register(_exit_hooks_of_copies.close)
 
 
 def prepare_for_runtime() -> None:
@@ -47,14 +55,17 @@ def _leak_if_inherited(client: object, made_by: int) -> None:
 
 def _load_copy() -> ModuleType:
     """The loader reuses a library whose file or path it has seen, so both must be new."""
+    from unittest import mock  # It is slow to import, and few processes get here.
+
     name = temporal_sdk_bridge.__name__
     with open(os.memfd_create(name), "wb") as copy:
         copy.write(_LIBRARY_FILE.read_bytes())
         copy.flush()
         path = str(Path("/proc/self/fd").resolve() / str(copy.fileno()))
         loader = ExtensionFileLoader(name, path)
-        library = importlib.util.module_from_spec(ModuleSpec(name, loader, origin=path))
-        loader.exec_module(library)
+        with mock.patch.object(atexit, "register", _exit_hooks_of_copies.callback):
+            library = importlib.util.module_from_spec(ModuleSpec(name, loader, origin=path))
+            loader.exec_module(library)
     return library
 
 

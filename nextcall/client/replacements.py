@@ -76,12 +76,23 @@ async def _cancel(server: Server, old: Any) -> None:
 
 
 async def try_to_store(server: Server, job: JobRecord) -> bool:
-    """Store the new job for the workflow. Return False while the old job is still running."""
+    """Store the new job for the workflow.
+
+    Return False while the old job is still running, or if a newer version has come meanwhile.
+    """
     old = await queues.describe(server, job.id, whole=True)
     if old and (await server.decode(JobRecord, old.input.payloads[0])).life == job.life:
         return True
     if old and old.info.status == queues.OPEN:
         await _cancel(server, old)
+        old = await queues.describe(server, job.id)
+        if old and old.info.status == queues.OPEN:
+            return False
+    # The old job has closed, so every version that was added while it ran can be seen by now.
+    await agents.describe_between_tasks(server, job.id)
+    versions = await _received(server, job.id)
+    if versions and versions[-1].life != job.life:
+        return False
     return await queues.start(server, job)
 
 

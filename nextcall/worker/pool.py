@@ -167,6 +167,7 @@ class ProcessPool:
 
     def _kill_if_overdue(self, process: JobProcess, now: float) -> None:
         runs = process.runs_in_flight()
+        process.note_runs_in_flight(len(runs), now)
         if not process.isolated and any(run.is_overdue(now) for run in runs):
             process.retire("a run in it should have ended by now")
         if now > process.kill_at:

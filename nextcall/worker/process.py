@@ -47,6 +47,7 @@ class JobProcess:
         self._free_rows = list(range(setup.threads))[::-1]
         self._hook_calls: dict[int, asyncio.Future[None]] = {}
         self._last_change_at = -inf
+        self._runs_last_seen = 0
         self._close_by = inf
         self._killed_as: Literal["overdue", "out of time"] | None = None
         self._socket, theirs = socket.socketpair()
@@ -80,6 +81,12 @@ class JobProcess:
 
     def runs_in_flight(self) -> list[RunInFlight]:
         return [run for work in self.works.values() if (run := work.run_in_flight())]
+
+    def note_runs_in_flight(self, count: int, now: float) -> None:
+        """The scoreboard shows that a run has ended before the message about it arrives."""
+        if count < self._runs_last_seen:
+            self._last_change_at = now
+        self._runs_last_seen = count
 
     def may_be_busy_otherwise(self, now: float) -> bool:
         """Whether it may be doing something that its runs in flight do not show.

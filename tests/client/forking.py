@@ -1,5 +1,6 @@
 """A process that has used a verb forks children, and they fork too. Each of them uses verbs."""
 
+import atexit
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -28,6 +29,7 @@ def fork(generations):
 
 
 use_verbs()
+atexit.register(app.add, Call("work"))
 for _ in range(3):
     fork(generations=3)
 use_verbs()
