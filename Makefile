@@ -29,7 +29,7 @@ lint: .venv/ready
 FAULT_SEEDS ?= 1 2 3 4 5 6
 FAULT_ROUNDS ?= 14
 soak: .venv/ready
-	FAULT_SEEDS="$(FAULT_SEEDS)" FAULT_ROUNDS=$(FAULT_ROUNDS) $(BIN)/pytest -n 2 tests/faults $(ARGS)
+	FAULT_SEEDS="$(FAULT_SEEDS)" FAULT_ROUNDS=$(FAULT_ROUNDS) $(BIN)/pytest -n 3 tests/faults $(ARGS)
 
 bench: .venv/ready
 	$(BIN)/python -m pip install -q --require-hashes -r benchmarks/requirements.txt

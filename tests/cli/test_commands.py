@@ -109,3 +109,8 @@ def test_add_says_what_it_made_and_that_a_schedule_is_a_second_one(service):
     assert "an agent, which runs every 1h" in service.cli("add", "sync('a')").stderr
     said = service.cli("add", "weekly()", "--key", "rerun").stderr
     assert "until it is removed" in said and "a second schedule" in said and "run-now" in said
+
+
+def test_a_verb_that_fails_while_the_app_is_imported_is_named_as_the_cause(offline):
+    said = offline.refused("list", "--app", "tests.cli.eager_app:app")
+    assert "uses a verb such as add while it is imported" in said
