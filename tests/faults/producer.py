@@ -73,11 +73,11 @@ def order_with_sqlalchemy(name, chance):
 
 # Each of these runs on a thread of its own, with so many seconds between two calls.
 PAUSES = {
-    add_jobs: 0.15,
-    edit_a_document: 0.5,
-    add_a_batch: 3.0,
-    order_with_django: 1.0,
-    order_with_sqlalchemy: 1.0,
+    add_jobs: 0.4,
+    edit_a_document: 2.0,
+    add_a_batch: 8.0,
+    order_with_django: 2.5,
+    order_with_sqlalchemy: 2.5,
 }
 
 

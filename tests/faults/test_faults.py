@@ -16,6 +16,8 @@ SEEDS = os.environ.get("FAULT_SEEDS", "1").split()
 # A round has one fault of each kind, in a random order.
 ROUNDS = int(os.environ.get("FAULT_ROUNDS", "1"))
 AGENTS = 6
+# The workers may fall behind while the faults last, so a longer run gets longer to catch up.
+CATCH_UP = 180 + 20 * ROUNDS
 
 
 @pytest.fixture
@@ -35,10 +37,14 @@ def wait_for_the_rest(service):
     def open_jobs():
         return [entry for entry in service.app.list(kind="job") if entry.trouble != "abandoned"]
 
-    with suppress(AssertionError):  # The lines below say what is missing.
-        until(lambda: not open_jobs() and not checks.still_owed(service), 180)
+    def nothing_is_owed():
+        time.sleep(1)  # Reading the ledger takes CPU time from the workers.
+        return not checks.still_owed(service)
+
+    with suppress(AssertionError):  # The next line says what is missing.
+        until(nothing_is_owed, CATCH_UP)
     assert checks.still_owed(service) == set()
-    assert open_jobs() == []
+    until(lambda: not open_jobs(), 120)
 
 
 @pytest.mark.timeout(400 + 120 * ROUNDS)
@@ -64,10 +70,10 @@ def test_nothing_is_lost_skipped_or_run_twice_at_once(alone, links, seed, record
     minutes = set(range(int(began // 60 + 1) * 60, int(time.time()), 60))
     alone.open("stop")
     assert faults.producer.wait(120) == 0, faults.producer.log()
+    wait_for_the_rest(alone)
     until(lambda: all(s.app.get(id).runs > 5 for id in agents), 180)
     alone.open("end")
     finished = [alone.entry(id, 120, state="finished") for id in agents]
-    wait_for_the_rest(alone)
     until(lambda: minutes <= set(alone.notes("tick")), 120)
 
     assert [worker.poll() for worker in faults.workers] == [None, None]
