@@ -21,7 +21,7 @@ from nextcall.loops import hub
 from nextcall.model import names
 from nextcall.model.declarations import Queue
 from nextcall.model.entries import Selection
-from nextcall.model.errors import InvalidError, UnavailableError
+from nextcall.model.errors import InvalidError, NextcallError, UnavailableError
 from nextcall.worker import messages, pollers
 from nextcall.worker.metrics import Metrics, runtime_serving
 from nextcall.worker.options import WorkerOptions
@@ -32,6 +32,8 @@ from nextcall.worker.state import WorkerState
 
 _TICK = 0.1
 _IDLE_TICK = 0.25
+# Declarations that could not be stored at the start are tried again this often.
+_APPLY_AGAIN = 2.0
 # `--drain` leaves once it has been idle for this long, and no queue has a backlog.
 _QUIET = 0.7
 
@@ -59,6 +61,7 @@ class Supervisor:
         self._store = app.temporal()
         self._queue_names = list(dict.fromkeys(options.queues or app.registry.queue_names()))
         self._began = time.monotonic()
+        self._applying: asyncio.Task[None] | None = None
         threads = options.concurrency * len(self._queue_names)
         setup = messages.Setup(source, threads, measures_runs=bool(options.metrics))
         metrics = Metrics(self._meter(), app.registry)
@@ -120,6 +123,8 @@ class Supervisor:
         )
         await self._wait_until_stopping(polling)
         following.cancel()
+        if self._applying:
+            self._applying.cancel()
         log.info("worker stops; its runs have %g s to end", self._options.grace)
         await self._shut_down(for_queues)
         # These stop last, so that the agents' workflows get the reports of the last runs.
@@ -144,8 +149,8 @@ class Supervisor:
             try:
                 await self._store.server.has_standalone_activities()
                 await state_attribute.is_registered(self._store.server, patience=5)
-                await self._apply_declarations()
                 await self._apply_pauses()
+                await self._apply_declarations_now_or_later()
                 async with self._store.server.asking() as client:
                     return client
             except UnavailableError as error:
@@ -158,6 +163,29 @@ class Supervisor:
         if said and self._options.time_limit is not None:
             raise UnavailableError(said)
         return None
+
+    async def _apply_declarations_now_or_later(self) -> None:
+        """Temporal may be unable to describe a schedule for minutes after an overload.
+
+        That must not keep the worker from all its other work.
+        """
+        try:
+            await self._apply_declarations()
+        except UnavailableError as error:
+            if self._options.drain:
+                raise
+            log.warning("the declared schedules will be stored later: %s", error)
+            self._applying = self._applying or asyncio.create_task(self._keep_applying())
+
+    async def _keep_applying(self) -> None:
+        while not self._state.is_stopping:
+            try:
+                return await self._apply_declarations()
+            except UnavailableError:
+                await asyncio.sleep(_APPLY_AGAIN)
+            except NextcallError as error:
+                log.error("the declared schedules cannot be stored: %s", error)
+                return None
 
     async def _apply_declarations(self) -> None:
         registry = self._app.registry

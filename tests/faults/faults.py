@@ -114,7 +114,7 @@ class Faults:
     def deploy(self):
         which = self._pick_worker()
         old, self.workers[which] = self.workers[which], self._start_worker(which)
-        until(lambda: " serves " in old.log())
+        until(lambda: " serves " in old.log(), 120)
         self.service.stop(old)
 
     def freeze_machine(self):

@@ -74,7 +74,7 @@ def test_nothing_is_lost_skipped_or_run_twice_at_once(alone, links, seed, record
     until(lambda: all(s.app.get(id).runs > 5 for id in agents), 180)
     alone.open("end")
     finished = [alone.entry(id, 120, state="finished") for id in agents]
-    until(lambda: minutes <= set(alone.notes("tick")), 120)
+    until(lambda: minutes <= set(alone.notes("tick")), CATCH_UP)
 
     assert [worker.poll() for worker in faults.workers] == [None, None]
     assert alone.notes("producer failed") == []
