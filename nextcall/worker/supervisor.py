@@ -180,12 +180,13 @@ class Supervisor:
     async def _keep_applying(self) -> None:
         while not self._state.is_stopping:
             try:
-                return await self._apply_declarations()
+                await self._apply_declarations()
             except UnavailableError:
                 await asyncio.sleep(_APPLY_AGAIN)
+                continue
             except NextcallError as error:
                 log.error("the declared schedules cannot be stored: %s", error)
-                return None
+            return
 
     async def _apply_declarations(self) -> None:
         registry = self._app.registry
