@@ -13,6 +13,8 @@ class Link:
         self._writers = set()
         self._is_cut = False
         self._is_stalled = False
+        # What is sent takes this many seconds to arrive, in each direction.
+        self.latency = 0
         own = free_port()
         self.address = f"127.0.0.1:{own}"
         self._server = hub().wait(asyncio.start_server(self._connect, "127.0.0.1", own))
@@ -52,5 +54,11 @@ class Link:
             while data := await reader.read(65536):
                 while self._is_stalled:
                     await asyncio.sleep(0.05)
-                writer.write(data)
-        writer.close()
+                self._deliver(writer.write, data)
+        self._deliver(writer.close)
+
+    def _deliver(self, send, *data):
+        if self.latency:
+            asyncio.get_running_loop().call_later(self.latency, send, *data)
+        else:
+            send(*data)

@@ -17,6 +17,10 @@ from nextcall.worker.state import WorkerState
 
 # A window is reserved this long before it begins, so that its first start is on time.
 _AHEAD = 0.1
+# On a slow server it is reserved earlier, by this multiple of the time that the last reservation
+# took. Otherwise each window would be over before we had it, and the queue would stand still.
+_MARGIN = 1.5
+_MOST_AHEAD = 5.0
 # A window's placeholder is kept this long after the next window has ended, in case a worker's clock
 # is behind.
 _KEPT = 2.0
@@ -33,6 +37,8 @@ class RateLimiter:
         self._allowances: deque[Allowance] = deque()
         # This is the first window that we have not tried to reserve.
         self._untried = 0
+        # This is how long we allow for a reservation.
+        self._lead = 0.0
         self._reserving: asyncio.Task[None] | None = None
         self._releases = BackgroundTasks()
         self._in_line = asyncio.Lock()
@@ -49,7 +55,8 @@ class RateLimiter:
         while self._allowances and not self._allowances[0].left:
             self._allowances.popleft()
         untried_at = self.windows.begins(self._untried)
-        if now > untried_at - _AHEAD and (self._reserving is None or self._reserving.done()):
+        is_near = now > untried_at - max(_AHEAD, self._lead)
+        if is_near and (self._reserving is None or self._reserving.done()):
             self._reserving = asyncio.create_task(self._reserve_window())
         return max(0, (self._allowances[0].next_at if self._allowances else untried_at) - now)
 
@@ -75,8 +82,9 @@ class RateLimiter:
     async def _reserve_window(self) -> None:
         windows, server = self.windows, self._worker.server
         # A window that is nearly over is not worth reserving.
-        number = max(self._untried, windows.number_at(self._worker.clock.now() + _AHEAD / 2))
-        id, lasts = f"{self._prefix}/{number}", 2 * windows.length + _KEPT
+        ahead, began = max(_AHEAD / 2, self._lead), time.monotonic()
+        number = max(self._untried, windows.number_at(self._worker.clock.now() + ahead))
+        id, lasts = f"{self._prefix}/{number}", self._lead + 2 * windows.length + _KEPT
         try:
             first = await self._first_start(number)
             # When several workers ask for one id, the server may throttle all but the first. The
@@ -88,6 +96,7 @@ class RateLimiter:
             await asyncio.sleep(_AHEAD)
             return
         self._untried = number + 1
+        self._lead = min(_MARGIN * (time.monotonic() - began), _MOST_AHEAD)
         if run_id:
             first = max(first, self._worker.clock.now()) if windows.is_sparse else first
             self._allowances.append(Allowance(first, windows.starts, windows.interval))

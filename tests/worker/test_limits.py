@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.link import Link
 from tests.support import most_at_once, until
 
 JOBS = "worker/limited_jobs.py"
@@ -68,3 +69,14 @@ def test_a_rate_counts_the_jobs_in_a_pack(service):
     s.app.add_many(s.note_time(n) for n in range(25))
     starts = service.noted(25)
     assert max(starts) - min(starts) > 3.5  # The server lets one second's worth through at once.
+
+
+def test_a_queue_with_a_rate_goes_on_while_the_server_is_slow_to_answer(service):
+    s = service.use(JOBS, limits={"rate": "200/s"})
+    with Link(service.address) as link:
+        service.connect_workers_to(link.address)
+        service.worker()
+        link.latency = 0.25
+        for n in range(3):
+            s.app.add(s.note_time(n))
+        service.noted(3)
