@@ -4,6 +4,7 @@ import asyncio
 import signal
 import threading
 import time
+from concurrent import futures
 from contextlib import suppress
 from typing import Any
 
@@ -51,7 +52,12 @@ def run(app: App, source: AppSource, options: WorkerOptions) -> None:
     if threading.current_thread() is threading.main_thread():
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: supervisor.stop())
-    hub().wait(supervisor.serve())
+    serving = hub().start(supervisor.serve())
+    # Python calls a signal's handler only when the main thread wakes, and a signal that the kernel
+    # gives to another thread does not wake it.
+    while not futures.wait([serving], timeout=_IDLE_TICK).done:
+        pass
+    serving.result()
 
 
 class Supervisor:
