@@ -47,15 +47,15 @@ DEV_ADDRESS = Path(".nextcall/address")
 WORKER_BEAT = timedelta(seconds=5)
 
 
-def new_runtime(*, logs: bool) -> Runtime:
-    """Make the SDK's runtime. Its logs go to standard output, where they would spoil `--json`."""
+def new_runtime(telemetry: TelemetryConfig) -> Runtime:
+    """Make the SDK's runtime. Each one must come from here, so that it is safe after a fork."""
     forks.prepare_for_runtime()
-    telemetry = TelemetryConfig() if logs else TelemetryConfig(logging=None)
     return Runtime(telemetry=telemetry, worker_heartbeat_interval=WORKER_BEAT)
 
 
-# After a fork, even a new client fails on the parent's runtime.
-_runtime = PerProcess(lambda: new_runtime(logs=False))
+# After a fork, even a new client fails on the parent's runtime. The SDK's logs are off, because
+# they go to standard output, where they would spoil `--json`.
+_runtime = PerProcess(lambda: new_runtime(TelemetryConfig(logging=None)))
 
 
 class GoneError(Exception):

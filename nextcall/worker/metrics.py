@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from temporalio.common import MetricMeter
 from temporalio.runtime import PrometheusConfig, Runtime, TelemetryConfig
 
-from nextcall.client.server import WORKER_BEAT
+from nextcall.client.server import new_runtime
 from nextcall.model.declarations import Registry
 from nextcall.model.errors import InvalidError
 from nextcall.worker.messages import Measurement
@@ -64,9 +64,7 @@ def runtime_serving(address: str) -> Runtime:
         histogram_bucket_overrides=dict.fromkeys(("run_seconds", "lateness_seconds"), buckets),
     )
     try:
-        return Runtime(
-            telemetry=TelemetryConfig(metrics=config), worker_heartbeat_interval=WORKER_BEAT
-        )
+        return new_runtime(TelemetryConfig(metrics=config))
     except (ValueError, RuntimeError) as error:
         raise InvalidError(
             f"cannot serve metrics on {address!r}: {error}; write a free one like 127.0.0.1:9464"

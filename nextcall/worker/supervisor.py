@@ -11,6 +11,7 @@ from typing import Any
 from temporalio import worker as sdk
 from temporalio.client import Client
 from temporalio.common import MetricMeter
+from temporalio.runtime import TelemetryConfig
 
 from nextcall.app import App
 from nextcall.client import pauses, state_attribute, task_queues
@@ -143,7 +144,7 @@ class Supervisor:
 
     def _meter(self) -> MetricMeter:
         if not self._options.metrics:
-            self._store.server.runtime = new_runtime(logs=True)
+            self._store.server.runtime = new_runtime(TelemetryConfig())
             return MetricMeter.noop
         runtime = self._store.server.runtime = runtime_serving(self._options.metrics)
         return runtime.metric_meter
