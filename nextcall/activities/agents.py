@@ -78,7 +78,9 @@ async def _run_steps(task: AgentTask, turn: Turn, agent: AgentRecord) -> AgentRe
     work = await task.wait_for(task.start(turn, request))
     if work.cut_short:
         expect_redelivery(task, task.now())
-        return after_agent(registry, work.agent or agent, work.cut_short, task.now())
+        return after_agent(
+            registry, work.agent or agent, work.cut_short, task.end_of(work.cut_short)
+        )
     return work.agent or _report_without_a_run(task, agent)
 
 

@@ -84,7 +84,7 @@ async def _attempt(task: JobTask, firing: Firing) -> Answer:
         job, settings = cron.job(firing.at, run_id), settings_for(registry, cron)
         outcome = await run_in_turn(task, turn, job, settings)
     attempts = task.details.attempts
-    decision = after_job(attempts, outcome, settings, task.now(), random.random(), cron)
+    decision = after_job(attempts, outcome, settings, task.end_of(outcome), random.random(), cron)
     if decision.step == "again":
         return PutBack(decision.attempts)
     if decision.step == "dead":

@@ -36,7 +36,8 @@ async def run_job(task: JobTask, job: JobRecord) -> Answer:
         return put_back_without_a_run(task)
     with turn:
         outcome = await run_in_turn(task, turn, job, settings)
-    decision = after_job(task.details.attempts, outcome, settings, task.now(), random.random())
+    attempts = task.details.attempts
+    decision = after_job(attempts, outcome, settings, task.end_of(outcome), random.random())
     if decision.step == "again":
         return PutBack(decision.attempts)
     if decision.step == "dead":
@@ -80,7 +81,9 @@ async def run_in_turn(task: JobTask, turn: Turn, job: JobRecord, settings: Setti
     ((_, outcome),) = work.collect()
     details = task.details
     details.progress = outcome.progress
-    details.runs = with_note(details.runs, outcome, details.attempts.spent + 1, task.now())
+    details.runs = with_note(
+        details.runs, outcome, details.attempts.spent + 1, task.end_of(outcome)
+    )
     if outcome.ending == "returned":
         expect_redelivery(task, task.now())
     return outcome

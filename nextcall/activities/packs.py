@@ -121,15 +121,14 @@ class _PackRun:
         return [entry for result in done for entry in self._finished_entries(*result)]
 
     def _finished_entries(self, item: Item, outcome: Outcome) -> Iterator[Entry]:
-        attempts = after_job(
-            self._pack.attempts, outcome, self._settings, self._task.now(), 0
-        ).attempts
+        ended_at = self._task.end_of(outcome)
+        attempts = after_job(self._pack.attempts, outcome, self._settings, ended_at, 0).attempts
         return self._pack.only([item]).entries(ended=succeeded(attempts, outcome))
 
     def _take_unsuccessful(self) -> list[JobRecord]:
         results, self._unsuccessful = self._unsuccessful, []
-        now, run_id = self._task.now(), self._task.info.activity_run_id or ""
-        return regroup(self._pack, results, self._settings, now, run_id, random.random)
+        end_of, run_id = self._task.end_of, self._task.info.activity_run_id or ""
+        return regroup(self._pack, results, self._settings, end_of, run_id, random.random)
 
     async def _hand_on(self, parts: list[JobRecord]) -> None:
         if not await self._progress.hand_on(parts):

@@ -35,6 +35,7 @@ class Current:
         "reported",
         "services",
         "stopping",
+        "timed_out",
     )
 
     def __init__(
@@ -60,6 +61,7 @@ class Current:
         self._headers = headers
         self.services: Any = None
         self.stopping = False
+        self.timed_out = False
         self.interval = 0.0
         self.catch_up = False
         self.now: Callable[[], float] = time.time

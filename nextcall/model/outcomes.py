@@ -72,6 +72,8 @@ class Outcome:
     progress: Progress | None = None
     # This is how long the run took.
     seconds: float = 0
+    # This is when it ended, by the worker's monotonic clock. It is None if there was no run.
+    ended_at: float | None = None
     # This is true if the run may have hung or crashed its process. The job must then run isolated.
     isolate: bool = False
 

@@ -30,19 +30,21 @@ def regroup(
     pack: JobRecord,
     results: Sequence[Result],
     settings: Settings,
-    now: float,
+    end_of: Callable[[Outcome], float],
     run_id: str,
     chance: Callable[[], float],
 ) -> list[JobRecord]:
     """Return the records in which these jobs go on.
 
-    `run_id` is the pack's, and `chance` returns a random number.
+    `end_of` says when a run ended, `run_id` is the pack's, and `chance` returns a random number.
     """
     parts = []
     for alike in _alike(pack, results):
         # The whole group gets the longest wait and the latest start of any of its jobs.
         outcome = max((outcome for _, outcome in alike), key=lambda one: one.wait or 0)
-        outcome = replace(outcome, seconds=min(one.seconds for _, one in alike))
+        now = max(end_of(one) for _, one in alike)
+        started = max(end_of(one) - one.seconds for _, one in alike)
+        outcome = replace(outcome, seconds=max(now - started, 0))
         is_dead = after_job(pack.attempts, outcome, settings, now, 0).step == "dead"
         has_jitter = not is_dead and not outcome.is_put_back and outcome.wait is None
         count = _count_cohorts(len(alike)) if has_jitter and not pack.attempts.last_run else 1

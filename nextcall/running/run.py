@@ -91,7 +91,8 @@ class Run:
     def _execute(self) -> Outcome:
         outcome = self.verdict or self._outcome()
         outcome.progress = self.current.reported
-        outcome.seconds = time.monotonic() - self.started_at
+        outcome.ended_at = time.monotonic()
+        outcome.seconds = outcome.ended_at - self.started_at
         log_run(self.call.name, self.current, outcome, self.exception, is_agent=self._is_agent)
         return outcome
 
@@ -100,6 +101,7 @@ class Run:
         with self._lock:
             if self.verdict is None:
                 self.verdict, self.current.stopping = replace(verdict), True
+                self.current.timed_out = verdict.ending == "failed"
                 if end := self._end:
                     end()
 

@@ -4,7 +4,8 @@ import time
 
 import psutil
 
-_SAMPLE = 0.5
+# On a busy machine, a thread may not be run at all during a shorter sample.
+_SAMPLE = 2.0
 # A thread that waits for the GIL wakes every 5 ms to ask for it. One that holds it does not.
 _WAKES_A_SECOND = 50
 

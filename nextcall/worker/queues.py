@@ -41,14 +41,17 @@ class ServedQueue:
         # This has the pace of each job name.
         self.paces: dict[str, Pace] = {}
         self._groups_waiting: set[str | None] = set()
-        # This is when we last learned whether the queue is paused. The arrival of a task shows that
-        # it is not.
+        # This is when we last learned whether the queue is paused. A task shows that it was not
+        # when the server sent that task.
         self._pause_known_at = time.monotonic()
         self.was_seen_paused = False
         self._asking_if_paused = asyncio.Lock()
 
-    def note_arrival(self) -> None:
-        self._pause_known_at, self.was_seen_paused = time.monotonic(), False
+    def note_arrival(self, sent_at: float) -> None:
+        """Note that the server sent us a task at this time, which is by the server's clock."""
+        sent_at -= self.worker.clock.offset
+        if sent_at > self._pause_known_at:
+            self._pause_known_at, self.was_seen_paused = sent_at, False
 
     async def is_paused(self) -> bool:
         """Whether the queue is paused.

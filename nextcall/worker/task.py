@@ -38,9 +38,10 @@ class Task(Generic[Details]):
         self.demand = Demand(queue.throttle)
         self._group = group
         self._arrived_at = time.monotonic()
-        queue.note_arrival()
-        self._delay = time.time() - self.info.started_time.timestamp()
-        self.worker.clock.observe(self.info.started_time.timestamp())
+        sent_at = self.info.started_time.timestamp()
+        self._delay = time.time() - sent_at
+        self.worker.clock.observe(sent_at)
+        queue.note_arrival(sent_at)
         self._works: dict[Work, Turn] = {}
         # If no isolated process could be started for the task, this says why.
         self._obstacle: str | None = None
@@ -64,6 +65,12 @@ class Task(Generic[Details]):
     def now(self) -> float:
         """Return the time by the server's clock."""
         return self.worker.clock.now()
+
+    def end_of(self, outcome: Outcome) -> float:
+        """Return when a run ended, by the server's clock. A busy supervisor hears of that late."""
+        if outcome.ended_at is None:
+            return self.now()
+        return outcome.ended_at + self.worker.clock.offset
 
     def is_ending(self) -> bool:
         """Whether no new run may start."""

@@ -95,7 +95,7 @@ class Work:
             interrupted_at=self._interrupted_at,
             verdict=self._verdict,
         )
-        return replace(run, waits_for_gil=self._waits_for_gil()) if run.is_stalled(now) else run
+        return replace(run, waits_for_gil=self._waits_for_gil()) if run.is_overdue(now) else run
 
     def _waits_for_gil(self) -> bool:
         thread = int(self._row.facts[scoreboard.THREAD])
@@ -156,6 +156,7 @@ class Work:
         if position is None or run is None:
             return None
         outcome = self.cut_short = self._reported[position] = outcome_of(run, death)
+        outcome.ended_at = death.at
         outcome.seconds = death.at - self._row.facts[scoreboard.STARTED_AT]
         outcome.progress = self.progress
         request = self.start.request

@@ -1,6 +1,8 @@
 """Queued jobs that note what they were given, and what they know about their run."""
 
 import os
+import signal
+import threading
 import time
 
 from nextcall import current
@@ -45,6 +47,15 @@ def note_size(text: str):
 @app.job
 def note_lateness():
     note(time.time() - current().scheduled_at.timestamp())
+
+
+@app.job(attempts=1)
+def end_while_the_supervisor_is_held_up(n: int, fails: bool):
+    note(time.time())
+    os.kill(os.getppid(), signal.SIGSTOP)
+    threading.Timer(0.3, os.kill, (os.getppid(), signal.SIGCONT)).start()
+    if fails:
+        raise OSError("as asked")
 
 
 @app.job(attempts=1)

@@ -1,5 +1,6 @@
 """Single queued jobs on real workers."""
 
+import time
 from datetime import timedelta
 
 import pytest
@@ -50,6 +51,22 @@ def test_neither_a_deploy_nor_a_missing_name_spends_the_only_attempt(service):
     service.worker()
     assert sorted(service.noted(6, "done")) == list(range(6))
     assert {attempt for _, attempt in service.notes("start")} == {1}
+
+
+def test_a_runs_start_is_right_when_the_supervisor_hears_late_of_its_end(service):
+    s = service.use(JOBS)
+    service.worker()
+    for fails, state in [(False, "finished"), (True, "dead")]:
+        before = time.time()
+        id = s.app.add(s.end_while_the_supervisor_is_held_up(0, fails), key=state)
+        entry = service.entry(id, state=state)
+        (run,) = s.app.runs(id)
+        inside = service.notes()[-1]
+        assert before <= entry.last_run.timestamp() <= inside
+        assert run.at.timestamp() == pytest.approx(entry.last_run.timestamp(), abs=0.1)
+    s.app.add_many(s.end_while_the_supervisor_is_held_up(n, True) for n in range(2))
+    dead = until(lambda: len(found := s.app.list(state="dead")) == 3 and found)
+    assert max(entry.last_run.timestamp() for entry in dead) <= max(service.notes())
 
 
 def test_get_shows_the_progress_of_a_running_job(service):

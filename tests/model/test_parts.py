@@ -49,8 +49,17 @@ def pack_of(jobs, spent=0, argument=""):
 def after(pack, outcomes, settings=SETTINGS):
     """The parts, as they are read back from the server."""
     results = list(zip(pack.items, outcomes, strict=True))
-    parts = regroup(pack, results, settings, NOW, "run", random.Random(1).random)
+    parts = regroup(pack, results, settings, lambda _: NOW, "run", random.Random(1).random)
     return [records.load(JobRecord, records.dump(part)) for part in parts]
+
+
+def test_the_last_run_of_a_part_is_the_latest_start_of_its_jobs():
+    pack = pack_of(2)
+    quick = Outcome("fatal", error="no", seconds=1, ended_at=101)
+    slow = Outcome("fatal", error="no", seconds=30, ended_at=132)
+    results = list(zip(pack.items, [quick, slow], strict=True))
+    (part,) = regroup(pack, results, SETTINGS, lambda one: one.ended_at, "run", random.random)
+    assert part.attempts.last_run == 102
 
 
 @given(st.lists(OUTCOMES, min_size=2, max_size=30), st.integers(0, 2))

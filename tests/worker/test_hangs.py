@@ -22,11 +22,9 @@ def test_a_call_that_holds_the_gil_past_lost_after_runs_once_like_its_neighbours
 
 def test_the_time_that_another_job_holds_the_gil_does_not_count_towards_a_timeout(unruly):
     unruly.service.worker()
-    id = unruly.add("job", "wait", "neighbour", timeout="3s")
-    unruly.wait_for_starts(1, "neighbour")
-    unruly.add("job", "hold the GIL", "holder")
+    unruly.add("job", "hold the GIL beside a neighbour", "holder")
     unruly.wait_for_starts(1, "holder")
-    unruly.service.open()
+    id = unruly.add("job", "wait", "neighbour", timeout="3s")
     unruly.service.entry(id, state="finished")
     unruly.wait_until_done("holder")
     assert unruly.attempts("holder", "neighbour") == [[1], [1]]
@@ -35,11 +33,9 @@ def test_the_time_that_another_job_holds_the_gil_does_not_count_towards_a_timeou
 def test_nor_does_the_time_that_another_job_blocks_the_event_loop(unruly):
     s = unruly.module
     unruly.service.worker()
-    id = unruly.app.add(s.on_the_loop("wait", "neighbour"), key="n", timeout="2s")
-    unruly.wait_for_starts(1, "neighbour")
-    unruly.app.add(s.on_the_loop("block", "blocker"))
+    unruly.app.add(s.block_the_loop_beside_a_neighbour())
     unruly.wait_for_starts(1, "blocker")
-    unruly.service.open()
+    id = unruly.app.add(s.on_the_loop("wait", "neighbour"), key="n", timeout="2s")
     unruly.service.entry(id, state="finished")
     assert unruly.attempts("blocker", "neighbour") == [[1], [1]]
 

@@ -1,5 +1,6 @@
 """A paused queue, with real workers: what they hold already must not start either."""
 
+import signal
 import time
 
 from nextcall import App
@@ -14,10 +15,11 @@ def test_the_rest_of_a_running_pack_waits_and_then_runs_once(service):
     s.app.add_many(s.send_slowly(number) for number in range(150))
     service.noted(5, "slowly")
     s.app.pause(queue="mail")
-    paused_at = time.time()
+    paused_at, before = time.time(), len(service.notes("slowly"))
     until(lambda: time.time() > paused_at + 1.5 and not s.app.list(state="running"))
     service.drain()
-    assert max(at for _, at in service.notes("slowly")) < paused_at + 1
+    # Two slots get through 40 of these jobs in the one second that a pause may take.
+    assert len(service.notes("slowly")) <= before + 40
     waiting = s.app.list(kind="job")
     assert len(waiting) == 150 - len(service.notes("slowly")) > 0
     assert {(entry.state, entry.runs) for entry in waiting} == {("waiting", 0)}
@@ -29,12 +31,13 @@ def test_a_job_that_a_worker_holds_for_its_turn_does_not_start(service):
     s = service.use(JOBS)
     worker = service.worker()
     first = s.app.add(s.take_a_turn(1), key=1)
+    service.noted(1, "turn")
     running = service.entry(first, state="running")
     assert running.worker.startswith(f"{worker.pid}@")
     assert 0 <= time.time() - running.running_since.timestamp() < 60
     second = s.app.add(s.take_a_turn(2), key=2)
-    added_at = time.time()
-    until(lambda: not s.app.status().queues[-1].backlog and time.time() > added_at + 0.5)
+    until(lambda: not s.app.status().queues[-1].backlog)
+    time.sleep(0.5)  # For a moment, a worker takes a job's arrival as proof that there is no pause.
     s.app.pause(queue="single")
     service.open()
     service.entry(first, state="finished")
@@ -42,6 +45,22 @@ def test_a_job_that_a_worker_holds_for_its_turn_does_not_start(service):
     assert service.notes("turn") == [1]
     s.app.resume(queue="single")
     assert service.entry(second, state="finished").runs == 1
+
+
+def test_a_job_that_was_sent_before_a_pause_and_arrives_after_it_does_not_start(service):
+    s = service.use(JOBS)
+    worker = service.worker()
+    s.app.run(s.send_mail("first"))
+    worker.send_signal(signal.SIGSTOP)
+    id = s.app.add(s.send_mail("second"), key=2)
+    service.entry(id, state="running")  # The server has given it to a poll of the frozen worker.
+    s.app.pause(queue="mail")
+    time.sleep(1)  # The docs allow a pause this long to take effect.
+    worker.send_signal(signal.SIGCONT)
+    until(lambda: s.app.get(id).state != "running")
+    assert [to for to, _ in service.notes("mail")] == ["first"]
+    s.app.resume(queue="mail")
+    assert service.entry(id, state="finished").runs == 1
 
 
 def test_a_star_also_holds_a_queue_that_a_later_deploy_adds(service):

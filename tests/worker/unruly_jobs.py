@@ -45,6 +45,17 @@ def sleep_with_the_gil(seconds):
     ctypes.PyDLL(None).usleep(int(seconds * 1e6))
 
 
+def has_started(label):
+    return f'["start", "{label}"' in (here() / "ledger").read_text()
+
+
+def hold_the_gil_beside_a_neighbour():
+    while not has_started("neighbour"):
+        time.sleep(0.02)
+    sleep_with_the_gil(LOST_AFTER + 1.5)
+    (here() / "gate-go").touch()
+
+
 def wait_for_stopping():
     while not current().stopping:
         time.sleep(0.02)
@@ -71,7 +82,7 @@ BEHAVIOURS = {
     "hang": lambda: time.sleep(600),
     "hang with the GIL": lambda: sleep_with_the_gil(600),
     "hold the GIL": lambda: sleep_with_the_gil(LOST_AFTER + 1.5),
-    "block": lambda: time.sleep(4),
+    "hold the GIL beside a neighbour": hold_the_gil_beside_a_neighbour,
     "segfault": segfault,
     "out of memory": lambda: os.kill(os.getpid(), signal.SIGKILL),
     "leak": lambda: leaked.append(b"x" * 200 * 2**20),
@@ -109,6 +120,15 @@ async def on_the_loop(how: str, label: str):
     while not is_open("go"):
         await asyncio.sleep(0.02)
     return note("done", label)
+
+
+@app.job(attempts=1)
+async def block_the_loop_beside_a_neighbour():
+    note("start", "blocker", current().attempt, os.getpid(), time.time())
+    while not has_started("neighbour"):
+        await asyncio.sleep(0.02)
+    time.sleep(4)
+    (here() / "gate-go").touch()
 
 
 @app.agent(every=0)

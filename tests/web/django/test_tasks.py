@@ -41,5 +41,11 @@ def test_a_task_runs_on_any_backend_and_queue_and_is_signalled_once_as_it_ended(
     assert site.step("foreign_result", id) == summary
 
 
+@pytest.mark.parametrize("seconds", ["-600", "600"])
+def test_a_results_times_are_in_order_when_the_servers_clock_differs(site, seconds):
+    succeeded, failed = site.step("times_with_the_servers_clock_off_by", seconds)
+    assert (succeeded, failed) == (sorted(succeeded), sorted(failed))
+
+
 def test_djangos_test_cases_see_their_jobs_with_any_choice_of_databases(site):
     assert "Ran 7 tests" in site.python("steps.py", "unit_tests").stderr

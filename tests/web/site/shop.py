@@ -17,7 +17,7 @@ TASKS_PACKAGE = "django.tasks" if django.VERSION >= (6,) else "django_tasks"
 TASKS = {
     "default": {"BACKEND": BACKEND, "QUEUES": []},
     "patient": {"BACKEND": BACKEND, "OPTIONS": {"attempts": 2, "backoff": 0.1}},
-    "hasty": {"BACKEND": BACKEND, "OPTIONS": {"timeout": 0.3}},
+    "hasty": {"BACKEND": BACKEND, "OPTIONS": {"timeout": 2}},
     "immediate": {"BACKEND": f"{TASKS_PACKAGE}.backends.immediate.ImmediateBackend"},
 }
 
@@ -61,6 +61,14 @@ def until(condition):
         assert time.monotonic() < deadline, "still false after 60 s"
         time.sleep(0.05)
     return value
+
+
+@app.around
+def start_slowly():
+    """This time counts towards a task's timeout, though the task has not begun."""
+    if current().name == "tasks.starts_slowly":
+        time.sleep(0.3)
+    yield
 
 
 @app.job

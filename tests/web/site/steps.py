@@ -5,13 +5,15 @@ import os
 import sys
 import threading
 from contextlib import contextmanager, suppress
+from dataclasses import replace
+from datetime import timedelta
 
 from django.core.management import call_command
 from django.db import connection, connections, transaction
 from django.test import Client
 from django.utils import timezone
 from shop import app, forever, once, until, work
-from tasks import ends, foreign, second_try, summary
+from tasks import ends, foreign, second_try, starts_slowly, summary
 
 from nextcall.client import deduplication
 from nextcall.loops import hub
@@ -295,11 +297,30 @@ def unusual_tasks():
         "another backend": foreign.using(backend="default").enqueue("fine"),
         "any queue": ends.using(queue_name="made up").enqueue("fine"),
         "retried": second_try.using(backend="patient").enqueue(),
-        "timed out": ends.using(backend="hasty").enqueue("slow"),
+        "timed out": starts_slowly.using(backend="hasty").enqueue("slow"),
         "too large": ends.enqueue("too large"),
         "receiver fails": ends.enqueue("receiver fails"),
     }
     return {name: finished(result) for name, result in results.items()}
+
+
+def times_with_the_servers_clock_off_by(seconds):
+    """The three times of a task that succeeded, and of one that failed."""
+    get, times = app.get, []
+
+    def get_with_another_clock(id):
+        entry = get(id)
+        return replace(entry, last_run=entry.last_run + timedelta(seconds=int(seconds)))
+
+    results = [ends.enqueue("fine"), ends.enqueue("exit")]
+    for result in results:
+        finished(result)
+    app.get = get_with_another_clock
+    for result in results:
+        result.refresh()
+        moments = (result.enqueued_at, result.started_at, result.finished_at)
+        times.append([moment.timestamp() for moment in moments])
+    return times
 
 
 def foreign_result(id):

@@ -45,6 +45,11 @@ def ends(how):
     return end(how)
 
 
+@task
+def starts_slowly(how):
+    return end(how)
+
+
 @task(backend="immediate")
 def foreign(how):
     return end(how)

@@ -74,8 +74,6 @@ def of_entry(task: Any, id: str, entry: Entry) -> Any:
     update(
         result,
         status=_STATUS.get(entry.state, "READY"),
-        started_at=last_run,
-        last_attempted_at=last_run,
         worker_ids=["nextcall"] * (entry.runs + (entry.state == "running")),
     )
     if entry.state == "finished" and entry.result:
@@ -86,9 +84,15 @@ def of_entry(task: Any, id: str, entry: Entry) -> Any:
         if notes := _NOTE_PATTERN.findall(trace):
             path, finished_at = notes[-1][0], datetime.fromisoformat(notes[-1][1])
         else:
-            path, finished_at = _guess_class_path(entry), last_run
+            path = _guess_class_path(entry)
+            finished_at = last_run and max(last_run, result.enqueued_at)
         error = base.TaskError(exception_class_path=path, traceback=_NOTE_PATTERN.sub("", trace))
         update(result, errors=[error], finished_at=finished_at)
+    if last_run:
+        # The start is by the server's clock, which may differ from the clocks of the other two.
+        started_at = max(last_run, result.enqueued_at)
+        started_at = min(started_at, result.finished_at or started_at)
+        update(result, started_at=started_at, last_attempted_at=started_at)
     return result
 
 

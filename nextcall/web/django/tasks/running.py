@@ -1,7 +1,6 @@
 """The job that runs a task, and sends Django's signals about it."""
 
 import json
-import time
 import traceback
 from collections.abc import Callable
 from typing import Any
@@ -15,9 +14,6 @@ from nextcall.model.outcomes import Fatal, Retry
 from nextcall.web.django.tasks import results
 from nextcall.web.django.tasks.api import base, normalize_json, signals
 
-# The clock of a run's timeout starts a moment before the job does.
-_HEAD_START = 0.1
-
 
 def job_for(task: Any, settings_of: Callable[[dict[str, Any]], Settings]) -> Callable[..., Any]:
     def job(args: list[Any], kwargs: dict[str, Any], about: dict[str, Any]) -> list[Any]:
@@ -28,7 +24,7 @@ def job_for(task: Any, settings_of: Callable[[dict[str, Any]], Settings]) -> Cal
 
 
 def _run(result: Any, settings: Settings) -> list[Any]:
-    task, now, began = result.task, timezone.now(), time.monotonic()
+    task, now = result.task, timezone.now()
     sender = type(task.get_backend())
     results.update(
         result,
@@ -45,7 +41,7 @@ def _run(result: Any, settings: Settings) -> list[Any]:
         stored = _storable([normalize_json(value), finished_at.isoformat()])
     except BaseException as error:
         finished_at, trace = timezone.now(), traceback.format_exc()
-        if path := _final_failure(error, settings, time.monotonic() - began):
+        if path := _final_failure(error, settings):
             failure = base.TaskError(exception_class_path=path, traceback=trace)
             results.update(result, status="FAILED", errors=[failure], finished_at=finished_at)
             # Django's own receiver logs the exception that is being handled.
@@ -65,11 +61,11 @@ def _storable(job_result: list[Any]) -> list[Any]:
     return stored
 
 
-def _final_failure(error: BaseException, settings: Settings, took: float) -> str | None:
+def _final_failure(error: BaseException, settings: Settings) -> str | None:
     """Return the path of the exception class that the task ends with, or None if it runs again."""
     run = current()
     is_last_attempt = run.attempt >= settings.attempts
-    if run.stopping and took >= settings.timeout - _HEAD_START:
+    if run.timed_out:
         return "builtins.TimeoutError" if is_last_attempt else None
     was_interrupted_by_shutdown = run.stopping and not isinstance(error, Exception | SystemExit)
     if was_interrupted_by_shutdown or isinstance(error, Retry):
