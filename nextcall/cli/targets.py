@@ -40,6 +40,7 @@ def given_filters(filters: Filters | None) -> Any:
 
 def resolve(app: "App", target: str, filters: Any) -> str:
     """Return the id of the entry that a user means."""
+    from nextcall.loops import hub
     from nextcall.model import ids
 
     if ids.parse(target):
@@ -48,7 +49,9 @@ def resolve(app: "App", target: str, filters: Any) -> str:
         return target
     if "(" in target:
         found = list(filter(None, [app.get(parse_call(app, target), group=filters.get("group"))]))
-    else:
+    elif not (found := _list_by_name(app, target, filters)):
+        # A script may have added it a moment ago, and Temporal's lists lag behind.
+        hub().wait(app.temporal().let_lists_catch_up())
         found = _list_by_name(app, target, filters)
     if len(found) > 1:
         raise InvalidError(

@@ -138,6 +138,10 @@ class TemporalStore:
                 found += await self._scanner.scan(kind, selection, thorough=thorough)
         return list({one.id: one for one in found}.values())
 
+    async def let_lists_catch_up(self) -> None:
+        async with self.server.within(_SCAN_DEADLINE):
+            await self._scanner.let_lists_catch_up()
+
     async def send(self, record: AgentRecord | CronRecord, command: Command) -> bool:
         self._scanner.note_write(record.id)
         async with self.server.within(_ENTRY_DEADLINE):
