@@ -29,9 +29,8 @@ final class NextcallTable
     public function run(array $request)
     {
         $guard = fopen('php://fd/' . (int)$request['guard'], 'w');
-        $claimed = $this->claim($request);
+        $claimed = $this->claim($request, $guard);
         if ($claimed) {
-            @fwrite($guard, "claimed {$claimed['DATE_CHECK']}\n");
             NextcallAgent::includeModule($claimed['MODULE_ID']);
             list($next, $period) = NextcallAgent::call($request['name'], $request['args'], (int)$claimed['AGENT_INTERVAL']);
             $this->writeBack($claimed, $next, $period, $guard);
@@ -53,7 +52,7 @@ final class NextcallTable
         $this->update($id, ['DATE_CHECK' => 'NULL', 'RUNNING' => "'N'"], 'AND DATE_CHECK = ' . $this->quote($claim));
     }
 
-    private function claim(array $request)
+    private function claim(array $request, $guard)
     {
         $connection = \Bitrix\Main\Application::getConnection();
         $held = [];
@@ -74,6 +73,7 @@ final class NextcallTable
                 'RUNNING' => "'Y'",
                 'RETRY_COUNT' => 'COALESCE(RETRY_COUNT, 0) + 1',
             ]);
+            @fwrite($guard, "claimed {$row['DATE_CHECK']}\n");
             return $row;
         } finally {
             foreach ($held as $lock) {
