@@ -5,7 +5,7 @@ import sys
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from nextcall.model.errors import InvalidError
 
@@ -72,10 +72,9 @@ def is_toml(spec: str) -> bool:
 
 def load_spec(spec: str) -> "App":
     from nextcall.app import App
-    from nextcall.targets import file
 
     if is_toml(spec):
-        document, path = file.read(spec), Path(spec)
+        document, path = _read_toml(spec), Path(spec)
         if "app" in document:
             app = _import(document["app"], path.resolve().parent)
         else:
@@ -86,9 +85,15 @@ def load_spec(spec: str) -> "App":
         app.load(path)
         return app
     app = _import(spec, Path.cwd())
-    if DEFAULT_FILE.exists() and file.read(DEFAULT_FILE).get("app") == spec:
+    if DEFAULT_FILE.exists() and _read_toml(DEFAULT_FILE).get("app") == spec:
         app.load(DEFAULT_FILE)
     return app
+
+
+def _read_toml(path: str | Path) -> dict[str, Any]:
+    from nextcall.targets import file  # It is slow to import, and many apps have no such file.
+
+    return file.read(path)
 
 
 def _import(spec: str, folder: Path) -> "App":

@@ -9,8 +9,6 @@ from functools import lru_cache
 from typing import NamedTuple
 from zoneinfo import ZoneInfo, available_timezones
 
-from croniter import croniter
-
 from nextcall.model.errors import InvalidError
 from nextcall.model.text import one_line
 
@@ -121,7 +119,8 @@ def next_times(expression: str, tz: str, after: datetime) -> Iterator[datetime]:
 
 @lru_cache(maxsize=1024)
 def zone(name: str) -> ZoneInfo:
-    known = _zones().get(name.strip().lower())
+    # Listing the zones opens a file for each, and every process makes an `App`, which names one.
+    known = name if name == "UTC" else _zones().get(name.strip().lower())
     if known is None:
         raise InvalidError(f'tz={name!r} is no time zone; write an IANA name like "Europe/Berlin"')
     return ZoneInfo(known)
@@ -220,6 +219,8 @@ def _expand(index: int, part: str) -> frozenset[int]:
 
 
 def _croniter(index: int, part: str) -> frozenset[int]:
+    from croniter import croniter  # It is slow to import, and many apps have no cron job.
+
     _, low, high = _FIELDS[index]
     expanded = croniter.expand(" ".join(part if i == index else "*" for i in range(5)))[0][index]
     numbers = range(low, high + 1) if expanded == ["*"] else map(int, expanded)

@@ -13,7 +13,8 @@ from functools import partial
 from typing import Any
 
 from nextcall.log import log, start_logging
-from nextcall.model.errors import NextcallError
+from nextcall.model.declarations import Registry
+from nextcall.model.errors import InvalidError, NextcallError
 from nextcall.running.hooks import call_on_stop
 from nextcall.running.lifespan import hold_lifespan
 from nextcall.running.run import Runner
@@ -51,6 +52,7 @@ def _start(setup: messages.Setup, channel: "_Channel", lifespan: ExitStack) -> R
         setup.source.prepare_process()
         app = setup.source.load()
         start_logging()
+        _prepare_signatures(app.registry)
         doing = "the lifespan failed"
         services = lifespan.enter_context(hold_lifespan(app.lifespan, app.registry.guards))
     except BaseException as error:
@@ -58,6 +60,13 @@ def _start(setup: messages.Setup, channel: "_Channel", lifespan: ExitStack) -> R
         return None
     channel.send(messages.Ready())
     return Runner(app.registry, services)
+
+
+def _prepare_signatures(registry: Registry) -> None:
+    """Do now what would otherwise count towards the timeout of each function's first run."""
+    for declared in registry.all():
+        with suppress(InvalidError):  # The supervisor has logged it.
+            declared.signature.prepare()
 
 
 def _explain(error: BaseException) -> str:

@@ -1,6 +1,7 @@
 """The SDK's workers, which poll Temporal for our activities and workflows."""
 
 from datetime import timedelta
+from importlib.metadata import version
 
 from temporalio import activity
 from temporalio import worker as sdk
@@ -18,11 +19,15 @@ from nextcall.workflows.agent import AgentWorkflow
 from nextcall.workflows.cron import CronWorkflow
 from nextcall.workflows.replacement import ReplacementWorkflow
 
+# Without this, the SDK reads and hashes the code of every loaded module, the app's included.
+_BUILD_ID = f"nextcall-{version('nextcall')}"
+
 
 def for_queue(client: Client, served: ServedQueue) -> sdk.Worker:
     few = sdk.FixedSizeSlotSupplier(20)
     return sdk.Worker(
         client,
+        build_id=_BUILD_ID,
         task_queue=ids.task_queue(served.worker.registry.app, served.queue.name),
         activities=[Dispatcher(served).run],
         workflows=[CronWorkflow],
@@ -54,6 +59,7 @@ def for_agents(client: Client, server: Server, app: str, purpose: str) -> sdk.Wo
 
     return sdk.Worker(
         client,
+        build_id=_BUILD_ID,
         task_queue=ids.own_queue(app, purpose),
         workflows=[AgentWorkflow, ReplacementWorkflow],
         activities=[store_replacement] if purpose == names.AGENTS else [],
