@@ -38,6 +38,7 @@ SETTINGS = (
     # Otherwise no timer is shorter than about a second.
     'history.timerProcessorMaxTimeShift="10ms"',
 )
+PRAGMAS = ("journal_mode=WAL",)
 
 
 def find_program(given: str | None = None) -> str:
@@ -148,6 +149,7 @@ def serving(
     program: str | None = None,
     namespace: str = "default",
     settings: Sequence[str] = SETTINGS,
+    pragmas: Sequence[str] = PRAGMAS,
 ) -> Iterator["subprocess.Popen[bytes]"]:
     """Run the server on the file in `folder`, until the block ends or this process dies."""
     program = find_program(program)
@@ -167,7 +169,8 @@ def serving(
         _acquire(lock.fileno(), folder)
         _check_free(port, "--port")
         command = [program, "server", "start-dev", "--ip", "127.0.0.1", "--port", str(port)]
-        command += ["--db-filename", str(database), "--sqlite-pragma", "journal_mode=WAL"]
+        command += ["--db-filename", str(database)]
+        command += [word for one in pragmas for word in ("--sqlite-pragma", one)]
         command += ["--namespace", namespace, "--log-level", "error"]
         command += ["--search-attribute", f"{STATE_ATTRIBUTE}=Keyword"]
         command += [word for one in settings for word in ("--dynamic-config-value", one)]

@@ -7,6 +7,8 @@ import signal
 os.environ.setdefault("NEXTCALL_LOST_AFTER", "6")
 # Temporal's server then collects its garbage less often, which saves CPU time.
 os.environ.setdefault("GOGC", "400")
+# Looking for plugins reads the metadata of every installed package, in every process.
+os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
 
 import pytest
 from hypothesis import settings

@@ -1,8 +1,8 @@
-"""Starts Python programs by forking a process that has already imported nextcall's dependencies.
+"""Starts Python programs by forking a process that has already imported nextcall.
 
-Importing those takes most of the time of a command, and the tests run hundreds of commands. Only
-other people's libraries are imported ahead. Each program still imports nextcall and the app itself,
-has its own session, folder and environment, and exits through the interpreter's usual shutdown.
+Imports take most of the time of a command, and the tests run hundreds of commands. Each program
+still imports its app, has its own session, folder and environment, and exits through the
+interpreter's usual shutdown. A worker's job processes start as new interpreters, as they always do.
 
 This file is both sides: `start` runs in the tests, and `main` in the fork server.
 """
@@ -23,20 +23,22 @@ from contextlib import suppress
 
 PRELOADED = (
     "croniter",
-    "cyclopts",
-    "psutil",
-    "pydantic.fields",
-    "pydantic.main",
-    "pydantic.type_adapter",
+    "nextcall.cli.entries",
+    "nextcall.cli.import_export",
+    "nextcall.cli.schedules",
+    "nextcall.cli.serving",
+    "nextcall.cli.status",
+    "nextcall.cli.viewing",
+    "nextcall.client.store",
+    "nextcall.targets.file",
+    "nextcall.worker.supervisor",
     "rich.console",
     "rich.table",
-    "temporalio.client",
     "temporalio.envconfig",
-    "temporalio.worker",
 )
 
-# The interpreter reads these variables as it starts, so a fork comes too late to change them.
-READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ")
+# These variables are read at start-up or on import, so a fork comes too late to change them.
+READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ", "NEXTCALL_LOST_AFTER")
 
 
 class Process:
@@ -108,8 +110,7 @@ def _server(variables):
 
 
 def main():
-    for name in PRELOADED:
-        importlib.import_module(name)
+    _preload()
     gc.freeze()  # Otherwise each program's first collection would copy all this memory.
     reply, stdout, stderr = _fork_for_each_request(socket.socket(fileno=int(sys.argv[1])))
     with socket.socket(fileno=reply) as channel, channel.makefile("rb") as reader:
@@ -121,6 +122,18 @@ def main():
         os.dup2(given, standard)
         os.close(given)
     _run(**request)
+
+
+def _preload():
+    """Import the modules, and build the validators that every worker and most commands need."""
+    from nextcall.activities import dispatch
+    from nextcall.model import agents, crons, jobs, records
+
+    for name in PRELOADED:
+        importlib.import_module(name)
+    shapes = (agents.AgentRecord, crons.CronRecord, jobs.JobRecord, jobs.JobHeartbeat, jobs.Ended)
+    for shape in (*shapes, dispatch._Input):
+        records.adapter(shape)
 
 
 def _fork_for_each_request(requests):

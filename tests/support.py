@@ -46,6 +46,9 @@ SETTINGS = {"embedded": embedded.SETTINGS, "cluster": CLUSTER}[
     os.environ.get("TEST_SERVER", "embedded")
 ]
 
+# Not waiting for the disk is quicker. A killed server still loses nothing, as the machine stays up.
+PRAGMAS = (*embedded.PRAGMAS, "synchronous=OFF")
+
 # `TEST_FORK=0` starts every process as a new interpreter, to rule the fork server out.
 MAY_FORK = os.environ.get("TEST_FORK") != "0"
 
@@ -91,7 +94,9 @@ class Temporal:
         self._stack = ExitStack()
 
     def start(self):
-        serving = embedded.serving(self.folder, self.port, self.ui_port, settings=self.settings)
+        serving = embedded.serving(
+            self.folder, self.port, self.ui_port, settings=self.settings, pragmas=PRAGMAS
+        )
         self.process = self._stack.enter_context(serving)
         return self
 
@@ -112,6 +117,7 @@ class Service:
         self.spec = "service:app"
         self.processes = []
         self.env = {}
+        self.may_fork = MAY_FORK
 
     def use(self, name, **settings):
         """Make this file in tests/ the service's code, as a deploy does, and import it.
@@ -142,7 +148,7 @@ class Service:
         return os.environ | own | self.env
 
     def _start(self, words, stdout, stderr, forked):
-        start = forkserver.start if forked and MAY_FORK else _start_interpreter
+        start = forkserver.start if forked and self.may_fork else _start_interpreter
         command = [sys.executable, *map(str, words)]
         return start(command, cwd=self.folder, env=self.environment(), stdout=stdout, stderr=stderr)
 
@@ -204,7 +210,7 @@ class Service:
         """The rows that jobs gave to `kit.note`. With `first`, the rest of those that begin so."""
         ledger = self.folder / "ledger"
         whole = ledger.read_text().split("\n")[:-1] if ledger.exists() else []
-        rows = [json.loads(line) for line in whole]
+        rows = json.loads(f"[{','.join(whole)}]")
         rows = rows if first is None else [row[1:] for row in rows if row[0] == first]
         return [row[0] if len(row) == 1 else row for row in rows]
 

@@ -63,8 +63,8 @@ def test_batches_replacements_and_headers_survive_an_export(service, tmp_path):
     s = service.use(JOBS)
     service.open("quick")
     calls = [s.load(0), s.load(3), s.load(1).after("8s"), s.load(2).after("8s")]
-    id = s.app.batch(calls, then=s.summary("moved"))
     worker = service.worker()
+    id = s.app.batch(calls, then=s.summary("moved"))
     until(lambda: s.app.get(id).progress.done == 2)
     service.stop(worker)
     for version in (1, 2):

@@ -14,6 +14,7 @@ def test_every_verb_by_id_name_call_or_filter(service):
     id = service.cli("add", "sync('a')", "--group", "g", "--every", "2h").stdout.strip()
     service.cli("pause", "sync")
     service.cli("add", "sync(shop='b')", "--at", "2099-01-01T00:00Z")
+    until(lambda: len(service.json("list")) == 2)
     assert "2 entries" in service.refused("resume", "sync")
     assert "Would resume 1 entry" in service.cli("resume", "--name", "sync", "--dry-run").stdout
     service.cli("update", id, "--call", "sync('a', 7)", "--clear", "every")

@@ -43,6 +43,7 @@ def test_an_edit_restarts_the_worker_and_a_syntax_error_does_not_end_it(alone, s
 
     toml.write_text('app = "shop:app"\n[cron.nightly]\nexpression = "@daily"\naction = "greet"\n')
     serves(dev, 3)
+    until(lambda: alone.json("list"))
     assert alone.json("show", "nightly")["schedule"] == "@daily"
     alone.stop(dev)
 

@@ -63,6 +63,7 @@ def test_stopping_the_mail(service, s):
 
 def test_looking_back_and_running_a_past_time_again(service, s):
     id = add_invoice(s)
+    until(lambda: service.json("list"))
     assert "No run of it has ended" in service.cli(*answer("last six nights")).stdout
     worker = service.worker()
     service.cli(*answer("Tuesday"))
@@ -85,7 +86,8 @@ def test_looking_back_and_running_a_past_time_again(service, s):
 
 def test_a_thousand_dead_jobs_fit_a_screen(service, s):
     s.app.add_many(s.send_mail(user) for user in range(1000))
-    service.worker()
+    worker = service.worker()
+    until(lambda: worker.log().count(" is dead ") >= 1000)
     until(lambda: len(s.app.list(state="dead")) == 1000)
     screen = on_a_terminal(service, *answer("anything wrong"))
     assert len(screen) <= 12

@@ -1,4 +1,4 @@
-from tests.support import ROOT
+from tests.support import ROOT, until
 
 
 def test_children_and_grandchildren_of_a_process_that_used_a_verb_use_verbs_too(service):
@@ -8,4 +8,5 @@ def test_children_and_grandchildren_of_a_process_that_used_a_verb_use_verbs_too(
     service.python(ROOT / "tests/client/forking.py")
     children = 3 * 3
     in_the_code, at_exit = 8 * (children + 2), children + 1
+    until(lambda: len(service.app.list(kind="job")) >= in_the_code + at_exit)
     assert len(service.app.list(kind="job")) == in_the_code + at_exit

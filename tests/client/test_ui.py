@@ -2,10 +2,11 @@
 
 import os
 import shutil
+from contextlib import suppress
 from urllib.parse import quote
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import Error, expect, sync_playwright
 
 from tests.support import free_port, until
 
@@ -13,6 +14,11 @@ pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="no chromiu
 
 # Chromium may resolve no name, so nothing leaves loopback.
 FLAGS = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
+
+
+def has_in_a_frame(page, text):
+    with suppress(Error):  # A frame that is still loading has no content.
+        return page.title() and any(text in frame.content() for frame in page.frames[1:])
 
 
 def test_the_ui_shows_each_kind_with_its_call_next_run_and_last_error(alone):
@@ -75,7 +81,7 @@ def test_the_ui_shows_each_kind_with_its_call_next_run_and_last_error(alone):
         visit("workflows", marked_up)
         page.get_by_role("tab", name="User Metadata").click()
         shows("markup", "sync_orders")
-        until(lambda: page.title() and any("evil" in f.content() for f in page.frames[1:]), 20)
+        until(lambda: has_in_a_frame(page, "evil"), 20)
         assert not any(frame.locator("a[href*=evil]").count() for frame in page.frames)
         follow_link(cron)
         shows("schedule", "Upcoming Runs", "30 2 * * *")

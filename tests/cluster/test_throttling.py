@@ -15,6 +15,8 @@ SETTINGS = (
 
 JOBS = 45
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(autouse=True)
 def without_clean_up(service):

@@ -12,6 +12,7 @@ from nextcall import App
 from tests.support import ROOT
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+NEED_A_SERVER = {"agents", "api", "celery", "cron", "queues", "sqlalchemy"}
 pages = pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)
 
 
@@ -21,7 +22,9 @@ pages = pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.nam
     ids=lambda page: page.name,
 )
 def test_the_examples_run(page, alone, monkeypatch):
-    monkeypatch.setenv("TEMPORAL_ADDRESS", alone.server.start().address)
+    if page.stem in NEED_A_SERVER:
+        alone.server.start()
+    monkeypatch.setenv("TEMPORAL_ADDRESS", alone.address)
     monkeypatch.chdir(alone.folder)  # An example may create a file, such as a SQLite database.
     monkeypatch.setitem(sys.modules, "example", module := types.ModuleType("example"))
 

@@ -22,8 +22,12 @@ def normalized(text):
 
 def appears_in(output, shown):
     """The page writes `...` for what it leaves out."""
-    parts = [re.escape(normalized(part)) for part in shown.split("...")]
-    return re.search(".*".join(parts), normalized(output))
+    rest = normalized(output)
+    for part in map(normalized, shown.split("...")):
+        if part not in rest:
+            return False
+        rest = rest[rest.index(part) + len(part) :]
+    return True
 
 
 class Reader:
@@ -59,7 +63,7 @@ class Reader:
         assert self.dev.wait(60) == 0, self.dev.log()
 
     def output_of(self, words, status):
-        done = self.service.python("-m", *words, status=status)
+        done = self.service.python("-m", *words, status=status, forked=words[0] == "nextcall")
         print(f"$ {shlex.join(words)}\n{done.stdout}{done.stderr}")
         return done.stdout + done.stderr
 

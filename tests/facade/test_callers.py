@@ -1,6 +1,7 @@
 """The verbs work from any thread, loop or process, and say so when they reach no server."""
 
 import asyncio
+import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -41,6 +42,7 @@ def test_with_no_server_a_verb_names_the_address_and_the_fix(alone):
     alone.server.start()
     id = s.app.add(s.weekly())
     alone.server.process.send_signal(signal.SIGSTOP)
+    os.waitpid(alone.server.process.pid, os.WUNTRACED)
     with pytest.raises(UnavailableError, match="no answer in 4 s"):
         s.app.get(id)
 

@@ -1,5 +1,7 @@
 """What `status` reports."""
 
+from datetime import UTC, datetime
+
 from nextcall import Call
 from tests.support import until
 
@@ -23,10 +25,7 @@ def test_status_names_what_did_not_run_and_spares_an_operators_pause(service):
         ("failing", s.app.add(s.mail("fail"), key="k")),
         ("dead", service.entry(s.app.add(s.mail("fail fatal"), key="d"), state="dead").id),
         ("unknown", s.app.add(Call("stranger"), key="k")),
-        (
-            "overdue",
-            s.app.add(s.mail("x"), queue="idle", at=s.app.list()[0].last_run.replace(year=2020)),
-        ),
+        ("overdue", s.app.add(s.mail("x"), queue="idle", at=datetime(2020, 1, 1, tzinfo=UTC))),
         ("unserved", "idle"),
     }
     until(lambda: {(p.kind, p.id) for p in s.app.status().problems} == expected)

@@ -12,10 +12,10 @@ def test_an_unchanged_sync_writes_nothing_and_a_deploy_keeps_a_pause(service):
     s.app.pause(change.id)
     token = service.describe_schedule(change.id).raw_description.conflict_token
     assert s.app.sync() == []
-    service.drain()
+    service.stop(service.worker())
     assert service.describe_schedule(change.id).raw_description.conflict_token == token
     s = service.use(JOBS, tidy="45 2 * * *")
-    service.drain()
+    service.stop(service.worker())
     assert (s.app.get(change.id).state, s.app.get(change.id).schedule) == ("paused", "45 2 * * *")
 
 
@@ -28,7 +28,7 @@ def test_prune_spares_run_time_schedules_and_other_apps(service):
     (theirs,) = other.sync()
     s = service.use(JOBS, tidy=None)
     until(lambda: len(s.app.list()) == 2)
-    service.drain()
+    service.stop(service.worker())
     assert [(c.action, c.id) for c in s.app.sync()] == [("stale", declared.id)]
     assert "drifted" in [problem.kind for problem in s.app.status().problems]
     assert [c["id"] for c in service.json("sync", "--prune")] == [declared.id]

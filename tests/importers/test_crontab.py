@@ -12,6 +12,7 @@ from tests.importers.samples import (
     CRONTAB,
 )
 from tests.support import until
+from tests.targets.tables import MIDYEAR
 
 
 @pytest.fixture
@@ -25,7 +26,7 @@ def run(read, tmp_path):
         (tmp_path / "jobs.toml").write_text(tomlkit.dumps(document))
         app = App("ops")
         app.load(tmp_path / "jobs.toml")
-        with app.testing(raise_errors=False) as t:
+        with app.testing(now=MIDYEAR, raise_errors=False) as t:
             app.run_now(Call(alias))
             t.advance("1h")
             (only,) = t.runs
@@ -119,6 +120,7 @@ def test_an_applied_crontab_runs_as_cron_would_and_applying_twice_changes_nothin
     assert tomllib.loads(written)["app"] == "service:app"
     assert "Stored 0 entries" in service.cli(*words, "--apply").stdout
     assert (service.folder / "nextcall.toml").read_text() == written
+    until(lambda: service.json("list"))
     service.cli("run-now", entry["name"])
     service.worker()
     service.entry(service.json("list")[0]["id"], runs=1, last_error=None)

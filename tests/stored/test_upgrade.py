@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from tests.support import ROOT, until
+from tests.support import MAY_FORK, ROOT, until
 
 FIRST_RELEASE = "0dfdd15"
 
@@ -31,8 +31,9 @@ def on_the_old_release(service, old_code):
     @contextmanager
     def block():
         service.env = {"PYTHONPATH": f"{old_code}:{ROOT}", "RELEASE": "old"}
+        service.may_fork = False  # The fork server imports modules that the old code lacks.
         yield
-        service.env = {}
+        service.env, service.may_fork = {}, MAY_FORK
 
     return block
 

@@ -1,5 +1,6 @@
 """A command as a job."""
 
+import psutil
 import pytest
 
 from tests.support import is_alive, until
@@ -37,7 +38,7 @@ def test_call_needs_no_server_and_a_timeout_ends_the_whole_process_group(alone):
         [cron.slow]
         {NEVER}
         command = "(trap '' TERM; exec sleep 600) & echo $! > pid; wait"
-        timeout = "1s"
+        timeout = "2s"
     """)
     alone.cli("call", "good")
     assert "exit status 9: the cause" in alone.cli("call", "bad", status=1).stderr
@@ -51,5 +52,6 @@ def test_a_command_does_not_outlive_a_killed_worker(alone):
     )
     process = alone.spawn("-m", "nextcall", "call", "slow", "--app", "jobs.toml")
     pid = until(lambda: (path := alone.folder / "pid").exists() and path.read_text().strip())
+    until(lambda: len(psutil.Process(process.pid).children()) == 2)  # The command and its watcher.
     process.kill()
     until(lambda: not is_alive(pid))

@@ -31,6 +31,7 @@ def test_a_file_alone_drives_an_endpoint_and_a_command_and_no_secret_travels(ser
     """)
     site.answers = [(500, {}, "")]
     worker = service.worker()
+    until(lambda: len(service.json("list")) == 2)
     for alias in ("ping", "backup"):
         service.cli("run-now", alias)
     service.entry(Call("ping"), runs=1, last_error=None)

@@ -1,3 +1,4 @@
+import time
 from contextlib import ExitStack
 
 import pytest
@@ -17,7 +18,7 @@ def world(request):
     with ExitStack() as stack:
         if request.param == "memory":
             clock = stack.enter_context(s.app.testing(raise_errors=False))
-            s.reach = lambda condition: until(lambda: clock.advance(1) or condition(), 5)
+            s.reach = lambda condition: until(lambda: clock.advance(1) or condition())
         else:
             service.worker()
             s.reach = until
@@ -29,5 +30,11 @@ def world(request):
 
             return s.reach(matching)
 
-        s.entry = entry
+        def pause_queue(name):
+            paused = s.app.pause(queue=name)
+            if request.param == "temporal":
+                time.sleep(1)  # The docs allow a pause this long to take effect.
+            return paused
+
+        s.entry, s.pause_queue = entry, pause_queue
         yield s

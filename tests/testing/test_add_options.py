@@ -32,10 +32,14 @@ def test_if_exists_needs_a_key(world):
 
 def test_a_job_that_is_late_or_would_be_retried_late_is_dropped(world):
     s = world
-    with pytest.raises(JobError, match="it expired"):
-        s.app.run(s.ping(fails=True))
-    assert s.notes("ping") == [True]
-    s.app.pause(queue="default")
+
+    def let_one_expire():
+        with pytest.raises(JobError, match="it expired"):
+            s.app.run(s.ping(fails=True))
+        return s.notes("ping")  # On a busy machine it may expire before its first run.
+
+    assert s.reach(let_one_expire) == [True]
+    s.pause_queue("default")
     s.app.add_many(s.ping() for _ in range(3))
     id = s.app.add(s.ping(), key=1)
     s.app.run(s.load(0), delay="1.1s")

@@ -18,7 +18,7 @@ def test_then_runs_once_after_every_job_has_finished_or_died(world):
     assert (entry.state, entry.result, entry.progress.done) == ("finished", outcome, 200)
     s.reach(lambda: s.notes("summary"))
     assert s.notes()[180:] == [["summary", "rows", outcome]]
-    assert len(s.app.list(state="dead", group="acme")) == 20
+    s.reach(lambda: len(s.app.list(state="dead", group="acme")) == 20)
 
 
 def test_an_empty_batch_runs_then_at_once(world):

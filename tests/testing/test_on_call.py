@@ -18,7 +18,7 @@ def times(notes):
 def test_a_paused_queue_starts_nothing_and_loses_nothing(world):
     s = world
     sleeper = s.app.add(s.digest(2), key=2, paused=True)
-    assert s.app.pause(queue="mail") == 1
+    assert s.pause_queue("mail") == 1
     s.app.add(s.send_mail("ada"))
     s.app.add(s.digest(1), key=1)
     s.app.run_now(s.invoice())
@@ -38,7 +38,7 @@ def test_a_paused_queue_starts_nothing_and_loses_nothing(world):
 
 def test_a_star_holds_every_queue_and_one_can_be_let_go(world):
     s = world
-    assert s.app.pause(queue="*") == 3
+    assert s.pause_queue("*") == 3
     s.app.add(s.send_mail("ada"))
     s.app.add(s.resize("a.png"))
     s.app.resume(queue="default")

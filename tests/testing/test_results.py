@@ -27,6 +27,7 @@ def test_run_raises_with_the_error_of_a_job_that_died(world):
 
 def test_a_timeout_leaves_the_job_alone(world):
     s = world
+    s.app.run(s.double(0))  # The first request also has to connect.
     with pytest.raises(WaitTimeoutError, match=r"within 0\.1s") as raised:
         s.app.run(s.double(1), delay="2s", timeout="0.1s")
     assert s.app.wait(raised.value.id).result == 2

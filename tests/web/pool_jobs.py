@@ -3,9 +3,9 @@
 import sys
 
 from nextcall import Fatal, current
-from nextcall.web import pool
+from nextcall.web import overflow, pauses, pool
 from nextcall.web.requests import HeldJobs
-from tests.kit import hold, make_app, note
+from tests.kit import hold, make_app, note, setting
 
 app = make_app()
 
@@ -25,6 +25,8 @@ def stopped(entry):
 
 
 if __name__ == "__main__":
+    pauses._PATIENCE = setting("wait_for_pause", pauses._PATIENCE)
+    overflow._PATIENCE = setting("wait_at_exit", overflow._PATIENCE)
     for how in sys.argv[1:]:
         request = HeldJobs(app)
         with request.collecting():

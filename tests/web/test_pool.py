@@ -21,7 +21,7 @@ def test_on_stop_hears_of_a_dead_job_once_it_is_stored(service):
 
 
 def test_a_shutdown_with_no_server_logs_each_job_that_it_loses(alone):
-    alone.use("web/pool_jobs.py")
+    alone.use("web/pool_jobs.py", wait_at_exit=1)
     web = alone.spawn("service.py", *["waits"] * 6)
     running = alone.noted(4, "run")
     alone.open("exit")
@@ -30,7 +30,7 @@ def test_a_shutdown_with_no_server_logs_each_job_that_it_loses(alone):
 
 
 def test_a_job_of_a_paused_queue_goes_to_that_queue(service):
-    s = service.use("web/pool_jobs.py")
+    s = service.use("web/pool_jobs.py", wait_for_pause=30)
     s.app.pause(queue="default")
     service.spawn("service.py", "waits")
     (waiting,) = until(lambda: s.app.list(kind="job"))

@@ -36,8 +36,9 @@ async def stubborn() -> Call:
 
 @app.job(attempts=1)
 def blocked():
+    is_first = first_time("block")
     note(current().attempt)
-    if first_time("block"):
+    if is_first:
         time.sleep(600)
 
 

@@ -11,7 +11,7 @@ def test_an_update_during_a_run_beats_the_returned_call(service):
     s = service.use(JOBS)
     service.worker()
     id = s.app.add(s.held())
-    service.entry(id, state="running")
+    service.noted(1, "call")
     s.app.update(id, call=s.held(100))
     service.open()
     assert service.entry(id, runs=1).call == s.held(100)
@@ -88,7 +88,8 @@ def test_with_no_worker_every_verb_tells_the_truth_and_holds_later(service):
     s.app.remove(removed)
     s.app.update(kept, call=s.weekly("k", 9), every="2d")
     assert s.app.get(removed) is None
-    listed = [(e["id"], e["state"], e["schedule"]) for e in service.json("list")]
+    rows = until(lambda: len(rows := service.json("list")) >= 2 and rows)
+    listed = [(row["id"], row["state"], row["schedule"]) for row in rows]
     assert listed == [(kept, "waiting", "2d"), (paused, "paused", "7d")]
     service.drain()
     assert service.notes() == [["k", 9]]

@@ -184,9 +184,9 @@ def test_a_failure_backs_off_and_shows_and_stopping_the_worker_gives_the_rows_ba
     causes = {"throws": "no stock", "dies": "dying words", "fatal": "memory", "sleeps": "timed out"}
     rows = {shop.add_agent(f"act('{how}');", ""): said for how, said in causes.items()}
     rows[shop.add_agent("f();", "absent")] = "absent is not installed"
-    worker = follow(service, 'timeout = "1s"')
+    worker = follow(service, 'timeout = "3s"')
     for row, said in rows.items():
-        assert said in agent(service, row, trouble="failing").last_error
+        until(lambda row=row, said=said: said in agent(service, row, trouble="failing").last_error)
         until(lambda row=row: int(shop.row(row)["RETRY_COUNT"]) >= 2)
     assert [problem.kind for problem in service.app.status().problems].count("failing") >= 4
     service.stop(worker)
@@ -216,12 +216,14 @@ def test_any_other_row_is_left_to_bitrix_and_shown(service, shop):
 
 def test_only_the_call_that_the_row_holds_can_run(service, shop):
     row = shop.add_agent("Shop::again('held');", at=LATER)
-    follow(service)
+    worker = follow(service)
     entry = agent(service, row)
     forged = Call(entry.name, row=row, call="Shop::once('forged');", due=0)
     service.app.pause(name=WATCHER)
+    service.stop(worker)  # The watcher may be in the middle of a run, which would undo the forgery.
     shop.change(row, "NEXT_EXEC = NOW()")
     service.app.update(entry.id, call=forged, delay=0)
+    service.worker()
     service.entry(entry.id, state="retrying", runs=0)
     assert "forged" not in shop.notes()
 

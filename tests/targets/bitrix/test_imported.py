@@ -86,7 +86,7 @@ def test_an_exported_agent_counts_to_seven_in_php_and_unregisters(service, root,
     assert said.endswith("DELETE FROM b_agent WHERE ID IN (7);\n")
     written = (service.folder / "nextcall.toml").read_text()
     assert written.startswith("# Ours.")
-    (id,) = [entry["id"] for entry in service.json("list")]
+    (id,) = [entry["id"] for entry in until(lambda: service.json("list"))]
     service.worker()
     assert service.entry(id, state="finished").runs == 7
     assert bitrix.notes() == [f"greeting {count}" for count in range(1, 8)]
@@ -114,7 +114,7 @@ def test_a_python_agent_takes_over_with_the_arguments_and_the_clock(service, roo
 def test_imported_rows_block_no_add_agent_and_go_back_as_they_have_become(service, shop):
     handing_over = r"""Shop::returns('first', 'Shop::again("it\'s \\\\ Привет");');"""
     for name in (handing_over, "Shop::once('done');", "Shop::again('twice');"):
-        shop.add_agent(name)
+        shop.add_agent(name, at="2020-01-01 00:00:00")
     rows = [COLUMNS, *([row[c] for c in COLUMNS] for row in shop.sql("SELECT * FROM b_agent"))]
     export = "".join("\t".join(row).replace("\\", "\\\\") + "\n" for row in rows)
     (service.folder / "agents.tsv").write_text(export)

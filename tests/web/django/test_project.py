@@ -73,7 +73,7 @@ def test_an_add_commits_or_rolls_back_with_its_transaction(service, server):
     web, client = serve(service, SERVERS[server])
     assert client.post("/orders/unicorn").status_code == 400
     assert client.post("/orders/tea").status_code == 200
-    assert "confirm(order_id=1)" in project.manage("nextcall", "list", "--kind", "job")
+    until(lambda: "confirm(order_id=1)" in project.manage("nextcall", "list", "--kind", "job"))
     worker = project.worker()
     until(lambda: client.get("/orders/").json() == {"tea": True} and "sale of tea" in web.log())
     service.stop(worker)
