@@ -92,6 +92,9 @@ class Task(Generic[Details]):
 
         Return None if the activity should be put back.
         """
+        if not self.queue.has_limits:
+            # Otherwise a worker whose slots are busy would fetch more packs that others could run.
+            self.demand.set(min(runs, self.queue.most_at_once))
         while await self.queue.wait_for_rate(self.demand, self.is_ending, runs):
             leases = await self.queue.wait_for_leases(self._group, self.demand, self.is_ending)
             if leases is None:
