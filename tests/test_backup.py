@@ -1,5 +1,9 @@
 """`nextcall export`, and importing what it wrote."""
 
+import json
+
+from nextcall import backup
+from nextcall.client import queues
 from tests.support import Temporal
 
 JOBS = "shop_jobs.py"
@@ -63,3 +67,19 @@ def test_with_a_codec_an_export_is_encoded_unless_plain_and_both_forms_import(se
         s.app.remove(id)
         assert "Stored 1 of 1" in service.cli("import", "jobs.jsonl", "--apply").stdout
         assert s.app.get(id).call == s.mail("TOPSECRET")
+
+
+def test_a_job_that_has_just_died_is_exported_once(service, monkeypatch):
+    s = service.use(JOBS)
+    service.worker()
+    id = s.app.add(s.mail("fail fatal"), key="k")
+    service.entry(id, state="dead")
+    listed = queues.listed
+
+    async def listed_late(server, prefix, condition):
+        """Temporal's lists still show the job as open."""
+        return [id] if id.startswith(prefix) else await listed(server, prefix, condition)
+
+    monkeypatch.setattr(queues, "listed", listed_late)
+    *_, last_line = backup.export(s.app, plain=True)
+    assert json.loads(last_line) == {"end": 1}
