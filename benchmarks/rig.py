@@ -1,4 +1,4 @@
-"""One system on a new server, with two worker processes, on loopback."""
+"""One system on a new server, on loopback. By default, two processes run its jobs."""
 
 import os
 import socket

@@ -1,4 +1,4 @@
-"""The service that docs/operations.md speaks of."""
+"""The service that docs/on-call.md speaks of."""
 
 from nextcall import current
 from tests.kit import hold, is_open, make_app, note

@@ -1,4 +1,4 @@
-"""Runs the commands with which docs/operations.md answers an operator's questions."""
+"""Runs the commands with which docs/on-call.md answers an operator's questions."""
 
 import fcntl
 import os
@@ -15,7 +15,7 @@ import pytest
 
 from tests.support import ROOT, until
 
-_SECTION = (ROOT / "docs/operations.md").read_text().split("## On call\n")[1].split("###")[0]
+_SECTION = (ROOT / "docs/on-call.md").read_text().split("\n## ")[0]
 _ANSWERS = re.findall(r"^\| (.+) \| `nextcall (.+)` \|$", _SECTION, re.MULTILINE)
 
 
