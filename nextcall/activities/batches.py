@@ -35,15 +35,17 @@ async def run_batch(task: JobTask, record: JobRecord) -> Answer:
         try:
             seal = await _wait_for_seal(task, record)
             if seal and seal.error:
-                return _wait(task, _WHILE_ABANDONED)
+                return _put_back(task, _WHILE_ABANDONED)
             if seal is None or not await _count_jobs(task, seal):
-                return _wait(task, min(2.0 ** min(task.details.attempts.waits, 9), _LONGEST_WAIT))
+                return _put_back(
+                    task, min(2.0 ** min(task.details.attempts.waits, 9), _LONGEST_WAIT)
+                )
         except UnavailableError:
-            return _wait(task, 1)
+            return _put_back(task, 1)
     return await _conclude(task, record)
 
 
-def _wait(task: JobTask, seconds: float) -> PutBack:
+def _put_back(task: JobTask, seconds: float) -> PutBack:
     retry_at = task.now() + (0 if task.is_ending() else seconds)
     return PutBack(Attempts(waits=task.details.attempts.waits + 1, retry_at=retry_at))
 
@@ -64,7 +66,7 @@ async def _count_jobs(task: JobTask, seal: Seal) -> bool:
     """
     server, count = task.worker.server, task.details.count or BatchCount()
     until = time.monotonic() + _HELD_FOR
-    while id := count.next_id(seal):
+    while name := count.next_name(seal):
         if task.is_ending():
             return False
         if time.monotonic() > until:
@@ -72,8 +74,8 @@ async def _count_jobs(task: JobTask, seal: Seal) -> bool:
                 task.details.count = await batches.count_all_closed(server, count, seal)
             return False
         with suppress(GoneError):
-            await changes.until_closed(server, id.partition(" ")[0], at_most=1)
-        state = await batches.state_of(server, id)
+            await changes.until_closed(server, name.partition(" ")[0], at_most=1)
+        state = await batches.state_of(server, name)
         if state.open_as:
             await asyncio.sleep(_LOOK_EVERY)
         else:
@@ -100,7 +102,7 @@ async def _conclude(task: JobTask, record: JobRecord) -> Answer:
 
     # The heartbeat also makes sure that nobody has removed the batch meanwhile.
     if not await task.store_details() or not await task.keep_trying(add_then_and_tidy):
-        return _wait(task, 0)
+        return _put_back(task, 0)
     log.info(
         "the batch %s has ended: %d finished, %d dead", record.id, result.finished, result.dead
     )

@@ -2,28 +2,24 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.enums.v1 import (
-    PendingActivityState,
-    PendingWorkflowTaskState,
     WorkflowExecutionStatus,
 )
 from temporalio.api.workflowservice.v1 import (
-    DescribeWorkflowExecutionRequest,
     GetWorkflowExecutionHistoryRequest,
-    ListWorkflowExecutionsRequest,
 )
 from temporalio.client import WorkflowQueryFailedError
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
-from nextcall.client import state_attribute
+from nextcall.client import executions, state_attribute
+from nextcall.client.executions import RUNNING
+from nextcall.client.holders import held_by, is_held
 from nextcall.client.server import GoneError, Server
-from nextcall.client.timestamps import unix_seconds
 from nextcall.model import ids, names, records
 from nextcall.model.agents import AgentRecord
 from nextcall.model.commands import Command
@@ -37,14 +33,7 @@ from nextcall.model.signals import Signal, receive
 # after a worker has died inside such a task.
 _TASK_TIMEOUT = timedelta(seconds=5)
 
-_Status = WorkflowExecutionStatus
-RUNNING = _Status.WORKFLOW_EXECUTION_STATUS_RUNNING
-_READABLE = (RUNNING, _Status.WORKFLOW_EXECUTION_STATUS_COMPLETED)
-# An activity is in one of these states while a worker holds it.
-HELD = (
-    PendingActivityState.PENDING_ACTIVITY_STATE_STARTED,
-    PendingActivityState.PENDING_ACTIVITY_STATE_CANCEL_REQUESTED,
-)
+_READABLE = (RUNNING, WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_COMPLETED)
 
 
 async def add(server: Server, new: AgentRecord) -> None:
@@ -103,45 +92,12 @@ async def send(server: Server, agent: AgentRecord, command: Command) -> bool:
     return True
 
 
-async def describe(server: Server, id: str, run_id: str = "") -> Any:
-    request = DescribeWorkflowExecutionRequest(
-        execution=WorkflowExecution(workflow_id=id, run_id=run_id)
-    )
-    return await server.rpc("describe_workflow_execution", request)
-
-
-async def events(server: Server, id: str, run_id: str = "") -> list[Any]:
-    """Return a workflow's history, which is empty if it is past the namespace's retention."""
-    execution = WorkflowExecution(workflow_id=id, run_id=run_id)
-    request = GetWorkflowExecutionHistoryRequest(execution=execution)
-    try:
-        pages = server.pages("get_workflow_execution_history", request)
-        return [event async for page in pages for event in page.history.events]
-    except GoneError:
-        return []
-
-
-def is_held(activity: Any) -> bool:
-    return activity.state in HELD
-
-
 async def read(server: Server, id: str) -> Found | None:
     known = await _state_and_activity(server, id)
     if known is None:
         return None
     agent, heartbeat, activity = known
     return held_by(found(agent, heartbeat), activity)
-
-
-def held_by(found: Found, activity: Any) -> Found:
-    """Note which worker holds the entries.
-
-    `activity` is Temporal's description of the activity that runs them, or None.
-    """
-    if activity is not None:
-        since = unix_seconds(activity.last_started_time)
-        found.note_holder(since, activity.last_worker_identity)
-    return found
 
 
 def found(agent: AgentRecord, heartbeat: Heartbeat | None = None) -> Found:
@@ -159,7 +115,7 @@ async def _state_and_activity(
     server: Server, id: str
 ) -> tuple[AgentRecord, Heartbeat | None, Any] | None:
     try:
-        seen = await describe_between_tasks(server, id)
+        seen = await executions.describe_between_tasks(server, id)
         info = seen.workflow_execution_info
         if info.status not in _READABLE:
             return None
@@ -174,23 +130,6 @@ async def _state_and_activity(
         heartbeat = await server.decode(Heartbeat, details[0]) if details else Heartbeat()
         return agent, heartbeat, activity
     return agent, None, None
-
-
-async def describe_between_tasks(server: Server, id: str) -> Any:
-    """Describe the workflow once its open workflow task has ended.
-
-    An open task hides the signals that were sent since it began.
-    """
-    began, pause = None, 0.002
-    while True:
-        seen = await describe(server, id)
-        task = seen.pending_workflow_task
-        is_open = task.state == PendingWorkflowTaskState.PENDING_WORKFLOW_TASK_STATE_STARTED
-        running = seen.workflow_execution_info.status == RUNNING
-        if not (is_open and running) or began not in (None, task.started_time):
-            return seen
-        began, pause = task.started_time, min(2 * pause, 0.2)
-        await asyncio.sleep(pause)
 
 
 async def _replay_unhandled(server: Server, execution: WorkflowExecution) -> AgentRecord:
@@ -226,22 +165,8 @@ async def listed(server: Server, prefix: str, condition: str) -> dict[str, Agent
     """
     return {
         info.execution.workflow_id: await _memo_of(server, info)
-        async for info in _list_workflows(server, prefix, condition)
+        async for info in executions.listed(server, prefix, condition)
     }
-
-
-async def listed_ids(server: Server, prefix: str, condition: str) -> set[str]:
-    return {info.execution.workflow_id async for info in _list_workflows(server, prefix, condition)}
-
-
-async def _list_workflows(server: Server, prefix: str, condition: str) -> AsyncIterator[Any]:
-    query = f"WorkflowId STARTS_WITH '{prefix}' AND {condition}"
-    request = ListWorkflowExecutionsRequest(query=query, page_size=1000)
-    async for page in server.pages("list_workflow_executions", request):
-        for info in page.executions:
-            # On SQLite, STARTS_WITH ignores case.
-            if info.execution.workflow_id.startswith(prefix):
-                yield info
 
 
 async def _memo_of(server: Server, info: Any) -> AgentRecord | None:

@@ -73,9 +73,8 @@ async def state_of(server: Server, name: str) -> RecordState:
     if seen is None:
         return RecordState()
     if seen.info.status == queues.CANCELED and run_id:
-        return RecordState(
-            part_ids=(id,)
-        )  # It was replaced, and the batch waits for its successor.
+        # It was replaced, so the batch waits for the new job under the same id.
+        return RecordState(part_ids=(id,))
     if ended := await queues.how_it_ended(server, seen):
         dead = ended.heartbeat.died + bool(ended.dead)
         return RecordState(dead=dead, part_ids=tuple(ended.heartbeat.part_ids))

@@ -7,7 +7,7 @@ from typing import Any
 from temporalio.api.schedule import v1 as pb
 from temporalio.api.workflowservice import v1 as service
 
-from nextcall.client import agents, schedules
+from nextcall.client import executions, holders, schedules
 from nextcall.client.server import GoneError, Server
 from nextcall.client.timestamps import unix_seconds
 from nextcall.model import ids, names
@@ -33,7 +33,7 @@ async def read(server: Server, id: str) -> Found | None:
         if not await latest.look_at(server, action):
             break
     found = Found(cron, [latest.entry()], latest.waiting_since, described=seen.schedule)
-    found = agents.held_by(found, latest.held_activity)
+    found = holders.held_by(found, latest.held_activity)
     log = latest.log or FiringLog()
     dropped_since = cron.dropped_since(log, schedules.drops(seen.info))
     was_cleared = dropped_since.keys() == {OVERFLOWED} and not schedules.unnoticed_overflow(seen)
@@ -69,11 +69,11 @@ class _LatestFirings:
         """Read one firing, and return whether earlier ones are still needed."""
         started = action.start_workflow_result
         try:
-            seen = await agents.describe(server, started.workflow_id, started.run_id)
+            seen = await executions.describe(server, started.workflow_id, started.run_id)
         except GoneError:
             return False
         workflow = seen.workflow_execution_info
-        if workflow.status == agents.RUNNING:
+        if workflow.status == executions.RUNNING:
             self._ended_firings -= 1
             await self._look_at_open(server, action, next(iter(seen.pending_activities), None))
         elif names.STATE in workflow.memo.fields:
@@ -84,7 +84,7 @@ class _LatestFirings:
 
     async def _look_at_open(self, server: Server, action: Any, activity: Any) -> None:
         details = activity.heartbeat_details.payloads if activity else ()
-        is_held = bool(activity and agents.is_held(activity))
+        is_held = bool(activity and holders.is_held(activity))
         if not details and not is_held:
             self.waiting_since = unix_seconds(action.actual_time)
         elif self._open is None:
@@ -107,8 +107,8 @@ def _between_runs(cron: CronRecord, runs: int, last: Ended | None) -> Entry:
         return entry
     # If no dead job was stored for a run that failed for good, the entry reports the failure
     # itself.
-    is_unheard = last.heartbeat.attempts.trouble and not last.dead
-    return replace(entry, result=last.result, trouble="failing" if is_unheard else None)
+    has_no_dead_job = last.heartbeat.attempts.trouble and not last.dead
+    return replace(entry, result=last.result, trouble="failing" if has_no_dead_job else None)
 
 
 async def listed(server: Server, prefix: str) -> dict[str, pb.ScheduleListEntry]:
@@ -173,6 +173,6 @@ async def _memos_of(server: Server, workflow_ids: list[str]) -> dict[str, Any]:
         request = service.ListWorkflowExecutionsRequest(query=query, page_size=1000)
         async for page in server.pages("list_workflow_executions", request):
             for info in page.executions:
-                if info.status != agents.RUNNING and names.STATE in info.memo.fields:
+                if info.status != executions.RUNNING and names.STATE in info.memo.fields:
                     memos[info.execution.run_id] = info.memo.fields[names.STATE]
     return memos

@@ -43,7 +43,7 @@ async def revive(server: Server, found: Found) -> bool:
     if not ids.is_pack(dead.id):
         # The run that died may not have closed yet, since it is stored as dead first.
         await queues.terminate(server, alive.id, "dead", dead.death.run_id)
-    if not await queues.start(server, alive, again=True) and not ids.is_pack(dead.id):
+    if not await queues.start(server, alive, reuse_id=True) and not ids.is_pack(dead.id):
         return False
     await remove(server, found, "resumed")
     return True

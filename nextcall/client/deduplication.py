@@ -6,18 +6,15 @@ the id, and keeps it with the record. If something else has ended under the id b
 send, then that was either this record or an entry that it would have joined, and nothing is sent.
 """
 
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
 
-from temporalio.api.enums.v1 import ActivityIdReusePolicy, WorkflowIdReusePolicy
-from temporalio.client import Client
 from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
-from nextcall.client import agents, queues, replacements, schedules
+from nextcall.client import agents, executions, queues, replacements, schedules
+from nextcall.client.request_ids import RepeatableStarts
 from nextcall.client.server import GoneError, Server
 from nextcall.model import ids
 from nextcall.model.agents import AgentRecord
@@ -49,7 +46,7 @@ async def checkpoint(server: Server, record: Record) -> str:
 
 
 async def put(server: Server, record: Record, checkpoint: str) -> None:
-    repeatable = _RepeatableStarts(server, record.life, only_if_unused=checkpoint == _UNUSED)
+    repeatable = RepeatableStarts(server, record.life, only_if_unused=checkpoint == _UNUSED)
     if isinstance(record, JobRecord) and record.replaces:
         await replacements.add_from_outbox(server, record)
     elif isinstance(record, JobRecord):
@@ -123,7 +120,7 @@ async def _latest_cron(server: Server, id: str) -> _Latest:
 
 async def _latest_run(server: Server, workflow_id: str) -> str:
     try:
-        seen = await agents.describe(server, workflow_id)
+        seen = await executions.describe(server, workflow_id)
     except GoneError:
         return _UNUSED
     return str(seen.workflow_execution_info.execution.run_id)
@@ -146,66 +143,3 @@ async def leave_tombstone(server: Server, cron_id: str) -> None:
 
 def _tombstone_id(cron_id: str) -> str:
     return ids.own_queue(ids.of(cron_id).app, f"removed/{ids.digest(cron_id)}")
-
-
-class _RepeatableStarts(Server):
-    """A view of a server on which two senders of one record make the same start request.
-
-    Temporal answers a repeated request id with the run that it started the first time, even if
-    that has ended. The SDK makes up a new id for each call and offers no way to pass one, so we
-    set it on the way out.
-    """
-
-    def __init__(self, server: Server, request_id: str, *, only_if_unused: bool) -> None:
-        vars(self).update(vars(server))
-        self._server = server
-        self._request_id = request_id
-        self._only_if_unused = only_if_unused
-
-    async def has_standalone_activities(self) -> bool:
-        return await self._server.has_standalone_activities()
-
-    @asynccontextmanager
-    async def asking(self) -> AsyncIterator[Client]:
-        async with self._server.asking() as client:
-            config: dict[str, Any] = dict(client.config())
-            config["service_client"] = _EditingService(client.service_client, self._edit)
-            yield Client(**config)
-
-    def _edit(self, method: str, request: Any) -> None:
-        if method == "start_activity_execution":
-            request.request_id = self._request_id
-            if self._only_if_unused:
-                request.id_reuse_policy = (
-                    ActivityIdReusePolicy.ACTIVITY_ID_REUSE_POLICY_REJECT_DUPLICATE
-                )
-        elif method in ("start_workflow_execution", "signal_with_start_workflow_execution"):
-            request.request_id = self._request_id
-            if self._only_if_unused:
-                request.workflow_id_reuse_policy = (
-                    WorkflowIdReusePolicy.WORKFLOW_ID_REUSE_POLICY_REJECT_DUPLICATE
-                )
-
-
-class _EditingService:
-    """Wraps the SDK's `ServiceClient`, and passes each request to `edit` before it is sent."""
-
-    def __init__(self, service_client: Any, edit: Callable[[str, Any], None]) -> None:
-        self._service_client = service_client
-        self.workflow_service = _EditingMethods(service_client.workflow_service, edit)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._service_client, name)
-
-
-class _EditingMethods:
-    def __init__(self, workflow_service: Any, edit: Callable[[str, Any], None]) -> None:
-        self._workflow_service = workflow_service
-        self._edit = edit
-
-    def __getattr__(self, method: str) -> Any:
-        def send(request: Any, **options: Any) -> Any:
-            self._edit(method, request)
-            return getattr(self._workflow_service, method)(request, **options)
-
-        return send

@@ -11,7 +11,7 @@ from pydantic_core import from_json
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice import v1 as service
 
-from nextcall.client import agents, queues, schedules
+from nextcall.client import executions, queues, schedules
 from nextcall.client.server import GoneError, Server
 from nextcall.client.timestamps import unix_seconds
 from nextcall.model import histories, ids, names
@@ -52,7 +52,7 @@ async def _agents_runs(server: Server, id: str) -> AsyncGenerator[list[Ran], Non
     seen: set[str] = set()
 
     async def back_from(run_id: str) -> AsyncIterator[list[Ran]]:
-        while run_id not in seen and (events := await agents.events(server, id, run_id)):
+        while run_id not in seen and (events := await executions.events(server, id, run_id)):
             started = events[0].workflow_execution_started_event_attributes
             seen.add(started.original_execution_run_id)
             yield await _runs_in(server, events)
@@ -132,7 +132,7 @@ async def _firings(server: Server, id: str, info: Any) -> AsyncIterator[Workflow
 async def _firings_runs(
     server: Server, execution: WorkflowExecution
 ) -> tuple[list[Ran], Ended | None]:
-    events = await agents.events(server, execution.workflow_id, execution.run_id)
+    events = await executions.events(server, execution.workflow_id, execution.run_id)
     if not events:
         return [], None
     started = events[0].workflow_execution_started_event_attributes
@@ -147,7 +147,7 @@ async def _firings_runs(
                 resumed = _jobs_runs(server, ids.of_resumed_cron_run(cron.id, ended.dead))
                 rows += [replace(row, id=cron.id) async for more in resumed for row in more]
             return rows, ended
-    seen = await agents.describe(server, execution.workflow_id, execution.run_id)
+    seen = await executions.describe(server, execution.workflow_id, execution.run_id)
     for activity in seen.pending_activities:
         return await _runs_so_far(server, cron.job(at, ""), activity), None
     return [], None

@@ -11,7 +11,7 @@ from temporalio.exceptions import ActivityAlreadyStartedError
 from temporalio.service import RPCStatusCode
 
 from nextcall.client import state_attribute
-from nextcall.client.agents import HELD, held_by
+from nextcall.client.holders import HELD, held_by
 from nextcall.client.server import GoneError, Server
 from nextcall.model import ids, names
 from nextcall.model.errors import InvalidError
@@ -30,14 +30,14 @@ TERMINATED = _Status.ACTIVITY_EXECUTION_STATUS_TERMINATED
 _OTHERS_WENT_ON = "; its other jobs went on as "
 
 
-async def start(server: Server, jobs: JobRecord, *, again: bool = False) -> bool:
+async def start(server: Server, jobs: JobRecord, *, reuse_id: bool = False) -> bool:
     """Store a record as an activity. Return False if its id is taken.
 
     The id of an unkeyed job stays taken after its end, so storing a record twice is harmless.
     """
     await server.require_standalone_activities("queued jobs")
     root = ids.of(jobs.root)
-    reusable = again or (root.is_keyed_job and not jobs.death)
+    reusable = reuse_id or (root.is_keyed_job and not jobs.death)
     delay = 0 if jobs.death else jobs.due - time.time()
     # Nobody polls the dead jobs' queue, so they stay open and retention never removes them.
     queue = ids.own_queue(root.app, "dead") if jobs.death else ids.task_queue(root.app, jobs.queue)
@@ -98,7 +98,7 @@ async def restore(server: Server, jobs: JobRecord) -> bool:
         return False
     rest = await rest_of(server, seen) if seen else None
     if rest is None:
-        return await start(server, jobs, again=True)
+        return await start(server, jobs, reuse_id=True)
     # Only some jobs were removed from this pack, and to store it whole would repeat the others.
     kept = {item[0] for item in rest.items}
     removed = [item for item in jobs.items if item[0] not in kept]

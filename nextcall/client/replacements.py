@@ -6,7 +6,7 @@ from temporalio.api.workflowservice import v1 as service
 from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.service import RPCStatusCode
 
-from nextcall.client import agents, queues
+from nextcall.client import executions, queues
 from nextcall.client.server import GoneError, Server
 from nextcall.model import ids, names
 from nextcall.model.found import Found
@@ -89,7 +89,7 @@ async def try_to_store(server: Server, job: JobRecord) -> bool:
         if old and old.info.status == queues.OPEN:
             return False
     # The old job has closed, so every version that was added while it ran can be seen by now.
-    await agents.describe_between_tasks(server, job.id)
+    await executions.describe_between_tasks(server, job.id)
     versions = await _received(server, job.id)
     if versions and versions[-1].life != job.life:
         return False
@@ -98,10 +98,10 @@ async def try_to_store(server: Server, job: JobRecord) -> bool:
 
 async def _running_workflow(server: Server, id: str) -> Any:
     try:
-        info = (await agents.describe(server, id)).workflow_execution_info
+        info = (await executions.describe(server, id)).workflow_execution_info
     except GoneError:
         return None
-    return info if info.status == agents.RUNNING else None
+    return info if info.status == executions.RUNNING else None
 
 
 async def is_under_way(server: Server, id: str) -> bool:
@@ -111,7 +111,7 @@ async def is_under_way(server: Server, id: str) -> bool:
 async def _received(server: Server, id: str) -> list[JobRecord]:
     """Return the versions that the latest workflow for this id was given, oldest first."""
     payloads = []
-    for event in await agents.events(server, id):
+    for event in await executions.events(server, id):
         payloads += event.workflow_execution_started_event_attributes.input.payloads
         payloads += event.workflow_execution_signaled_event_attributes.input.payloads
     return [await server.decode(JobRecord, one) for one in payloads]

@@ -13,7 +13,7 @@ from datetime import UTC, datetime, timedelta
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice import v1 as service
 
-from nextcall.client import agents, cron_entries, dead, queues, task_queues
+from nextcall.client import agents, cron_entries, dead, executions, queues, task_queues
 from nextcall.client.server import GoneError, Server
 from nextcall.loops import each
 from nextcall.model import ids
@@ -60,7 +60,7 @@ class Scanner:
             singles = {id for id in {*listed, *self._recent(prefix)} if not ids.is_pack(id)}
             return await self._read_all(singles, selection.names)
         # A job that has replaced another has no activity until a worker has stored it.
-        replacing = await agents.listed_ids(self._server, prefix, _OPEN)
+        replacing = await executions.listed_ids(self._server, prefix, _OPEN)
         found = await self.open_jobs(prefix, selection.names)
         return found + await self._read_all(replacing - {one.id for one in found}, selection.names)
 
@@ -92,7 +92,7 @@ class Scanner:
             # Pages go from the newest run back, so an agent that continues as new moves to a page
             # that was read already. The run that it left behind tells us of it.
             continued = _closed_since(began - _LAG, "ContinuedAsNew")
-            wanted |= await agents.listed_ids(self._server, prefix, continued)
+            wanted |= await executions.listed_ids(self._server, prefix, continued)
         trusted = []
         if len(memos) > _READ_EACH and not is_finished and await self._keeps_up(next(iter(memos))):
             asleep = (agent for agent in memos.values() if agent and not agent.is_due(time.time()))

@@ -199,7 +199,8 @@ class TemporalStore:
 
     async def queue(self, name: str) -> QueueStatus:
         status = await task_queues.status(self.server, self.app, name)
-        # With no worker, the first one to start will apply a "*" that came later.
+        # A queue with no worker may have missed a pause of "*". Its first worker will apply that,
+        # so we report it now.
         ask = pauses.is_paused if status.workers else pauses.should_be_paused
         status.paused = await ask(self.server, self.app, name)
         return status

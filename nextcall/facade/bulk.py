@@ -1,4 +1,8 @@
-"""`add_many`. It reads the calls in the caller, as a database cursor needs, some at a time."""
+"""`add_many`.
+
+It reads the calls a few at a time, on the caller's thread, because they may come from a database
+cursor.
+"""
 
 import asyncio
 import time

@@ -44,7 +44,7 @@ class Changer:
         self.finder.refuse_unless_own_id(target)
         found = await self.finder.one(target, selection.group, key)
         for _ in range(_PATIENT_ROUNDS):
-            if found and self._is_busy(found):
+            if found and self._must_wait_for_split(found):
                 await asyncio.sleep(SLICE)
                 found = await self.finder.one(target, selection.group, key)
         if verb != "remove":
@@ -62,7 +62,7 @@ class Changer:
     async def _apply_to_members(self, found: Found) -> list[Entry]:
         """If this is a batch, remove its jobs too.
 
-        They go after it, so that its `then` does not run.
+        The batch is removed first. Otherwise it would see its jobs end, and add its `then`.
         """
         if not isinstance(found.record, JobRecord) or not found.is_batch:
             return []
@@ -82,7 +82,11 @@ class Changer:
             found = await self.finder.all(selection, kinds, thorough=True)
             found = [one for one in found if not member_of or one.member_of == member_of]
             found = [one for one in found if one.id not in tried and self._affects(one)]
-            ready = [one for one in found if round >= _PATIENT_ROUNDS or not self._is_busy(one)]
+            ready = [
+                one
+                for one in found
+                if round >= _PATIENT_ROUNDS or not self._must_wait_for_split(one)
+            ]
             tried.update(one.id for one in ready)
             done.update((entry.id, entry) for entry in await self._act_on_each(ready))
             if len(ready) < len(found):
@@ -110,7 +114,7 @@ class Changer:
                     changed += one.entries + await self._apply_to_members(one)
         return changed
 
-    def _is_busy(self, found: Found) -> bool:
+    def _must_wait_for_split(self, found: Found) -> bool:
         """Whether we should wait for this pack to split, which it soon will.
 
         Taking jobs out of a running pack would repeat the others.

@@ -21,7 +21,7 @@ def _declared(registry: Registry, now: float) -> list[CronRecord]:
 def refuse_if_declared(registry: Registry, cron: CronRecord) -> None:
     """Refuse to remove a cron job that the next worker would add again.
 
-    A service that lacks the code goes by what the last worker stored.
+    If this app declares no functions, we use the `declared` field of the stored record.
     """
     always = [one for one in _declared(registry, 0) if one.declared == "always"]
     if registry.functions:

@@ -32,7 +32,7 @@ class Seal:
     """What a batch's producer writes once it has stored all the jobs, or has given up."""
 
     total: int
-    # These are the ids of the records that hold the jobs.
+    # These name the records that hold the jobs: an id, and for a keyed job a space and its run id.
     roots: list[str]
     # If the producer gave up, this says why.
     error: str | None = None
@@ -64,13 +64,13 @@ class BatchCount:
     # The total is copied here once all jobs are counted, because the seal is then deleted.
     total: int | None = None
 
-    def next_id(self, seal: Seal) -> str | None:
+    def next_name(self, seal: Seal) -> str | None:
         if self.parts:
             return self.parts[-1]
         return seal.roots[self.roots_begun] if self.roots_begun < len(seal.roots) else None
 
     def after(self, state: RecordState) -> "BatchCount":
-        """Return the count after the record that `next_id` named has closed."""
+        """Return the count after the record that `next_name` named has closed."""
         return BatchCount(
             roots_begun=self.roots_begun + (not self.parts),
             parts=(*self.parts[:-1], *state.part_ids),

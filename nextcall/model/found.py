@@ -94,15 +94,15 @@ class Found:
 
     def filtered(self, matches: Callable[[Entry], bool]) -> "Found | None":
         """Keep only the entries that pass the test. Return None if none does."""
-        held = list(map(matches, self.entries))
-        if all(held) or not any(held):
-            return self if any(held) else None
+        selected = list(map(matches, self.entries))
+        if all(selected) or not any(selected):
+            return self if any(selected) else None
         assert isinstance(self.record, JobRecord)
-        pack, others = self.record, [not one for one in held]
+        pack, others = self.record, [not one for one in selected]
         return replace(
             self,
-            record=pack.only(list(compress(pack.items, held))),
-            entries=list(compress(self.entries, held)),
+            record=pack.only(list(compress(pack.items, selected))),
+            entries=list(compress(self.entries, selected)),
             rest=pack.only(list(compress(pack.items, others))),
         )
 

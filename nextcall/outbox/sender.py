@@ -1,8 +1,10 @@
 """Moves rows from an outbox table into the store, so that one row makes one job.
 
-1. Read some rows, and join their unkeyed jobs into packs. 2. Ask the store for a checkpoint of each
-record's id. 3. Claim the rows. Only one sender's claim succeeds, and it saves the packs and the
-checkpoints. 4. Store each record with its checkpoint. 5. Delete the rows.
+1. Read some rows, and join their unkeyed jobs into packs.
+2. Ask the store for a checkpoint of each record's id.
+3. Claim the rows. Only one sender's claim succeeds, and it saves the packs and the checkpoints.
+4. Store each record with its checkpoint.
+5. Delete the rows.
 
 Nothing is sent before step 3, and a repeat of step 4 does nothing. So a claim does not lock its
 rows: the relay takes over one that has grown old, whether its sender crashed or is only slow.
@@ -27,7 +29,7 @@ from nextcall.outbox.table import Claim, Row, Table
 _T = TypeVar("_T")
 
 # After a send has failed, commits leave their rows to the workers for this long, and do not wait.
-_REST = 10.0
+_SKIP_AFTER_FAILURE = 10.0
 # One row may hold a whole pack, so a query reads only a few.
 _ROWS_PER_QUERY = 25
 # A claim covers few enough records to be sent before the relay would take it over.
@@ -58,16 +60,16 @@ class Sender:
     def __init__(self, destination: Destination, wait: Wait = _block) -> None:
         self._destination = destination
         self._wait = wait
-        self._rest_until = 0.0
+        self._skip_until = 0.0
 
     def send_after_commit(self, table: Table, batch: str) -> None:
         """Like `send`, but an outage is only logged: the caller's transaction has succeeded."""
-        if time.monotonic() < self._rest_until:
+        if time.monotonic() < self._skip_until:
             return
         try:
             self.send(table, batch)
         except UnavailableError as error:
-            self._rest_until = time.monotonic() + _REST
+            self._skip_until = time.monotonic() + _SKIP_AFTER_FAILURE
             log.warning("this commit's jobs stay in the outbox, for a worker to send: %s", error)
 
     def send(self, table: Table, batch: str) -> int:

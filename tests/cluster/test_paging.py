@@ -7,7 +7,7 @@ import time
 import pytest
 
 from nextcall import backup
-from nextcall.client import agents
+from nextcall.client import agents, executions
 from nextcall.client.server import Server
 from nextcall.model.commands import Command
 from tests.support import until
@@ -30,7 +30,7 @@ VERBS = {
 async def continue_as_new(server, id):
     """Lengthen its history with updates that change nothing, until a list shows its new run."""
     agent, _ = await agents.state(server, id)
-    while await agents.listed_ids(server, id, "ExecutionStatus = 'ContinuedAsNew'") != {id}:
+    while await executions.listed_ids(server, id, "ExecutionStatus = 'ContinuedAsNew'") != {id}:
         for _ in range(3):
             await agents.send(server, agent, Command.of("update", time.time()))
         await asyncio.sleep(0.1)
