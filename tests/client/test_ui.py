@@ -14,6 +14,8 @@ pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="no chromiu
 
 # Chromium may resolve no name, so nothing leaves loopback.
 FLAGS = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
+# On a busy machine, a page of the UI can take this many milliseconds to draw itself.
+PATIENCE = 90_000
 
 
 def has_in_a_frame(page, text):
@@ -21,6 +23,7 @@ def has_in_a_frame(page, text):
         return page.title() and any(text in frame.content() for frame in page.frames[1:])
 
 
+@pytest.mark.timeout(400)
 def test_the_ui_shows_each_kind_with_its_call_next_run_and_last_error(alone):
     alone.server.ui_port, alone.name = free_port(), "shop"
     alone.server.start()
@@ -42,11 +45,12 @@ def test_the_ui_shows_each_kind_with_its_call_next_run_and_last_error(alone):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)
         page = browser.new_page(viewport={"width": 1400, "height": 850})
+        page.set_default_timeout(PATIENCE)
 
         def shows(picture, *texts):
             try:
                 for text in texts:
-                    expect(page.locator("body")).to_contain_text(text, timeout=20_000)
+                    expect(page.locator("body")).to_contain_text(text, timeout=PATIENCE)
             finally:
                 if folder := os.environ.get("SCREENSHOTS"):
                     page.screenshot(path=f"{folder}/{picture}.png")
@@ -81,7 +85,7 @@ def test_the_ui_shows_each_kind_with_its_call_next_run_and_last_error(alone):
         visit("workflows", marked_up)
         page.get_by_role("tab", name="User Metadata").click()
         shows("markup", "sync_orders")
-        until(lambda: has_in_a_frame(page, "evil"), 20)
+        until(lambda: has_in_a_frame(page, "evil"))
         assert not any(frame.locator("a[href*=evil]").count() for frame in page.frames)
         follow_link(cron)
         shows("schedule", "Upcoming Runs", "30 2 * * *")
