@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,13 @@ from nextcall.facade.finding import Finder, Key, Target, describe_target, refuse
 from nextcall.model import plans
 from nextcall.model.calls import Call
 from nextcall.model.entries import Entry
-from nextcall.model.errors import InvalidError, JobError, NotFoundError, WaitTimeoutError
+from nextcall.model.errors import (
+    InvalidError,
+    JobError,
+    NotFoundError,
+    UnavailableError,
+    WaitTimeoutError,
+)
 from nextcall.model.jobs import JobRecord
 from nextcall.model.times import Duration, format_duration, seconds
 
@@ -60,8 +66,9 @@ class Waiter:
                 aclosing(self.finder.store.changes(id)) as changes,
             ):
                 async for _ in changes:
-                    if entry := await self._if_ended(id):
-                        return entry
+                    with suppress(UnavailableError):  # The wait goes on through an outage.
+                        if entry := await self._if_ended(id):
+                            return entry
         except TimeoutError:
             # If the timeout is short or zero, we may not have read the entry yet.
             if entry := await self._if_ended(id):
