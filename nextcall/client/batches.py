@@ -103,6 +103,12 @@ async def with_progress(server: Server, found: Found, count: BatchCount | None) 
     count = count or batch.batch.count
     seal = Seal(count.total, []) if count.total is not None else await read_seal(server, batch)
     if seal is None:
+        # A worker deletes the seal once it has counted all the jobs, which may have been just now.
+        again = await queues.read(server, found.id)
+        if again and not again.is_live:
+            return again
+        if again and again.count and again.count.total is not None:
+            return await with_progress(server, again, again.count)
         lost = await _is_producer_lost(server, batch)
         why = "its producer stopped before it had added all the jobs"
         seal, entry = Seal(0, [], why), open_entry(found.entries[0], None, 0, why if lost else None)

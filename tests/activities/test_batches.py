@@ -3,6 +3,8 @@
 import os
 import signal
 
+from nextcall.client import batches, queues
+from nextcall.loops import hub
 from tests.support import ROOT, Temporal, until
 
 JOBS = "testing/service_jobs.py"
@@ -110,3 +112,16 @@ def test_a_burst_of_large_replacements_with_no_worker_keeps_the_newest(service, 
     s.app.remove(id)
     service.cli("import", "jobs.jsonl", "--apply")
     assert s.app.get(id).call.kwargs["version"] == 29
+
+
+def test_a_batch_that_ends_while_it_is_being_read_is_not_taken_for_abandoned(service, monkeypatch):
+    s = service.use(JOBS)
+    id = s.app.batch([s.load(0)], then=s.summary("rows"))
+    server = s.app.temporal().server
+    read_too_early = hub().wait(queues.read(server, id))
+    service.worker()
+    s.app.wait(id)
+    until(lambda: hub().wait(batches.read_seal(server, read_too_early.record)) is None)
+    monkeypatch.setattr(batches, "LOST_AFTER", 0)
+    (entry,) = hub().wait(batches.with_progress(server, read_too_early, None)).entries
+    assert (entry.state, entry.trouble) == ("finished", None)
