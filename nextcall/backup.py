@@ -164,8 +164,7 @@ def restore(app: App, path: Path) -> int:
 
     async def put(record: Record) -> bool:
         if isinstance(record, JobRecord):
-            is_keyed = ids.of(record.id).is_keyed_job
-            if is_keyed and await replacements.is_under_way(store.server, record.id):
+            if await replacements.holds_key_of(store.server, record):
                 return False
             return await (dead.restore if record.death else queues.restore)(store.server, record)
         known = await store.read(record.id)

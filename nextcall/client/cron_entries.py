@@ -137,16 +137,25 @@ async def from_list(server: Server, entries: list[pb.ScheduleListEntry]) -> list
     return list(filter(None, found))
 
 
+async def listed_record(server: Server, entry: pb.ScheduleListEntry) -> CronRecord | None:
+    """Return the record in a schedule's memo, or None if it is missing, outdated or unreadable."""
+    if names.STATE not in entry.memo.fields:
+        return None
+    try:
+        cron: CronRecord = await server.decode(CronRecord, entry.memo.fields[names.STATE])
+        comment = entry.info.spec.structured_calendar[0].comment
+    except Exception:  # Anyone may have written it, and a codec may raise anything.
+        return None
+    return cron if comment.endswith(schedules.fingerprint(cron)) else None
+
+
 async def _from_list(
     server: Server, entry: pb.ScheduleListEntry, memos: dict[str, Any]
 ) -> Found | None:
-    if names.STATE not in entry.memo.fields:
+    cron = await listed_record(server, entry)
+    if cron is None or cron.options.settings.missed == "all":
         return None
-    cron: CronRecord = await server.decode(CronRecord, entry.memo.fields[names.STATE])
     settings, info = cron.options.settings, entry.info
-    is_current = info.spec.structured_calendar[0].comment.endswith(schedules.fingerprint(cron))
-    if not is_current or settings.missed == "all":
-        return None
     cron.paused_at = schedules.paused_at(info.paused, info.notes)
     if not info.recent_actions:
         return Found(cron, [_between_runs(cron, 0, None)], described=info)

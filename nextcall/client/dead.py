@@ -93,5 +93,4 @@ async def _leave_tombstone(server: Server, reason: str, entry: Entry) -> str | N
 
 
 async def _has_tombstone(server: Server, id: str) -> bool:
-    tombstone = await queues.describe(server, id)
-    return bool(tombstone and tombstone.info.status == queues.OPEN)
+    return await queues.is_open(server, id)

@@ -90,6 +90,11 @@ async def describe(server: Server, id: str, run_id: str = "", *, whole: bool = F
         return None
 
 
+async def is_open(server: Server, id: str) -> bool:
+    seen = await describe(server, id)
+    return bool(seen and seen.info.status == OPEN)
+
+
 async def restore(server: Server, jobs: JobRecord) -> bool:
     """Bring back what is missing or was removed, but not what has run since."""
     await server.require_standalone_activities("queued jobs")
@@ -108,9 +113,13 @@ async def restore(server: Server, jobs: JobRecord) -> bool:
 
 async def rest_of(server: Server, terminated: Any) -> JobRecord | None:
     """Return the part that took over a pack's other jobs, when `remove` took some out of it."""
-    rest_id = terminated.outcome.failure.message.partition(_OTHERS_WENT_ON)[2]
+    rest_id = _id_of_rest(terminated)
     seen = await describe(server, rest_id, whole=True) if rest_id else None
     return await server.decode(JobRecord, seen.input.payloads[0]) if seen else None
+
+
+def _id_of_rest(terminated: Any) -> str:
+    return str(terminated.outcome.failure.message.partition(_OTHERS_WENT_ON)[2])
 
 
 async def start_part(server: Server, part: JobRecord) -> None:
@@ -139,7 +148,7 @@ async def read(server: Server, id: str) -> Found | None:
     seen = (
         await describe(server, id, whole=True) if await server.has_standalone_activities() else None
     )
-    if seen is None or seen.info.status == TERMINATED:
+    if seen is None or (seen.info.status == TERMINATED and not _id_of_rest(seen)):
         return None
     try:
         found = await decode(server, seen)
@@ -166,6 +175,8 @@ async def decode(server: Server, seen: Any) -> Found | str | None:
         found = Found(left, entries, id=id, part_ids=part_ids, is_held=held)
         found.count = heartbeat.count if heartbeat else None
         return held_by(found, seen.info if held else None)
+    if seen.info.status == TERMINATED and (rest_id := _id_of_rest(seen)):
+        return Found(jobs, [], id=id, part_ids=[rest_id])
     ended = await how_it_ended(server, seen)
     if ended is None:
         return None

@@ -79,21 +79,37 @@ async def try_to_store(server: Server, job: JobRecord) -> bool:
     """Store the new job for the workflow.
 
     Return False while the old job is still running, or if a newer version has come meanwhile.
+    `remove` may terminate the workflow at any moment, which does not stop this function.
     """
     old = await queues.describe(server, job.id, whole=True)
     if old and (await server.decode(JobRecord, old.input.payloads[0])).life == job.life:
         return True
     if old and old.info.status == queues.OPEN:
-        await _cancel(server, old)
-        old = await queues.describe(server, job.id)
-        if old and old.info.status == queues.OPEN:
+        if await is_under_way(server, job.id):  # Otherwise the open job was added after a removal.
+            await _cancel(server, old)
+        if await queues.is_open(server, job.id):
             return False
     # The old job has closed, so every version that was added while it ran can be seen by now.
-    await executions.describe_between_tasks(server, job.id)
-    versions = await _received(server, job.id)
-    if versions and versions[-1].life != job.life:
+    if await _was_removed(server, job.id):
         return False
-    return await queues.start(server, job)
+    versions = await _received(server, job.id)
+    if (versions and versions[-1].life != job.life) or not await queues.start(server, job):
+        return False
+    if await _was_removed(server, job.id):
+        await _take_back(server, job)
+    return True
+
+
+async def _was_removed(server: Server, id: str) -> bool:
+    seen = await executions.describe_between_tasks(server, id)
+    return bool(seen.workflow_execution_info.status == executions.TERMINATED)
+
+
+async def _take_back(server: Server, job: JobRecord) -> None:
+    """Remove a job that we have just stored, but no other that has taken its key since."""
+    seen = await queues.describe(server, job.id, whole=True)
+    if seen and (await server.decode(JobRecord, seen.input.payloads[0])).life == job.life:
+        await queues.terminate(server, job.id, "removed", seen.run_id)
 
 
 async def _running_workflow(server: Server, id: str) -> Any:
@@ -106,6 +122,11 @@ async def _running_workflow(server: Server, id: str) -> Any:
 
 async def is_under_way(server: Server, id: str) -> bool:
     return await _running_workflow(server, id) is not None
+
+
+async def holds_key_of(server: Server, job: JobRecord) -> bool:
+    """Whether a replacement waits under this job's key, so that adding the job does nothing."""
+    return ids.of(job.id).is_keyed_job and await is_under_way(server, job.id)
 
 
 async def _received(server: Server, id: str) -> list[JobRecord]:

@@ -11,6 +11,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.schedule.v1 import ScheduleListEntry
 from temporalio.api.workflowservice import v1 as service
 
 from nextcall.client import agents, cron_entries, dead, executions, queues, task_queues
@@ -68,7 +69,8 @@ class Scanner:
         began = time.time()
         listed = await queues.listed(self._server, prefix, _OPEN)
         # A list may show that a pack has closed before it shows the parts that it handed on.
-        closed = await queues.listed(self._server, prefix, _closed_since(began - 2, "Completed"))
+        lately = _closed_since(began - 2, "Completed", "Terminated")
+        closed = await queues.listed(self._server, prefix, lately)
         wanted = {*listed, *filter(ids.is_pack, closed), *self._recent(prefix)}
         found, seen = [], set(wanted)
         while wanted:
@@ -106,13 +108,21 @@ class Scanner:
 
     async def _crons(self, prefix: str, names: tuple[str, ...], *, thorough: bool) -> list[Found]:
         listed, recent = await cron_entries.listed(self._server, prefix), self._recent(prefix)
-        listed = {id: one for id, one in listed.items() if _has_name(id, names)}
+        if names:
+            listed = {id: one for id, one in listed.items() if await self._may_call(one, names)}
         trusted = []
         if len(listed) > cron_entries.READ_EACH and not thorough:
             settled = [one for id, one in listed.items() if id not in recent]
             trusted = await cron_entries.from_list(self._server, settled)
         wanted = {*listed, *recent} - {one.id for one in trusted}
-        return trusted + await self._read_all(wanted, names)
+        return trusted + await self._read_all(wanted)
+
+    async def _may_call(self, schedule: ScheduleListEntry, names: tuple[str, ...]) -> bool:
+        """`update` can give a cron job another function, and its id then keeps the former name."""
+        if _has_name(schedule.schedule_id, names):
+            return True
+        cron = await cron_entries.listed_record(self._server, schedule)
+        return cron is None or cron.call.name in names
 
     async def _read_all(self, wanted: set[str], names: tuple[str, ...] = ()) -> list[Found]:
         named = [id for id in wanted if _has_name(id, names)]
@@ -156,6 +166,7 @@ def _has_name(id: str, names: tuple[str, ...]) -> bool:
     return parsed is not None and (not names or parsed.name in names)
 
 
-def _closed_since(since: float, status: str) -> str:
+def _closed_since(since: float, *statuses: str) -> str:
     at = datetime.fromtimestamp(since, UTC).isoformat()
-    return f"ExecutionStatus = '{status}' AND CloseTime > '{at}'"
+    any_status = " OR ".join(f"ExecutionStatus = '{status}'" for status in statuses)
+    return f"({any_status}) AND CloseTime > '{at}'"

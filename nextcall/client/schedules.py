@@ -135,12 +135,18 @@ async def differs(cron: CronRecord, stored: pb.Schedule | pb.ScheduleListInfo) -
     return spec != wanted_spec or stored.policies != wanted.policies
 
 
-async def add(server: Server, new: CronRecord) -> None:
+async def amend(server: Server, new: CronRecord) -> bool:
+    """Add a stored cron job again. Return False if there is none."""
+
     def again(known: CronRecord) -> CronRecord:
         check_same(known, new)
         return known.added_again(new)
 
-    while not await _edit(server, new.id, again):
+    return await _edit(server, new.id, again)
+
+
+async def add(server: Server, new: CronRecord) -> None:
+    while not await amend(server, new):
         paused = new.paused_at is not None
         state = pb.ScheduleState(paused=paused, notes=_note(new.paused_at or 0) if paused else "")
         request = service.CreateScheduleRequest(

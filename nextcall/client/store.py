@@ -11,6 +11,7 @@ from nextcall.client import (
     dead,
     deduplication,
     history,
+    pack_removal,
     pauses,
     queues,
     replacements,
@@ -54,7 +55,7 @@ class TemporalStore:
     async def _start(self, jobs: JobRecord) -> None:
         if jobs.replaces:
             await replacements.add(self.server, jobs)
-        else:
+        elif not await replacements.holds_key_of(self.server, jobs):
             await queues.start(self.server, jobs)
         self._scanner.note_write(jobs.id)
 
@@ -71,6 +72,11 @@ class TemporalStore:
                 await schedules.add(self.server, record)
         self._scanner.note_write(record.id)
         return record.id
+
+    async def amend(self, cron: CronRecord) -> bool:
+        self._scanner.note_write(cron.id)
+        async with self.server.within(_ENTRY_DEADLINE):
+            return await schedules.amend(self.server, cron)
 
     async def checkpoint(self, record: Record) -> str:
         async with self.server.within(_ENTRY_DEADLINE):
@@ -160,6 +166,9 @@ class TemporalStore:
             return was_there
         if found.rest:
             self._scanner.note_write(found.rest.part(found.rest.items).id)
+            async with self.server.within(_SCAN_DEADLINE):
+                job_ids = {entry.id for entry in found.entries}
+                return await pack_removal.remove(self.server, found.id, job_ids)
         is_keyed = ids.of(found.id).is_keyed_job
         had_replacement = is_keyed and await replacements.remove(self.server, found.id)
         was_there = await queues.remove(self.server, found)

@@ -75,8 +75,10 @@ async def sync(
         after = _cron(found).added_again(new) if found else new
         if found and after == found.record and not await store.differs(found):
             return None
-        if not dry_run:
+        if not dry_run and new.declared == "always":
             await store.put(new)
+        elif not dry_run and not await store.amend(new):
+            return None  # `add` had made it, and it has been removed since we read it.
         return Change("change" if found else "add", new.id, after.options.settings.cron)
 
     return sorted(filter(None, await each(work, apply)), key=lambda change: change.id)

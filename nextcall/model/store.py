@@ -38,6 +38,9 @@ class Store(Protocol):
         With `pack`, a job may join a pack and so get another id.
         """
 
+    async def amend(self, cron: CronRecord) -> bool:
+        """Add a cron job again, but only if it is still stored. Return whether it is."""
+
     async def checkpoint(self, record: Record) -> str:
         """Return a token for what last happened under the record's id, to pass to `put_once`."""
 

@@ -99,6 +99,9 @@ class Memory:
             self._rewrite(Schedule(new), new)
         return new.id
 
+    async def amend(self, cron: CronRecord) -> bool:
+        return cron.id in self.stored and bool(await self.put(cron))
+
     async def checkpoint(self, record: Record) -> str:
         return ""
 

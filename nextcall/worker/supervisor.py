@@ -20,7 +20,7 @@ from nextcall.facade.sync import sync
 from nextcall.loading import AppSource
 from nextcall.log import log
 from nextcall.loops import hub
-from nextcall.model import names
+from nextcall.model import ids, names
 from nextcall.model.declarations import Queue
 from nextcall.model.entries import Selection
 from nextcall.model.errors import InvalidError, NextcallError, UnavailableError
@@ -199,6 +199,7 @@ class Supervisor:
         registry = self._app.registry
         declared = tuple(name for one in registry.schedules for name in registry.names(one))
         stored = await self._store.scan(["cron"], Selection(names=declared)) if declared else []
+        stored = [found for found in stored if ids.of(found.id).name in declared]
         for change in await sync(registry, self._store, stored=stored):
             log.info("schedule %s: %s (%s)", change.action, change.id, change.schedule)
         for call in registry.added_at_start:

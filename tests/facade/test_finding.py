@@ -1,6 +1,7 @@
 """Which entries `list` and the filters find."""
 
 from nextcall import App, Call
+from tests.support import until
 
 JOBS = "activities/agent_jobs.py"
 
@@ -27,3 +28,14 @@ def test_apps_and_groups_keep_apart(service):
         assert [entry.group for entry in s.app.list(group=group)] == [group]
     assert s.app.remove(group="tenant-7") == 1
     assert (len(s.app.list()), len(other.list())) == (len(groups) - 1, 1)
+
+
+def test_a_cron_job_that_was_given_another_function_is_found_by_that_name(service):
+    s = service.use("activities/queue_jobs.py")
+    id = s.app.add(s.work(1), cron="0 0 1 1 *", key="k")
+    s.app.add(s.work(2), cron="0 0 1 1 *", key="other")
+    s.app.update(id, call=s.slow(1))
+    another_process = App(s.app.name, address=service.address)
+    for app in (s.app, another_process):
+        assert until(lambda app=app: [entry.id for entry in app.list(name="slow")]) == [id]
+    assert s.app.remove(name="slow") == 1

@@ -1,6 +1,8 @@
 """`sync` brings the Schedules in line with the declared cron jobs, and touches nothing else."""
 
 from nextcall import App
+from nextcall.facade.sync import sync
+from nextcall.loops import hub
 from tests.support import until
 
 JOBS = "activities/cron_jobs.py"
@@ -53,3 +55,18 @@ def test_a_declaration_may_change_its_queue_and_keeps_the_arguments_it_was_switc
     assert [change.action for change in s.app.sync()] == ["change", "change"]
     assert (s.app.get(id).call, s.app.get(id).schedule) == (s.purge(days=7), "0 4 1 1 *")
     assert (s.app.get(s.tidy()).queue, s.app.sync()) == ("slow", [])
+
+
+def test_sync_does_not_bring_back_a_cron_job_that_was_removed_after_it_was_read(service):
+    s = service.use(JOBS)
+    id = s.app.add(s.tidy(), cron="0 0 1 1 *", group="t7")
+    s = service.use(JOBS, options={"jitter": "1m"})
+    store = s.app.temporal()
+    stored = [hub().wait(store.read(id))]
+    assert id in [
+        change.id for change in hub().wait(sync(s.app.registry, store, dry_run=True, stored=stored))
+    ]
+    assert s.app.remove(id) == 1
+    changes = hub().wait(sync(s.app.registry, store, stored=stored))
+    assert s.app.get(id) is None
+    assert id not in [change.id for change in changes]

@@ -1,0 +1,57 @@
+"""Taking some jobs out of a pack that waits."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from nextcall import App
+from nextcall.client import queues
+from nextcall.loops import hub
+from nextcall.model.entries import Selection
+from tests.support import until
+
+
+@pytest.fixture
+def ids(service):
+    """The ids of six delayed jobs in one pack, in the order of their numbers."""
+    s = service.use("activities/queue_jobs.py")
+    s.app.add_many((s.work(n) for n in range(6)), delay="1h")
+    return [entry.id for entry in sorted(s.app.list(kind="job"), key=number_of)]
+
+
+def number_of(entry):
+    return entry.call.kwargs["n"]
+
+
+def waiting(app):
+    """The numbers of the jobs in every open record, with any duplicates."""
+    packs = hub().wait(app.temporal().scan(["job"], Selection(), thorough=True))
+    return sorted(number_of(entry) for pack in packs for entry in pack.entries)
+
+
+def test_removes_that_overlap_each_take_out_their_job_and_repeat_no_other(service, ids):
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(service.app.remove, ids[:4])) == [1] * 4
+    assert waiting(service.app) == [4, 5]
+
+
+def test_a_remove_follows_a_pack_that_was_replaced_after_it_was_read(service, ids):
+    store = service.app.temporal()
+    first, again = (hub().wait(store.read(id)) for id in (ids[0], ids[1]))
+    assert service.app.remove(ids[1]) == 1
+    assert [hub().wait(store.drop(found)) for found in (first, again)] == [True, False]
+    assert waiting(service.app) == [2, 3, 4, 5]
+
+
+def test_the_other_jobs_are_found_before_the_lists_show_their_new_pack(service, ids, monkeypatch):
+    old_pack = hub().wait(service.app.temporal().read(ids[0])).id
+    service.app.remove(ids[0])
+    server, closed = service.app.temporal().server, "ExecutionStatus = 'Terminated'"
+    until(lambda: hub().wait(queues.listed(server, old_pack, closed)))
+
+    async def listed_late(server, prefix, condition):
+        return [old_pack] if "Terminated" in condition else []
+
+    monkeypatch.setattr(queues, "listed", listed_late)
+    another_process = App(service.name, address=service.address)
+    assert another_process.get(ids[1]).state == "waiting"
