@@ -15,7 +15,7 @@ _WORDS: dict[Ending, str] = {
     "failed": "failed",
     "fatal": "had a fatal error",
     "unknown": "was put back",
-    "returned": "was handed back",
+    "returned": "was put back",
     "removed": "was removed, and ended",
     "expired": "was dropped",
 }

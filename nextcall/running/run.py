@@ -7,12 +7,12 @@ import inspect
 import threading
 import time
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from nextcall.loops import jobs_loop
+from nextcall.loops import jobs_loop, thread_calls
 from nextcall.model.agents import AgentRecord
 from nextcall.model.calls import CallData
 from nextcall.model.current import Current, running
@@ -165,6 +165,7 @@ class Run:
         # A future treats an exception whose truth value is false as a success. So we pass errors as
         # part of its result.
         ended: Future[tuple[Any, BaseException | None]] = Future()
+        on_threads: set[Future[Any]] = set()
 
         async def call() -> Any:
             task, self.loop_thread = asyncio.current_task(), threading.get_native_id()
@@ -179,6 +180,7 @@ class Run:
                 task.cancel()
 
         async def call_and_report() -> None:
+            thread_calls.set(on_threads)
             try:
                 managers = [*self._runner.registry.guards, *arounds]
                 ended.set_result((await await_inside(managers, call), None))
@@ -189,6 +191,9 @@ class Run:
         asyncio.run_coroutine_threadsafe(call_and_report(), loop)
         value, error = ended.result()
         self.is_on_loop = False
+        if self.verdict:
+            # Cancelling does not stop a call on a thread, and a retry must not start beside it.
+            wait(on_threads.copy())
         if error is not None:
             raise error
         return value
