@@ -71,8 +71,8 @@ class AgentRecord:
     reruns: Reruns = field(default_factory=Reruns)
     runs: int = 0
     failures: int = 0
-    # These say how many times its worker was lost, and whether it may have hung or crashed a job
-    # process. A successful run resets both.
+    # These say how many times the agent's worker was lost, and whether the agent may have hung or
+    # crashed a job process. A successful run resets both.
     losses: int = 0
     isolated: bool = False
     # This counts the runs that have paused the agent with an error. It shows whether a report's
@@ -261,13 +261,16 @@ class AgentRecord:
             new._pause_for_error(outcome)
         return new
 
-    def after_loss(self, started: float, now: float) -> "AgentRecord":
+    def after_loss(
+        self, started: float, now: float, *, keeps_request: bool = False
+    ) -> "AgentRecord":
         """Return the state after its worker was lost.
 
-        A loss is not counted as a failure, but the agent backs off in the same way.
+        A loss is not counted as a failure, but the agent backs off in the same way. With
+        `keeps_request`, a `run_now` is still owed. A paused agent has no other way to run again.
         """
         new = replace(self, losses=self.losses + 1, waits=0, last_run=started)
-        new.served = self.served if self.reruns.owed else self.asked
+        new.served = self.served if self.reruns.owed or keeps_request else self.asked
         new._postpone(now + backoff(1, new.failures + new.losses), self)
         return new
 

@@ -118,6 +118,8 @@ def _report_after(error: ActivityError, sent: AgentRecord, started: float) -> Ag
     if isinstance(error.cause, CancelledError):
         return sent
     if isinstance(error.cause, TimedOut):
-        return sent.after_loss(started, workflow.time())
+        # A worker of format 1 dropped the request, and the patch lets its histories replay.
+        keeps_request = sent.paused and workflow.patched("lost while paused")
+        return sent.after_loss(started, workflow.time(), keeps_request=keeps_request)
     failure = Outcome("failed", error=f"the worker failed: {error.cause}"[:500])
     return sent.after(failure, started, workflow.time())

@@ -113,6 +113,18 @@ def test_a_long_streak_of_lost_workers_ends_in_a_dead_job_that_says_so(unruly):
     assert unruly.failure("job", job.id).last_error == "its worker was lost 10 times in a row"
 
 
+def test_a_run_now_of_a_paused_agent_starts_again_when_its_worker_is_lost(unruly):
+    id = unruly.add("agent", "wait", "paused", paused=True)
+    unruly.app.run_now(id)
+    worker = unruly.service.worker()
+    unruly.wait_for_starts(1, "paused")
+    worker.kill()
+    unruly.service.worker()
+    unruly.wait_for_starts(2, "paused")
+    unruly.service.open()
+    assert unruly.service.entry(id, runs=1).state == "paused"
+
+
 def test_a_killed_worker_repeats_only_the_last_moments_of_a_pack(unruly):
     s, service = unruly.module, unruly.service
     unruly.app.add_many(s.job("pause", str(n)) for n in range(1000))
