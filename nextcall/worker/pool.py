@@ -5,9 +5,11 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from math import inf
 
 from nextcall.log import log
 from nextcall.model.errors import NextcallError
+from nextcall.model.limits import LOST_AFTER
 from nextcall.model.supervision import LastHeartbeat, ProcessDeath, must_kill
 from nextcall.worker import messages
 from nextcall.worker.options import WorkerOptions
@@ -37,7 +39,7 @@ class ProcessPool:
         self._waiting: Counter[bool] = Counter()
         self._available = asyncio.Event()
         self._early_deaths = 0
-        self._waits_for_the_old = False
+        self._replaces_only_after_exit = False
         self._isolation_failure: str | None = None
         self._isolation_retry_at = 0.0
         self._watchdog = Watchdog()
@@ -57,7 +59,12 @@ class ProcessPool:
 
         The caller must release it.
         """
+        # A replacement may hang in its lifespan, and other workers should then get the work.
+        until = inf if isolated else time.monotonic() + LOST_AFTER
         while not (process := self._choose(isolated=isolated)):
+            if time.monotonic() > until:
+                log.warning("no job process has been ready for %g s", LOST_AFTER)
+                return None
             if self.failure or (isolated and self.isolation_failure) or give_up():
                 return None
             self._waiting[isolated] += 1
@@ -72,6 +79,8 @@ class ProcessPool:
     def release(self, process: JobProcess) -> None:
         process.reservations -= 1
         process.idle_since = time.monotonic()
+        if process.has_worked and not process.isolated:
+            self._early_deaths = 0
         self._retire_if_too_large(process)
         if process.isolated:
             self._wake_waiting()
@@ -124,8 +133,9 @@ class ProcessPool:
 
     async def _reap_dead(self) -> None:
         for process in [one for one in self._processes if one.has_exited()]:
+            was_starting = process.state == "starting"
             was_early = not process.has_worked and (
-                process.state == "starting" or time.monotonic() < process.idle_since + _EARLY
+                was_starting or time.monotonic() < process.idle_since + _EARLY
             )
             # If we were frozen, the watchdog has killed it in our place.
             missed_deadline = time.monotonic() > self._deadlines[process.pid]
@@ -133,8 +143,10 @@ class ProcessPool:
             self._processes.remove(process)
             if process.start_failure:
                 self._note_start_failure(process, process.start_failure)
+            elif death and death.cause == "crash" and was_starting and process.isolated:
+                self._pause_isolation(f"it {death.how}")
             elif death and death.cause == "crash":
-                self._note_crash(process, death, was_early=was_early)
+                self._note_crash(process, death, was_early=was_early and not process.isolated)
 
     def _note_start_failure(self, process: JobProcess, why: str) -> None:
         """Handle a process that could not start.
@@ -143,17 +155,20 @@ class ProcessPool:
         have, such as a port.
         """
         if process.isolated:
-            # The other jobs go on. Those that need isolation wait, and say why.
-            why = f"cannot start an isolated job process: {why}"
-            if why != self._isolation_failure:
-                log.error("%s", why)
-            self._isolation_failure = why
-            self._isolation_retry_at = time.monotonic() + _ISOLATION_RETRY
+            self._pause_isolation(why)
         elif process.started_beside_the_old:
             log.warning("a job process will be replaced only once it has exited, since %s", why)
-            self._waits_for_the_old = True
+            self._replaces_only_after_exit = True
         else:
             self._fail(why)
+
+    def _pause_isolation(self, why: str) -> None:
+        """The other jobs go on. Those that need isolation wait, and say why."""
+        why = f"cannot start an isolated job process: {why}"
+        if why != self._isolation_failure:
+            log.error("%s", why)
+        self._isolation_failure = why
+        self._isolation_retry_at = time.monotonic() + _ISOLATION_RETRY
 
     def _note_crash(self, process: JobProcess, death: ProcessDeath, *, was_early: bool) -> None:
         self._early_deaths = self._early_deaths + 1 if was_early else 0
@@ -173,6 +188,9 @@ class ProcessPool:
         if now > process.kill_at:
             process.kill("out of time")
         elif must_kill(runs, now) and not process.may_be_busy_otherwise(now):
+            process.kill("overdue")
+        elif not runs and process.ignores_its_work(now):
+            log.error("job process %d is killed, since it begins none of its work", process.pid)
             process.kill("overdue")
 
     def _retire_if_too_large(self, process: JobProcess) -> None:
@@ -194,7 +212,7 @@ class ProcessPool:
     async def _start_missing(self, *, is_stopping: bool) -> None:
         shared = self._options.processes if not is_stopping else min(1, self._waiting[False])
         shared -= len(self._in_state("starting", "ready", isolated=False))
-        if self._waits_for_the_old and self._has_old_ones():
+        if self._replaces_only_after_exit and self._has_old_ones():
             shared = 0
         isolated = min(
             self._waiting[True] - len(self._in_state("starting", isolated=True)),
@@ -210,7 +228,10 @@ class ProcessPool:
         try:
             process = JobProcess(self._setup, self._observe, isolated=isolated)
         except OSError as error:
-            self._fail(str(error))
+            if isolated:
+                self._pause_isolation(str(error))
+            else:
+                self._fail(str(error))
             return
         process.started_beside_the_old = self._has_old_ones()
         await process.connect(on_ready=self._wake_waiting)

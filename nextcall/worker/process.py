@@ -17,6 +17,7 @@ import psutil
 
 from nextcall.log import log
 from nextcall.model.entries import Entry
+from nextcall.model.limits import LOST_AFTER
 from nextcall.model.supervision import UNWIND, UNWIND_ISOLATED, ProcessDeath, RunInFlight
 from nextcall.processes import describe_exit, python_command
 from nextcall.worker import messages, scoreboard
@@ -83,7 +84,7 @@ class JobProcess:
         return [run for work in self.works.values() if (run := work.run_in_flight())]
 
     def note_runs_in_flight(self, count: int, now: float) -> None:
-        """The scoreboard shows that a run has ended before the message about it arrives."""
+        """Note the time if a run has ended. The scoreboard shows that before the message does."""
         if count < self._runs_last_seen:
             self._last_change_at = now
         self._runs_last_seen = count
@@ -95,6 +96,12 @@ class JobProcess:
         they have not yet been given back their lost time.
         """
         return bool(self._hook_calls) or now < self._last_change_at + 0.5
+
+    def ignores_its_work(self, now: float) -> bool:
+        """Whether work has long waited for it to begin, as when a hook holds the GIL for good."""
+        long_ago = now - LOST_AFTER
+        has_waited = any(work.has_not_begun(long_ago) for work in self.works.values())
+        return has_waited and self._last_change_at < long_ago
 
     def memory(self) -> int:
         """Return its resident memory, in bytes."""

@@ -21,7 +21,8 @@ from nextcall.worker.state import WorkerState
 # A task waits this long for a slot, or behind others of its group, before it is put back on its
 # queue.
 PATIENCE = 0.5
-# A task may begin this long after a pause. It then starts runs for 0.7 s at most.
+# We trust what we know about a pause for this long. A task starts runs for 0.7 s at most, so none
+# starts more than a second after a pause.
 _PAUSE_UNNOTICED = 0.25
 
 
@@ -41,8 +42,8 @@ class ServedQueue:
         # This has the pace of each job name.
         self.paces: dict[str, Pace] = {}
         self._groups_waiting: set[str | None] = set()
-        # This is when we last learned whether the queue is paused. A task shows that it was not
-        # when the server sent that task.
+        # This is when we last learned whether the queue is paused. A paused queue delivers nothing,
+        # so each task proves that the queue was not paused when it was sent.
         self._pause_known_at = time.monotonic()
         self.was_seen_paused = False
         self._asking_if_paused = asyncio.Lock()

@@ -88,7 +88,7 @@ class Task(Generic[Details]):
             self.queue.throttle.expect_more()
 
     async def wait_for_turn(self, *, isolated: bool, runs: int = 1) -> Turn | None:
-        """Wait for a turn for the first of its `runs`.
+        """Wait for the task's first turn. `runs` is how many runs the task has to start.
 
         Return None if the activity should be put back.
         """
@@ -116,7 +116,7 @@ class Task(Generic[Details]):
     def outcome_without_a_run(self, wait: float | None = None) -> Outcome:
         """Return the outcome of a task that started no run.
 
-        Without `wait`, the wait grows each time.
+        `wait` is the delay before the next delivery. Without it, the delay grows each time.
         """
         if self._obstacle:
             return cannot_run_here(self._obstacle)

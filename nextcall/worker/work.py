@@ -50,8 +50,8 @@ class Work:
         self._interrupted_at = inf
         self._verdict: Outcome | None = None
         self._reported: dict[int, Outcome] = {}
-        # `collect` has returned the jobs before `_collected`, and has taken back those from `_end`
-        # on.
+        # `collect` has already returned the jobs before `_collected` as ended, and those from
+        # `_end` on as never started.
         self._collected = 0
         self._end = len(request.job.items) if isinstance(request, messages.RunJobs) else 1
         self._statuses: bytes | memoryview = row.statuses[: self._end]

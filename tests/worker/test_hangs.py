@@ -1,5 +1,7 @@
 """Jobs that hold the GIL, or outlive their timeout and ignore the interrupt."""
 
+import os
+import signal
 from itertools import pairwise
 
 from tests.support import is_alive, until
@@ -90,6 +92,21 @@ def test_an_agents_next_run_waits_until_the_hung_one_is_gone(unruly):
         unruly.app.run_now(id)
         unruly.wait_for_starts(count, "hung")
         assert not any(is_alive(run.pid) for run, _ in pairwise(unruly.starts("hung")))
+
+
+def test_nor_does_it_start_beside_a_thread_that_the_cancelled_run_waited_for(unruly):
+    unruly.service.worker()
+    unruly.app.add(unruly.module.hang_on_a_thread(), timeout=0.5)
+    unruly.wait_for_starts(2, "hung")
+    assert not is_alive(unruly.starts("hung")[0].pid)
+
+
+def test_a_process_that_begins_none_of_its_work_is_replaced(unruly):
+    unruly.service.worker()
+    (stopped,) = unruly.service.notes("entered")
+    os.kill(stopped, signal.SIGSTOP)
+    assert unruly.service.entry(unruly.add("job", "nothing", "next"), state="finished").runs == 1
+    assert not is_alive(stopped)
 
 
 def test_a_job_that_hangs_with_the_gil_costs_its_neighbours_no_attempt(unruly):

@@ -92,6 +92,30 @@ def test_a_lifespan_that_only_one_process_can_hold_does_not_let_a_job_end_the_wo
     assert worker.log().count("cannot start an isolated") == 1 and worker.poll() is None
 
 
+def test_isolated_processes_that_die_as_they_start_do_not_end_the_worker(unruly):
+    service = unruly.service
+    worker = service.worker()
+    service.open("crashing lifespan")
+    ids = [unruly.add("job", "nothing", str(n), isolated=True) for n in range(3)]
+    for id in ids:
+        assert "it was killed by SIGSEGV" in service.entry(id, trouble="unknown").last_error
+    service.entry(unruly.add("job", "nothing", "shared"), state="finished")
+    assert worker.poll() is None
+
+
+def test_a_worker_puts_its_jobs_back_while_a_replacement_hangs_in_its_lifespan(unruly):
+    service = unruly.service
+    worker = service.worker()
+    service.open("slow lifespan")
+    os.kill(*service.notes("entered"), signal.SIGKILL)
+    service.noted(1, "slow lifespan")
+    id = unruly.add("job", "nothing", "waits")
+    until(lambda: "no job process has been ready" in worker.log())
+    (service.folder / "gate-slow lifespan").unlink()
+    service.worker()
+    assert service.entry(id, state="finished").runs == 1
+
+
 def test_a_job_may_use_multiprocessing_and_print(unruly):
     worker = unruly.service.worker()
     for how in ("use a pool", "print"):

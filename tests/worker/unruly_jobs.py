@@ -22,6 +22,9 @@ def lifespan():
         raise OSError("no database")
     if is_open("crashing lifespan"):
         segfault()
+    if is_open("slow lifespan"):
+        note("slow lifespan")
+        hold("never")
     with open(here() / "lock", "w") as lock:
         if is_open("exclusive lifespan"):
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -129,6 +132,12 @@ async def block_the_loop_beside_a_neighbour():
         await asyncio.sleep(0.02)
     time.sleep(4)
     (here() / "gate-go").touch()
+
+
+@app.agent(every="1h")
+async def hang_on_a_thread() -> Call:
+    await asyncio.to_thread(behave, "hang", "hung")
+    return hang_on_a_thread()
 
 
 @app.agent(every=0)
