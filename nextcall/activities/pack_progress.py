@@ -82,7 +82,7 @@ class PackProgress:
             await task.store_details()
         if task.heartbeats.removed_at is not None:
             # `remove` may have looked for the parts a moment before they were stored.
-            await each(parts, lambda part: queues.terminate(server, part.id, "removed"))
+            await queues.remove_parts(server, task.info.activity_id, parts)
             return False
         return not details.handing_on
 

@@ -1,6 +1,7 @@
 """Queued jobs in Temporal: a standalone activity for each job, pack or dead job."""
 
 import time
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -13,6 +14,7 @@ from temporalio.service import RPCStatusCode
 from nextcall.client import state_attribute
 from nextcall.client.holders import HELD, held_by
 from nextcall.client.server import GoneError, Server
+from nextcall.loops import each
 from nextcall.model import ids, names
 from nextcall.model.errors import InvalidError
 from nextcall.model.found import Found
@@ -142,6 +144,14 @@ async def remove(server: Server, found: Found) -> bool:
         await start_part(server, rest := found.rest.part(found.rest.items))
         reason += _OTHERS_WENT_ON + rest.id
     return await terminate(server, found.id, reason)
+
+
+async def remove_parts(server: Server, pack_id: str, parts: Sequence[JobRecord]) -> None:
+    """Remove the parts of a removed pack, except one in which `remove` has kept the other jobs."""
+    seen = await describe(server, pack_id, whole=True)
+    kept = _id_of_rest(seen) if seen else None
+    unwanted = [part.id for part in parts if part.id != kept]
+    await each(unwanted, lambda id: terminate(server, id, "removed"))
 
 
 async def read(server: Server, id: str) -> Found | None:

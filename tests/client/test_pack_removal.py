@@ -55,3 +55,12 @@ def test_the_other_jobs_are_found_before_the_lists_show_their_new_pack(service, 
     monkeypatch.setattr(queues, "listed", listed_late)
     another_process = App(service.name, address=service.address)
     assert another_process.get(ids[1]).state == "waiting"
+
+
+def test_the_worker_of_a_removed_pack_spares_the_part_that_keeps_its_other_jobs(service, ids):
+    store = service.app.temporal()
+    found = hub().wait(store.read(ids[0]))
+    same_as_the_rest = found.rest.part(found.rest.items)
+    service.app.remove(ids[0])
+    hub().wait(queues.remove_parts(store.server, found.id, [same_as_the_rest]))
+    assert waiting(service.app) == [1, 2, 3, 4, 5]
