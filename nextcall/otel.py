@@ -43,17 +43,16 @@ class _Tracer:
         self,
         current: Current,
         execute: Callable[[], tuple[Outcome, BaseException | None]],
-        # `added` is the trace context of the code that added the entry.
     ) -> Outcome:
-        added = propagate.extract(current.headers)
-        sender = trace.get_current_span(added).get_span_context()
+        context_at_add = propagate.extract(current.headers)
+        sender = trace.get_current_span(context_at_add).get_span_context()
         # An agent or a cron job runs for years, so each of its runs is a trace of its own.
         is_job = ids.of(current.id).kind == "job"
         attributes = _attributes("process", current.name, current.queue)
         attributes |= {"messaging.message.id": current.id, "nextcall.attempt": current.attempt}
         with self._tracer.start_as_current_span(
             f"process {current.queue}",
-            context=added if is_job else context.Context(),
+            context=context_at_add if is_job else context.Context(),
             kind=SpanKind.CONSUMER,
             attributes=attributes,
             links=[Link(sender)] if sender.is_valid else [],

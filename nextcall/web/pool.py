@@ -133,6 +133,8 @@ class Pool:
 
     def _collect(self, request: _Request, registry: Registry, job: JobRecord) -> bool:
         """Take a job that one of the request's jobs has passed to `after_response`."""
+        if self._app.is_in_transaction():
+            return False  # The outbox takes it, since it must run only if that commits.
         with self._changed:
             is_open = not self._is_closed and request in self._requests
             has_room = is_open and len(request.jobs) < WAITING
@@ -192,3 +194,21 @@ def close_on_signals(app: App) -> None:
                 theirs(*received)
 
             signal.signal(number, ours)
+
+
+def close_before_default_termination(app: App) -> None:
+    """Close the pool on SIGTERM, under a WSGI server that does not handle it, such as waitress.
+
+    By default that signal ends the process at once, so `atexit` never runs.
+    """
+
+    def close_and_terminate(*_: object) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        try:
+            pool_of(app).close()
+        finally:
+            signal.raise_signal(signal.SIGTERM)
+
+    is_unhandled = signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    if is_unhandled and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, close_and_terminate)

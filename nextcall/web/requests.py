@@ -23,7 +23,7 @@ class HeldJobs:
     def collect(self, registry: Registry, job: JobRecord) -> bool:
         if registry is not self.app.registry:
             return bool(self._outer and self._outer(registry, job))
-        # A task that the request left behind comes too late, and simply adds its job.
+        # An asyncio task may outlive its request. Its job then goes to the queue.
         if self._open:
             self.jobs.append(job)
         return self._open

@@ -5,6 +5,7 @@ from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from nextcall.app import App
+from nextcall.web.pool import close_before_default_termination
 from nextcall.web.requests import HeldJobs
 
 
@@ -12,6 +13,7 @@ class WSGIMiddleware:
     def __init__(self, site: WSGIApplication, app: App, /) -> None:
         self.site = site
         self.app = app
+        close_before_default_termination(app)
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         held = HeldJobs(self.app)

@@ -79,6 +79,11 @@ def test_a_job_needs_the_commit_of_every_database_that_was_in_a_transaction(site
     ]
 
 
+def test_a_job_that_the_web_pool_passes_on_needs_the_commit_too(site):
+    site.step("jobs_passed_on_in_the_web_pool")
+    assert site.ran() == ["passed on and committed"]
+
+
 def test_a_crash_after_the_last_commit_loses_no_job_on_any_database(site):
     site.step("die_after_both_commits", status=-signal.SIGKILL)
     site.step("die_after_a_routed_commit", status=-signal.SIGKILL)

@@ -55,6 +55,8 @@ web = flask.Flask(__name__)
 web.add_url_rule("/jobs/<names>", "jobs", lambda names: ("", handle(names)))
 web.add_url_rule("/stream", "stream", lambda: handle("early") and chunks())
 wsgi = WSGIMiddleware(web, app)
+served = flask.Flask("served")  # Flask's own server takes only a Flask app.
+served.wsgi_app = wsgi
 
 if "gunicorn" in sys.argv[0] and is_open("preload"):
     app.list()  # The parent has used the facade before it forks.

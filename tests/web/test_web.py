@@ -14,6 +14,7 @@ SERVERS = {
     "fastapi": "uvicorn service:asgi --port {port}",
     "fastapi without lifespan": "uvicorn service:asgi --port {port} --lifespan off",
     "flask": "gunicorn service:wsgi --preload --no-control-socket --bind 127.0.0.1:{port}",
+    "flask with no signal handler": "flask --app service:served run --port {port}",
 }
 both = pytest.mark.parametrize("server", ["fastapi", "flask"])
 

@@ -22,7 +22,7 @@ from nextcall.web.django.transactions import (
     open_transactions,
     run_hooks_of_finished_blocks,
 )
-from nextcall.web.pool import close_on_signals
+from nextcall.web.pool import close_before_default_termination, close_on_signals
 from nextcall.web.requests import HeldJobs
 from nextcall.web.wsgi import streamed
 
@@ -65,6 +65,7 @@ class AfterResponseMiddleware:
     def __init__(self, get_response: Callable[[HttpRequest], Any]) -> None:
         self._get_response = get_response
         self._handles_shutdown = False
+        close_before_default_termination(get_app())
         if iscoroutinefunction(get_response):
             markcoroutinefunction(self)
 

@@ -121,10 +121,10 @@ class DjangoOutbox:
         aliases = {batch.table.alias, *batch.other_aliases}
         if any(connection.alias in aliases for connection in open_transactions()):
             return  # The last of these transactions to commit sends the batch.
-        if self._close(batch):
+        if self._release_or_discard(batch):
             self._sender.send_after_commit(batch.table, batch.token)
 
-    def _close(self, batch: _PendingRows) -> bool:
+    def _release_or_discard(self, batch: _PendingRows) -> bool:
         """Release the rows whose transactions all committed, and discard the others.
 
         Return False if an earlier hook has done so already.
@@ -141,7 +141,7 @@ class DjangoOutbox:
 
     def relay(self, older_than: float) -> int:
         sent = self._send_own_rows()
-        # A row is deleted once it is stored, so other processes' rows need a store that lasts.
+        # Sending a row deletes it, so a test's store in memory must not take others' rows.
         if self._app.aio.store.durable:
             refresh(ping=True)
             sent += sum(self._relay_from(one, older_than) for one in connections.all())
@@ -155,7 +155,7 @@ class DjangoOutbox:
         sent = 0
         for connection in own:
             batch = self._batches().get(connection)
-            if batch and connection.in_atomic_block and self._close(batch):
+            if batch and connection.in_atomic_block and self._release_or_discard(batch):
                 sent += self._sender.send(batch.table, batch.token)
         return sent
 

@@ -12,7 +12,7 @@ from django.core.management import call_command
 from django.db import connection, connections, transaction
 from django.test import Client
 from django.utils import timezone
-from shop import app, forever, once, until, work
+from shop import HERE, app, forever, once, until, work
 from tasks import ends, foreign, second_try, starts_slowly, summary
 
 from nextcall.client import deduplication
@@ -230,6 +230,12 @@ def several_databases():
         OutboxRow.objects.using(alias).update(created=timezone.now().replace(year=2001))
     app.outbox.relay(older_than=0)
     return rows()
+
+
+def jobs_passed_on_in_the_web_pool():
+    assert Client().get("/passing_on").status_code == 200
+    until(lambda: (HERE / "ledger").exists() and "committed" in (HERE / "ledger").read_text())
+    settle()
 
 
 def die_after_both_commits():

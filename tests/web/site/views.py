@@ -47,6 +47,20 @@ def add(request):
     return JsonResponse(query(), safe=False)
 
 
+@app.job
+def pass_on_in_transactions() -> None:
+    with suppress(KeyError), transaction.atomic():
+        app.after_response(work("passed on and rolled back"))
+        raise KeyError
+    with transaction.atomic():
+        app.after_response(work("passed on and committed"))
+
+
+def passing_on(request):
+    app.after_response(pass_on_in_transactions())
+    return JsonResponse({})
+
+
 def nested(request):
     with transaction.atomic():
         with transaction.atomic(using="billing"):
@@ -59,6 +73,6 @@ def nested(request):
 
 urlpatterns = [
     path("query", lambda request: JsonResponse(query(), safe=False)),
-    *(path(view.__name__, view) for view in (verbs, add, nested)),
+    *(path(view.__name__, view) for view in (verbs, add, passing_on, nested)),
 ]
 application = get_wsgi_application()

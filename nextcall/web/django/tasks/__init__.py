@@ -46,7 +46,7 @@ class Backend(BaseTaskBackend):
         super().validate_task(task)
         if _key(task.module_path) not in _tasks:
             defined = _find_task(task.module_path)
-            if defined is None:  # This is the definition, which has not been given its name yet.
+            if defined is None:  # `@task` is still running, so the module does not hold it yet.
                 get_app().queue(task.queue_name)
             _declare(defined or task)
 

@@ -89,7 +89,7 @@ def of_entry(task: Any, id: str, entry: Entry) -> Any:
         error = base.TaskError(exception_class_path=path, traceback=_NOTE_PATTERN.sub("", trace))
         update(result, errors=[error], finished_at=finished_at)
     if last_run:
-        # The start is by the server's clock, which may differ from the clocks of the other two.
+        # The three times come from three machines' clocks, so keep this between the others.
         started_at = max(last_run, result.enqueued_at)
         started_at = min(started_at, result.finished_at or started_at)
         update(result, started_at=started_at, last_attempted_at=started_at)
