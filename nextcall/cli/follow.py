@@ -1,5 +1,6 @@
 """`--follow`: a progress bar for work that goes on without it."""
 
+import shlex
 import sys
 import time
 
@@ -23,7 +24,8 @@ def follow(app: App, id: str) -> int:
     try:
         entry = _watch(app, id)
     except KeyboardInterrupt:
-        print("The work goes on. Run the same command to follow it again.", file=sys.stderr)
+        again = shlex.join(["nextcall", "show", id, "--follow"])
+        print(f"The work goes on. To follow it again, run: {again}", file=sys.stderr)
         return 0
     why = f": {entry.last_error}" if entry and entry.last_error else ""
     print(f"{id} {f'is {entry.state}' if entry else 'was removed'}{why}", file=sys.stderr)

@@ -48,6 +48,8 @@ def resolve(app: "App", target: str, filters: Any) -> str:
             raise InvalidError("give an id or filters, not both")
         return target
     if "(" in target:
+        if filters.keys() - {"group"}:
+            raise InvalidError("give a call or filters, not both; only --group goes with a call")
         found = list(filter(None, [app.get(parse_call(app, target), group=filters.get("group"))]))
     elif not (found := _list_by_name(app, target, filters)):
         # A script may have added it a moment ago, and Temporal's lists lag behind.
@@ -65,15 +67,16 @@ def resolve(app: "App", target: str, filters: Any) -> str:
 
 
 def _list_by_name(app: "App", name: str, filters: Any) -> list["Entry"]:
-    """List the agents and cron jobs with this name. If there are none, try each state in turn."""
+    """List the agents and cron jobs with this name.
+
+    If there are none, list its unfinished jobs, or failing those whatever has finished.
+    """
     named = filters | {"name": name}
     found = app.list(**named)
     if found or filters.keys() & {"kind", "state"}:
         return found
-    for state in ("dead", "waiting", "retrying", "running", "finished"):
-        if found := app.list(**(named | {"state": state})):
-            break
-    return found
+    unfinished = [*app.list(**named, kind="job"), *app.list(**named, state="dead")]
+    return list({one.id: one for one in unfinished}.values()) or app.list(**named, state="finished")
 
 
 def resolve_in_group(app: "App", target: str, group: str | None) -> str:
