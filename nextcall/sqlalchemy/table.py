@@ -28,7 +28,9 @@ def define_table(metadata: sa.MetaData) -> sa.Table:
         sa.Column("created", sa.Double(), nullable=False),
         # These four are described by `nextcall.outbox.table.Row`. MySQL's TEXT holds only 64 kB.
         sa.Column("entry", sa.String(255), nullable=False),
-        sa.Column("record", sa.Text().with_variant(sa.Text(2**24), "mysql"), nullable=False),
+        sa.Column(
+            "record", sa.Text().with_variant(sa.Text(2**24), "mysql", "mariadb"), nullable=False
+        ),
         sa.Column("claimed_at", sa.Double()),
         sa.Column("checkpoint", sa.Text()),
         # If the row can never be sent, this says why. Such a row is kept, and skipped.

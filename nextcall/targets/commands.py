@@ -136,12 +136,12 @@ class CommandTarget:
         if isinstance(self.command, str):
             # The shell expands its own variables, so that a value can never become code.
             arguments = [self.shell, "-c", self.command]
-            # A shell quotes the line that it cannot read.
+            # On a syntax error the shell prints the line, which may hold a password.
             secrets.hide(line.strip() for line in self.command.splitlines())
-            named = re.findall(r"\$\{?([A-Za-z_]\w*)", self.command)
-            secrets.hide(environment[name] for name in named if name in environment)
         else:
             arguments = [secrets.expand(word) for word in self.command]
+        named = re.findall(r"\$\{?([A-Za-z_]\w*)", " ".join(arguments))
+        secrets.hide(environment[name] for name in named if name in environment)
         secrets.hide(value for name, value in environment.items() if _SECRET.search(name))
         directory = os.path.expanduser(secrets.expand(self.directory))
         status, output = execute(arguments, directory, environment, secrets.expand(self.input))

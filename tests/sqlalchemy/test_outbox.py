@@ -20,7 +20,7 @@ from sqlalchemy.orm import Session, scoped_session, sessionmaker
 from nextcall import App, InvalidError, PartlyAddedError
 from nextcall.outbox.table import Claim
 from nextcall.sqlalchemy import sending, use_outbox
-from nextcall.sqlalchemy.table import SQLAlchemyTable, begin_on
+from nextcall.sqlalchemy.table import SQLAlchemyTable, begin_on, define_table
 from tests.link import Link
 from tests.support import Service, until
 
@@ -354,3 +354,9 @@ def test_bad_input_is_refused_and_nothing_is_stored(make_shop):
 
 def test_importing_nextcall_does_not_import_sqlalchemy(service):
     service.python("-c", "import sys, nextcall; assert 'sqlalchemy' not in sys.modules")
+
+
+@pytest.mark.parametrize("name", ["mysql", "mariadb"])
+def test_a_row_can_hold_a_whole_pack_where_plain_text_holds_only_64_kb(name):
+    dialect = sa.make_url(f"{name}+pymysql://").get_dialect()()
+    assert define_table(sa.MetaData()).c.record.type.compile(dialect) == "TEXT(16777216)"

@@ -30,6 +30,12 @@ def test_a_secret_in_a_list_of_arguments_stays_one_word(tmp_path, monkeypatch):
     assert "NOT_SET_ANYWHERE is not set" in run.error
 
 
+def test_a_variable_that_a_list_of_arguments_names_is_hidden(tmp_path, monkeypatch):
+    monkeypatch.setenv("DATABASE_URL", "postgres://u:hunter22@db/x")
+    (run,) = runs_of(tmp_path, 'command = ["sh", "-c", "echo no $DATABASE_URL; exit 1"]')
+    assert run.error.endswith("exit status 1: no ***")
+
+
 def test_call_needs_no_server_and_a_timeout_ends_the_whole_process_group(alone):
     alone.spec = "jobs.toml"
     (alone.folder / "jobs.toml").write_text(f"""
