@@ -8,7 +8,7 @@ demo: .venv/ready
 
 # More processes than a small machine has cores, because most tests mostly wait.
 test: .venv/ready
-	$(BIN)/pytest -n 5 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 6 --dist worksteal $(ARGS)
 
 # The tests that need no server. tests/conftest.py tells them by their fixtures.
 test-unit: .venv/ready

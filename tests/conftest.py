@@ -36,12 +36,21 @@ def pytest_itemcollected(item):
         item.add_marker("server")
 
 
-def pytest_collection_modifyitems(items):
-    """Put the long tests first, so that the run does not end with one of them alone.
+def pytest_collection_modifyitems(config, items):
+    """Start the long tests early, so that the run does not end with one of them alone.
 
-    One of xdist's workers then waits through them, while the others use the CPU.
+    xdist gives each of its workers an equal stretch of the list. We deal the long tests out to the
+    beginnings of those stretches.
     """
-    items.sort(key=lambda item: not is_long(item))
+    workers = getattr(config, "workerinput", {}).get("workercount", 1)
+    long = [item for item in items if is_long(item)]
+    short = [item for item in items if not is_long(item)]
+    total, items[:] = len(items), []
+    for worker in range(workers):
+        own = long[worker::workers]
+        room = max((total - len(items)) // (workers - worker) - len(own), 0)
+        items += own + short[:room]
+        del short[:room]
 
 
 def pytest_collection_finish():

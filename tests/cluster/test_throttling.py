@@ -15,8 +15,6 @@ SETTINGS = (
 
 JOBS = 45
 
-pytestmark = pytest.mark.long
-
 
 @pytest.fixture(autouse=True)
 def without_clean_up(service):
@@ -31,6 +29,7 @@ def test_a_throttled_server_is_waited_for(s):
     assert len(set(ids)) == JOBS
 
 
+@pytest.mark.long
 def test_a_server_that_goes_on_refusing_is_named_as_throttled_and_only_on_stderr(service, s):
     """This waits out all the SDK's retries, because it would log only the later ones."""
     done = service.cli("list", "--json", status=1)
