@@ -164,7 +164,7 @@ def restore(app: App, path: Path) -> int:
 
     async def put(record: Record) -> bool:
         if isinstance(record, JobRecord):
-            if await replacements.holds_key_of(store.server, record):
+            if await replacements.is_waiting(store.server, record.id):
                 return False
             return await (dead.restore if record.death else queues.restore)(store.server, record)
         known = await store.read(record.id)

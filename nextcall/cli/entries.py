@@ -164,7 +164,7 @@ def _apply(
             print(f"{done} {output.count(len(queues), 'queue', 'queues')}{names}.")
         return
     if target is not None:
-        target, given = resolve(loaded, target, given), {}
+        target, given = resolve(loaded, target, given, to_remove=verb == "remove"), {}
     entries = hub().wait(loaded.aio.apply(verb, target, None, given, dry_run=dry_run))
     if target is not None and not entries and loaded.get(target) is None:
         raise NotFoundError(f"there is no entry {target}; see `nextcall list`")

@@ -38,7 +38,7 @@ def given_filters(filters: Filters | None) -> Any:
     return given
 
 
-def resolve(app: "App", target: str, filters: Any) -> str:
+def resolve(app: "App", target: str, filters: Any, *, to_remove: bool = False) -> str:
     """Return the id of the entry that a user means."""
     from nextcall.loops import hub
     from nextcall.model import ids
@@ -51,10 +51,10 @@ def resolve(app: "App", target: str, filters: Any) -> str:
         if filters.keys() - {"group"}:
             raise InvalidError("give a call or filters, not both; only --group goes with a call")
         found = list(filter(None, [app.get(parse_call(app, target), group=filters.get("group"))]))
-    elif not (found := _list_by_name(app, target, filters)):
+    elif not (found := _list_by_name(app, target, filters, to_remove=to_remove)):
         # A script may have added it a moment ago, and Temporal's lists lag behind.
         hub().wait(app.temporal().let_lists_catch_up())
-        found = _list_by_name(app, target, filters)
+        found = _list_by_name(app, target, filters, to_remove=to_remove)
     if len(found) > 1:
         raise InvalidError(
             f"{len(found)} entries are named {target}, such as {found[0].id} and {found[1].id}; "
@@ -66,17 +66,22 @@ def resolve(app: "App", target: str, filters: Any) -> str:
     return found[0].id
 
 
-def _list_by_name(app: "App", name: str, filters: Any) -> list["Entry"]:
-    """List the agents and cron jobs with this name.
+def _list_by_name(app: "App", name: str, filters: Any, *, to_remove: bool) -> list["Entry"]:
+    """List the agents and cron jobs with this name. If there are none, try each state in turn.
 
-    If there are none, list its unfinished jobs, or failing those whatever has finished.
+    A removal cannot be undone, so for that we prefer no unfinished job to another.
     """
     named = filters | {"name": name}
     found = app.list(**named)
     if found or filters.keys() & {"kind", "state"}:
         return found
-    unfinished = [*app.list(**named, kind="job"), *app.list(**named, state="dead")]
-    return list({one.id: one for one in unfinished}.values()) or app.list(**named, state="finished")
+    for state in ("dead", "waiting", "retrying", "running"):
+        found += app.list(**named, state=state)
+        if found and not to_remove:
+            break
+    return list({entry.id: entry for entry in found}.values()) or app.list(
+        **named, state="finished"
+    )
 
 
 def resolve_in_group(app: "App", target: str, group: str | None) -> str:

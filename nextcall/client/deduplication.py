@@ -83,7 +83,7 @@ async def _latest(server: Server, record: Record) -> _Latest:
 
 async def _latest_job(server: Server, id: str) -> _Latest:
     await server.require_standalone_activities("queued jobs")
-    if await replacements.is_under_way(server, id):
+    if await replacements.is_waiting(server, id):
         return _Latest(_LIVE, is_live=True)
     seen = await queues.describe(server, id, whole=True)
     if seen is None:

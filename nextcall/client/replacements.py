@@ -95,21 +95,14 @@ async def try_to_store(server: Server, job: JobRecord) -> bool:
     versions = await _received(server, job.id)
     if (versions and versions[-1].life != job.life) or not await queues.start(server, job):
         return False
-    if await _was_removed(server, job.id):
-        await _take_back(server, job)
+    if await _was_removed(server, job.id) and (stored := await _describe_if_latest(server, job)):
+        await queues.terminate(server, job.id, "removed", stored.run_id)
     return True
 
 
 async def _was_removed(server: Server, id: str) -> bool:
     seen = await executions.describe_between_tasks(server, id)
     return bool(seen.workflow_execution_info.status == executions.TERMINATED)
-
-
-async def _take_back(server: Server, job: JobRecord) -> None:
-    """Remove a job that we have just stored, but no other that has taken its key since."""
-    seen = await queues.describe(server, job.id, whole=True)
-    if seen and (await server.decode(JobRecord, seen.input.payloads[0])).life == job.life:
-        await queues.terminate(server, job.id, "removed", seen.run_id)
 
 
 async def _running_workflow(server: Server, id: str) -> Any:
@@ -124,9 +117,22 @@ async def is_under_way(server: Server, id: str) -> bool:
     return await _running_workflow(server, id) is not None
 
 
-async def holds_key_of(server: Server, job: JobRecord) -> bool:
-    """Whether a replacement waits under this job's key, so that adding the job does nothing."""
-    return ids.of(job.id).is_keyed_job and await is_under_way(server, job.id)
+async def is_waiting(server: Server, id: str) -> bool:
+    """Whether a replacement waits to be stored under this id, so that a plain add does nothing.
+
+    The workflow may still be open after the job that it stored has ended, and the key is then free.
+    """
+    if not ids.of(id).is_keyed_job or not await is_under_way(server, id):
+        return False
+    versions = await _received(server, id)
+    return bool(versions) and not await _describe_if_latest(server, versions[-1])
+
+
+async def _describe_if_latest(server: Server, job: JobRecord) -> Any:
+    """Describe the latest activity under the job's id, or return None if that is another job."""
+    seen = await queues.describe(server, job.id, whole=True)
+    is_ours = seen and (await server.decode(JobRecord, seen.input.payloads[0])).life == job.life
+    return seen if is_ours else None
 
 
 async def _received(server: Server, id: str) -> list[JobRecord]:

@@ -55,7 +55,7 @@ class TemporalStore:
     async def _start(self, jobs: JobRecord) -> None:
         if jobs.replaces:
             await replacements.add(self.server, jobs)
-        elif not await replacements.holds_key_of(self.server, jobs):
+        elif not await replacements.is_waiting(self.server, jobs.id):
             await queues.start(self.server, jobs)
         self._scanner.note_write(jobs.id)
 

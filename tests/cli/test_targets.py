@@ -29,13 +29,14 @@ def test_a_call_is_refused_with_a_filter_that_would_be_ignored(offline):
     assert "only --group" in offline.refused("remove", "sync('a')", "--state", "dead")
 
 
-def test_a_name_that_a_dead_job_and_a_waiting_one_share_is_refused(offline):
+def test_a_name_that_a_dead_job_and_a_waiting_one_share_is_refused_for_a_removal(offline):
     s = offline.use("cli/command_jobs.py")
     with s.app.testing(raise_errors=False) as t:
         s.app.add(s.shout("dies"), key=1)
         t.advance()
         (dead,) = s.app.list(state="dead")
-        assert (resolve(s.app, "shout", {}), s.app.list(kind="job")) == (dead.id, [])
+        assert s.app.list(kind="job") == []
         s.app.add(s.shout("waits"), delay="1h")
+        assert resolve(s.app, "shout", {}) == dead.id
         with pytest.raises(InvalidError, match="2 entries are named shout"):
-            resolve(s.app, "shout", {})
+            resolve(s.app, "shout", {}, to_remove=True)

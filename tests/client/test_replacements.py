@@ -66,3 +66,11 @@ def test_a_plain_add_does_nothing_while_a_replacement_waits(s, through_an_outbox
     else:
         s.app.add(s.index("a", 9), key="a")
     assert (stored_call(s, id), s.app.get(id).call) == (None, s.index("a", 1))
+
+
+def test_the_key_is_free_once_the_replacement_has_ended_though_its_workflow_is_open(s):
+    id, (version,) = add_versions(s, 2)
+    assert try_to_store(s, version)
+    hub().wait(queues.terminate(s.app.temporal().server, id, "it ends as if it had run"))
+    s.app.add(s.index("a", 9), key="a")
+    assert stored_call(s, id) == s.index("a", 9)
