@@ -183,14 +183,21 @@ def serving(
         streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
         streams["pass_fds"] = [lock.fileno()]
         environment = os.environ | _NO_OUTSIDE_CALLS
-        process = stack.enter_context(tethered(command, patience=5, env=environment, **streams))
-        _set_up(process, port, namespace, Path(log.name))
+        # Very rarely the server crashes as it starts, and a second try then works.
+        for _ in range(2):
+            process = stack.enter_context(tethered(command, patience=5, env=environment, **streams))
+            if (is_up := _set_up(process, port, namespace)) or process.poll() is None:
+                break
+        if not is_up:
+            # A crash is followed by a long stack trace, so the cause is at the beginning.
+            said = Path(log.name).read_text(errors="replace").strip()[:300]
+            raise UnavailableError(f"the embedded Temporal did not start; see {log.name}. {said}")
         _stamp(database, version)
         yield process
 
 
-def _set_up(process: "subprocess.Popen[bytes]", port: int, namespace: str, log: Path) -> None:
-    """Wait for the server to answer, and set the namespace's retention."""
+def _set_up(process: "subprocess.Popen[bytes]", port: int, namespace: str) -> bool:
+    """Wait for the server, and set the namespace's retention. Return False if it never answers."""
     server = Server(None, namespace, None)
     server.use_embedded(port)
     request = UpdateNamespaceRequest()
@@ -202,6 +209,5 @@ def _set_up(process: "subprocess.Popen[bytes]", port: int, namespace: str, log: 
         except UnavailableError:
             time.sleep(0.1)
         else:
-            return
-    said = log.read_text(errors="replace").strip()[-300:]
-    raise UnavailableError(f"the embedded Temporal did not start: {said or f'see {log}'}")
+            return True
+    return False

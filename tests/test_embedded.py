@@ -11,7 +11,7 @@ from contextlib import closing
 
 import pytest
 
-from nextcall import App, Call
+from nextcall import App, Call, UnavailableError, embedded
 from tests.support import ROOT, free_port, is_listening, until
 
 
@@ -93,3 +93,28 @@ def test_a_database_whose_last_checkpoint_was_cut_short_still_opens(laptop):
         without_wal.execute("PRAGMA user_version")
     laptop.dev()
     assert laptop.json("show", id)["state"] == "waiting"
+
+
+def program_that_crashes(folder, times):
+    """Stands in for `temporal`, and crashes the first `times` times that it is to serve."""
+    (path := folder / "temporal").write_text(f"""#!/bin/sh
+if [ "$1" = server ] && echo >> "$0.tries" && [ "$(wc -l < "$0.tries")" -le {times} ]; then
+    echo "panic: the cause"; yes "a frame of its stack" | head -100; exit 2
+fi
+exec "{embedded.find_program()}" "$@"
+""")
+    path.chmod(0o755)
+    return str(path)
+
+
+def test_a_server_that_crashes_as_it_starts_gets_a_second_try(alone):
+    program, port = program_that_crashes(alone.folder, times=1), alone.server.port
+    with embedded.serving(alone.folder / "data", port, None, program=program):
+        assert App("shop", address=alone.address).list() == []
+
+
+def test_after_a_second_crash_the_error_names_the_cause(tmp_path):
+    program = program_that_crashes(tmp_path, times=2)
+    serving = embedded.serving(tmp_path / "data", free_port(), None, program=program)
+    with pytest.raises(UnavailableError, match="panic: the cause"), serving:
+        pass
