@@ -39,9 +39,6 @@ def export(app: App, *, plain: bool) -> Iterator[str]:
     count, unreadable, in_use = 0, [], set()
     for kind in ids.KINDS:
         scanned = hub().wait(store.scan([kind], Selection(), thorough=True))
-        if kind == "job":
-            # A job that has just died is found as its dead job, which the next scan finds too.
-            scanned = [found for found in scanned if not _is_dead(found)]
         _add_members_to_seals(scanned)
         for found in scanned:
             if isinstance(found.record, Unreadable):
@@ -58,10 +55,6 @@ def export(app: App, *, plain: bool) -> Iterator[str]:
             f"the export lacks {len(unreadable):,} that cannot be read, such as "
             f"{unreadable[0].id}: {unreadable[0].why}"
         )
-
-
-def _is_dead(found: Found) -> bool:
-    return isinstance(found.record, JobRecord) and found.record.death is not None
 
 
 def _add_members_to_seals(found: list[Found]) -> None:

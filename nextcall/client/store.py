@@ -28,7 +28,7 @@ from nextcall.model.commands import Command
 from nextcall.model.crons import CronRecord
 from nextcall.model.entries import Selection
 from nextcall.model.errors import InvalidError, UnavailableError
-from nextcall.model.found import Found, Unreadable
+from nextcall.model.found import Found, Unreadable, once_each
 from nextcall.model.jobs import JobRecord
 from nextcall.model.records import Record
 from nextcall.model.runs import Ran
@@ -142,7 +142,7 @@ class TemporalStore:
                 await self._scanner.let_lists_catch_up()
             for kind in kinds:
                 found += await self._scanner.scan(kind, selection, thorough=thorough)
-        return list({one.id: one for one in found}.values())
+        return once_each(found, kinds)
 
     async def let_lists_catch_up(self) -> None:
         async with self.server.within(_SCAN_DEADLINE):

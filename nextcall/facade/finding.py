@@ -43,8 +43,6 @@ class Finder:
                 'queue="*" goes only with pause and resume, and with no other filter'
             )
         found = await self.store.scan(kinds, selection, thorough=thorough)
-        # Reading a job that has just died gives its dead job, which is another kind.
-        found = [one for one in found if ids.of(one.id).kind in kinds]
         shown = (one.filtered(selection.matches) for one in found if selection.state or one.is_live)
         return sorted(filter(None, shown), key=lambda one: one.id)
 

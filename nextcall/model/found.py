@@ -1,6 +1,6 @@
 """What reading a store returns: a record, its entries, and what the store knows about it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Any
@@ -121,3 +121,11 @@ class Found:
         A dead job is live, since it can be resumed.
         """
         return bool(self.entries) and self.entries[0].state != "finished"
+
+
+def once_each(found: Iterable[Found], kinds: Sequence[str]) -> list[Found]:
+    """Return what a scan for these kinds has read, without repeats and without other kinds.
+
+    Both can occur, because reading a job that has just died gives its dead job.
+    """
+    return list({one.id: one for one in found if ids.of(one.id).kind in kinds}.values())

@@ -12,7 +12,7 @@ from nextcall.model.calls import Call
 from nextcall.model.commands import Command
 from nextcall.model.crons import CronRecord
 from nextcall.model.entries import Selection
-from nextcall.model.found import Found
+from nextcall.model.found import Found, once_each
 from nextcall.model.jobs import Ended, JobHeartbeat, JobRecord, batch_ended
 from nextcall.model.names import ALL_QUEUES
 from nextcall.model.records import Record, check_same
@@ -186,7 +186,7 @@ class Memory:
             id for id in {*self.stored, *self.ended, *self._batches} if ids.of(id).kind in kinds
         ]
         found = [await self.read(id) for id in known]
-        return list({one.id: one for one in found if one}.values())
+        return once_each(filter(None, found), kinds)
 
     async def send(self, record: AgentRecord | CronRecord, command: Command) -> bool:
         item = self.stored.get(record.id)
