@@ -69,7 +69,7 @@ def resolve(app: "App", target: str, filters: Any, *, to_remove: bool = False) -
 def _list_by_name(app: "App", name: str, filters: Any, *, to_remove: bool) -> list["Entry"]:
     """List the agents and cron jobs with this name. If there are none, try each state in turn.
 
-    A removal cannot be undone, so for that we prefer no unfinished job to another.
+    A removal cannot be undone, so it counts the unfinished jobs in every state.
     """
     named = filters | {"name": name}
     found = app.list(**named)
@@ -79,9 +79,8 @@ def _list_by_name(app: "App", name: str, filters: Any, *, to_remove: bool) -> li
         found += app.list(**named, state=state)
         if found and not to_remove:
             break
-    return list({entry.id: entry for entry in found}.values()) or app.list(
-        **named, state="finished"
-    )
+    unfinished = list({entry.id: entry for entry in found}.values())
+    return unfinished or app.list(**named, state="finished")
 
 
 def resolve_in_group(app: "App", target: str, group: str | None) -> str:

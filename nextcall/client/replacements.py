@@ -82,7 +82,7 @@ async def try_to_store(server: Server, job: JobRecord) -> bool:
     `remove` may terminate the workflow at any moment, which does not stop this function.
     """
     old = await queues.describe(server, job.id, whole=True)
-    if old and (await server.decode(JobRecord, old.input.payloads[0])).life == job.life:
+    if await _holds(server, old, job):
         return True
     if old and old.info.status == queues.OPEN:
         if await is_under_way(server, job.id):  # Otherwise the open job was added after a removal.
@@ -131,8 +131,12 @@ async def is_waiting(server: Server, id: str) -> bool:
 async def _describe_if_latest(server: Server, job: JobRecord) -> Any:
     """Describe the latest activity under the job's id, or return None if that is another job."""
     seen = await queues.describe(server, job.id, whole=True)
-    is_ours = seen and (await server.decode(JobRecord, seen.input.payloads[0])).life == job.life
-    return seen if is_ours else None
+    return seen if await _holds(server, seen, job) else None
+
+
+async def _holds(server: Server, seen: Any, job: JobRecord) -> bool:
+    """Whether a described activity, which may be None, is this version of the job."""
+    return bool(seen and (await server.decode(JobRecord, seen.input.payloads[0])).life == job.life)
 
 
 async def _received(server: Server, id: str) -> list[JobRecord]:
