@@ -16,7 +16,7 @@ test-unit: .venv/ready
 
 # The scenarios and the fault suite again, on a server with a cluster's partitions and limits.
 test-cluster: .venv/ready
-	TEST_SERVER=cluster $(BIN)/pytest -n 2 --dist worksteal -k "not memory" \
+	TEST_SERVER=cluster TEST_FORK=0 $(BIN)/pytest -n 2 --dist worksteal -k "not memory" \
 		tests/faults tests/testing $(ARGS)
 
 lint: .venv/ready
@@ -29,7 +29,8 @@ lint: .venv/ready
 FAULT_SEEDS ?= 1 2 3 4 5 6
 FAULT_ROUNDS ?= 14
 soak: .venv/ready
-	FAULT_SEEDS="$(FAULT_SEEDS)" FAULT_ROUNDS=$(FAULT_ROUNDS) $(BIN)/pytest -n 3 tests/faults $(ARGS)
+	TEST_FORK=0 FAULT_SEEDS="$(FAULT_SEEDS)" FAULT_ROUNDS=$(FAULT_ROUNDS) \
+		$(BIN)/pytest -n 3 tests/faults $(ARGS)
 
 bench: .venv/ready
 	$(BIN)/python -m pip install -q --require-hashes -r benchmarks/requirements.txt

@@ -1,8 +1,8 @@
 """Starts Python programs by forking a process that has already imported nextcall.
 
 Imports take most of the time of a command, and the tests run hundreds of commands. Each program
-still imports its app, has its own session, folder and environment, and exits through the
-interpreter's usual shutdown. A worker's job processes start as new interpreters, as they always do.
+still imports its app, has its own session, folder and environment, waits for its threads and runs
+its exit handlers. A worker's first job process is forked too: see `spare.py`.
 
 This file is both sides: `start` runs in the tests, and `main` in the fork server.
 """
@@ -23,6 +23,7 @@ from contextlib import suppress
 
 PRELOADED = (
     "croniter",
+    "multiprocessing.spawn",
     "nextcall.cli.entries",
     "nextcall.cli.import_export",
     "nextcall.cli.schedules",
@@ -31,10 +32,12 @@ PRELOADED = (
     "nextcall.cli.viewing",
     "nextcall.client.store",
     "nextcall.targets.file",
+    "nextcall.worker.job_process",
     "nextcall.worker.supervisor",
     "rich.console",
     "rich.table",
     "temporalio.envconfig",
+    "tests.spare",
 )
 
 # These variables are read at start-up or on import, so a fork comes too late to change them.
@@ -110,6 +113,8 @@ def _server(variables):
 
 
 def main():
+    exit_status = []
+    atexit.register(_exit_without_teardown, exit_status)  # The first is the last to be called.
     _preload()
     gc.freeze()  # Otherwise each program's first collection would copy all this memory.
     reply, stdout, stderr = _fork_for_each_request(socket.socket(fileno=int(sys.argv[1])))
@@ -121,7 +126,20 @@ def main():
     for given, standard in ((stdout, 1), (stderr, 2)):
         os.dup2(given, standard)
         os.close(given)
-    _run(**request)
+    try:
+        _run(**request)
+    except SystemExit as ending:
+        exit_status.append(ending.code or 0)
+        raise
+    exit_status.append(0)
+
+
+def _exit_without_teardown(exit_status):
+    """Freeing every object would copy all our memory, which takes longer than most commands."""
+    if exit_status and isinstance(exit_status[0], int):
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(exit_status[0])
 
 
 def _preload():
@@ -168,6 +186,10 @@ def _send_number(channel, number):
 
 
 def _run(words, cwd, env):
+    from tests import spare
+
+    if "worker" in words[:3] and spare.fork():
+        return
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)

@@ -7,7 +7,6 @@ import multiprocessing
 import os
 import resource
 import signal
-import sys
 import time
 
 from nextcall import Call, current
@@ -33,7 +32,8 @@ def lifespan():
     note("closed", os.getpid())
 
 
-if is_open("broken import") and "nextcall.worker.job_process" in sys.modules:
+# The supervisor imports it first, and the job processes after that.
+if is_open("broken import") and not first_time("import"):
     raise ImportError("no such driver")
 
 app = make_app(lifespan=lifespan)
