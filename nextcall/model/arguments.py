@@ -11,7 +11,7 @@ from itertools import product
 from typing import Any
 
 import pydantic
-from pydantic_core import SchemaValidator, to_json
+from pydantic_core import PydanticSerializationError, SchemaValidator, to_json
 
 from nextcall.model import comparison, schemas, values, zones
 from nextcall.model.errors import InvalidError
@@ -50,6 +50,16 @@ class Converter:
         values.refuse_lossy(sent, self.what)
         valid = self._validate(SchemaValidator.validate_python, self._validator, (sent,))
         return self._store(sent, valid, from_json=False)
+
+    def correct(self, value: object, plain: Any) -> Any:
+        """Return `plain`, which is the value's usual JSON, if that reads back as the value.
+
+        Otherwise, as for a model whose aliases work only one way, write it by the annotation.
+        """
+        with suppress(InvalidError):
+            if self._lost_in(plain, value) is None:
+                return plain
+        return self._write(value)
 
     def load(self, stored: Any) -> Any:
         if type(stored) in self.plain_types or (self._takes_floats and type(stored) is float):
@@ -98,24 +108,33 @@ class Converter:
         has_times = any(issubclass(kind, datetime | time) for kind in kinds)
         has_sets = any(issubclass(kind, set | frozenset) for kind in kinds)
         has_models = any(issubclass(kind, pydantic.BaseModel) for kind in kinds)
-        # A model's unset fields should stay unset, and its aliases may work only one way.
-        sparse = not (has_models and any(map(_has_made_default, parts)))
+        has_generated = has_models and any(map(_generated_fields, parts))
         reason = None
-        for by_alias, exclude_unset in product((True, False), dict.fromkeys((sparse, False))):
+        # A model's unset fields should stay unset, and its aliases may work only one way.
+        for by_alias, omit_unset in product((True, False), (True, False)):
+            exclude_unset = omit_unset and not has_generated
             stored = self._serialize(valid, by_alias=by_alias, exclude_unset=exclude_unset)
+            if omit_unset and has_generated:
+                stored = values.rewrite(valid, stored, _omit_constant_defaults)
             if has_times:
                 stored = zones.add_names(valid, stored, self.what)
             if has_sets:
                 stored = values.rewrite(valid, stored, _sort_if_set)
             with suppress(InvalidError):
-                reason = comparison.lost_in_transit(valid, self.load(stored))
-                if reason is None:
+                if (reason := self._lost_in(stored, valid)) is None:
                     return stored
         raise self._changed(
             reason
             or "its JSON cannot be read back; pass plain JSON values, "
             "or annotate it with a type that pydantic reads back from JSON"
         )
+
+    def _lost_in(self, stored: Any, value: object) -> str | None:
+        """Return why this JSON would not arrive as the value, or None if it would."""
+        try:
+            return comparison.lost_in_transit(value, self.load(stored))
+        except PydanticSerializationError:
+            return "it holds text that is not valid Unicode; pass that as bytes"
 
     def _serialize(self, valid: object, *, by_alias: bool, exclude_unset: bool) -> Any:
         try:
@@ -202,18 +221,18 @@ def dump_unannotated(value: object, what: str) -> Any:
     This refuses a value that no annotation could restore.
     """
 
-    def refuse_losses(part: object, stored: Any) -> Any:
+    def prevent_losses(part: object, stored: Any) -> Any:
         if isinstance(part, dict) and isinstance(stored, dict) and len(part) != len(stored):
             raise InvalidError(f"{what} has keys that JSON would merge; make them all str")
         if isinstance(part, pydantic.BaseModel):
             try:
-                _model_converter(type(part)).dump(part)
+                return _model_converter(type(part)).correct(part, stored)
             except InvalidError as error:
                 raise InvalidError(f"{what}: {error}") from None
         return stored
 
-    stored = values.rewrite(value, values.jsonable(value, what), refuse_losses)
-    return zones.add_names(value, stored, what)
+    stored = zones.add_names(value, values.jsonable(value, what), what)
+    return values.rewrite(value, stored, prevent_losses)
 
 
 @lru_cache(maxsize=256)
@@ -254,13 +273,26 @@ def _plain_types(annotation: Any) -> frozenset[type]:
     return frozenset()
 
 
-def _has_made_default(value: object) -> bool:
-    """Whether it is a model with a generated default, such as today's date, that could change."""
+def _unset_fields(value: object) -> set[str]:
     if not isinstance(value, pydantic.BaseModel):
-        return False
-    declared = type(value).model_fields
-    unset = declared.keys() - value.model_fields_set
-    return any(declared[name].default_factory not in (None, list, dict, set) for name in unset)
+        return set()
+    return type(value).model_fields.keys() - value.model_fields_set
+
+
+def _generated_fields(value: object) -> set[str]:
+    """Return a model's unset fields whose default, such as a new id, could differ in the worker."""
+    settings = values.field_settings(value)
+    constant = (None, list, dict, set)
+    return {name for name in _unset_fields(value) if settings[name].default_factory not in constant}
+
+
+def _omit_constant_defaults(value: object, stored: Any) -> Any:
+    """Leave out of a model's JSON the unset fields that the worker will fill in just the same."""
+    names = _unset_fields(value) - _generated_fields(value)
+    if not names or not isinstance(stored, dict):
+        return stored
+    aliases = {values.field_settings(value)[name].serialization_alias for name in names}
+    return {key: part for key, part in stored.items() if key not in names and key not in aliases}
 
 
 def _sort_if_set(value: object, stored: Any) -> Any:

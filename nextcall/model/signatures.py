@@ -3,12 +3,13 @@
 import re
 import typing
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from inspect import Parameter
 from types import SimpleNamespace
 from typing import Any
 
-from nextcall.model import callables
+from nextcall.model import callables, values, zones
 from nextcall.model.arguments import Converter
 from nextcall.model.callables import POSITIONAL, VARIADIC
 from nextcall.model.calls import Call, CallData
@@ -104,6 +105,21 @@ class Signature:
         """Raise now for a return annotation that could never be used."""
         _ = self._result_converter
 
+    def dump_result(self, value: object) -> Any:
+        """Return the JSON of a result, written so that `load_result` gives the value back.
+
+        If no JSON would do that, as when the annotation is wrong, return the value's usual JSON.
+        """
+        what = "its result"
+        if values.is_json(value) or self._interface.returns is Parameter.empty:
+            return values.jsonable(value, what)
+        value = values.read_iterators(value, what)
+        plain = values.jsonable(value, what)
+        # This calls the user's validators, and the job has succeeded whatever they raise.
+        with suppress(Exception):
+            return self._result_converter.correct(value, zones.add_names(value, plain, what))
+        return plain
+
     def load_result(self, stored: Any) -> Any:
         """Convert a stored result to the type that the function is annotated to return."""
         return self._result_converter.load(stored)
@@ -186,8 +202,9 @@ class Signature:
         names = self._positional
         if self._interface.may_shift:
             # We could not read the decorator, so we assume that it supplies what the call leaves
-            # out. By custom those are the first parameters. But if only the first ones are
-            # annotated, they are the caller's.
+            # out. Usually those are the first parameters: `f(7)` gives the 7 to `id` in
+            # `def f(session, id)`. The exception is `def f(id: int, session)`, where the parameters
+            # that the call would fill are annotated and the rest are not.
             left_out = [n for n in names[len(args) :] if n in self.required and n not in kwargs]
             if any(map(self._is_annotated, left_out)) or not all(
                 map(self._is_annotated, names[: len(args)])

@@ -12,7 +12,7 @@ from nextcall.model.times import retry_after
 from nextcall.tracebacks import describe, format_traceback
 
 
-def of_result(value: object) -> Outcome:
+def of_result(declared: Declared, value: object) -> Outcome:
     """Return the outcome of a job that returned this value."""
     if value is None:
         return Outcome("ok")
@@ -20,7 +20,7 @@ def of_result(value: object) -> Outcome:
         why = f"returned the call {value.name}(...), and only an agent may; add it instead"
         return Outcome("fatal", error=why)
     try:
-        result = values.jsonable(value, "its result")
+        result = declared.signature.dump_result(value)
         values.measure(result, "its result")
     except InvalidError as error:
         return Outcome("ok", error=f"it succeeded, but {error}")

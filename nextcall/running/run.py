@@ -132,7 +132,7 @@ class Run:
             return self.verdict
         if self._is_agent:
             return outcomes.of_next_call(registry, declared, self.current, value)
-        return outcomes.of_result(value)
+        return outcomes.of_result(declared, value)
 
     def _find(self) -> Declared:
         declared = self._runner.registry.find(self.call.name)

@@ -10,7 +10,7 @@ from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar
-from uuid import UUID
+from uuid import UUID, uuid4
 from zoneinfo import ZoneInfo
 
 import dateutil.tz
@@ -401,3 +401,81 @@ def test_a_refusal_quotes_neither_a_value_nor_a_key():
     with pytest.raises(InvalidError) as raised:
         arrival(User, {"id": 1, "hunter2": "hunter2", "at": datetime.now(UTC)})
     assert "hunter2" not in str(raised.value)
+
+
+class Patch(pydantic.BaseModel):
+    name: str = ""
+    email: str | None = pydantic.Field(None, alias="eMail")
+
+
+class Envelope(pydantic.BaseModel):
+    id: UUID = pydantic.Field(default_factory=uuid4)
+    patches: list[Patch]
+    urgent: bool = False
+
+
+def test_unset_fields_stay_unset_beside_a_generated_default():
+    sent = Envelope(patches=[Patch(name="ada"), Patch(eMail=None)])
+    assert arrival(Envelope, sent).model_dump(exclude_unset=True) == {
+        "id": sent.id,
+        "patches": [{"name": "ada"}, {"email": None}],
+    }
+
+
+class OneWay(pydantic.BaseModel):
+    user_id: int = pydantic.Field(0, serialization_alias="userId")
+    since: datetime = MORNING
+
+
+class Closed(pydantic.BaseModel, extra="forbid"):
+    cents: int
+
+    @pydantic.computed_field
+    def euros(self) -> float:
+        return self.cents / 100
+
+
+@pytest.mark.parametrize("value", [OneWay(user_id=7), Closed(cents=5), User(userId=1)])
+def test_a_model_that_is_sent_without_the_code_arrives_the_same(value):
+    @App("shop").job
+    def take(models: list[type(value)]): ...
+
+    assert take.signature.load(Call("take", [value]).take())[1] == {"models": [value]}
+
+
+@pytest.mark.parametrize("annotation", [Path, list[str]])
+def test_text_that_is_not_unicode_is_refused(annotation):
+    name = b"caf\xe9".decode(errors="surrogateescape")
+    with pytest.raises(InvalidError):
+        arrival(annotation, Path(name) if annotation is Path else [name])
+
+
+def result_of(annotation, value):
+    """Return what `run` gives, and the JSON that is stored."""
+    app = App("shop")
+
+    @app.job
+    def give() -> annotation:
+        return value
+
+    with app.testing() as t:
+        return app.run(give()), t.runs[0].result
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value"),
+    [
+        (OneWay, OneWay(user_id=7)),
+        (list[Closed], [Closed(cents=5)]),
+        (pydantic.Base64Bytes, b"\xff\xfe"),
+        (datetime, MORNING),
+    ],
+)
+def test_a_result_comes_back_as_it_was_returned(annotation, value):
+    assert repr(result_of(annotation, value)[0]) == repr(value)
+
+
+def test_a_result_is_stored_as_its_usual_json_where_that_is_enough_or_nothing_is():
+    assert result_of(User, User(userId=1))[1] == {"userId": 1, "note": ""}
+    assert result_of(dict, {"when": MORNING})[1] == {"when": MORNING_TEXT}
+    assert result_of(list[date], iter([MORNING.date()]))[1] == ["2027-03-27"]
