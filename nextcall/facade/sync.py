@@ -15,7 +15,7 @@ from nextcall.model.store import Store
 
 
 def _declared(registry: Registry, now: float) -> list[CronRecord]:
-    return [plans.declared_cron(registry, one, now) for one in registry.schedules.values()]
+    return [plans.declared_cron(registry, one, now) for one in registry.complete_schedules()]
 
 
 def refuse_if_declared(registry: Registry, cron: CronRecord) -> None:

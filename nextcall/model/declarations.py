@@ -227,6 +227,16 @@ class Registry:
     def all(self) -> list[Declared]:
         return list(dict.fromkeys(self.functions.values()))
 
+    def complete_schedules(self) -> list[Schedule]:
+        """Return the declared schedules, except for those that leave their arguments to `add`."""
+        return [
+            schedule
+            for name, schedule in self.schedules.items()
+            if schedule.enabled
+            or schedule.call != CallData(name)
+            or not self.functions[name].signature.needed
+        ]
+
     def queue_names(self) -> list[str]:
         declared = [one.options for one in self.functions.values()]
         declared += [one.options for one in self.schedules.values()]

@@ -116,3 +116,7 @@ def yearly():
 
 @app.cron("0 4 1 1 *", enabled=False)
 def optional(): ...
+
+
+@app.cron("0 4 1 1 *", enabled=False)
+def digest(shop: str): ...

@@ -189,6 +189,14 @@ def test_a_declared_schedule_is_paused_and_a_disabled_one_switched(world):
     assert (app.remove(id), app.sync(), app.get(id)) == (1, [], None)
 
 
+def test_a_disabled_schedule_may_leave_its_arguments_to_add(world):
+    app = world.app
+    id = app.add(world.digest("berlin"))
+    world.reach(lambda: app.list(name="digest"))
+    assert (app.sync(prune=True), app.get(id).schedule) == ([], "0 4 1 1 *")
+    assert (app.remove(world.digest("berlin")), app.get(id)) == (1, None)
+
+
 def test_removing_a_group_takes_every_kind_and_nothing_else(world):
     app = world.app
     for group in ("t7", "t70"):
