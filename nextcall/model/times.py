@@ -1,9 +1,11 @@
 """Parses durations, rates and instants as users write them. Internally, all are in seconds."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
 from functools import lru_cache
+from math import inf
 
 from nextcall.model.errors import InvalidError
 from nextcall.model.limits import FOREVER
@@ -36,7 +38,8 @@ def _parse(value: str, option: str) -> float:
         return 0.0
     if re.fullmatch(_NUMBER, text):
         raise InvalidError(f'{option}="{text}" has no unit; write "{text}s" or "{text}m"')
-    if re.fullmatch(rf"{_NUMBER} ?M", text):
+    # An M is minutes in "1H30M" and "5M30S", but it may be months in "1M" and "1M15d".
+    if re.fullmatch(rf"{_NUMBER} ?M( ?{_NUMBER} ?[wdhWDH].*)?", text):
         raise InvalidError(f'{option}="{text}" could be minutes or months; write "m" or days, "d"')
     if not re.fullmatch(f"(?:{_PART})+", text, re.IGNORECASE):
         raise InvalidError(f'{option}={value!r} is no duration; write "90s", "1h30m" or "7d"')
@@ -60,9 +63,12 @@ def per_second(rate: float | str) -> float:
     count, period = rate, "1s"
     if isinstance(rate, str) and (match := re.fullmatch(rf"({_NUMBER}) ?/ ?(.+)", rate)):
         count, period = float(match[1]), match[2] if match[2][0].isdigit() else f"1{match[2]}"
-    if not isinstance(count, int | float) or not count > 0 or not seconds(period, "rate"):
-        raise InvalidError(f'rate={rate!r} is no rate; write runs a second, or "100/m"')
-    return count / seconds(period, "rate")
+    with suppress(InvalidError, ZeroDivisionError):
+        if isinstance(count, int | float) and not isinstance(count, bool) and 0 < count < inf:
+            return count / seconds(period)
+    raise InvalidError(
+        f'rate={rate!r} is no rate; write runs a second, or "10/s", "100/m" or "5/2h"'
+    )
 
 
 def instant(value: object, option: str) -> float:
@@ -82,19 +88,21 @@ def utc(stamp: float | None) -> datetime | None:
 def retry_after(value: Duration | None, now: float) -> float | None:
     """Return the seconds to wait, from a duration or a Retry-After header.
 
-    Return None for text that is neither.
+    Return None for a value that is neither.
     """
-    if not isinstance(value, str):
-        return None if value is None else seconds(value, "after")
     try:
-        if re.fullmatch(_NUMBER, value.strip()):
+        if isinstance(value, timedelta):
+            value = value.total_seconds()
+        if isinstance(value, int | float) and value < 0:
+            wait = 0.0
+        elif isinstance(value, str) and re.fullmatch(_NUMBER, value.strip()):
             wait = float(value)
-        elif ":" in value:
+        elif isinstance(value, str) and ":" in value:
             date = parsedate_to_datetime(value)
             wait = date.replace(tzinfo=date.tzinfo or UTC).timestamp() - now
         else:
             return seconds(value)
     except ValueError:
         return None
-    # A server that says "now" is still refusing, so do not hammer it.
+    # A server that names a time that has come is still refusing, so do not hammer it.
     return min(max(wait, 1.0), FOREVER)

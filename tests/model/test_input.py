@@ -183,7 +183,22 @@ def test_durations_and_retry_after():
     assert {times.seconds(one) for one in spellings} == {5400}
     assert [Retry(after=one).after for one in ("120", "2m", 120)] == [120] * 3
     assert Retry(after="Wed, 21 Oct 2015 07:28:00 GMT").after == 1
-    assert [Retry(after=one).after for one in (None, "", "-1", "soon")] == [None] * 4
+    assert [Retry(after=one).after for one in (-0.2, timedelta(seconds=-5))] == [1, 1]
+    unreadable = (None, "", "-1", "soon", b"5", float("nan"))
+    assert {Retry(after=one).after for one in unreadable} == {None}
+
+
+def test_a_capital_m_is_minutes_only_where_it_cannot_be_months():
+    assert [times.seconds(one) for one in ("1H30M", "5M30S")] == [5400, 330]
+    for text in ("1M", "1M15d", "1M 2H"):
+        with pytest.raises(InvalidError, match="minutes or months"):
+            times.seconds(text)
+
+
+@pytest.mark.parametrize("rate", ["10/min", "10/0s", "0/s", "fast", True, -1, float("inf")])
+def test_a_bad_rate_is_quoted_as_it_was_written(rate):
+    with pytest.raises(InvalidError, match=f"rate={rate!r} is no rate"):
+        times.per_second(rate)
 
 
 @given(st.integers(0, 10**9))
