@@ -17,9 +17,12 @@ KINDS = ("agent", "cron", "job", "dead")
 NONE = "-"
 
 # A key that we made begins with one of these, and `escape` makes sure that a user's key never does.
-# They stand for a digest of arguments, a job that can be found by its id, and a job that cannot.
+# This one is followed by a digest of the call's arguments.
 DIGEST = "@"
+# This one marks a job with no key that can still be found by its id: one with a delay, one that
+# `run` waits for, a batch, or a batch's `then`.
 DELAYED = "+"
+# This one marks any other job with no key. It may be packed with others as it is added.
 UNTRACKED = ":"
 
 _LONGEST_KEY = 64
@@ -159,5 +162,8 @@ def own_queue(app: str, purpose: str) -> str:
 
 
 def unpolled_queue(app: str) -> str:
-    """Return the task queue for activities and workflows that are never meant to run."""
+    """Return the task queue for activities and workflows that are never meant to run.
+
+    We store those as locks and as markers, such as the one that says a dead job was removed.
+    """
     return own_queue(app, "marks")

@@ -1,7 +1,7 @@
 """The context that `app.testing()` returns. It moves the clock, and runs what falls due."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import ExitStack
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -100,7 +100,7 @@ class Testing:
     def _advance_until_ended(self, id: str, timeout: float | None) -> None:
         """Move the clock until the entry ends, for `wait` and `run`.
 
-        Those report the entry's own error, so the errors of runs are not raised here.
+        Those report the errors of the entry and of a batch's jobs, so only others are raised here.
         """
 
         def has_ended() -> bool:
@@ -108,38 +108,42 @@ class Testing:
             return not found or not found.entries or found.entries[0].has_ended
 
         until = self._memory.clock + (_LONGEST_WAIT if timeout is None else timeout)
-        raise_errors, self._raise_errors = self._raise_errors, False
-        try:
-            self._run_due(until, has_ended)
-        finally:
-            self._raise_errors = raise_errors
+        self._run_due(until, has_ended, quiet={id, *self._memory.members(id)})
         if not has_ended():
             self._memory.clock = max(self._memory.clock, until)
 
-    def _run_due(self, until: float, should_stop: Callable[[], bool]) -> None:
+    def _run_due(
+        self, until: float, should_stop: Callable[[], bool], quiet: Container[str] = ()
+    ) -> None:
+        """Run what falls due. The errors of the entries in `quiet` are not raised."""
         memory = self._memory
-        stamp, count = memory.clock, 0
+        stamp, count, most_stored = memory.clock, 0, 0
         self._relay()
         while not should_stop() and (item := memory.pop_due(until)):
+            id = item.cron.id if isinstance(item, Schedule) else item.id
             count = count + 1 if memory.clock == stamp else 0
-            stamp = memory.clock
+            stamp, most_stored = memory.clock, max(most_stored, len(memory.stored))
+            # Many jobs may be due at once, but far more runs than entries mean an endless chain.
+            if count > _RUNS_AT_ONE_INSTANT + most_stored:
+                raise NextcallError(f"{count:,} runs have had no wait between; the next is {id}")
             if isinstance(item, JobRecord):
                 self._run_job(item)
             elif isinstance(item, Schedule):
                 self._run_schedule(item)
-            elif count > _RUNS_AT_ONE_INSTANT:
-                raise NextcallError(f"{item.id} has run {count:,} times with no wait between")
             else:
                 self._run_agent(item)
             self._relay()
             error, self._error = self._error, None
-            if error is not None and self._raise_errors:
+            if isinstance(error, KeyboardInterrupt):
+                raise error
+            if error is not None and self._raise_errors and id not in quiet:
                 raise error
 
     def _execute(self, run: Run, first_id: str | None = None) -> Outcome:
         """Execute a run, and record it. For a resumed cron run, `first_id` is the cron job's id."""
-        # A run takes no virtual time.
-        outcome, current = replace(run.execute(), seconds=0), run.current
+        current = self._memory.running[run.current.id] = run.current
+        outcome = replace(run.execute(), seconds=0)  # A run takes no virtual time.
+        self._memory.running.pop(current.id, None)
         ran = Ran.of(
             current.id,
             run.call,
@@ -161,9 +165,7 @@ class Testing:
 
     def _run_agent(self, agent: AgentRecord) -> None:
         memory, registry = self._memory, self._app.registry
-        memory.running_agent = agent.id
         outcome = self._execute(self._runner.for_agent(agent))
-        memory.running_agent = None
         report = after_agent(registry, agent, outcome, memory.clock)
         latest = memory.stored[agent.id]
         assert isinstance(latest, AgentRecord)
@@ -211,7 +213,7 @@ class Testing:
             if not schedule.fire(at := schedule.next or memory.clock):
                 is_queue_paused = memory.is_queue_paused(schedule.cron.queue)
                 self._note_skip(schedule.cron, at, HELD_UP if is_queue_paused else OVERLAPPED)
-            schedule.advance()
+            schedule.find_next_firing()
         if memory.stored.get(schedule.cron.id) is schedule:
             memory.save(schedule.cron.id, schedule)
 

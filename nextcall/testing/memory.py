@@ -11,6 +11,7 @@ from nextcall.model.batches import Seal
 from nextcall.model.calls import Call
 from nextcall.model.commands import Command
 from nextcall.model.crons import CronRecord
+from nextcall.model.current import Current
 from nextcall.model.entries import Selection
 from nextcall.model.found import Found, once_each
 from nextcall.model.jobs import Ended, JobHeartbeat, JobRecord, batch_ended
@@ -32,13 +33,15 @@ class Memory:
         self.added: list[Call] = []
         self.stored: dict[str, AgentRecord | JobRecord | Schedule] = {}
         self.ended: dict[str, tuple[JobRecord, Ended]] = {}
-        # This is the id of the agent whose run is in progress.
-        self.running_agent: str | None = None
+        # These are the runs in progress, by their entry's id. There are several if one waits.
+        self.running: dict[str, Current] = {}
         # This has every run and every skipped firing, in order.
         self.history: list[Ran] = []
         # This says whether each queue is paused. The key "*" stands for all other queues.
         self._paused: dict[str, bool] = {}
         self._batches: dict[str, OpenBatch] = {}
+        # These are the ids of the jobs that came in a pack, which keeps no results.
+        self._packed: set[str] = set()
         self._agenda: list[tuple[float, int, int, str]] = []
         self._count = itertools.count()
 
@@ -80,7 +83,10 @@ class Memory:
         if isinstance(new, JobRecord):
             self.added += [Call.shown(new.call(item)) for item in new.items]
             for job in (new.only([item]) for item in new.items):
+                if len(new.items) > 1:
+                    self._packed.add(job.id)
                 if job.replaces or job.id not in self.stored:
+                    self._tell_to_stop(job.id)
                     self.save(job.id, job)
                 for batch in self._batches.values():
                     if batch.record.life == job.member_of:
@@ -90,13 +96,15 @@ class Memory:
         if isinstance(new, AgentRecord):
             if isinstance(known, AgentRecord):
                 check_same(known, new)
-                new = known.added_again(new, during_run=new.id == self.running_agent)
+                new = known.added_again(new, during_run=new.id in self.running)
             self.save(new.id, new)
         elif isinstance(known, Schedule):
             check_same(known.cron, new)
             self._rewrite(known, known.cron.added_again(new))
         else:
-            self._rewrite(Schedule(new), new)
+            schedule = Schedule(new)
+            schedule.fire_after(self.clock)
+            self.save(new.id, schedule)
         return new.id
 
     async def amend(self, cron: CronRecord) -> bool:
@@ -106,7 +114,7 @@ class Memory:
         return ""
 
     async def put_once(self, record: Record, checkpoint: str) -> None:
-        """Simply store it. A sender cannot crash without this store, so nothing is sent twice."""
+        """Simply store it. Only a crash makes an outbox send twice, and a test ends with one."""
         await self.put(record)
 
     async def open_batch(self, batch: JobRecord) -> bool:
@@ -126,7 +134,7 @@ class Memory:
     def end(self, job: JobRecord, ended: Ended | None) -> None:
         """Record that a job has finished or died. If `ended` is None, it was removed."""
         del self.stored[job.id]
-        if ended:
+        if ended and (ended.dead or job.id not in self._packed):
             self.ended[job.id] = (job, ended)
         for batch in [one for one in self._batches.values() if job.id in one.remaining]:
             batch.remaining.remove(job.id)
@@ -147,9 +155,24 @@ class Memory:
         yield
 
     def _rewrite(self, schedule: Schedule, cron: CronRecord) -> None:
-        schedule.cron = cron
-        schedule.arm(self.clock)
+        """Change a schedule's record. If its times stay the same, a firing that is due is kept."""
+        before, after = schedule.cron.options.settings, cron.options.settings
+        was_paused, schedule.cron = schedule.cron.paused_at is not None, cron
+        if was_paused or (before.cron, before.tz) != (after.cron, after.tz):
+            schedule.fire_after(self.clock)
         self.save(cron.id, schedule)
+
+    def _tell_to_stop(self, id: str) -> None:
+        if id in self.running:
+            self.running[id].stopping = True
+
+    def _heartbeat(self, id: str) -> JobHeartbeat | None:
+        """Return what a worker would say about the entry's run, if one is in progress."""
+        return JobHeartbeat(progress=self.running[id].reported) if id in self.running else None
+
+    def members(self, id: str) -> set[str]:
+        """Return the ids of a batch's jobs that have not ended. Any other entry has none."""
+        return self._batches[id].remaining if id in self._batches else set()
 
     async def read(self, id: str) -> Found | None:
         return self.found(id)
@@ -157,11 +180,11 @@ class Memory:
     def found(self, id: str) -> Found | None:
         if id in self._batches:
             return self._batches[id].found()
-        item = self.stored.get(id)
+        item, live = self.stored.get(id), self._heartbeat(id)
         if isinstance(item, AgentRecord):
-            return Found(item, list(filter(None, [item.entry()])))
+            return Found(item, list(filter(None, [item.entry(live)])))
         if isinstance(item, JobRecord):
-            return Found(item, list(item.entries()))
+            return Found(item, list(item.entries(live)))
         if isinstance(item, Schedule):
             begun = [
                 JobHeartbeat(attempts=job.attempts) for job in item.open if job.attempts.last_run
@@ -169,7 +192,7 @@ class Memory:
             last = item.last.heartbeat if item.last else None
             if begun:
                 last = begun[-1]
-            entry = item.cron.entry(self.clock, item.runs, last, None, open=bool(begun))
+            entry = item.cron.entry(self.clock, item.runs, last, live, open=bool(begun))
             found = Found(item.cron, [replace(entry, result=item.last and item.last.result)])
             dropped_since = item.cron.dropped_since(item.log, item.drops)
             found.note_skips(item.log, dropped_since, are_recent=True)
@@ -191,7 +214,9 @@ class Memory:
     async def send(self, record: AgentRecord | CronRecord, command: Command) -> bool:
         item = self.stored.get(record.id)
         if isinstance(item, AgentRecord):
-            self.save(item.id, item.after_command(command, self.clock))
+            self.save(item.id, after := item.after_command(command, self.clock))
+            if command.verb in ("pause", "remove") or after.call != item.call:
+                self._tell_to_stop(item.id)
         elif isinstance(item, Schedule) and command.verb == "remove":
             del self.stored[record.id]
         elif isinstance(item, Schedule):
@@ -208,6 +233,7 @@ class Memory:
     async def drop(self, found: Found) -> bool:
         self.ended.pop(found.id, None)
         if isinstance(job := self.stored.get(found.id), JobRecord):
+            self._tell_to_stop(job.id)
             self.end(job, None)
             return True
         return self._batches.pop(found.id, None) is not None

@@ -43,12 +43,13 @@ class Schedule:
     # This counts the firings that `overlap="skip"` has dropped.
     overlapped: int = 0
 
-    def arm(self, now: float) -> None:
+    def fire_after(self, now: float) -> None:
+        """Work out the firings anew, beginning with the first one after `now`."""
         settings = self.cron.options.settings
         self.times = next_times(settings.cron, settings.tz, datetime.fromtimestamp(now, UTC))
-        self.advance()
+        self.find_next_firing()
 
-    def advance(self) -> None:
+    def find_next_firing(self) -> None:
         self.next = upcoming.timestamp() if (upcoming := next(self.times, None)) else None
 
     def fire(self, at: float) -> bool:

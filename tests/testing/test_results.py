@@ -54,6 +54,15 @@ def test_what_cannot_be_waited_for_is_refused(world):
     assert not s.app.list(kind="job")
 
 
+def test_a_job_that_finished_in_a_pack_has_no_result(world):
+    s = world
+    s.app.pause(queue="default")
+    s.app.add_many([s.double(1), s.double(2)], delay="1s")
+    first, _ = s.reach(lambda: s.app.list(kind="job"))
+    s.app.resume(queue="default")
+    s.reach(lambda: s.app.get(first.id) is None)
+
+
 def test_a_job_that_is_removed_ends_the_wait_with_an_error(service):
     s = service.use(JOBS)
     id = s.app.add(s.double(1), key=1)

@@ -69,7 +69,7 @@ def test_an_around_cannot_turn_a_failure_into_a_finished_agent():
         assert app.get(id).state == "retrying"
 
 
-def test_an_agent_that_never_waits_is_an_error_and_not_a_hang(monkeypatch):
+def test_work_that_never_waits_is_an_error_and_not_a_hang(monkeypatch):
     monkeypatch.setattr("nextcall.testing.clock._RUNS_AT_ONE_INSTANT", 100)
     app = App("shop")
 
@@ -77,9 +77,85 @@ def test_an_agent_that_never_waits_is_an_error_and_not_a_hang(monkeypatch):
     def spin() -> Call:
         return spin()
 
-    with app.testing() as t, pytest.raises(NextcallError, match="no wait"):
-        app.add(spin())
-        t.advance("1s")
+    @app.job
+    def chain(goes_on: bool):
+        if goes_on:
+            app.add(chain(True))
+
+    for call in (spin(), chain(True)):
+        with app.testing() as t, pytest.raises(NextcallError, match="no wait"):
+            app.add(call)
+            t.advance("1s")
+    with app.testing() as t:
+        app.add_many(chain(False) for _ in range(300))
+        t.advance()
+        assert len(t.runs) == 300
+
+
+def test_ctrl_c_ends_a_test_that_lets_jobs_fail():
+    app = App("shop")
+
+    @app.job
+    def interrupted():
+        raise KeyboardInterrupt
+
+    with app.testing(raise_errors=False), pytest.raises(KeyboardInterrupt):
+        app.run(interrupted())
+
+
+def test_run_raises_the_failure_of_another_job():
+    app = App("shop")
+
+    @app.job
+    def divide(by: int) -> float:
+        return 1 / by
+
+    with app.testing():
+        app.add(divide(0))
+        with pytest.raises(ZeroDivisionError):
+            app.run(divide(1), delay="1s")
+
+
+def test_adding_a_cron_job_again_loses_no_firing_that_is_due():
+    app = App("shop")
+
+    @app.job
+    def report(): ...
+
+    @app.agent(every="1h", priority=1)
+    def ensure() -> Call:
+        app.add(report(), cron="0 * * * *")
+        return ensure()
+
+    with app.testing(now=START) as t:
+        app.add(ensure())
+        t.advance("5h")
+    assert [run.at.hour for run in t.runs if run.name == "report"] == [13, 14, 15, 16, 17]
+
+
+def test_a_run_is_seen_as_running_and_is_told_to_stop():
+    app, seen = App("shop"), []
+
+    def look(change):
+        current().progress(1, 2)
+        entry = app.get(current().id)
+        change(entry.id)
+        seen.append((entry.state, entry.progress.done, current().stopping))
+
+    @app.job
+    def job():
+        look(app.remove)
+
+    @app.agent(every="1h")
+    def agent() -> Call:
+        look(app.pause)
+        return agent()
+
+    with app.testing() as t:
+        app.add(job(), key="k")
+        app.add(agent())
+        t.advance()
+    assert seen == [("running", 1, True)] * 2
 
 
 def test_a_retry_after_date_goes_by_the_virtual_clock():
