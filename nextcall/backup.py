@@ -58,9 +58,10 @@ def export(app: App, *, plain: bool) -> Iterator[str]:
 
 
 def _add_members_to_seals(found: list[Found]) -> None:
-    """Add each batch's open records to its seal.
+    """Complete each batch's seal, which lists the records that hold the batch's jobs.
 
-    Workers may have split a pack after we read the batch, and before we read its jobs.
+    After we read the batch and before we read its jobs, workers may have moved some of the jobs
+    into new records.
     """
     members: dict[str | None, list[str]] = defaultdict(list)
     for one in found:
@@ -98,19 +99,23 @@ def read(path: Path, load_app: Callable[[], App], name: str | None) -> Iterator[
     The app is loaded only if its codec is needed. This raises at the first bad line, so go through
     it once before storing anything.
     """
-    count, end, codecs_app = 0, None, None
+    count, end, app_with_codec = 0, None, None
     with path.open(encoding="utf-8-sig") as file:
         number = 1
         try:
             for number, line in enumerate(file, 1):
                 if number == 1:
                     _check_header(header := json.loads(line), name)
-                    codecs_app = load_app() if header.get("encoded") else None
+                    app_with_codec = load_app() if header.get("encoded") else None
                 elif _is_end(line):
                     end = json.loads(line)["end"]
                 elif line.strip():
                     count += 1
-                    record = _decode(codecs_app, line) if codecs_app else records.load(Record, line)
+                    record = (
+                        _decode(app_with_codec, line)
+                        if app_with_codec
+                        else records.load(Record, line)
+                    )
                     yield _checked(record, name)
         except ValueError as error:
             raise InvalidError(f"{path}, line {number}: {error}") from None
@@ -131,7 +136,9 @@ def _is_end(line: str) -> bool:
     return line.lstrip().startswith('{"end"')
 
 
-def _check_header(header: dict[str, object], app: str | None) -> None:
+def _check_header(header: object, app: str | None) -> None:
+    if not isinstance(header, dict):
+        raise InvalidError("an export has one JSON object on each line, and this is not one")
     if header.get("version") not in (1, 2):
         raise InvalidError("a later nextcall wrote this export; upgrade to read it")
     if app not in (None, header.get("app")):

@@ -69,6 +69,11 @@ def test_with_a_codec_an_export_is_encoded_unless_plain_and_both_forms_import(se
         assert s.app.get(id).call == s.mail("TOPSECRET")
 
 
+def test_an_export_that_was_made_into_one_array_is_refused(offline):
+    (offline.folder / "jobs.json").write_text('[{"format":"nextcall-export","version":2}]')
+    assert "one JSON object on each line" in offline.refused("import", "jobs.json")
+
+
 def test_a_job_that_has_just_died_is_exported_once(service, monkeypatch):
     s = service.use(JOBS)
     service.worker()

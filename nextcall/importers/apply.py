@@ -3,6 +3,7 @@
 import os
 import tempfile
 import tomllib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -35,18 +36,28 @@ def apply(app: App, path: Path, head: dict[str, str], preview: Preview, hints: H
     if agents:
         _allow(document, agents, hints)
     new = tomlkit.dumps(document)
+    written = _read_back(new, document.unwrap(), path)
     # We declare only what is imported. The workers apply the rest of the file.
-    written = tomllib.loads(new)
     part = {"cron": {alias: written["cron"][alias] for alias in aliases}}
     part |= {key: written[key] for key in ("tz", "bitrix") if key in written}
     registry = Registry(app.name, app.registry.tz)
     file.declare(app, registry, part, path.parent)
-    hub().wait(
-        app.temporal().server.has_standalone_activities()
-    )  # With no server, leave the file as it is.
+    # Any request would do here. It raises if there is no server, before the file is changed.
+    hub().wait(app.temporal().server.has_standalone_activities())
     if new != old:
         _write(path, new)
     return hub().wait(_store(app, registry, agents))
+
+
+def _read_back(text: str, expected: dict[str, Any], path: Path) -> dict[str, Any]:
+    """Parse the new text. tomlkit garbles it if it adds a table among dotted keys."""
+    with suppress(tomllib.TOMLDecodeError):
+        if tomllib.loads(text) == expected:
+            return expected
+    raise InvalidError(
+        f"cannot add to {path} in the way that it is written; "
+        "put its settings under headers such as [cron.NAME] and [bitrix]"
+    )
 
 
 def _allow(document: Any, agents: list[AgentRow], hints: Hints) -> None:
@@ -76,7 +87,12 @@ def _write(path: Path, text: str) -> None:
     with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=target.parent, delete=False) as new:
         new.write(text)
     if target.exists():
-        os.chmod(new.name, target.stat().st_mode)
+        old = target.stat()
+        os.chmod(new.name, old.st_mode)
+        # Anyone may keep a group that they belong to, but only root may keep another owner.
+        with suppress(PermissionError):
+            os.chown(new.name, -1, old.st_gid)
+            os.chown(new.name, old.st_uid, -1)
     os.replace(new.name, target)
 
 

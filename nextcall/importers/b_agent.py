@@ -1,7 +1,9 @@
 """Reads an export of Bitrix's table of agents."""
 
 import re
-from datetime import UTC, datetime, timedelta
+from collections import defaultdict
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from functools import partial
 from itertools import islice
 
 import dateutil.parser
@@ -108,8 +110,8 @@ def _chosen(table: Table, preview: Preview, hints: Hints) -> Table:
 
 def _convert(table: Table, preview: Preview, tz: str, day_first: bool, pace: int) -> None:
     now = datetime.now(UTC).replace(microsecond=0)
-    seen: dict[str, str] = {}
-    taken: list[int | None] = []
+    # These are the rows of each agent, by their place in the file.
+    agents: dict[str, dict[str, AgentRow]] = defaultdict(dict)
     for where, cells in table:
         try:
             row = _row(cells, tz, day_first, pace, now)
@@ -119,21 +121,27 @@ def _convert(table: Table, preview: Preview, tz: str, day_first: bool, pace: int
         if not php.is_terminated(cells["NAME"]):
             row.paused = True
             preview.note(
-                f"{where}: {row.name} has no final `;`, so Bitrix never ran it. It is imported "
-                "paused; resume it if it should run."
+                f"{where}: {row.name} has no final `;`, so Bitrix never ran it. It counts as "
+                "switched off; if the agent is imported paused and should run, resume it."
             )
-        identity = ids.digest([rules.fold(row.name), row.args, row.group, row.user])
-        if identity in seen:
-            preview.skip(where, f"it is the same agent as {seen[identity]}")
-        else:
-            preview.entries.append(row)
-        seen.setdefault(identity, where)
-        taken.append(row.source_id)
+        agents[ids.digest([rules.fold(row.name), row.args, row.group, row.user])][where] = row
+    for rows in agents.values():
+        _keep_one(rows, preview)
+    taken = [row.source_id for rows in agents.values() for row in rows.values()]
     if None in taken:
         preview.note("Some rows have no ID: delete them in Bitrix yourself, or they run twice.")
     if row_ids := [row_id for row_id in taken if row_id is not None]:
         preview.sql = b_agent_sql.move_out(row_ids)
         preview.sql_back = b_agent_sql.move_back(row_ids)
+
+
+def _keep_one(rows: dict[str, AgentRow], preview: Preview) -> None:
+    """Import the one of an agent's rows that Bitrix runs most often, and skip the others."""
+    kept = min(rows, key=lambda where: (rows[where].paused, rows[where].every))
+    preview.entries.append(rows[kept])
+    for where in rows:
+        if where != kept:
+            preview.skip(where, f"it is the same agent as {kept}")
 
 
 def _row(cells: Cells, tz: str, day_first: bool, pace: int, now: datetime) -> AgentRow:
@@ -203,17 +211,34 @@ def _time(text: str, tz: str, day_first: bool) -> datetime | None:
         text = f"{datetime(1899, 12, 30, tzinfo=UTC) + count:%Y-%m-%d %H:%M:%S}"
     year_first = bool(re.match(r"\d{4}", text))
     day_first = not year_first and (day_first or bool(re.match(r"\d\d?\.", text)))
+    # dateutil would read "GMT+3" as POSIX does, which is three hours behind.
+    plain = re.sub(r"(?:GMT|UTC)(?=[+-]\d)", "", text[:60])
+    parse = partial(
+        dateutil.parser.parse,
+        dayfirst=day_first,
+        yearfirst=year_first,
+        tzinfos=partial(_zone, tz),
+    )
     try:
         # Two defaults that differ show whether the text has a whole date of its own.
-        one, other = (
-            dateutil.parser.parse(
-                text[:60], default=default, dayfirst=day_first, yearfirst=year_first
-            )
-            for default in (datetime(2000, 1, 1), datetime(2004, 3, 3))  # noqa: DTZ001
-        )
+        defaults = (datetime(2000, 1, 1), datetime(2004, 3, 3))  # noqa: DTZ001
+        one, other = (parse(plain, default=default) for default in defaults)
         if one == other:
-            at = one.replace(tzinfo=one.tzinfo or crontimes.zone(tz)).astimezone(UTC)
+            at = one.astimezone(UTC)
             return at if at.year < 2169 else at.replace(year=2168)
+    except InvalidError:
+        raise
     except (ValueError, OverflowError):
         pass
     raise InvalidError(f"NEXT_EXEC is {text!r}, which is not a date")
+
+
+def _zone(tz: str, abbreviation: str | None, offset: int | None) -> tzinfo:
+    """Return the zone of a time, from `--tz` and from what the time's own text says."""
+    if offset is not None:
+        return timezone(timedelta(seconds=offset))
+    zone, year = crontimes.zone(tz), datetime.now(UTC).year
+    own = {datetime(year, month, 1, tzinfo=zone).tzname() for month in (1, 7)}
+    if abbreviation and abbreviation not in own:
+        raise InvalidError(f"NEXT_EXEC is in the zone {abbreviation}, and --tz says {tz}")
+    return zone

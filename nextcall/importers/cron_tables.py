@@ -8,6 +8,7 @@ from typing import Any
 import tomlkit
 
 from nextcall.importers.preview import CronRow, Preview
+from nextcall.model.errors import InvalidError
 
 Table = dict[str, Any]
 
@@ -20,7 +21,7 @@ def merge(document: Any, preview: Preview, declared: Collection[str]) -> list[st
     tables = document.setdefault("cron", tomlkit.table(is_super_table=True))
     unmatched: dict[str, Table] = tables.unwrap()
     taken = {*declared, *unmatched}
-    aliases = []
+    aliases, added = [], []
     for row in rows:
         alias = _alias_in_file(row, unmatched, taken)
         if alias:
@@ -28,12 +29,33 @@ def merge(document: Any, preview: Preview, declared: Collection[str]) -> list[st
         else:
             alias = next(one for one in _aliases(row) if one not in taken)
             taken.add(alias)
+            added.append(row)
             group = {"group": row.group} if row.group else {}
             tables[alias] = {"expression": row.cron, "tz": row.tz, **group, **row.table}
             if alias != row.name:
                 preview.note(f"{row.name} is stored as {alias}, since another job has its name.")
         aliases.append(alias)
+    _refuse_edited_lines(added, unmatched)
     return aliases
+
+
+def _refuse_edited_lines(added: list[CronRow], unmatched: dict[str, Table]) -> None:
+    """Refuse a crontab line whose command the file has already, with other times or settings.
+
+    It may be a corrected line or one more line, and a wrong guess would double or lose a job.
+    """
+    known = {_what_runs(table, table.get("group")): alias for alias, table in unmatched.items()}
+    for row in added:
+        if row.named_by_content and (alias := known.get(_what_runs(row.table, row.group))):
+            raise InvalidError(
+                f"{row.name} has the same command as {alias}, which was imported before with other "
+                f"times, variables or zone. To replace {alias}, delete its table and run "
+                "`nextcall sync --prune` first; to have both, pass a --group"
+            )
+
+
+def _what_runs(table: Table, group: str | None) -> str:
+    return repr((table.get("command"), table.get("input"), group))
 
 
 def _aliases(row: CronRow) -> Iterator[str]:
@@ -49,7 +71,8 @@ def _alias_in_file(row: CronRow, tables: dict[str, Table], taken: set[str]) -> s
     for place, alias in enumerate(_aliases(row)):
         if alias in tables and _is_same_job(row, tables[alias]):
             return alias
-        # The table that once had the job's own name may be gone, so look past that one.
+        # An import takes the first free alias, so the search ends at a free one. The job's own name
+        # is an exception, since the other job that had it may have been deleted since.
         if place and alias not in taken:
             break
     if row.named_by_content:

@@ -6,7 +6,7 @@ import re
 import shlex
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from shutil import which
 from typing import Any
@@ -43,6 +43,16 @@ def _lines(text: str) -> Iterator[tuple[int, str]]:
     for number, line in enumerate(re.split(r"\r\n|\r|\n", text), 1):
         if line.strip() and not line.lstrip().startswith("#"):
             yield number, line.strip()
+
+
+def refuse_other_letters(text: str) -> None:
+    """Refuse a crontab whose encoding was a guess, if that guess could have changed a command."""
+    for number, line in _lines(text):
+        if not line.isascii():
+            raise InvalidError(
+                f"is not UTF-8, so the letters in line {number} cannot be read for certain; "
+                "save it as UTF-8"
+            )
 
 
 def read(text: str, path: Path, hints: Hints) -> Preview:
@@ -168,30 +178,39 @@ def _slug(command: str) -> str:
         words = shlex.split(re.sub(r"^cd \S+ *(&&|;) *", "", command.strip())[:1000])
     except ValueError:
         words = []
-    program = next((word for word in words if "=" not in word), "")
+    assignments = list(takewhile(lambda word: "=" in word, words))
+    # In `A=$(echo secret) run`, the word after the assignment is still a part of it.
+    is_substituted = any(re.search(r"[(`]|\$\{", word) for word in assignments)
+    program = "" if is_substituted else next(iter(words[len(assignments) :]), "")
     return re.sub(r"[^a-z0-9]+", "-", Path(program).stem.lower()).strip("-")[:30] or "job"
 
 
 def _is_system(text: str, path: Path) -> bool:
+    """Whether the crontab has a user column. This raises if its lines leave that in doubt."""
     if str(path.resolve()) == "/etc/crontab" or path.resolve().parent.name == "cron.d":
         return True
+    accounts = {*_ACCOUNTS, *(user.pw_name for user in pwd.getpwall())}
     jobs = [match[2].split() for _, line in _lines(text) if (match := _JOB.fullmatch(line))]
-    jobs = [words for words in jobs if len(words) > 1]
-    firsts = {words[0] for words in jobs}
-    if not all(re.fullmatch(r"[A-Za-z_][\w.-]*", word) for word in firsts):
-        return False
-    accounts = firsts & {*_ACCOUNTS, *(user.pw_name for user in pwd.getpwall())}
-    if not all(map(_is_program, accounts)):
+    firsts = [words[0] for words in jobs if _may_begin_with_a_user(words, accounts)]
+    has_lines_without_a_user = len(firsts) < len(jobs)
+    users = [word for word in firsts if word in accounts and not _is_program(word)]
+    doubtful = [word for word in firsts if word in accounts or not _is_program(word)]
+    if users and not has_lines_without_a_user:
         return True
-    doubtful = accounts | {word for word in firsts if not _is_program(word)}
-    unsure = [words[0] for words in jobs if words[0] in doubtful and _is_program(words[1])]
-    if unsure and doubtful == firsts:
-        raise InvalidError(
-            f"{unsure[0]!r} could be a user or a program; pass --crontab system or user"
-        )
+    if users or (doubtful and not has_lines_without_a_user):
+        word = (users or doubtful)[0]
+        raise InvalidError(f"{word!r} could be a user or a program; pass --crontab system or user")
     return False
+
+
+def _may_begin_with_a_user(words: list[str], accounts: set[str]) -> bool:
+    """Whether the words after a line's times could be an account's name and then a command."""
+    if len(words) < 2 or re.match(r"[-<>&|;#]|\d+>", words[1]):
+        return False
+    is_a_name = re.fullmatch(r"[A-Za-z_][\w.-]*", words[0]) and not _PROGRAMS.fullmatch(words[0])
+    return words[0] in accounts or bool(is_a_name)
 
 
 @lru_cache(maxsize=1024)
 def _is_program(word: str) -> bool:
-    return bool(re.match(r"[/~$(]|\./|\w+=", word) or _PROGRAMS.fullmatch(word) or which(word))
+    return bool(_PROGRAMS.fullmatch(word) or which(word))

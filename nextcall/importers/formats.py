@@ -18,7 +18,7 @@ LARGEST_SCHEDULE = 500_000
 def read(path: Path, hints: Hints) -> Preview:
     if path.is_dir():
         return webasyst_site.read(path, hints, _schedule_text)
-    text = _text(path)
+    text, encoding = _decode(path)
     if re.search(r'^[ \t]*\{\s*"format"\s*:\s*"nextcall-export"', text, re.MULTILINE):
         raise InvalidError(
             'is a nextcall export that was changed; it must be UTF-8 and begin with its {"format" '
@@ -27,21 +27,25 @@ def read(path: Path, hints: Hints) -> Preview:
     if re.match(r"\s*<\?(?!xml)", text):
         return cron_php.read(_within_limit(text), cron_php.Owner.of(path, hints), hints)
     if crontab.looks_like(text) and not b_agent.has_header(text):
+        if not encoding.startswith("utf"):
+            crontab.refuse_other_letters(text)
         return crontab.read(_within_limit(text), path, hints)
     return b_agent.read(text, hints)
 
 
-def _text(path: Path) -> str:
+def _decode(path: Path) -> tuple[str, str]:
+    """Return a file's text, and the name of its encoding."""
     with path.open("rb") as file:
         data = file.read(LARGEST_TABLE + 1)
     if len(data) > LARGEST_TABLE:
         raise InvalidError(f"is over {LARGEST_TABLE // 1_000_000} MB; import it in parts")
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
         raise InvalidError("is a workbook or an archive; save or unpack it as CSV or text")
-    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1251"]).unicode_markup or ""
+    decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1251"])
+    text = decoded.unicode_markup or ""
     if not text.strip():
         raise InvalidError("is empty")
-    return text
+    return text, decoded.original_encoding or ""
 
 
 def _within_limit(text: str) -> str:
@@ -54,4 +58,4 @@ def _within_limit(text: str) -> str:
 
 
 def _schedule_text(path: Path) -> str:
-    return _within_limit(_text(path))
+    return _within_limit(_decode(path)[0])

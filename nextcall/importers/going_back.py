@@ -3,9 +3,11 @@
 from nextcall.app import App
 from nextcall.importers import b_agent_sql
 from nextcall.importers.preview import AgentRow, Hints, Preview
-from nextcall.model import crontimes
+from nextcall.model import crontimes, plans
 from nextcall.model.calls import Call
+from nextcall.model.declarations import Registry
 from nextcall.model.errors import InvalidError
+from nextcall.targets.bitrix import rules
 
 
 def sql(app: App, preview: Preview, hints: Hints) -> str:
@@ -15,8 +17,10 @@ def sql(app: App, preview: Preview, hints: Hints) -> str:
     }
     if not rows:
         raise InvalidError("--back needs the b_agent export that was imported, with its ID column")
+    # PHP ignores the case of a name, so the import stored each under its first spelling.
+    spellings = {rules.fold(row.name): row.name for row in reversed(rows.values())}
     entries = {
-        row_id: app.get(Call(row.name, *row.args), group=row.group, key=row.key)
+        row_id: app.get(_imported_id(app, row, spellings[rules.fold(row.name)]))
         for row_id, row in rows.items()
     }
     if not any(entries.values()):
@@ -27,3 +31,12 @@ def sql(app: App, preview: Preview, hints: Hints) -> str:
     zone = crontimes.zone(hints.zone("the database"))
     updates = [b_agent_sql.bring_up_to_date(*pair, zone) for pair in entries.items()]
     return "\n".join([*updates, b_agent_sql.move_back(rows)])
+
+
+def _imported_id(app: App, row: AgentRow, name: str) -> str:
+    """Return the id that the import gave the agent.
+
+    We ignore the app's declarations, because a port to Python may give the same call another id.
+    """
+    undeclared = Registry(app.name, app.registry.tz)
+    return plans.ids_of(undeclared, Call(name, *row.args), row.group, row.key)[0]

@@ -68,18 +68,19 @@ def _pieces(cell: Tag) -> Iterator[str]:
 
 def _below(line: str, rest: str, number: int, separator: str, header: list[str]) -> Iterator[Row]:
     yield f"line {number}", header
-    # mysql doubles every backslash, and quotes nothing. A spreadsheet that saves its output again
-    # quotes cells and keeps the doubling, which then shows in the namespaces.
-    doubled = not re.search(r"(?<!\\)(?:\\\\)*\\(?![nt0\\])", rest)
-    quoted = separator != "\t" or '"' in line or re.search(r'(?:^|\t)"', rest, re.M)
-    if doubled and not quoted:
+    # mysql writes each backslash as two, and puts no cell in quotes.
+    may_be_escaped = not re.search(r"(?<!\\)(?:\\\\)*\\(?![nt0\\])", rest)
+    is_csv = separator != "\t" or '"' in line or re.search(r'(?:^|\t)"', rest, re.M)
+    if may_be_escaped and not is_csv:
         lines = re.split(r"\r\n|\n" if "\n" in rest else "\r", rest)
         rows: Iterator[tuple[int, list[str]]] = enumerate((one.split("\t") for one in lines), 1)
     else:
         rows = _csv(rest, separator, number)
-    escaped = doubled and (not quoted or re.search(r"\\\\\w+(?:::\w+)?\(", rest))
+    # A spreadsheet that saves mysql's output as CSV keeps the escapes. We can tell that from a
+    # namespace such as `Vendor\\Shop::run(`, where PHP allows only one backslash.
+    is_escaped = may_be_escaped and (not is_csv or re.search(r"\\\\\w+(?:::\w+)?\(", rest))
     for at, cells in rows:
-        yield f"line {number + at}", list(map(_unescape, cells)) if escaped else cells
+        yield f"line {number + at}", list(map(_unescape, cells)) if is_escaped else cells
 
 
 def _unescape(cell: str) -> str:

@@ -150,10 +150,10 @@ class CommandTarget:
             result = f"{ending(status)}: {excerpt(output, secrets) or 'no output'}"
             if status not in self.ok_exit_codes:
                 raise TargetError(result)
-        if webasyst.is_command(" ".join(arguments)):
-            if why := webasyst.failure(output):
+        if webasyst.is_command(" ".join(arguments)) and not webasyst.reached_its_end(output):
+            if why := webasyst.failure(output) or php_fatal_error(output):
                 raise TargetError(secrets.head(why))
-            if not status and not webasyst.reached_its_end(output):
+            if not status:
                 result = "Webasyst printed neither its end marker nor an error"
         if result:
             log.info("%s ended: %s", self.alias, result)

@@ -28,7 +28,8 @@ _MOST_BRACKETS = 30_000
 # tree-sitter stops at a NUL, which serialized objects hold, so this stands in for it.
 _NUL = "\ufdd0"
 
-# Such a function returns the value of an expression that is not a literal, or raises.
+# The reader of literals calls a function of this type for any other expression, with its node and
+# its depth. The function returns that expression's value, or raises.
 Other = Callable[["Node", int], Any]
 
 

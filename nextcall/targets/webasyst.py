@@ -15,7 +15,8 @@ NOT_RUN = (
 
 def is_command(command: str) -> bool:
     """Whether it runs a Webasyst cron job, and does not redirect the output that we must read."""
-    return bool(re.search(r"cli\.php['\"]? +--cron [^>|]*$", command))
+    without_stderr = re.sub(r" 2>>? ?\S+", "", command)
+    return bool(re.search(r"cli\.php['\"]? +--cron [^>|]*$", without_stderr))
 
 
 def is_url(url: str) -> bool:
@@ -27,11 +28,9 @@ def reached_its_end(output: str) -> bool:
 
 
 def failure(output: str) -> str | None:
-    """Return Webasyst's error line, if any.
+    """Return Webasyst's error line, if any, from output that has no end marker.
 
     A missing end marker alone is not a failure, since a good job may `exit` early.
     """
-    if reached_its_end(output):
-        return None
     errors = [found[1] or found[2] for found in _ERROR.finditer(output)]
     return errors[-1] if errors else None

@@ -4,6 +4,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from nextcall import App, Call
+from nextcall.importers import going_back
+from nextcall.importers.preview import Hints
 from nextcall.targets.bitrix.rules import RowFilter
 from tests.importers.samples import ENGLISH, HEADER, RUSSIAN, admin, as_csv, mysql, row
 
@@ -85,6 +88,45 @@ def test_a_filter_limits_the_rows_that_are_imported_and_deleted(read):
 def test_a_row_that_bitrix_never_ran_is_noted_and_paused(read):
     preview = read(mysql([row(NAME="f()")]))
     assert preview.entries[0].paused and "no final `;`" in preview.notes[0]
+
+
+def test_of_an_agents_rows_the_one_that_runs_most_often_is_imported(read):
+    rows = [
+        row(ID="1", NAME="f();", ACTIVE="N", AGENT_INTERVAL="10"),
+        row(ID="2", NAME="f()", AGENT_INTERVAL="10"),
+        row(ID="3", NAME="f();", AGENT_INTERVAL="86400"),
+        row(ID="4", NAME="F();", AGENT_INTERVAL="60"),
+    ]
+    preview = read(mysql(rows))
+    (entry,) = preview.entries
+    assert (entry.source_id, entry.paused, entry.every) == (4, False, 60)
+    assert len(preview.skipped) == 3 and preview.sql.endswith("IN (1, 2, 3, 4);")
+
+
+def test_a_time_may_name_its_zone(read):
+    def preview(zone):
+        return read(mysql([row(NEXT_EXEC=f"2099-06-04 10:00:00 {zone}")]))
+
+    hours = {"": 7, "MSK": 7, "GMT+3": 7, "+05:00": 5, "UTC-1": 11, "UTC": 10}
+    assert {zone: preview(zone).entries[0].next_run.hour for zone in hours} == hours
+    assert "zone EST, and --tz says Europe/Moscow" in preview("EST").skipped[0].why
+
+
+def test_going_back_keeps_an_agent_that_was_ported_to_python(tmp_path, read):
+    names = ("C::a(1);", "C::b(2);", "c::B(3);", "C::removed();")
+    preview = read(mysql([row(ID=str(id), NAME=name) for id, name in enumerate(names, 1)]))
+    (tmp_path / "site.toml").write_text(f'[bitrix]\nroot = "{tmp_path}"\nagents = ["C::*"]')
+    app = App("site")
+    app.load(tmp_path / "site.toml")
+    with app.testing():
+        for one in preview.entries[:3]:
+            app.add(Call(one.name, *one.args), group=one.group, every=60)
+
+        @app.agent(name="C::a", every="24h")
+        def ported(count: int) -> Call: ...
+
+        statements = going_back.sql(app, preview, Hints(tz="UTC")).splitlines()
+    assert [one.split()[0] for one in statements[:4]] == ["UPDATE"] * 3 + ["DELETE"]
 
 
 def test_a_row_whose_text_the_export_lost_is_skipped(read):

@@ -1,16 +1,15 @@
 """Reading a crontab. An imported line behaves as it did under cron."""
 
 import getpass
+import os
 import tomllib
 
 import pytest
 import tomlkit
 
-from nextcall import App, Call
+from nextcall import App, Call, InvalidError
 from nextcall.importers import cron_tables
-from tests.importers.samples import (
-    CRONTAB,
-)
+from tests.importers.samples import CRONTAB
 from tests.support import until
 from tests.targets.tables import MIDYEAR
 
@@ -106,6 +105,59 @@ def test_a_system_crontab_keeps_other_users_lines_out_unless_asked(read):
 def test_a_password_stays_out_of_a_crontab_jobs_name(read):
     (entry,) = read("0 3 * * * PGPASSWORD='correct horse' pg_dump db").entries
     assert entry.name.startswith("pg-dump-")
+    for value in ("$(echo hunter2)", "`echo hunter2`", "${A:- hunter2}"):
+        assert read(f"0 3 * * * TOKEN={value} /srv/a.sh").entries[0].name.startswith("job-")
+
+
+@pytest.mark.parametrize(
+    "commands",
+    [["nobody --all", "php /x.php"], ["our-tool run", "/srv/a.sh"], ["env /srv/a.sh"]],
+)
+def test_a_users_crontab_is_recognised(read, commands):
+    entries = read("".join(f"0 3 * * * {command}\n" for command in commands)).entries
+    assert [entry.table["command"] for entry in entries] == commands
+
+
+def test_a_comment_may_be_in_any_encoding(read):
+    (entry,) = read("# Отчёт\n0 3 * * * /srv/a.sh", "windows-1251").entries
+    assert entry.table["command"] == "/srv/a.sh"
+
+
+def test_a_line_that_was_edited_since_its_import_is_not_doubled(read):
+    def merge(text, **hints):
+        return cron_tables.merge(tomlkit.parse(before), read(text, **hints), ())
+
+    line, document = "0 1 * * * /srv/bill.sh\n", tomlkit.document()
+    (alias,) = cron_tables.merge(document, read(line), ())
+    before = tomlkit.dumps(document)
+    later = line.replace("1", "2")
+    for text, hints in ((later, {}), (f"PATH=/opt\n{line}", {}), (line, {"tz": "UTC"})):
+        with pytest.raises(InvalidError, match=f"same command as {alias}"):
+            merge(text, **hints)
+    assert merge(later + line)[1] == alias
+    assert merge(later, group="other") != [alias]
+
+
+def test_a_toml_file_that_cannot_be_added_to_is_left_as_it_is(offline):
+    text = 'cron.a.expression = "@daily"\ncron.a.command = "true"\ntz = "UTC"\n'
+    (offline.folder / "jobs.toml").write_text(text)
+    (offline.folder / "crontab").write_text("0 1 * * * /srv/a.sh\n")
+    words = ("import", "crontab", "--tz", "UTC", "--apply", "--app", "jobs.toml")
+    assert "[cron.NAME]" in offline.refused(*words)
+    assert (offline.folder / "jobs.toml").read_text() == text
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="only root can give a file away")
+def test_a_toml_file_keeps_its_owner_and_its_mode(service):
+    path = service.folder / "jobs.toml"
+    path.write_text(f'name = "{service.name}"\n')
+    os.chown(path, 33, 34)
+    path.chmod(0o640)
+    (service.folder / "crontab").write_text("0 0 1 1 * /bin/true\n")
+    service.cli("import", "crontab", "--tz", "UTC", "--apply", "--app", "jobs.toml")
+    after = path.stat()
+    assert "/bin/true" in path.read_text()
+    assert (after.st_uid, after.st_gid, after.st_mode & 0o777) == (33, 34, 0o640)
 
 
 def test_an_applied_crontab_runs_as_cron_would_and_applying_twice_changes_nothing(service):

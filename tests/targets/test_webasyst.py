@@ -46,3 +46,12 @@ def test_the_first_line_of_a_php_fatal_error_is_kept(tmp_path, site):
     for table in (f'url = "{site.url}/api.php/cron/shop/sync"', command):
         (run,) = runs_of(tmp_path, table)
         assert run.error.endswith("Uncaught Error: the cause")
+
+
+@pytest.mark.parametrize("redirect", ["", "2>&1", "2> /dev/null"])
+@pytest.mark.parametrize("text", ["\nERROR 500: boom\n", "PHP Fatal error: boom\n"])
+def test_a_webasyst_command_from_a_crontab_fails_by_its_output(tmp_path, text, redirect):
+    (tmp_path / "cli.php").write_text("cat; exit 255")
+    command = f'command = "sh cli.php --cron shop sync {redirect}"\nok_exit_codes = "any"'
+    (run,) = runs_of(tmp_path, f"{command}\ninput = {json.dumps(text)}")
+    assert run.outcome == "failed" and run.error.endswith("boom")

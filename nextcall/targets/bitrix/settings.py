@@ -35,8 +35,8 @@ class Settings:
             if any(call.name == watcher.NAME for call in registry.added_at_start):
                 raise InvalidError("this app follows another site; give each its own app name")
             registry.added_at_start.append(watching.first_call)
-            # These go ahead of any other site's finders, which would take these agents for
-            # leftovers.
+            # Every site has finders for these same names, and the first one that is asked wins. A
+            # site that is not followed would end the agents, so this site's finders must go first.
             registry.finders[:0] = [watching.find, rows.find]
         else:
             registry.finders += [watching.find, rows.find]
