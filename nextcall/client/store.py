@@ -18,6 +18,7 @@ from nextcall.client import (
     schedules,
     task_queues,
 )
+from nextcall.client.admission import Admission
 from nextcall.client.packer import Packer
 from nextcall.client.scanning import Scanner
 from nextcall.client.server import GoneError, Server
@@ -47,16 +48,19 @@ class TemporalStore:
         self.app = app
         self.server = server
         self._packer = Packer(self._start)
+        # Each kind has its own, so that schedules which are slow to answer hold up no queued job.
+        self._admissions = {kind: Admission() for kind in ("agent", "cron", "job")}
         self._scanner = Scanner(app, server, self._read_stored)
 
     def now(self) -> float:
         return time.time()
 
     async def _start(self, jobs: JobRecord) -> None:
-        if jobs.replaces:
-            await replacements.add(self.server, jobs)
-        elif not await replacements.is_waiting(self.server, jobs.id):
-            await queues.start(self.server, jobs)
+        async with self._admissions["job"].slot():
+            if jobs.replaces:
+                await replacements.add(self.server, jobs)
+            elif not await replacements.is_waiting(self.server, jobs.id):
+                await queues.start(self.server, jobs)
         self._scanner.note_write(jobs.id)
 
     async def put(self, record: Record, *, pack: bool = False) -> str:
@@ -65,7 +69,7 @@ class TemporalStore:
                 return await self._packer.add(record)
             await self._start(record)
             return record.id
-        async with self.server.within(_ENTRY_DEADLINE):
+        async with self._admissions[record.kind].slot(), self.server.within(_ENTRY_DEADLINE):
             if isinstance(record, AgentRecord):
                 await agents.add(self.server, record)
             else:
