@@ -15,6 +15,7 @@ from typing import Any
 from nextcall.log import log, start_logging
 from nextcall.model.declarations import Registry
 from nextcall.model.errors import InvalidError, NextcallError
+from nextcall.model.supervision import HOOK_THREADS
 from nextcall.running.hooks import call_on_stop
 from nextcall.running.lifespan import hold_lifespan
 from nextcall.running.run import Runner
@@ -25,7 +26,6 @@ from nextcall.worker import messages
 from nextcall.worker.execution import Execution
 from nextcall.worker.scoreboard import Scoreboard
 
-_HOOK_THREADS = 32
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
@@ -136,7 +136,7 @@ class _Server:
         self._scoreboard = Scoreboard(setup.scoreboard_descriptor)
         os.close(setup.scoreboard_descriptor)
         self._job_threads = ThreadPool(setup.threads, "nextcall")
-        self._hook_threads = ThreadPool(_HOOK_THREADS, "nextcall-hooks")
+        self._hook_threads = ThreadPool(HOOK_THREADS, "nextcall-hooks")
         self._watcher = TimeoutWatcher(after_each_look=self._publish)
         self._executions: dict[int, Execution] = {}
 

@@ -18,7 +18,13 @@ import psutil
 from nextcall.log import log
 from nextcall.model.entries import Entry
 from nextcall.model.limits import LOST_AFTER
-from nextcall.model.supervision import UNWIND, UNWIND_ISOLATED, ProcessDeath, RunInFlight
+from nextcall.model.supervision import (
+    HOOK_THREADS,
+    UNWIND,
+    UNWIND_ISOLATED,
+    ProcessDeath,
+    RunInFlight,
+)
 from nextcall.processes import describe_exit, python_command
 from nextcall.worker import messages, scoreboard
 from nextcall.worker.watchdog import kill_group
@@ -47,6 +53,8 @@ class JobProcess:
         self._ids = itertools.count()
         self._free_rows = list(range(setup.threads))[::-1]
         self._hook_calls: dict[int, asyncio.Future[None]] = {}
+        # These calls of hooks are still going, but we have stopped waiting for them.
+        self._abandoned_hook_calls: set[int] = set()
         self._last_change_at = -inf
         self._runs_last_seen = 0
         self._close_by = inf
@@ -127,6 +135,11 @@ class JobProcess:
         self._send(messages.CallHooks(call, entries))
         try:
             await self._hook_calls[call]
+        except asyncio.CancelledError:
+            self._abandoned_hook_calls.add(call)
+            if len(self._abandoned_hook_calls) >= HOOK_THREADS:
+                self.retire("all its threads for on_stop hooks are stuck")
+            raise
         finally:
             del self._hook_calls[call]
 
@@ -209,5 +222,6 @@ class JobProcess:
         self._free_rows.append(work.start.scoreboard_row)
 
     def _end_hook_call(self, call: int) -> None:
+        self._abandoned_hook_calls.discard(call)
         if (ended := self._hook_calls.get(call)) and not ended.done():
             ended.set_result(None)

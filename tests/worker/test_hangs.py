@@ -4,6 +4,7 @@ import os
 import signal
 from itertools import pairwise
 
+from nextcall.model.supervision import HOOK_THREADS
 from tests.support import is_alive, until
 from tests.worker.unruly import KINDS, every_kind
 
@@ -52,6 +53,16 @@ def test_a_hung_job_cuts_off_no_hook(unruly):
     service.entry(id, trouble="stuck")
     service.open("hooks")
     assert [state for state, _ in service.noted(2, "hook")] == ["finished", "dead"]
+
+
+def test_hooks_that_never_return_do_not_keep_later_ones_from_running(service):
+    s = service.use("worker/stuck_hook_jobs.py")
+    worker = service.worker()
+    s.app.add_many(map(s.job, range(HOOK_THREADS)), key_by="number")
+    until(lambda: "on_stop hooks are stuck" in worker.log())
+    s.app.add(s.job(-1), key="last")
+    pids = until(lambda: -1 in (pids := dict(service.notes("hook"))) and pids)
+    assert pids[-1] != pids[0]
 
 
 @every_kind
