@@ -40,6 +40,15 @@ PRELOADED = (
     "tests.spare",
 )
 
+# The tests of the outboxes and of Django ask for these too.
+DATABASE_LIBRARIES = (
+    "django.core.management.commands.migrate",
+    "django.test",
+    "psycopg",
+    "sqlalchemy.dialects.postgresql",
+    "sqlalchemy.ext.asyncio",
+)
+
 # These variables are read at start-up or on import, so a fork comes too late to change them.
 READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ", "NEXTCALL_LOST_AFTER")
 
@@ -83,25 +92,28 @@ class Process:
         self.send_signal(signal.SIGKILL)
 
 
-def start(args, *, cwd, env, stdout, stderr):
-    """Like `Popen` with a new session, for `python -m MODULE ...` or `python SCRIPT ...`."""
+def start(args, *, cwd, env, stdout, stderr, libraries=()):
+    """Like `Popen` with a new session, for `python -m MODULE ...` or `python SCRIPT ...`.
+
+    `libraries` names more modules that the program should find already imported.
+    """
     read_at_start = frozenset(item for item in env.items() if item[0].startswith(READ_AT_START))
     ours, theirs = socket.socketpair()
     with theirs:
         descriptors = [theirs.fileno(), stdout.fileno(), stderr.fileno()]
-        socket.send_fds(_server(read_at_start), [b"."], descriptors)
+        socket.send_fds(_server(read_at_start, libraries), [b"."], descriptors)
     request = {"words": args[1:], "cwd": str(cwd), "env": env}
     ours.sendall(json.dumps(request).encode() + b"\n")
     return Process(args, ours)
 
 
 @functools.cache
-def _server(variables):
+def _server(variables, libraries):
     """The socket of a fork server with these variables. The server exits when that closes."""
     ours, theirs = socket.socketpair()
     with theirs:
         server = subprocess.Popen(
-            [sys.executable, "-P", __file__, str(theirs.fileno())],
+            [sys.executable, "-P", __file__, str(theirs.fileno()), *libraries],
             env=dict(variables),
             stdout=subprocess.DEVNULL,
             pass_fds=[theirs.fileno()],
@@ -115,7 +127,7 @@ def _server(variables):
 def main():
     exit_status = []
     atexit.register(_exit_without_teardown, exit_status)  # The first is the last to be called.
-    _preload()
+    _preload(libraries=sys.argv[2:])
     gc.freeze()  # Otherwise each program's first collection would copy all this memory.
     reply, stdout, stderr = _fork_for_each_request(socket.socket(fileno=int(sys.argv[1])))
     with socket.socket(fileno=reply) as channel, channel.makefile("rb") as reader:
@@ -142,12 +154,12 @@ def _exit_without_teardown(exit_status):
         os._exit(exit_status[0])
 
 
-def _preload():
+def _preload(libraries):
     """Import the modules, and build the validators that every worker and most commands need."""
     from nextcall.activities import dispatch
     from nextcall.model import agents, crons, jobs, records
 
-    for name in PRELOADED:
+    for name in (*PRELOADED, *libraries):
         importlib.import_module(name)
     shapes = (agents.AgentRecord, crons.CronRecord, jobs.JobRecord, jobs.JobHeartbeat, jobs.Ended)
     for shape in (*shapes, dispatch._Input):

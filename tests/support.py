@@ -12,6 +12,7 @@ import tempfile
 import time
 import uuid
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 
 import httpx2
@@ -118,6 +119,8 @@ class Service:
         self.processes = []
         self.env = {}
         self.may_fork = MAY_FORK
+        # A forked program finds these modules already imported, as well as nextcall.
+        self.libraries = ()
 
     def use(self, name, **settings):
         """Make this file in tests/ the service's code, as a deploy does, and import it.
@@ -148,7 +151,9 @@ class Service:
         return os.environ | own | self.env
 
     def _start(self, words, stdout, stderr, forked):
-        start = forkserver.start if forked and self.may_fork else _start_interpreter
+        start = _start_interpreter
+        if forked and self.may_fork:
+            start = partial(forkserver.start, libraries=self.libraries)
         command = [sys.executable, *map(str, words)]
         return start(command, cwd=self.folder, env=self.environment(), stdout=stdout, stderr=stderr)
 

@@ -31,6 +31,7 @@ def laptop(alone):
     return alone
 
 
+@pytest.mark.long
 def test_the_demo_runs_goes_on_after_a_restart_and_leaves_no_process(laptop):
     dev = laptop.dev()
     address = f"http://127.0.0.1:{laptop.ports[-1]}"

@@ -43,6 +43,7 @@ def test_an_agent_waits_for_a_worker_that_can_run_it_and_says_why(service, other
     assert service.entry(id, runs=1).last_error is None
 
 
+@pytest.mark.long
 def test_a_migration_goes_on_from_its_checkpoint_after_a_kill(service):
     s = service.use(JOBS)
     id = s.app.add(s.migrate())

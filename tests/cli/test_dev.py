@@ -27,6 +27,7 @@ def serves(dev, times):
     assert dev.poll() is None, dev.log()
 
 
+@pytest.mark.long
 def test_an_edit_restarts_the_worker_and_a_syntax_error_does_not_end_it(alone, start_dev):
     code, toml = alone.folder / "shop.py", alone.folder / "nextcall.toml"
     code.write_text(CODE)

@@ -21,6 +21,7 @@ from nextcall import App, InvalidError, PartlyAddedError
 from nextcall.outbox.table import Claim
 from nextcall.sqlalchemy import sending, use_outbox
 from nextcall.sqlalchemy.table import SQLAlchemyTable, begin_on, define_table
+from tests.forkserver import DATABASE_LIBRARIES
 from tests.link import Link
 from tests.support import Service, until
 
@@ -35,6 +36,7 @@ class Shop(Service):
 
     def __init__(self, folder, address, driver):
         super().__init__(folder, address)
+        self.libraries = DATABASE_LIBRARIES
         url = self._postgres(driver) if "postgres" in driver else f"{driver}:///{folder}/shop.db"
         (folder / "database-url").write_text(url)
         jobs = self.use("sqlalchemy/outbox_jobs.py")

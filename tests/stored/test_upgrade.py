@@ -46,6 +46,7 @@ def has_stepped_on(service, release, since=0):
     return any(row[-1] == release for row in service.notes("step")[since:])
 
 
+@pytest.mark.long
 def test_old_and_new_workers_side_by_side_lose_and_repeat_nothing(service, on_the_old_release):
     s = service.use("stored/upgrade_jobs.py")
     with on_the_old_release():

@@ -8,6 +8,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
+from tests.forkserver import DATABASE_LIBRARIES
 from tests.support import Service
 
 POSTGRES = os.environ.get("TEST_POSTGRES_PORT")
@@ -17,6 +18,7 @@ ALIASES = ("default", "billing", "archive")
 class Site(Service):
     def __init__(self, folder, address, database="sqlite"):
         super().__init__(folder, address)
+        self.libraries = DATABASE_LIBRARIES
         shutil.copytree(Path(__file__).parent / "site", folder, dirs_exist_ok=True)
         make = self._postgres if database == "postgres" else self._sqlite
         databases = {alias: make(alias) for alias in ALIASES}

@@ -22,6 +22,7 @@ def test_a_limit_holds_across_workers_for_jobs_agents_and_cron_runs(service):
     assert most_at_once(service.notes("edge")) == 2
 
 
+@pytest.mark.long
 def test_a_lease_is_kept_through_a_long_run_and_freed_when_its_worker_is_killed(service):
     s = service.use(JOBS, limits={"limit": 1})
     first = service.worker()
@@ -50,6 +51,7 @@ def test_a_limit_per_group_leaves_other_groups_free(service):
 
 
 @pytest.mark.parametrize("limits", [{}, {"limit": 2}, {"limit_per_group": 1}], ids=str)
+@pytest.mark.long
 def test_another_group_is_not_kept_behind_five_thousand_slow_jobs(service, limits):
     s = service.use(JOBS, limits=limits)
     s.app.add_many((s.work(n, takes=1) for n in range(5000)), group="big")

@@ -23,6 +23,7 @@ def test_processes_share_the_concurrency_and_the_supervisor_runs_no_users_code(u
     assert {pid for _, pid in hooks} <= set(pids) and worker.pid not in pids
 
 
+@pytest.mark.long
 def test_an_isolated_run_has_a_process_to_itself_which_a_timeout_kills(unruly):
     service = unruly.service
     service.worker()
@@ -103,6 +104,7 @@ def test_isolated_processes_that_die_as_they_start_do_not_end_the_worker(unruly)
     assert worker.poll() is None
 
 
+@pytest.mark.long
 def test_a_worker_puts_its_jobs_back_while_a_replacement_hangs_in_its_lifespan(unruly):
     service = unruly.service
     worker = service.worker()

@@ -1,5 +1,7 @@
 """What becomes of the runs when their worker or their server stops."""
 
+import pytest
+
 from tests.support import until
 
 JOBS = "worker/stopping_jobs.py"
@@ -27,6 +29,7 @@ def test_a_thread_that_will_not_end_neither_holds_the_worker_nor_spends_an_attem
     assert service.notes() == [1, 1]
 
 
+@pytest.mark.long
 def test_a_long_job_is_kept_by_heartbeats_and_moves_after_a_kill(service):
     s = service.use(JOBS)
     first = service.worker()

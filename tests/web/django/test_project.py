@@ -10,6 +10,7 @@ import psycopg
 import pytest
 
 from nextcall import Call
+from tests.forkserver import DATABASE_LIBRARIES
 from tests.support import ROOT, serve, until
 
 ADDITIONS = Path(__file__).with_name("additions")
@@ -23,7 +24,7 @@ SERVERS = {
 
 class Project:
     def __init__(self, service, settings=""):
-        self.service = service
+        self.service, service.libraries = service, DATABASE_LIBRARIES
         shutil.copytree(
             ROOT / "examples" / "django_project",
             service.folder,
