@@ -50,6 +50,8 @@ class Secrets:
 
         Those under four characters stay, as they would match too much.
         """
-        for value in sorted(self._values, key=len, reverse=True):
+        # A program may print a secret without its last line break, or print one line of it.
+        lines = {line.strip() for value in self._values for line in value.splitlines()}
+        for value in sorted(self._values | lines, key=len, reverse=True):
             text = text.replace(value, "***") if len(value) >= 4 else text
         return text

@@ -36,6 +36,13 @@ def test_a_variable_that_a_list_of_arguments_names_is_hidden(tmp_path, monkeypat
     assert run.error.endswith("exit status 1: no ***")
 
 
+@pytest.mark.parametrize("value", ["hunter22\n", " hunter22", "first line\r\nhunter22\r\n"])
+def test_a_secret_is_hidden_even_without_its_line_breaks(tmp_path, monkeypatch, value):
+    monkeypatch.setenv("API_TOKEN", value)
+    (run,) = runs_of(tmp_path, 'command = "printf %s, $API_TOKEN; exit 1"')
+    assert "***" in run.error and "hunter22" not in run.error
+
+
 def test_call_needs_no_server_and_a_timeout_ends_the_whole_process_group(alone):
     alone.spec = "jobs.toml"
     (alone.folder / "jobs.toml").write_text(f"""
