@@ -113,13 +113,13 @@ def add(
     parsed = parse_call(loaded, call)
     record = loaded.aio.plan(parsed, options)
     if follow and ids.of(record.id).untracked:
-        options["key"] = ids.digest(str(parsed))
+        options["delay"] = 0  # A job with a delay can be found by its id.
     id = loaded.add(parsed, **options)
     if as_json:
         output.print_json({"id": id, "kind": record.kind})
     else:
         print(id, flush=True)
-    print(one_line(_what_was_added(loaded, record), 1000), file=sys.stderr)
+    print(one_line(_what_was_added(loaded, record, id), 1000), file=sys.stderr)
     if not follow:
         return 0
     from nextcall.cli.follow import follow as watch
@@ -127,13 +127,16 @@ def add(
     return watch(loaded, id)
 
 
-def _what_was_added(app: "App", record: "Record") -> str:
+def _what_was_added(app: "App", record: "Record", id: str) -> str:
     if record.kind == "job":
         return f"That is a queued job, which runs once on the queue {record.queue}."
+    # We ask for the stored entry, since what `update` has set goes before what `add` gives.
+    entry, name = app.get(id), record.call.name
+    if entry is None:
+        return "It has been removed since."
     if record.kind == "agent":
-        return f"That is an agent, which runs every {record.options.merged['every']}."
-    settings, name = record.options.settings, record.call.name
-    made = f"That is a cron job, which runs at {settings.cron} ({settings.tz}) until it is removed."
+        return f"That is an agent, which runs every {entry.schedule}."
+    made = f"That is a cron job, which runs at {entry.schedule} ({entry.tz}) until it is removed."
     declared = app.registry.schedules.get(name)
     if declared and declared.enabled and record.declared != "always":
         made += (

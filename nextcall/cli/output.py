@@ -44,7 +44,8 @@ def print_table(
     beside = len(columns) - below
     table = Table(box=None, pad_edge=False, show_header=any(columns))
     for title in columns[:beside]:
-        table.add_column(title, overflow="fold", no_wrap=bool(below) and title not in narrow)
+        header = Text(title, no_wrap=True, overflow="ellipsis")
+        table.add_column(header, overflow="fold", no_wrap=bool(below) and title not in narrow)
     for row in cells:
         overflow: Literal["ellipsis"] | None = "ellipsis" if below else None
         table.add_row(*(Text(one, no_wrap=bool(below), overflow=overflow) for one in row[:beside]))

@@ -111,7 +111,9 @@ def call(
     call: Annotated[str, Parameter(help="A name, an alias or a call such as 'report(\"eu\")'.")],
     /,
     *,
-    group: Annotated[str | None, Parameter(help="A PHP agent's module.")] = None,
+    group: Annotated[
+        str | None, Parameter(help="The job's group, such as a PHP agent's module.")
+    ] = None,
     app: AppOption = None,
 ) -> int:
     """Run one job now, in this process, with no server. Exits 1 unless it succeeds."""

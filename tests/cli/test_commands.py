@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from nextcall.cli import output
 from tests.support import ROOT, until
 
 JOBS = "cli/command_jobs.py"
@@ -40,6 +41,23 @@ def test_follow_shows_progress_survives_ctrl_c_and_picks_up_again(service):
     service.open()
     assert following.wait(60) == 0
     assert s.app.get(s.reindex()).runs == 11
+
+
+def test_each_add_that_follows_a_job_with_no_key_adds_one(service):
+    s = service.use(JOBS)
+    for _ in range(2):
+        service.spawn("-m", "nextcall", "add", "shout('hey')", "--follow", forked=True)
+    until(lambda: len(s.app.list(kind="job")) == 2)
+
+
+@pytest.mark.parametrize("width", [20, 30, 40, 50, 80])
+def test_a_table_fits_a_narrow_terminal(width, capsys, monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("COLUMNS", str(width))
+    rows = [("a long name " * 2, "2027-03-01 09:00:00 UTC", f"id/{n}") for n in range(2)]
+    output.print_table(("name", "next run", "id"), rows, below=1, narrow=("next run",))
+    lines = capsys.readouterr().out.splitlines()
+    assert [place for place, line in enumerate(lines) if "id/" in line] == [2, 4]
 
 
 def test_users_text_stays_text_in_the_terminal_and_the_log(service):
@@ -108,6 +126,8 @@ def test_help_and_the_facade_load_only_what_they_need(service):
 def test_add_says_what_it_made_and_that_a_schedule_is_a_second_one(service):
     service.use(JOBS, with_cron=True)
     assert "an agent, which runs every 1h" in service.cli("add", "sync('a')").stderr
+    service.cli("update", "sync('a')", "--every", "3h")
+    assert "runs every 3h" in service.cli("add", "sync('a')", "--every", "2h").stderr
     said = service.cli("add", "weekly()", "--key", "rerun").stderr
     assert "until it is removed" in said and "a second schedule" in said and "run-now" in said
 
