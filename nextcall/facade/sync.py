@@ -21,10 +21,11 @@ def _declared(registry: Registry, now: float) -> list[CronRecord]:
 def refuse_if_declared(registry: Registry, cron: CronRecord) -> None:
     """Refuse to remove a cron job that the next worker would add again.
 
-    If this app declares no functions, we use the `declared` field of the stored record.
+    An app with no functions and no TOML file is a client of another service's jobs, so for that we
+    use the `declared` field of the stored record.
     """
     always = [one for one in _declared(registry, 0) if one.declared == "always"]
-    if registry.functions:
+    if registry.functions or registry.files:
         comes_back = any(cron.id in plans.candidates(registry, one.id) for one in always)
     else:
         comes_back = cron.declared == "always"
@@ -55,7 +56,9 @@ async def sync(
         found = await _stored_as(registry, store, new, others)
         if found and isinstance(found.record, Unreadable):
             continue  # `status` reports it.
-        if found or new.declared == "always":
+        if found and _cron(found).declared == "always" and new.declared != "always":
+            work.append((found, None))  # It was declared as enabled, and no `add` switched it on.
+        elif found or new.declared == "always":
             work.append((found, _in_place_of(_cron(found), new) if found else new))
     work += [
         (found, _with_present_declaration(registry, _cron(found))) for found in others.values()
@@ -78,7 +81,7 @@ async def sync(
         if not dry_run and new.declared == "always":
             await store.put(new)
         elif not dry_run and not await store.amend(new):
-            return None  # `add` had made it, and it has been removed since we read it.
+            return None  # Someone has removed this schedule since we read it.
         return Change("change" if found else "add", new.id, after.options.settings.cron)
 
     return sorted(filter(None, await each(work, apply)), key=lambda change: change.id)

@@ -139,7 +139,8 @@ class Registry:
 
     def declare(self, declaration: Declared, call: CallData | None = None) -> None:
         """Register a function. If a TOML file declares its schedule, `call` has the arguments."""
-        # A TOML file is read once, so a reload must leave its declarations alone.
+        # A table with an `action` shares its function with a module. The file is read only once, so
+        # a reload of that module must leave the table's declaration alone.
         declaration.origin = Origin.of_caller() if call is None else None
         names = (declaration.name, *declaration.aliases)
         replaced = [self.functions[name] for name in names if name in self.functions]

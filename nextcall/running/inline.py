@@ -25,7 +25,7 @@ def run_inline(registry: Registry, lifespan: object, call: Call, group: str | No
         raise InvalidError(f"the app {registry.app!r} declares no {call.name!r}")
     options = registry.options(found.name, scheduled=scheduled)
     timeout, queue = Settings.of(options).timeout, options.get("queue", DEFAULT_QUEUE)
-    id = ids.make(registry.app, found.kind, group, found.name, ids.NONE)
+    id = ids.make(registry.app, found.kind, group or options.get("group"), found.name, ids.NONE)
     with hold_lifespan(lifespan, registry.guards) as services:
         current = Current(id, call.name, queue, 1, time.time(), ids.token(), {})
         runner = Runner(registry, services)

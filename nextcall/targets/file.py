@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 Table = dict[str, Any]
 
 _TOP = ("name", "app", "tz", "cron", "queue", "bitrix")
-_USUAL = options.CronOptions.__optional_keys__ - {"name", "key_by"} | {"group"}
+_CRON_OPTIONS = options.CronOptions.__optional_keys__ - {"name", "key_by"} | {"group"}
 _TARGETS = {
     "action": ("params",),
     "url": ("method", "headers", "body"),
@@ -109,7 +109,7 @@ def _declare(app: "App", registry: Registry, document: Table, folder: Path) -> N
 
 def _cron(registry: Registry, alias: str, table: Table, folder: Path) -> None:
     target_of = {key: target for target, keys in _TARGETS.items() for key in keys}
-    _refuse_unknown_keys(table, ("expression", *_USUAL, *_TARGETS, *target_of))
+    _refuse_unknown_keys(table, ("expression", *_CRON_OPTIONS, *_TARGETS, *target_of))
     targets = [target for target in _TARGETS if target in table]
     if len(targets) > 1 or not (targets or registry.find(alias)):
         raise InvalidError(f"needs exactly one of {', '.join(_TARGETS)}")
@@ -121,8 +121,8 @@ def _cron(registry: Registry, alias: str, table: Table, folder: Path) -> None:
         raise InvalidError('needs an expression, such as expression = "30 2 * * *"')
     with _errors_prefixed("expression"):
         crontimes.parse(_field(table, "expression", str) or "")
-    # With no key, editing `params` changes the schedule and does not make a second one.
-    given = {key: value for key, value in table.items() if key in _USUAL}
+    given = {key: value for key, value in table.items() if key in _CRON_OPTIONS}
+    # No argument identifies it, so editing `params` changes the schedule and makes no second one.
     given |= {"cron": table["expression"], "key_by": []}
     if target == "action":
         _action(registry, alias, table, given)
@@ -138,18 +138,23 @@ def _action(registry: Registry, alias: str, table: Table, given: Table) -> None:
         jobs = [one.name for one in registry.all() if one.kind != "agent"]
         advice = hint(name, jobs) or '; name the app that declares it, with app = "module:app"'
         raise InvalidError(f"action: no job is declared with the name {name!r}{advice}")
-    inherited = {k: v for k, v in job.options.items() if k not in ("enabled", "group")}
-    twin = Declaration("cron", job.fn, {**inherited, **given, "name": alias})
+    not_inherited = ("enabled", "expires", "group")
+    inherited = {key: value for key, value in job.options.items() if key not in not_inherited}
+    cron_job = Declaration("cron", job.fn, {**inherited, **given, "name": alias})
     params = _field(table, "params", Table) or {}
     with _errors_prefixed("params"):
         call = job.signature.check(Call(name, **params).take())
     call = CallData(alias, call.args, call.kwargs)
     if alias != job.name:
-        registry.declare(twin, call)
-    elif alias in registry.schedules or not twin.options.get("enabled", True):
-        raise InvalidError("has its action's name, which `add` uses already; give it another")
+        registry.declare(cron_job, call)
+    elif alias in registry.schedules or not cron_job.options.get("enabled", True):
+        why = "it has a schedule already" if alias in registry.schedules else "enabled is false"
+        raise InvalidError(
+            f"cannot have its job's name, since {why}; "
+            f'give the table another name, and write action = "{alias}"'
+        )
     else:
-        registry.schedules[alias] = Schedule(call, twin.options)
+        registry.schedules[alias] = Schedule(call, cron_job.options)
 
 
 def _request(table: Table) -> Callable[[], Any]:

@@ -70,3 +70,12 @@ def test_sync_does_not_bring_back_a_cron_job_that_was_removed_after_it_was_read(
     changes = hub().wait(sync(s.app.registry, store, stored=stored))
     assert s.app.get(id) is None
     assert id not in [change.id for change in changes]
+
+
+def test_a_schedule_is_stale_once_its_declaration_is_disabled_unless_add_switches_it_on(service):
+    (declared,) = service.use(JOBS).app.sync()
+    s = service.use(JOBS, options={"enabled": False})
+    assert [(change.action, change.id) for change in s.app.sync()] == [("stale", declared.id)]
+    assert [change.action for change in s.app.sync(prune=True)] == ["prune"]
+    assert s.app.get(declared.id) is None
+    assert (s.app.add(s.tidy()), s.app.sync(prune=True)) == (declared.id, [])

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from nextcall import App, Call, InvalidError
+from nextcall import App, Call, InvalidError, current
+from nextcall.running.inline import run_inline
 from tests.support import until
 from tests.targets.tables import NEVER, load
 
@@ -78,6 +79,29 @@ def test_an_action_is_a_job_by_name_and_editing_its_params_keeps_one_schedule(tm
         app.add(Call("report", "now"))
         t.advance()
     assert sorted(run.result for run in t.runs) == [["all", 7], ["now", 1], ["us", 1]]
+
+
+def test_a_job_that_expires_can_be_an_action(tmp_path):
+    app = App("ops")
+    app.job(name="ping", expires="1h")(lambda: None)
+    with load(tmp_path, f'cron.often = {{ {NEVER}, action = "ping" }}', app).testing():
+        assert [entry.name for entry in app.list()] == ["often"]
+
+
+def test_the_last_cron_job_of_a_file_can_be_removed_once_its_table_is_gone(tmp_path):
+    app = load(tmp_path, f'cron.backup = {{ {NEVER}, command = "true" }}')
+    with app.testing():
+        emptied = load(tmp_path, "")
+        emptied.store = app.store
+        (entry,) = emptied.list()
+        assert emptied.remove(entry.id) == 1
+
+
+def test_call_gives_a_job_the_group_of_its_table(tmp_path):
+    app = App("ops")
+    app.job(name="whose")(lambda: current().group)
+    load(tmp_path, f'cron.acme = {{ {NEVER}, action = "whose", group = "acme" }}', app)
+    assert run_inline(app.registry, None, Call("acme"), None).result == "acme"
 
 
 @pytest.mark.parametrize(
