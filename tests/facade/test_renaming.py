@@ -1,0 +1,17 @@
+"""A function's former name still counts."""
+
+JOBS = "facade/renamed_jobs.py"
+
+
+def test_a_key_matches_a_job_that_waits_under_a_former_name(service):
+    old = service.use(JOBS)
+    kept, replaced = (old.app.add(old.index(key, 1), key=key) for key in ("kept", "replaced"))
+    s = service.use(JOBS, is_renamed=True)
+    assert s.app.add(s.index("kept", 2), key="kept") == kept
+    assert s.app.add(s.index("replaced", 2), key="replaced", if_exists="replace") == replaced
+    assert s.app.get(s.index("replaced", 0), key="replaced").call == s.index("replaced", 2)
+    service.worker()
+    for id in (kept, replaced):
+        service.entry(id, state="finished")
+    assert sorted(service.notes()) == [["kept", 1], ["replaced", 2]]
+    assert "/reindex/" in s.app.add(s.index("kept", 3), key="kept")
