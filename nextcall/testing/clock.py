@@ -48,6 +48,7 @@ class Testing:
         self._services = services
         self._memory = Memory(float(int(time.time())) if now is None else instant(now, "now"))
         self._stack = ExitStack()
+        self._is_open = False
         # This is the error of the run that has just ended, which `advance` will raise.
         self._error: BaseException | None = None
 
@@ -68,10 +69,11 @@ class Testing:
                 services = stack.enter_context(hold_lifespan(app.lifespan, app.registry.guards))
             self._runner = Runner(app.registry, services, self._memory.now)
             self._memory.added.clear()
-            self._stack = stack.pop_all()
+            self._stack, self._is_open = stack.pop_all(), True
         return self
 
     def __exit__(self, *error: object) -> None:
+        self._is_open = False
         self._stack.close()
 
     @property
@@ -93,6 +95,11 @@ class Testing:
 
     def advance(self, duration: Duration = 0) -> None:
         """Move the clock on, running all that falls due on the way, in time order."""
+        if not self._is_open:
+            raise NextcallError(
+                "advance() works only inside `with app.testing() as t:`; "
+                "outside that block, add() goes to the real server"
+            )
         until = self._memory.clock + seconds(duration)
         self._run_due(until, lambda: False)
         self._memory.clock = max(self._memory.clock, until)

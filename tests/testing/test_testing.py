@@ -92,6 +92,11 @@ def test_work_that_never_waits_is_an_error_and_not_a_hang(monkeypatch):
         assert len(t.runs) == 300
 
 
+def test_advance_outside_the_block_is_an_error():
+    with pytest.raises(NextcallError, match="only inside `with"):
+        App("shop").testing().advance()
+
+
 def test_ctrl_c_ends_a_test_that_lets_jobs_fail():
     app = App("shop")
 
