@@ -37,6 +37,7 @@ from nextcall.model.runs import Ran
 from nextcall.model.status import Change, Status
 from nextcall.model.store import Store
 from nextcall.model.times import Duration
+from nextcall.tracebacks import import_place
 
 if TYPE_CHECKING:
     from temporalio.converter import PayloadCodec
@@ -371,7 +372,8 @@ def import_users_module(name: str) -> Any:
             f"move that call into a function. The verb failed with: {error}"
         ) from error
     except Exception as error:
-        raise InvalidError(f"cannot import {name}: {type(error).__name__}: {error}") from error
+        why = f"{type(error).__name__}: {error}{import_place(error)}"
+        raise InvalidError(f"cannot import {name}: {why}") from error
 
 
 def _temporal(

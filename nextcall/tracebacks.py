@@ -29,6 +29,12 @@ def _message(error: BaseException) -> str:
         return "(its message cannot be read)"
 
 
+def import_place(error: BaseException) -> str:
+    """Return the end of a message that says which module's line an import failed in, if any."""
+    frames = [one for one in traceback.extract_tb(error.__traceback__) if one.name == "<module>"]
+    return f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
+
+
 def users_frames(error: BaseException) -> TracebackType | None:
     """Return the error's traceback from the user's function on, without our own frames."""
     frames = error.__traceback__

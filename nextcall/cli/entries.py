@@ -11,13 +11,14 @@ from nextcall.cli.loading import AppOption, DryRun, JsonOption, load_app, parse_
 from nextcall.cli.targets import (
     Filters,
     Group,
+    Key,
     MaybeTarget,
     Target,
     given_filters,
     resolve,
     resolve_in_group,
 )
-from nextcall.model.errors import NotFoundError
+from nextcall.model.errors import InvalidError, NotFoundError
 from nextcall.model.text import one_line
 
 if TYPE_CHECKING:
@@ -146,9 +147,17 @@ def _what_was_added(app: "App", record: "Record", id: str) -> str:
     return made
 
 
+# When a verb has changed nothing, the user may have meant these.
+_IF_NONE = {
+    "pause": "To hold back queued jobs, pause their queue, with --queue alone.",
+    "resume": "To run dead jobs again, such as a cron job's failed runs, pass --state dead.",
+}
+
+
 def _apply(
     verb: "Verb",
     target: str | None,
+    key: str | None,
     filters: Filters | None,
     dry_run: bool,
     app: str | None,
@@ -158,7 +167,7 @@ def _apply(
 
     loaded, given = load_app(app), given_filters(filters)
     done = f"Would {verb}" if dry_run else f"{verb.capitalize()}d"
-    if verb != "remove" and (queue := loaded.aio.queue_meant(target, None, given)):
+    if verb != "remove" and (queue := loaded.aio.queue_meant(target, key, given)):
         queues = hub().wait(loaded.aio.set_paused(queue, verb == "pause", dry_run=dry_run))
         if as_json:
             output.print_json({"queues": queues})
@@ -167,7 +176,9 @@ def _apply(
             print(f"{done} {output.count(len(queues), 'queue', 'queues')}{names}.")
         return
     if target is not None:
-        target, given = resolve(loaded, target, given, to_remove=verb == "remove"), {}
+        target, given = resolve(loaded, target, given, key=key, to_remove=verb == "remove"), {}
+    elif key is not None:
+        raise InvalidError("--key goes with a call or a name")
     entries = hub().wait(loaded.aio.apply(verb, target, None, given, dry_run=dry_run))
     if target is not None and not entries and loaded.get(target) is None:
         raise NotFoundError(f"there is no entry {target}; see `nextcall list`")
@@ -175,6 +186,8 @@ def _apply(
         output.print_entries(entries, as_json=as_json)
     if not as_json:
         print(f"{done} {output.count(len(entries), 'entry', 'entries')}.")
+        if not entries and verb in _IF_NONE and "state" not in given:
+            print(_IF_NONE[verb], file=sys.stderr)
 
 
 def _verb(verb: "Verb", doc: str) -> Any:
@@ -182,19 +195,26 @@ def _verb(verb: "Verb", doc: str) -> Any:
         target: MaybeTarget = None,
         /,
         *,
+        key: Key = None,
         filters: Filters | None = None,
         dry_run: DryRun = False,
         app: AppOption = None,
         as_json: JsonOption = False,
     ) -> None:
-        _apply(verb, target, filters, dry_run, app, as_json)
+        _apply(verb, target, key, filters, dry_run, app, as_json)
 
     command.__name__, command.__doc__ = verb, doc
     return command
 
 
 def run_now(
-    target: Target, /, *, at: str | None = None, group: Group = None, app: AppOption = None
+    target: Target,
+    /,
+    *,
+    at: str | None = None,
+    group: Group = None,
+    key: Key = None,
+    app: AppOption = None,
 ) -> None:
     """Run an agent or a cron job once more, now.
 
@@ -205,7 +225,7 @@ def run_now(
         zone.
     """
     loaded = load_app(app)
-    id = resolve_in_group(loaded, target, group)
+    id = resolve_in_group(loaded, target, group, key)
     entry = loaded.get(id) if at else None
     loaded.run_now(id, at=parse_time(at, "--at", entry.tz if entry else None))
     print(f"Asked {id} to run.")
@@ -219,13 +239,14 @@ def update(
     timing: Timing | None = None,
     clear: Annotated[list[str] | None, Parameter(help="An option whose override to drop.")] = None,
     group: Group = None,
+    key: Key = None,
     app: AppOption = None,
 ) -> None:
     """Change an agent's or a cron job's call, time or options."""
     loaded = load_app(app)
     changes = dict.fromkeys(name.replace("-", "_") for name in clear or ()) | _given(timing)
     changes |= {"call": parse_call(loaded, call)} if call else {}
-    loaded.update(id := resolve_in_group(loaded, target, group), **changes)
+    loaded.update(id := resolve_in_group(loaded, target, group, key), **changes)
     print(f"Updated {id}.")
 
 

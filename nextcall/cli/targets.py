@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 Target = Annotated[str, Parameter(help="An id, a call, or a name that only one entry has.")]
 MaybeTarget = Annotated[str | None, Parameter(help="An id, a call or a name; or use filters.")]
 Group = Annotated[str | None, Parameter(help="The module or tenant that it belongs to.")]
+Key = Annotated[str | None, Parameter(help="The key that it was added with.")]
 
 
 @Parameter(name="*", group="Filters")
@@ -38,19 +39,21 @@ def given_filters(filters: Filters | None) -> Any:
     return given
 
 
-def resolve(app: "App", target: str, filters: Any, *, to_remove: bool = False) -> str:
+def resolve(
+    app: "App", target: str, filters: Any, *, key: str | None = None, to_remove: bool = False
+) -> str:
     """Return the id of the entry that a user means."""
     from nextcall.loops import hub
     from nextcall.model import ids
 
     if ids.parse(target):
-        if filters:
-            raise InvalidError("give an id or filters, not both")
+        if filters or key is not None:
+            raise InvalidError("an id names one entry already; give no filters or --key with it")
         return target
-    if "(" in target:
+    if "(" in target or key is not None:
         if filters.keys() - {"group"}:
-            raise InvalidError("give a call or filters, not both; only --group goes with a call")
-        found = list(filter(None, [app.get(parse_call(app, target), group=filters.get("group"))]))
+            raise InvalidError("of the filters, only --group goes with a call or with --key")
+        found = _get(app, target, filters.get("group"), key)
     elif not (found := _list_by_name(app, target, filters, to_remove=to_remove)):
         # A script may have added it a moment ago, and Temporal's lists lag behind.
         hub().wait(app.temporal().let_lists_catch_up())
@@ -58,12 +61,34 @@ def resolve(app: "App", target: str, filters: Any, *, to_remove: bool = False) -
     if len(found) > 1:
         raise InvalidError(
             f"{len(found)} entries are named {target}, such as {found[0].id} and {found[1].id}; "
-            "give an id, a call or --group"
+            "give an id, a call, --group or --key"
         )
     if not found:
-        where = " outside any group; pass --group, or" if "(" in target and not filters else ";"
-        raise NotFoundError(f"there is no entry {target}{where} see `nextcall list`")
+        advice = (
+            "pass the --group and --key that it was added with, if any, or "
+            if "(" in target
+            else ""
+        )
+        raise NotFoundError(
+            f"there is no entry {target}; {advice}look for its id with `nextcall list`, "
+            "which takes --kind job and --state dead"
+        )
     return found[0].id
+
+
+def _get(app: "App", target: str, group: str | None, key: str | None) -> list["Entry"]:
+    """Return the entries that a call names, or a name together with a key."""
+    from nextcall.model import ids
+
+    if key is None or "(" in target:
+        return list(filter(None, [app.get(parse_call(app, target), group=group, key=key)]))
+    possible = [
+        ids.make(app.name, kind, group, name, ids.user_key(key))
+        for kind in ("agent", "cron", "job")
+        for name in app.registry.names(target)
+    ]
+    found = list(filter(None, map(app.get, possible)))
+    return [entry for entry in found if entry.state != "finished"] or found[:1]
 
 
 def _list_by_name(app: "App", name: str, filters: Any, *, to_remove: bool) -> list["Entry"]:
@@ -83,5 +108,5 @@ def _list_by_name(app: "App", name: str, filters: Any, *, to_remove: bool) -> li
     return unfinished or app.list(**named, state="finished")
 
 
-def resolve_in_group(app: "App", target: str, group: str | None) -> str:
-    return resolve(app, target, {} if group is None else {"group": group})
+def resolve_in_group(app: "App", target: str, group: str | None, key: str | None) -> str:
+    return resolve(app, target, {} if group is None else {"group": group}, key=key)

@@ -1,11 +1,12 @@
 """The commands that show entries and their runs."""
 
+import sys
 from typing import TYPE_CHECKING, Any, Literal
 
 from nextcall.cli import grouping, output
 from nextcall.cli.loading import AppOption, JsonOption, load_app, parse_call
-from nextcall.cli.targets import Filters, Group, Target, given_filters, resolve_in_group
-from nextcall.model.errors import InvalidError, NotFoundError
+from nextcall.cli.targets import Filters, Group, Key, Target, given_filters, resolve_in_group
+from nextcall.model.errors import NotFoundError
 
 if TYPE_CHECKING:
     from nextcall.app import App
@@ -34,6 +35,8 @@ def list_(
         output.print_running(entries)
     else:
         output.print_entries(entries, as_json=as_json)
+    if not entries and not as_json and not given.keys() & {"kind", "state", "error"}:
+        print("For queued jobs pass --kind job, and for dead ones --state dead.", file=sys.stderr)
 
 
 def _list_by_error(app: "App", filters: Any, as_json: bool) -> None:
@@ -66,6 +69,7 @@ def show(
     /,
     *,
     group: Group = None,
+    key: Key = None,
     follow: bool = False,
     app: AppOption = None,
     as_json: JsonOption = False,
@@ -82,7 +86,7 @@ def show(
     from nextcall.model import ids
 
     loaded = load_app(app)
-    id, store = resolve_in_group(loaded, target, group), loaded.temporal()
+    id, store = resolve_in_group(loaded, target, group, key), loaded.temporal()
     # Unlike `get`, this also looks through the packs for a job that has no key.
     found = hub().wait(store.read(id)) if ids.of(id).app == loaded.name else None
     if not found or not found.entries:
@@ -110,7 +114,7 @@ def runs(
     *,
     last: int = 20,
     group: Group = None,
-    key: str | None = None,
+    key: Key = None,
     app: AppOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -120,16 +124,12 @@ def runs(
     ----------
     last
         How many to show.
-    key
-        The key that the call was added with.
     """
     loaded = load_app(app)
     if "(" in target:  # A call also finds what has been removed since.
         found = loaded.runs(parse_call(loaded, target), group=group, key=key, last=last)
-    elif key is not None:
-        raise InvalidError("--key goes with a call, such as 'send(to=\"ada\")'; or give the id")
     else:
-        found = loaded.runs(resolve_in_group(loaded, target, group), last=last)
+        found = loaded.runs(resolve_in_group(loaded, target, group, key), last=last)
     if as_json:
         output.print_json([run.as_json() for run in found])
     elif found:

@@ -66,9 +66,7 @@ def per_second(rate: float | str) -> float:
     with suppress(InvalidError, ZeroDivisionError):
         if isinstance(count, int | float) and not isinstance(count, bool) and 0 < count < inf:
             return count / seconds(period)
-    raise InvalidError(
-        f'rate={rate!r} is no rate; write runs a second, or "10/s", "100/m" or "5/2h"'
-    )
+    raise InvalidError(f'rate={rate!r} is no rate; write it like "10/s", "100/m" or "5/2h"')
 
 
 def instant(value: object, option: str) -> float:

@@ -28,6 +28,17 @@ def test_every_verb_by_id_name_call_or_filter(service):
     assert "sync(shop='a', cursor=8)" in service.cli("list").stdout
 
 
+def test_a_key_goes_with_a_call_or_a_name(service):
+    s = service.use(JOBS)
+    agent, job = s.app.add(s.sync("a"), key="k"), s.app.add(s.shout("hey"), key="k", group="g")
+    s.app.add(s.shout("hey"), key="other", group="g")
+    assert "--group and --key" in service.refused("show", "shout('hey')")
+    assert service.json("show", "shout('hey')", "--key", "k", "--group", "g")["id"] == job
+    service.cli("update", "sync", "--key", "k", "--every", "3h")
+    service.cli("remove", "shout", "--key", "k", "--group", "g")
+    assert (s.app.get(agent).schedule, s.app.get(job)) == ("3h", None)
+
+
 def test_follow_shows_progress_survives_ctrl_c_and_picks_up_again(service):
     s = service.use(JOBS)
     service.worker()
@@ -80,6 +91,7 @@ def test_users_text_stays_text_in_the_terminal_and_the_log(service):
         (["add", "sync('a')", "--at", "2027-01-01 09:00"], "no time zone"),
         (["add", "sync('a')", "--evry", "1h"], "--evry"),
         (["remove"], "filters"),
+        (["remove", "--name", "sync", "--key", "k"], "--key goes with"),
         (["worker", "mial"], "no queue 'mial'"),
         (["list", "--app", "absent:app"], "cannot import absent"),
         (["list", "--app", "service:nope"], "no App named"),
@@ -135,3 +147,8 @@ def test_add_says_what_it_made_and_that_a_schedule_is_a_second_one(service):
 def test_a_verb_that_fails_while_the_app_is_imported_is_named_as_the_cause(offline):
     said = offline.refused("list", "--app", "tests.cli.eager_app:app")
     assert "uses a verb such as add while it is imported" in said
+
+
+def test_an_app_that_cannot_be_imported_is_reported_with_its_line(offline):
+    (offline.folder / "bad.py").write_text("import nextcall\n\nnextcall.App('')\n")
+    assert offline.refused("list", "--app", "bad:app").endswith("bad.py, line 3)")
