@@ -12,8 +12,6 @@ Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 
-_BODY_MESSAGES = ("http.response.body", "http.response.pathsend", "http.response.zerocopysend")
-
 
 class ASGIMiddleware:
     def __init__(self, site: Callable[..., Awaitable[None]], app: App, /) -> None:
@@ -33,21 +31,18 @@ class ASGIMiddleware:
         if not self._handles_shutdown:
             self._handles_shutdown = True
             close_on_signals(self.app)
-        held, status, is_sent = HeldJobs(self.app), 500, False
+        held, status = HeldJobs(self.app), 500
 
         async def watch(message: Message) -> None:
-            nonlocal status, is_sent
-            if message["type"] == "http.response.start":
-                status = message["status"]
-            is_sent |= message["type"] in _BODY_MESSAGES and not message.get("more_body")
+            nonlocal status
+            status = message["status"] if message["type"] == "http.response.start" else status
             await send(message)
 
         try:
             with held.collecting():
                 await self.site(scope, receive, watch)
         finally:
-            # Once the client has the whole response, an error in a background task changes nothing.
-            held.failed = status >= 500 or (held.failed and not is_sent)
+            held.failed |= status >= 500
             held.finish()
 
     async def _lifespan(self, scope: Message, receive: Receive, send: Send) -> None:

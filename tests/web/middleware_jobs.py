@@ -49,20 +49,6 @@ def chunks():
 api = fastapi.FastAPI()
 api.get("/jobs/{names}")(lambda names: fastapi.Response(status_code=handle(names)))
 api.get("/stream")(lambda: handle("early") and StreamingResponse(chunks()))
-
-
-@api.get("/background")
-def fail_in_the_background(tasks: fastapi.BackgroundTasks):
-    tasks.add_task(int, "no number")
-    handle("kept")
-
-
-@api.get("/broken")
-def fail_in_the_stream():
-    handle("dropped")
-    return StreamingResponse(map(bytes.fromhex, ["20", "no digits"]))
-
-
 asgi = ASGIMiddleware(api, app)
 
 web = flask.Flask(__name__)

@@ -4,7 +4,6 @@ import re
 import shutil
 
 import pytest
-from fastapi.testclient import TestClient
 
 from tests.support import ROOT, serve, until
 
@@ -45,15 +44,6 @@ def test_jobs_run_after_the_whole_response_by_priority_and_need_no_temporal(alon
     runs = alone.noted(7, "ran")[2:]
     assert [run[0] for run in runs] == ["waits", "adds", "added", "last", "next"]
     assert {tuple(run[1:]) for run in runs} == {("web", 1, None)}
-
-
-def test_only_an_error_before_the_end_of_the_response_drops_its_jobs(offline):
-    s = offline.use(JOBS)
-    client = TestClient(s.asgi, raise_server_exceptions=False)
-    with s.app.testing() as t:
-        client.get("/broken")
-        assert client.get("/background").status_code == 200
-        assert t.added == [s.job("kept")]
 
 
 @pytest.mark.parametrize("server", SERVERS)
