@@ -221,18 +221,18 @@ def dump_unannotated(value: object, what: str) -> Any:
     This refuses a value that no annotation could restore.
     """
 
-    def prevent_losses(part: object, stored: Any) -> Any:
+    def refuse_losses(part: object, stored: Any) -> Any:
         if isinstance(part, dict) and isinstance(stored, dict) and len(part) != len(stored):
             raise InvalidError(f"{what} has keys that JSON would merge; make them all str")
         if isinstance(part, pydantic.BaseModel):
             try:
-                return _model_converter(type(part)).correct(part, stored)
+                _model_converter(type(part)).dump(part)
             except InvalidError as error:
                 raise InvalidError(f"{what}: {error}") from None
         return stored
 
-    stored = zones.add_names(value, values.jsonable(value, what), what)
-    return values.rewrite(value, stored, prevent_losses)
+    stored = values.rewrite(value, values.jsonable(value, what), refuse_losses)
+    return zones.add_names(value, stored, what)
 
 
 @lru_cache(maxsize=256)
@@ -288,7 +288,12 @@ def _generated_fields(value: object) -> set[str]:
 
 def _omit_constant_defaults(value: object, stored: Any) -> Any:
     """Leave out of a model's JSON the unset fields that the worker will fill in just the same."""
-    names = _unset_fields(value) - _generated_fields(value)
+    names = {
+        name
+        for name in _unset_fields(value) - _generated_fields(value)
+        # A default may be a model that has a generated field of its own.
+        if not any(map(_generated_fields, values.walk(getattr(value, name, None))))
+    }
     if not names or not isinstance(stored, dict):
         return stored
     aliases = {values.field_settings(value)[name].serialization_alias for name in names}

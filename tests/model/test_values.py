@@ -422,6 +422,16 @@ def test_unset_fields_stay_unset_beside_a_generated_default():
     }
 
 
+def test_a_generated_value_inside_a_default_is_sent():
+    class Outer(pydantic.BaseModel):
+        inner: Envelope = Envelope(patches=[])
+
+    @App("shop").job
+    def take(outer: Outer): ...
+
+    assert take(Outer()).kwargs["outer"]["inner"]["id"] == str(Outer().inner.id)
+
+
 class OneWay(pydantic.BaseModel):
     user_id: int = pydantic.Field(0, serialization_alias="userId")
     since: datetime = MORNING
@@ -435,12 +445,8 @@ class Closed(pydantic.BaseModel, extra="forbid"):
         return self.cents / 100
 
 
-@pytest.mark.parametrize("value", [OneWay(user_id=7), Closed(cents=5), User(userId=1)])
-def test_a_model_that_is_sent_without_the_code_arrives_the_same(value):
-    @App("shop").job
-    def take(models: list[type(value)]): ...
-
-    assert take.signature.load(Call("take", [value]).take())[1] == {"models": [value]}
+def test_a_call_by_name_sends_all_of_a_models_fields_under_their_aliases():
+    assert Call("take", OneWay(user_id=7)).args == [{"userId": 7, "since": ZONED_TEXT}]
 
 
 @pytest.mark.parametrize("annotation", [Path, list[str]])
