@@ -50,7 +50,7 @@ def _refuse_edited_lines(added: list[CronRow], unmatched: dict[str, Table]) -> N
             raise InvalidError(
                 f"{row.name} has the same command as {alias}, which was imported before with other "
                 f"times, variables or zone. To replace {alias}, delete its table and run "
-                "`nextcall sync --prune` first; to have both, pass a --group"
+                f"`nextcall remove {alias}` first; to have both, pass a --group"
             )
 
 
@@ -76,9 +76,12 @@ def _alias_in_file(row: CronRow, tables: dict[str, Table], taken: set[str]) -> s
         if place and alias not in taken:
             break
     if row.named_by_content:
-        return None
-    # Under any alias, the same command at the same times would run twice.
-    alike = (alias for alias, table in tables.items() if table.get("expression") == row.cron)
+        # The digest at the end of its name identifies it, whatever word comes before that.
+        ending = row.name[row.name.rindex("-") :]
+        alike = (alias for alias in tables if alias.endswith(ending))
+    else:
+        # Under any alias, the same command at the same times would run twice.
+        alike = (alias for alias, table in tables.items() if table.get("expression") == row.cron)
     return next((alias for alias in alike if _is_same_job(row, tables[alias])), None)
 
 

@@ -6,6 +6,7 @@ from nextcall.importers.preview import AgentRow, Hints, Preview
 from nextcall.model import crontimes, plans
 from nextcall.model.calls import Call
 from nextcall.model.declarations import Registry
+from nextcall.model.entries import Entry
 from nextcall.model.errors import InvalidError
 from nextcall.targets.bitrix import rules
 
@@ -20,8 +21,7 @@ def sql(app: App, preview: Preview, hints: Hints) -> str:
     # PHP ignores the case of a name, so the import stored each under its first spelling.
     spellings = {rules.fold(row.name): row.name for row in reversed(rows.values())}
     entries = {
-        row_id: app.get(_imported_id(app, row, spellings[rules.fold(row.name)]))
-        for row_id, row in rows.items()
+        row_id: _imported(app, row, spellings[rules.fold(row.name)]) for row_id, row in rows.items()
     }
     if not any(entries.values()):
         raise InvalidError(
@@ -33,10 +33,11 @@ def sql(app: App, preview: Preview, hints: Hints) -> str:
     return "\n".join([*updates, b_agent_sql.move_back(rows)])
 
 
-def _imported_id(app: App, row: AgentRow, name: str) -> str:
-    """Return the id that the import gave the agent.
+def _imported(app: App, row: AgentRow, name: str) -> Entry | None:
+    """Return the row's agent, under this name or as the app's declarations spell it.
 
-    We ignore the app's declarations, because a port to Python may give the same call another id.
+    Its key is worked out without them, because a port to Python may give the call another key.
     """
     undeclared = Registry(app.name, app.registry.tz)
-    return plans.ids_of(undeclared, Call(name, *row.args), row.group, row.key)[0]
+    id = plans.ids_of(undeclared, Call(name, *row.args), row.group, row.key)[0]
+    return next(filter(None, map(app.get, plans.candidates(app.registry, id))), None)

@@ -113,20 +113,20 @@ def test_a_time_may_name_its_zone(read):
 
 
 def test_going_back_keeps_an_agent_that_was_ported_to_python(tmp_path, read):
-    names = ("C::a(1);", "C::b(2);", "c::B(3);", "C::removed();")
+    names = ("C::a(1);", "C::b(2);", "c::B(3);", "Sync(4);", "C::removed();")
     preview = read(mysql([row(ID=str(id), NAME=name) for id, name in enumerate(names, 1)]))
-    (tmp_path / "site.toml").write_text(f'[bitrix]\nroot = "{tmp_path}"\nagents = ["C::*"]')
+    (tmp_path / "site.toml").write_text(f'[bitrix]\nroot = "{tmp_path}"\nagents = ["C::*", "sync"]')
     app = App("site")
     app.load(tmp_path / "site.toml")
     with app.testing():
-        for one in preview.entries[:3]:
+        for one in preview.entries[:4]:
             app.add(Call(one.name, *one.args), group=one.group, every=60)
 
         @app.agent(name="C::a", every="24h")
         def ported(count: int) -> Call: ...
 
         statements = going_back.sql(app, preview, Hints(tz="UTC")).splitlines()
-    assert [one.split()[0] for one in statements[:4]] == ["UPDATE"] * 3 + ["DELETE"]
+    assert [one.split()[0] for one in statements[:5]] == ["UPDATE"] * 4 + ["DELETE"]
 
 
 def test_a_row_whose_text_the_export_lost_is_skipped(read):

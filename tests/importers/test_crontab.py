@@ -136,6 +136,8 @@ def test_a_line_that_was_edited_since_its_import_is_not_doubled(read):
             merge(text, **hints)
     assert merge(later + line)[1] == alias
     assert merge(later, group="other") != [alias]
+    before = before.replace("cron.bill-", "cron.invoices-")
+    assert merge(line) == [alias.replace("bill", "invoices")]
 
 
 def test_a_toml_file_that_cannot_be_added_to_is_left_as_it_is(offline):
