@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from nextcall.facade.bulk import Bulk
+from nextcall.facade.finding import Finder
 from nextcall.loops import hub
 from nextcall.model import plans
 from nextcall.model.batches import Seal
@@ -30,6 +31,7 @@ class Producer:
         self, registry: Registry, store: Store, then: Call | None, options: Mapping[str, Any]
     ) -> None:
         self._store = store
+        self._finder = Finder(registry, store)
         self._record = plans.plan_batch(registry, then, options, store.now())
         self._bulk = Bulk(registry, {**options, "key": None}, store.now, self._put)
         self._is_open = False
@@ -96,6 +98,7 @@ class Producer:
                 f"a batch takes queued jobs, and {jobs.call.name} is {NOUNS[jobs.kind]}"
             )
         await self._open(jobs.queue)
+        jobs = await self._finder.under_former_name(jobs)
         jobs.member_of = self._record.life
         jobs.stamp_format()
         if self._seal_bytes > PACK_BYTES:

@@ -71,7 +71,10 @@ class Finder:
         if found and found.is_live and isinstance(found.record, AgentRecord | CronRecord):
             return found.record
         shown = describe_target(target)
-        raise NotFoundError(f"there is no live agent or cron job {shown}; add it first")
+        raise NotFoundError(
+            f"there is no live agent or cron job {shown}; "
+            "with a call, pass the group= and key= that it was added with"
+        )
 
     async def runs(self, target: Target, group: str | None, key: Key, last: int) -> list[Ran]:
         self.refuse_unless_own_id(target)
@@ -108,6 +111,16 @@ class Finder:
             )
         if id.app != self.registry.app:
             raise InvalidError(f"{shown} is not an id of the app {self.registry.app!r}")
+
+    async def under_former_name(self, job: JobRecord) -> JobRecord:
+        """Give the job the id of an unfinished one that has its key under a former name, if any."""
+        if len(self.registry.names(job.name)) > 1 and ids.of(job.root).is_keyed_job:
+            for id in plans.candidates(self.registry, job.root):
+                known = await self.store.read(id) if id != job.root else None
+                # A job that has died is found under another id, and its key is free.
+                if known and known.is_live and known.id == id:
+                    return replace(job, root=id)
+        return job
 
     async def first(self, candidates: Iterable[str]) -> Found | None:
         """Return the first candidate that is live, or else the first that has finished."""

@@ -96,23 +96,13 @@ class Facade:
         After its function is renamed, an entry keeps its old id.
         """
         if isinstance(record, JobRecord):
-            return await self._locate_job(record)
+            return await self._finder.under_former_name(record)
         if len(self._registry.names(record.call.name)) > 1 or ids.is_too_long(record.id):
             known = await self._finder.first(plans.candidates(self._registry, record.id))
             if known and known.is_live:
                 return replace(record, id=known.id)
         ids.check_length(record.id)
         return record
-
-    async def _locate_job(self, job: JobRecord) -> JobRecord:
-        """Give the job the id of an unfinished one that has its key, under a former name."""
-        if len(self._registry.names(job.name)) > 1 and ids.of(job.root).is_keyed_job:
-            for id in plans.candidates(self._registry, job.root):
-                # A job that has died is found under another id, and its key is free.
-                known = await self._store().read(id) if id != job.root else None
-                if known and known.is_live and known.id == id:
-                    return replace(job, root=id)
-        return job
 
     async def add(
         self, call: Call, *, session: "AnySession | None" = None, **options: Unpack[AddOptions]

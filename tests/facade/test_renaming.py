@@ -15,3 +15,13 @@ def test_a_key_matches_a_job_that_waits_under_a_former_name(service):
         service.entry(id, state="finished")
     assert sorted(service.notes()) == [["kept", 1], ["replaced", 2]]
     assert "/reindex/" in s.app.add(s.index("kept", 3), key="kept")
+
+
+def test_a_batch_waits_for_such_a_job_and_adds_no_second_one(service):
+    old = service.use(JOBS)
+    old.app.add(old.index("faq", 1), key_by="document")
+    s = service.use(JOBS, is_renamed=True)
+    id = s.app.batch([s.index("faq", 2)], key_by="document")
+    service.worker()
+    service.entry(id, state="finished")
+    assert service.notes() == [["faq", 1]]
