@@ -220,7 +220,11 @@ def _retyped(sent: object, arrived: object) -> str:
     if isinstance(sent, datetime) and not zones.is_fixed(sent.tzinfo) and type(sent) is datetime:
         return zones.why_lost(sent)
     was, becomes = type(sent).__name__, type(arrived).__name__
-    fix = "pass its .value" if isinstance(sent, Enum) else f"convert it to {becomes} yourself"
+    fix = f"convert it to {becomes} yourself"
+    if isinstance(sent, Enum):
+        fix = "pass its .value"
+    elif isinstance(sent, str) and type(arrived) is str:
+        fix = "pass str.__str__(value)"  # For Django's SafeString, str(value) changes nothing.
     return f"{was} would become {becomes} and lose something; {fix}, or annotate it as {was} alone"
 
 

@@ -268,7 +268,7 @@ class Registry:
             advice = f"{call.name}(...)" if isinstance(call, Declaration) else "my_job(...)"
             several = "; for several, use add_many" if isinstance(call, Iterable) else ""
             raise InvalidError(
-                f"expected a call such as {advice}, not {type(call).__name__}{several}"
+                f"expected a call such as {advice}, not {describe_non_call(call)}{several}"
             )
         data = call.take()
         found = self.find(data.name)
@@ -283,6 +283,12 @@ class Registry:
         checked = Call.of(found.signature.check(data, call.originals), found)
         checked.wait, checked.used = call.wait, True
         return checked, found
+
+
+def describe_non_call(value: object) -> str:
+    """Name, for an error, a value that was given in place of a call."""
+    is_function = isinstance(value, Declaration)
+    return "the function itself" if is_function else type(value).__name__
 
 
 def _replaces(new: Declared, old: Declared) -> bool:

@@ -197,6 +197,16 @@ _OPTIONS: dict[str, tuple[str, Callable[[object, str], Any]]] = {
 }
 
 
+# These are our names for some of Celery's options.
+_FROM_CELERY = {
+    "countdown": "delay",
+    "eta": "at",
+    "max_retries": "attempts",
+    "soft_time_limit": "timeout",
+    "time_limit": "timeout",
+}
+
+
 def check(kind: Kind, given: Mapping[str, object], offered: frozenset[str]) -> Options:
     """Check options against those that the verb or decorator offers.
 
@@ -205,7 +215,9 @@ def check(kind: Kind, given: Mapping[str, object], offered: frozenset[str]) -> O
     checked = {}
     for option, value in given.items():
         if option not in offered:
-            raise InvalidError(f"there is no option {option!r} here{hint(option, offered)}")
+            ours = _FROM_CELERY.get(option)
+            advice = f"; use {ours}=" if ours in offered else hint(option, offered)
+            raise InvalidError(f"there is no option {option!r} here{advice}")
         kinds, convert = _OPTIONS[option]
         if value is not None and kind not in kinds.split():
             advice = "; add cron= to schedule it" if (kind, kinds) == ("job", "cron") else ""

@@ -3,7 +3,7 @@
 from nextcall.model import values
 from nextcall.model.calls import Call
 from nextcall.model.current import Current
-from nextcall.model.declarations import Declared, Registry
+from nextcall.model.declarations import Declared, Registry, describe_non_call
 from nextcall.model.errors import BadCallError, InvalidError
 from nextcall.model.limits import ERROR_CHARS, TRACEBACK_CHARS
 from nextcall.model.outcomes import Fatal, Outcome, Retry, cannot_run_here
@@ -19,6 +19,8 @@ def of_result(declared: Declared, value: object) -> Outcome:
     if isinstance(value, Call):
         why = f"returned the call {value.name}(...), and only an agent may; add it instead"
         return Outcome("fatal", error=why)
+    if isinstance(value, Retry | Fatal):
+        return Outcome("fatal", error=f"returned {type(value).__name__}(...); raise it instead")
     try:
         result = declared.signature.dump_result(value)
         values.measure(result, "its result")
@@ -39,7 +41,7 @@ def of_next_call(
     elif value is None:
         return Outcome("ok")
     elif not isinstance(value, Call):
-        why = f"returned {type(value).__name__}; an agent returns its next call, or None"
+        why = f"returned {describe_non_call(value)}; an agent returns its next call, or None"
     else:
         try:
             call, found = registry.check(value)

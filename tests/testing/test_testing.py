@@ -92,6 +92,18 @@ def test_work_that_never_waits_is_an_error_and_not_a_hang(monkeypatch):
         assert len(t.runs) == 300
 
 
+def test_a_job_that_returns_retry_is_dead_and_not_finished():
+    app = App("shop")
+
+    @app.job
+    def limited():
+        return Retry(after=1)
+
+    with app.testing(raise_errors=False):
+        entry = app.wait(app.add(limited(), key="k"))
+    assert (entry.state, entry.last_error) == ("dead", "returned Retry(...); raise it instead")
+
+
 def test_advance_outside_the_block_is_an_error():
     with pytest.raises(NextcallError, match="only inside `with"):
         App("shop").testing().advance()
