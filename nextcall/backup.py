@@ -77,6 +77,11 @@ def _encode(app: App, record: Record) -> str:
     return json.dumps({"payload": base64.b64encode(payload.SerializeToString()).decode()})
 
 
+def _parse(line: str, app_with_codec: App | None) -> Record:
+    record: Record = _decode(app_with_codec, line) if app_with_codec else records.load(Record, line)
+    return record
+
+
 def _decode(app: App, line: str) -> Record:
     try:
         payload = Payload.FromString(base64.b64decode(json.loads(line)["payload"]))
@@ -111,12 +116,7 @@ def read(path: Path, load_app: Callable[[], App], name: str | None) -> Iterator[
                     end = json.loads(line)["end"]
                 elif line.strip():
                     count += 1
-                    record = (
-                        _decode(app_with_codec, line)
-                        if app_with_codec
-                        else records.load(Record, line)
-                    )
-                    yield _checked(record, name)
+                    yield _checked(_parse(line, app_with_codec), name)
         except ValueError as error:
             raise InvalidError(f"{path}, line {number}: {error}") from None
     if end != count:

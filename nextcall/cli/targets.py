@@ -64,15 +64,10 @@ def resolve(
             "give an id, a call, --group or --key"
         )
     if not found:
-        advice = (
-            "pass the --group and --key that it was added with, if any, or "
-            if "(" in target
-            else ""
-        )
-        raise NotFoundError(
-            f"there is no entry {target}; {advice}look for its id with `nextcall list`, "
-            "which takes --kind job and --state dead"
-        )
+        advice = "look for its id with `nextcall list`, which takes --kind job and --state dead"
+        if "(" in target:
+            advice = f"pass the --group and --key that it was added with, if any, or {advice}"
+        raise NotFoundError(f"there is no entry {target}; {advice}")
     return found[0].id
 
 

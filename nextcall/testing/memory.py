@@ -114,7 +114,7 @@ class Memory:
         return ""
 
     async def put_once(self, record: Record, checkpoint: str) -> None:
-        """Simply store it. Only a crash makes an outbox send twice, and a test ends with one."""
+        """Simply store it. An outbox sends a row twice only after a crash, which ends a test."""
         await self.put(record)
 
     async def open_batch(self, batch: JobRecord) -> bool:
