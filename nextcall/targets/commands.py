@@ -13,7 +13,7 @@ from typing import IO, Any
 
 from nextcall.log import log
 from nextcall.processes import tethered
-from nextcall.targets import webasyst
+from nextcall.targets import php_errors, webasyst
 from nextcall.targets.secrets import Secrets, TargetError
 
 # We keep this many bytes from the end of the output.
@@ -21,7 +21,6 @@ _TAIL = 16 * 1024
 # Once the command has exited, we read its output at most this many more times.
 _LAST_READS = 20
 _SECRET = re.compile(r"SECRET|TOKEN|PASS|CREDENTIAL|_KEY$|_PWD$", re.IGNORECASE)
-_PHP_FATAL = re.compile(r"^(?:PHP |<b>)?(?:Fatal|Parse) error(?:</b>)?: .*", re.MULTILINE)
 
 
 def execute(
@@ -103,15 +102,9 @@ def ending(status: int) -> str:
     return f"killed by signal {-status}" if status < 0 else f"exit status {status}"
 
 
-def php_fatal_error(output: str) -> str | None:
-    """Return the first line of PHP's last fatal error, which gives the cause."""
-    lines = _PHP_FATAL.findall(output)
-    return lines[-1] if lines else None
-
-
 def excerpt(output: str, secrets: Secrets) -> str:
     """Return the part of the output that is likeliest to say why a command failed."""
-    if fatal := php_fatal_error(output):
+    if fatal := php_errors.last_fatal(output):
         return secrets.head(fatal)
     return secrets.tail(output)
 
@@ -150,10 +143,10 @@ class CommandTarget:
             result = f"{ending(status)}: {excerpt(output, secrets) or 'no output'}"
             if status not in self.ok_exit_codes:
                 raise TargetError(result)
-        if webasyst.is_command(" ".join(arguments)) and not webasyst.reached_its_end(output):
-            if why := webasyst.failure(output) or php_fatal_error(output):
+        if webasyst.is_command(" ".join(arguments)):
+            if why := webasyst.failure(output):
                 raise TargetError(secrets.head(why))
-            if not status:
+            if not status and not webasyst.reached_its_end(output):
                 result = "Webasyst printed neither its end marker nor an error"
         if result:
             log.info("%s ended: %s", self.alias, result)

@@ -13,7 +13,6 @@ from pydantic_core import to_json
 from nextcall.model.current import current
 from nextcall.model.outcomes import Fatal, Retry
 from nextcall.targets import webasyst
-from nextcall.targets.commands import php_fatal_error
 from nextcall.targets.secrets import Secrets, TargetError
 
 # These client errors are temporary: the request was too slow, too early or one too many, or an
@@ -93,7 +92,5 @@ def _check_webasyst(response: httpx2.Response, body: str, secrets: Secrets) -> N
     """Raise if Webasyst reports a failure. It is fatal, since a retry would only get a 204."""
     if response.status_code == 204:
         raise Fatal(webasyst.NOT_RUN)
-    if webasyst.reached_its_end(body):
-        return
-    if why := webasyst.failure(body) or php_fatal_error(body):
+    if why := webasyst.failure(body):
         raise Fatal(secrets.head(why))

@@ -2,6 +2,8 @@
 
 import re
 
+from nextcall.targets import php_errors
+
 _END = "CRON long action end"
 # Webasyst prints a line break and then its error, and exits. The message may have several lines.
 # A job's own line of this form has neither an empty line before it nor the end after it.
@@ -28,9 +30,11 @@ def reached_its_end(output: str) -> bool:
 
 
 def failure(output: str) -> str | None:
-    """Return Webasyst's error line, if any, from output that has no end marker.
+    """Return Webasyst's error line or PHP's, if the job failed.
 
     A missing end marker alone is not a failure, since a good job may `exit` early.
     """
+    if reached_its_end(output):
+        return None
     errors = [found[1] or found[2] for found in _ERROR.finditer(output)]
-    return errors[-1] if errors else None
+    return errors[-1] if errors else php_errors.last_fatal(output)
