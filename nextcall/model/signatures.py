@@ -111,7 +111,7 @@ class Signature:
         If no JSON would do that, as when the annotation is wrong, return the value's usual JSON.
         """
         what = "its result"
-        if values.is_json(value) or self._interface.returns is Parameter.empty:
+        if self._interface.returns is Parameter.empty or values.is_json(value):
             return values.jsonable(value, what)
         value = values.read_iterators(value, what)
         plain = values.jsonable(value, what)
