@@ -20,9 +20,10 @@ from importlib.machinery import ExtensionFileLoader, ModuleSpec
 from pathlib import Path
 from types import ModuleType
 
-from temporalio.bridge import temporal_sdk_bridge
+from nextcall.model.errors import UnavailableError
 
-_LIBRARY_FILE = Path(str(temporal_sdk_bridge.__file__))
+# This is private to the SDK, so only a forked child touches it.
+_LIBRARY = "temporalio.bridge.temporal_sdk_bridge"
 
 # The process that has started threads in the copy of the library that the SDK now uses.
 _used_by: int | None = None
@@ -38,7 +39,14 @@ def prepare_for_runtime() -> None:
     """Call this before making a runtime."""
     global _used_by
     if _used_by not in (None, os.getpid()) and sys.platform == "linux":
-        _point_sdk_at(_load_copy())
+        try:
+            library = sys.modules[_LIBRARY]
+            _point_sdk_at(library, _load_copy(library))
+        except Exception as error:
+            raise UnavailableError(
+                f"this process was forked from one that had used Temporal, and cannot load its own "
+                f"copy of the SDK ({error!r}); use no verb before the fork"
+            ) from error
     _used_by = os.getpid()
 
 
@@ -53,13 +61,13 @@ def _leak_if_inherited(client: object, made_by: int) -> None:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(client))
 
 
-def _load_copy() -> ModuleType:
+def _load_copy(original: ModuleType) -> ModuleType:
     """The loader reuses a library whose file or path it has seen, so both must be new."""
     from unittest import mock  # It is slow to import, and few processes get here.
 
-    name = temporal_sdk_bridge.__name__
-    with open(os.memfd_create(name), "wb") as copy:
-        copy.write(_LIBRARY_FILE.read_bytes())
+    name = original.__name__
+    with open(_file_in_memory(), "wb") as copy:
+        copy.write(Path(str(original.__file__)).read_bytes())
         copy.flush()
         path = str(Path("/proc/self/fd").resolve() / str(copy.fileno()))
         loader = ExtensionFileLoader(name, path)
@@ -69,16 +77,25 @@ def _load_copy() -> ModuleType:
     return library
 
 
-def _point_sdk_at(copy: ModuleType) -> None:
+def _file_in_memory() -> int:
+    """Return the descriptor of a new file, which needs no folder that is writable and executable.
+
+    A Python that was built for an old C library lacks `os.memfd_create`, whatever it runs on.
+    """
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"temporal-sdk", 0)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), "memfd_create failed")
+    return descriptor
+
+
+def _point_sdk_at(original: ModuleType, copy: ModuleType) -> None:
     """Replace the library's functions and classes wherever one of the SDK's modules names them."""
     replacements = {
-        id(vars(temporal_sdk_bridge)[name]): value
-        for name, value in vars(copy).items()
-        if callable(value)
+        id(vars(original)[name]): value for name, value in vars(copy).items() if callable(value)
     }
     loaded = sys.modules.copy()
     sdk_modules = [loaded[name] for name in loaded if name.startswith("temporalio.")]
-    for module in {temporal_sdk_bridge, *sdk_modules}:
+    for module in sdk_modules:
         for name, value in vars(module).copy().items():
             if id(value) in replacements:
                 setattr(module, name, replacements[id(value)])

@@ -9,6 +9,8 @@ from nextcall import Call
 from tests.kit import make_app
 
 app = make_app()
+# Some builds of Python lack this.
+vars(os).pop("memfd_create", None)
 
 
 def use_verbs():
