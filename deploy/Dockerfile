@@ -1,7 +1,6 @@
 # From the repository's root: docker build -f deploy/Dockerfile .
 # It holds the demo shop. For your service, install it instead and change NEXTCALL_APP.
-# Run it with `--init --stop-timeout 60`. The first reaps whatever a killed job process leaves
-# behind. The second lets the worker stop on SIGTERM, which Docker would cut short after 10 s.
+# Run it with `--stop-timeout 60`, or Docker cuts the worker's grace period short after 10 s.
 FROM python:3.13-slim
 
 WORKDIR /srv

@@ -7,6 +7,12 @@ groups:
         for: 2m
         annotations:
           summary: No nextcall worker is up.
+      # This also fires for a worker whose loop is stuck, since that asks Temporal nothing.
+      - alert: NextcallCannotReachTemporal
+        expr: time() - nextcall_last_contact_timestamp_seconds > 60
+        for: 1m
+        annotations:
+          summary: The worker {{ $labels.instance }} gets no answers from Temporal, and runs nothing.
       - alert: NextcallRunsFailing
         expr: >-
           sum by (app, name) (rate(nextcall_runs_total{outcome="failed"}[15m]))

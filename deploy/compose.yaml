@@ -5,6 +5,9 @@ services:
   postgres:
     image: postgres:16
     restart: unless-stopped
+    # A Temporal node may open 120 connections: each of its four services has SQL_MAX_CONNS and
+    # SQL_VIS_MAX_CONNS. This is enough for two nodes, and for tools. The default is 100.
+    command: [postgres, -c, max_connections=300]
     environment:
       POSTGRES_USER: temporal
       POSTGRES_PASSWORD: *password
@@ -29,7 +32,7 @@ services:
           tool="temporal-sql-tool --plugin postgres12 --ep postgres -p 5432 -u temporal --db $${pair%:*}"
           $$tool create
           $$tool setup-schema -v 0.0
-          $$tool update-schema -d "/etc/temporal/schema/postgresql/v12/$${pair#*:}/versioned"
+          $$tool update-schema --schema-name "postgresql/v12/$${pair#*:}"
         done
 
   temporal:
@@ -43,6 +46,8 @@ services:
       POSTGRES_SEEDS: postgres
       POSTGRES_USER: temporal
       POSTGRES_PWD: *password
+      SQL_MAX_CONNS: "20"
+      SQL_VIS_MAX_CONNS: "10"
       BIND_ON_IP: 0.0.0.0
       NUM_HISTORY_SHARDS: "128" # Fixed for the life of the database.
       DYNAMIC_CONFIG_FILE_PATH: /etc/temporal/settings.yaml
@@ -88,12 +93,14 @@ services:
   worker:
     build: { context: .., dockerfile: deploy/Dockerfile }
     restart: unless-stopped
-    # The worker does not reap the programs that a killed job process leaves behind, and init does.
-    init: true
     depends_on:
       namespace: { condition: service_completed_successfully }
     environment: *client
-    command: [worker, --grace, 20s, --max-memory, 500M, --metrics, "0.0.0.0:9464"]
+    command:
+      [worker, --grace, 20s, --max-memory, 500M, --metrics, "0.0.0.0:9464", --health, ":9465"]
+    healthcheck:
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:9465/ready')"]
+      start_period: 30s
     # --grace, and 40 s more to give runs back to their queues and close the lifespan.
     stop_grace_period: 60s
 

@@ -4,9 +4,6 @@ metadata:
   name: nextcall-worker
 spec:
   replicas: 2
-  # The probes pass before the job processes have started. This keeps a rollout from replacing good
-  # pods with ones that exit because their lifespan fails. Raise it if yours takes longer to start.
-  minReadySeconds: 30
   selector:
     matchLabels: { app: nextcall-worker }
   template:
@@ -15,28 +12,32 @@ spec:
     spec:
       # --grace, and 40 s more to give runs back to their queues and close the lifespan.
       terminationGracePeriodSeconds: 60
-      # The pod's own first process then reaps whatever a killed job process leaves behind.
-      shareProcessNamespace: true
       automountServiceAccountToken: false
       securityContext: { runAsNonRoot: true }
       containers:
         - name: worker
           image: nextcall-worker:0.2.0 # Yours, built from deploy/Dockerfile.
-          args: [worker, --grace, 20s, --max-memory, 500M, --metrics, "0.0.0.0:9464"]
+          args:
+            - worker
+            - --grace=20s
+            - --max-memory=500M
+            - --metrics=0.0.0.0:9464
+            - --health=0.0.0.0:9465
           envFrom:
             - secretRef: { name: nextcall-temporal } # TEMPORAL_ADDRESS and any keys.
           ports:
             - { name: metrics, containerPort: 9464 }
-          # These show only that the supervisor is alive. They do not ask Temporal, so an outage of
-          # the server restarts no pod. The supervisor itself replaces a job process that hangs.
+            - { name: health, containerPort: 9465 }
           startupProbe:
-            httpGet: &metrics { path: /metrics, port: metrics }
+            httpGet: &live { path: /live, port: health }
             periodSeconds: 2
             failureThreshold: 60
+          # A rollout replaces no more pods until the new one is taking work.
           readinessProbe:
-            httpGet: *metrics
+            httpGet: { path: /ready, port: health }
+          # This does not ask Temporal, so an outage of the server restarts no pod.
           livenessProbe:
-            httpGet: *metrics
+            httpGet: *live
             periodSeconds: 20
             timeoutSeconds: 5
           # This covers the supervisor, one job process at --max-memory, and its replacement. If you

@@ -4,12 +4,13 @@ import builtins
 import importlib
 import inspect
 import os
-from collections.abc import Awaitable, Callable, Iterable, Sequence
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from datetime import datetime
 from functools import wraps
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 
+from nextcall.clock import clock
 from nextcall.facade.finding import Key, Target
 from nextcall.facade.verbs import Facade
 from nextcall.facade.waiting import Waiter
@@ -187,11 +188,19 @@ class App:
         self, call: Call, *, session: "SyncSession | None" = None, **options: Unpack[AddOptions]
     ) -> str:
         """Store an agent, a cron job or a queued job, and return its id."""
-        with self.aio.add_span(call, options):
+        with self._adding(call, options):
             record = self.aio.plan(call, options)
             if session is not None:
                 return required(self.aio.session_outbox).add(session, record)
             return self._put(record)
+
+    def _adding(
+        self, call: Call | None, options: Mapping[str, Any]
+    ) -> AbstractContextManager[object]:
+        """Make ready for an add, and return its span."""
+        if clock.needs_measuring():
+            hub().wait(self.aio.sync_clock())
+        return self.aio.add_span(call, options)
 
     def _put(self, record: Record) -> str:
         if ids.is_too_long(record.id):
@@ -209,14 +218,14 @@ class App:
         **options: Unpack[AddOptions],
     ) -> int:
         """Store every call with the same options, in constant memory, and return how many."""
-        with self.aio.add_span(None, options):
+        with self._adding(None, options):
             if session is not None:
                 return required(self.aio.session_outbox).add_many(session, calls, options)
             return self.aio.bulk(options).add(calls, self.outbox)
 
     def after_response(self, call: Call, **options: Unpack[AddOptions]) -> None:
         """Run a job in this process once the response is sent. Outside a request, add it."""
-        with self.aio.add_span(call, options):
+        with self._adding(call, options):
             record = self.aio.plan(call, options)
             if not self.aio.hold(record):
                 self._put(record)
@@ -225,7 +234,7 @@ class App:
         self, calls: Iterable[Call], *, then: Call | None = None, **options: Unpack[AddOptions]
     ) -> str:
         """Store the calls as one batch, and return its id. `then` is added once all have ended."""
-        with self.aio.add_span(None, options):
+        with self._adding(None, options):
             producer = self.aio.producer(then, options)
             self._refuse_in_transaction("batch() would start its jobs before that commits")
             return producer.add(calls)
@@ -245,7 +254,7 @@ class App:
     def run(self, call: Call, *, timeout: Duration | None = None, **options: Any) -> Any:
         """Add a job, wait for at most `timeout`, and return its result."""
         waiter = self.aio.waiter(timeout)
-        with self.aio.add_span(call, options):
+        with self._adding(call, options):
             job = waiter.plan(call, options)
             self._refuse_in_transaction("run() would wait for a job that starts after its commit")
             id = hub().wait(self.aio.put(job))

@@ -173,6 +173,7 @@ def restore(app: App, path: Path) -> int:
         await store.put(replace(record, life=ids.token()))
         return True
 
+    hub().wait(store.sync_clock())
     # The pauses come first, so that no job of a paused queue starts.
     hub().wait(QueuePauser(app.registry, store).restore(_paused_queues(path)))
     pending = read(path, lambda: app, app.name)

@@ -71,9 +71,7 @@ async def _run_steps(task: AgentTask, turn: Turn, agent: AgentRecord) -> AgentRe
     registry = task.worker.registry
     # On a queue with a rate, each step must wait for a start of its own.
     start_by = 0 if task.queue.queue.rate else time.monotonic() + _STEPS_FOR
-    request = RunAgent(
-        agent, settings_for(registry, agent).timeout, task.worker.clock.offset, start_by
-    )
+    request = RunAgent(agent, settings_for(registry, agent).timeout, start_by)
     task.expect_others()
     work = await task.wait_for(task.start(turn, request))
     if work.cut_short:

@@ -4,7 +4,6 @@ It accepts every activity type, because we use the function's name as the type.
 """
 
 import asyncio
-import time
 from collections.abc import Coroutine, Sequence
 from contextlib import suppress
 from datetime import timedelta
@@ -23,6 +22,7 @@ from nextcall.activities.crons import run_cron
 from nextcall.activities.jobs import run_job, store_as_dead
 from nextcall.activities.packs import run_pack
 from nextcall.client.server import GoneError
+from nextcall.clock import clock
 from nextcall.model import ids, records
 from nextcall.model.agents import AgentRecord
 from nextcall.model.attempts import Attempts
@@ -55,7 +55,8 @@ class Dispatcher:
         with task:
             answering = asyncio.create_task(_answer(task, steps))
             while not answering.done():
-                # The task hears of a cancellation from its own heartbeats, and ends its runs first.
+                # The SDK cancels us when it has seen no heartbeat. We send our own, and hear of
+                # a real cancellation from those.
                 with suppress(asyncio.CancelledError):
                     await asyncio.wait([answering])
         answering.result()
@@ -140,7 +141,7 @@ async def _handle_unreadable(
     if _is_newer(_data(args)):
         why = "waits for a worker of the later release that wrote it"
         return leave_to_another(task, Outcome("unknown", error=why))
-    job = unreadable(task.info.activity_id, task.info.task_queue, _data(args), time.time())
+    job = unreadable(task.info.activity_id, task.info.task_queue, _data(args), clock.now())
     return await store_as_dead(task, job, Attempts(error=f"its payload cannot be decoded: {error}"))
 
 

@@ -2,11 +2,11 @@
 
 import json
 import sys
-import time
 from collections.abc import Container, Iterable, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Literal
 
+from nextcall.clock import clock
 from nextcall.model.text import lines, one_line
 from nextcall.model.times import format_duration
 
@@ -82,7 +82,7 @@ def _when(at: datetime | None) -> str | datetime | None:
     """Shorten a time for a terminal, where one within the hour is shown as relative."""
     if at is None or not sys.stdout.isatty():
         return at
-    wait = round(at.timestamp() - time.time())
+    wait = round(at.timestamp() - clock.now())
     if abs(wait) >= 3600:
         return f"{at.astimezone():%Y-%m-%d %H:%M}"
     return f"in {format_duration(wait)}" if wait >= 0 else f"{format_duration(-wait)} ago"

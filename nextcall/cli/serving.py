@@ -34,6 +34,8 @@ class WorkerFlags:
     """Stop when nothing is due."""
     metrics: str | None = None
     """Serve Prometheus metrics on this address, such as 127.0.0.1:9464."""
+    health: str | None = None
+    """Serve /live and /ready on this address, such as 127.0.0.1:9465."""
 
 
 def _options(app: "App", queues: tuple[str, ...], flags: WorkerFlags | None) -> WorkerOptions:
@@ -54,6 +56,7 @@ def _options(app: "App", queues: tuple[str, ...], flags: WorkerFlags | None) -> 
         time_limit=None if time_limit is None else seconds(time_limit, "--time-limit"),
         drain=flags.drain,
         metrics=flags.metrics,
+        health=flags.health,
     )
 
 

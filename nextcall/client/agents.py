@@ -1,7 +1,6 @@
 """Agents in Temporal: one workflow each, which is only ever signalled, never terminated."""
 
 import asyncio
-import time
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any
@@ -20,6 +19,7 @@ from nextcall.client import executions, state_attribute
 from nextcall.client.executions import RUNNING
 from nextcall.client.holders import held_by, is_held
 from nextcall.client.server import GoneError, Server
+from nextcall.clock import clock
 from nextcall.model import ids, names, records
 from nextcall.model.agents import AgentRecord
 from nextcall.model.commands import Command
@@ -155,7 +155,7 @@ async def _replay_unhandled(server: Server, execution: WorkflowExecution) -> Age
     agent: AgentRecord = await server.decode(AgentRecord, memo)
     inbox: list[Signal] = [await server.decode(Signal, one[0]) for one in signals if one]
     last: AgentRecord | None = await server.decode(AgentRecord, report) if report else None
-    return receive(agent, inbox, time.time(), last.run_token if last else None, last)
+    return receive(agent, inbox, clock.now(), last.run_token if last else None, last)
 
 
 async def listed(server: Server, prefix: str, condition: str) -> dict[str, AgentRecord | None]:

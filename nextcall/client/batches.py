@@ -5,12 +5,12 @@ placeholder to say that it is still at work, and another, the seal, to say which
 jobs.
 """
 
-import time
 from dataclasses import replace
 from typing import Any
 
 from nextcall.client import placeholders, queues, replacements
 from nextcall.client.server import Server
+from nextcall.clock import clock
 from nextcall.loops import each
 from nextcall.model import ids
 from nextcall.model.batches import BatchCount, RecordState, Seal, open_entry
@@ -24,8 +24,7 @@ def _placeholder_id(batch: JobRecord, what: str) -> str:
 
 
 async def _create_placeholder(server: Server, batch: JobRecord, what: str, **options: Any) -> None:
-    task_queue = ids.unpolled_queue(ids.of(batch.id).app)
-    await placeholders.create(server, _placeholder_id(batch, what), what, task_queue, **options)
+    await placeholders.create(server, _placeholder_id(batch, what), what, **options)
 
 
 async def note_producer_alive(server: Server, batch: JobRecord) -> None:
@@ -165,4 +164,4 @@ def _sealed(batch: JobRecord, seal: Seal, count: BatchCount) -> JobRecord:
 async def _is_producer_lost(server: Server, batch: JobRecord) -> bool:
     seen = await queues.describe(server, _placeholder_id(batch, "producer"))
     last_heard = seen.info.schedule_time.ToSeconds() if seen else batch.at
-    return time.time() - last_heard > LOST_AFTER
+    return clock.now() - last_heard > LOST_AFTER

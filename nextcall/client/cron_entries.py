@@ -1,6 +1,5 @@
 """Reads cron jobs: one from its schedule and its latest firings, or many from two lists."""
 
-import time
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +9,7 @@ from temporalio.api.workflowservice import v1 as service
 from nextcall.client import executions, holders, schedules
 from nextcall.client.server import GoneError, Server
 from nextcall.client.timestamps import unix_seconds
+from nextcall.clock import clock
 from nextcall.model import ids, names
 from nextcall.model.crons import PUNCTUAL, CronRecord
 from nextcall.model.entries import Entry
@@ -90,7 +90,7 @@ class _LatestFirings:
         elif self._open is None:
             heartbeat = await server.decode(JobHeartbeat, details[0]) if details else JobHeartbeat()
             live, self.held_activity = (heartbeat, activity) if is_held else (None, None)
-            self._open = self._cron.entry(time.time(), 0, heartbeat, live, open=True)
+            self._open = self._cron.entry(clock.now(), 0, heartbeat, live, open=True)
 
     def entry(self) -> Entry:
         runs = max(0, self._ended_firings - self._skipped)
@@ -102,7 +102,7 @@ class _LatestFirings:
 
 
 def _between_runs(cron: CronRecord, runs: int, last: Ended | None) -> Entry:
-    entry = cron.entry(time.time(), runs, last.heartbeat if last else None, None, open=False)
+    entry = cron.entry(clock.now(), runs, last.heartbeat if last else None, None, open=False)
     if last is None:
         return entry
     # If no dead job was stored for a run that failed for good, the entry reports the failure
@@ -165,7 +165,7 @@ async def _from_list(
         return None
     # If another firing has been due since, the server may have dropped it.
     following = cron.times(last.log.at, 1)[0]
-    if not info.paused and following < max(last.log.ended_at, time.time() - PUNCTUAL):
+    if not info.paused and following < max(last.log.ended_at, clock.now() - PUNCTUAL):
         return None
     found = Found(cron, [_between_runs(cron, last.log.runs, last)], described=info)
     found.note_skips(last.log, {}, are_recent=True)

@@ -5,12 +5,12 @@ stays, and each of those jobs gets a *tombstone*: a placeholder under the job's 
 """
 
 import random
-import time
 from dataclasses import replace
 from functools import partial
 
 from nextcall.client import placeholders, queues
 from nextcall.client.server import Server
+from nextcall.clock import clock
 from nextcall.loops import each
 from nextcall.model import ids
 from nextcall.model.entries import Entry
@@ -39,7 +39,7 @@ async def revive(server: Server, found: Found) -> bool:
     """
     dead = found.record
     assert isinstance(dead, JobRecord) and dead.death
-    alive = dead.revived(time.time())
+    alive = dead.revived(clock.now())
     if not ids.is_pack(dead.id):
         # The run that died may not have closed yet, since it is stored as dead first.
         await queues.terminate(server, alive.id, "dead", dead.death.run_id)
@@ -87,9 +87,7 @@ async def restore(server: Server, dead: JobRecord) -> bool:
 
 
 async def _leave_tombstone(server: Server, reason: str, entry: Entry) -> str | None:
-    return await placeholders.create(
-        server, entry.id, reason, ids.unpolled_queue(ids.of(entry.id).app)
-    )
+    return await placeholders.create(server, entry.id, reason)
 
 
 async def _has_tombstone(server: Server, id: str) -> bool:

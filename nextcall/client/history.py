@@ -1,6 +1,5 @@
 """Reads an entry's runs from the histories and the closed activities that Temporal keeps."""
 
-import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, suppress
 from dataclasses import replace
@@ -14,6 +13,7 @@ from temporalio.api.workflowservice import v1 as service
 from nextcall.client import executions, queues, schedules
 from nextcall.client.server import GoneError, Server
 from nextcall.client.timestamps import unix_seconds
+from nextcall.clock import clock
 from nextcall.model import histories, ids, names
 from nextcall.model.agents import AgentRecord
 from nextcall.model.crons import CronRecord
@@ -111,7 +111,7 @@ def _latest_drops(cron: CronRecord, info: Any, log: FiringLog) -> list[Ran]:
     """Return rows for the firings that the server has dropped since the latest one ended."""
     started = [unix_seconds(action.schedule_time) for action in info.recent_actions]
     latest = max(started, default=unix_seconds(info.create_time))
-    first_at = min([*cron.times(latest, 1), time.time()])
+    first_at = min([*cron.times(latest, 1), clock.now()])
     return histories.of_gap(cron, first_at, cron.dropped_since(log, schedules.drops(info)))
 
 

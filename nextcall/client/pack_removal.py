@@ -38,12 +38,9 @@ async def remove(server: Server, pack_id: str, job_ids: set[str]) -> bool:
 @asynccontextmanager
 async def _locked(server: Server, pack_id: str) -> AsyncIterator[None]:
     """Wait until we hold the pack's lock, or until the pack has closed and so needs none."""
-    app = ids.of(pack_id).app
-    lock_id = ids.own_queue(app, f"removal/{ids.digest(pack_id)}")
+    lock_id = ids.own_queue(ids.app_of(pack_id), f"removal/{ids.digest(pack_id)}")
     while await queues.is_open(server, pack_id):
-        run_id = await placeholders.create(
-            server, lock_id, "lock", ids.unpolled_queue(app), lasts=_LOCK_LASTS
-        )
+        run_id = await placeholders.create(server, lock_id, "lock", lasts=_LOCK_LASTS)
         if run_id:
             try:
                 yield

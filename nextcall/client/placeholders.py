@@ -21,8 +21,8 @@ async def create(
     server: Server,
     id: str,
     kind: str,
-    task_queue: str,
     *,
+    task_queue: str | None = None,
     lasts: float = FOREVER,
     note: object = None,
     retry: bool = True,
@@ -31,6 +31,7 @@ async def create(
 
     It ends after `lasts` seconds without a heartbeat.
     """
+    task_queue = task_queue or _unpolled_queue(id, lasts)
     request = service.StartActivityExecutionRequest(activity_id=id, request_id=ids.token())
     request.activity_type.name, request.task_queue.name = f"nextcall.{kind}", task_queue
     request.schedule_to_start_timeout.FromTimedelta(timedelta(seconds=lasts))
@@ -42,6 +43,16 @@ async def create(
     taken = RPCStatusCode.ALREADY_EXISTS
     answer = await server.rpc("start_activity_execution", request, taken, retry=retry)
     return str(answer.run_id) if answer else None
+
+
+def _unpolled_queue(id: str, lasts: float) -> str:
+    """Keep the placeholders that expire apart from those that do not.
+
+    Temporal deletes a task queue's rows in order, and only once they expire. Behind one that never
+    does, all the others would stay for ever.
+    """
+    app = ids.app_of(id)
+    return ids.unpolled_queue(app) if lasts == FOREVER else ids.own_queue(app, "expiring")
 
 
 async def delete(server: Server, id: str, run_id: str = "") -> None:

@@ -1,6 +1,5 @@
 """Queued jobs in Temporal: a standalone activity for each job, pack or dead job."""
 
-import time
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
@@ -14,6 +13,7 @@ from temporalio.service import RPCStatusCode
 from nextcall.client import state_attribute
 from nextcall.client.holders import HELD, held_by
 from nextcall.client.server import GoneError, Server
+from nextcall.clock import clock
 from nextcall.loops import each
 from nextcall.model import ids, names
 from nextcall.model.errors import InvalidError
@@ -40,7 +40,7 @@ async def start(server: Server, jobs: JobRecord, *, reuse_id: bool = False) -> b
     await server.require_standalone_activities("queued jobs")
     root = ids.of(jobs.root)
     reusable = reuse_id or (root.is_keyed_job and not jobs.death)
-    delay = 0 if jobs.death else jobs.due - time.time()
+    delay = 0 if jobs.death else jobs.due - clock.now()
     # Nobody polls the dead jobs' queue, so they stay open and retention never removes them.
     queue = ids.own_queue(root.app, "dead") if jobs.death else ids.task_queue(root.app, jobs.queue)
     attributes = await state_attribute.attributes(server, names.jobs_state(jobs))

@@ -16,6 +16,7 @@ from temporalio.api.workflowservice import v1 as service
 
 from nextcall.client import agents, cron_entries, dead, executions, queues, task_queues
 from nextcall.client.server import GoneError, Server
+from nextcall.clock import clock
 from nextcall.loops import each
 from nextcall.model import ids
 from nextcall.model.entries import Selection
@@ -66,7 +67,7 @@ class Scanner:
         return found + await self._read_all(replacing - {one.id for one in found}, selection.names)
 
     async def open_jobs(self, prefix: str, names: tuple[str, ...] = ()) -> list[Found]:
-        began = time.time()
+        began = clock.now()
         listed = await queues.listed(self._server, prefix, _OPEN)
         # A list may show that a pack has closed before it shows the parts that it handed on.
         lately = _closed_since(began - 2, "Completed", "Terminated")
@@ -87,7 +88,7 @@ class Scanner:
         return [left for one in found if (left := dead.without_tombstoned(one, tombstones))]
 
     async def _agents(self, prefix: str, *, is_finished: bool) -> list[Found]:
-        began, condition = time.time(), "ExecutionStatus = 'Completed'" if is_finished else _OPEN
+        began, condition = clock.now(), "ExecutionStatus = 'Completed'" if is_finished else _OPEN
         memos = await agents.listed(self._server, prefix, condition)
         wanted, recent = set(memos), self._recent(prefix)
         if not is_finished:
@@ -97,7 +98,7 @@ class Scanner:
             wanted |= await executions.listed_ids(self._server, prefix, continued)
         trusted = []
         if len(memos) > _READ_EACH and not is_finished and await self._keeps_up(next(iter(memos))):
-            asleep = (agent for agent in memos.values() if agent and not agent.is_due(time.time()))
+            asleep = (agent for agent in memos.values() if agent and not agent.is_due(clock.now()))
             trusted = [agents.found(agent) for agent in asleep if agent.id not in recent]
         return trusted + await self._read_all((wanted | recent) - {one.id for one in trusted})
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
@@ -21,6 +20,7 @@ from temporalio.api.workflowservice import v1 as service
 from temporalio.service import RPCStatusCode
 
 from nextcall.client.server import GoneError, Server
+from nextcall.clock import clock
 from nextcall.model import ids, names, records
 from nextcall.model.calendars import compile_calendars
 from nextcall.model.commands import Command
@@ -231,11 +231,11 @@ async def _trigger(server: Server, cron: CronRecord, at: float | None) -> None:
     overlap = cron.options.settings.overlap
     if at is None and overlap == "allow":
         # A run's workflow id ends in its second, and a second run of that id is dropped.
-        await asyncio.sleep(1 - time.time() % 1)
+        await asyncio.sleep(1 - clock.now() % 1)
     if at is not None and overlap == "skip":
         overlap = "queue"  # The run in progress is for another time, and cannot stand for this one.
     trigger = pb.TriggerImmediatelyRequest(overlap_policy=_OVERLAP[overlap])
-    trigger.scheduled_time.FromSeconds(int(cron.time_to_trigger(time.time() if at is None else at)))
+    trigger.scheduled_time.FromSeconds(int(cron.time_to_trigger(clock.now() if at is None else at)))
     await _patch(server, cron.id, pb.SchedulePatch(trigger_immediately=trigger))
     # This read lets the scheduler take the patch before the next one arrives.
     await describe(server, cron.id)

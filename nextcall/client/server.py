@@ -81,6 +81,8 @@ class Server:
         self._is_embedded = False
         self.converter = data_converter(codec)
         self.state_attribute = AttributeCache()
+        # When Temporal last answered a request, by the monotonic clock.
+        self.answered_at = -inf
         self._target = ""
         self._client: Client | None = None
         self._connecting = asyncio.Lock()
@@ -159,6 +161,7 @@ class Server:
                 watch = asyncio.create_task(self._extend(client, deadline))
                 try:
                     yield client
+                    self.answered_at = time.monotonic()
                 finally:
                     watch.cancel()
         except TimeoutError:

@@ -1,6 +1,5 @@
 """The `Store` that keeps its records in Temporal."""
 
-import time
 from collections.abc import AsyncGenerator, Sequence
 
 from nextcall.client import (
@@ -19,9 +18,11 @@ from nextcall.client import (
     task_queues,
 )
 from nextcall.client.admission import Admission
+from nextcall.client.clocks import ClockSetter
 from nextcall.client.packer import Packer
 from nextcall.client.scanning import Scanner
 from nextcall.client.server import GoneError, Server
+from nextcall.clock import clock
 from nextcall.model import ids
 from nextcall.model.agents import AgentRecord
 from nextcall.model.batches import Seal
@@ -47,13 +48,17 @@ class TemporalStore:
     def __init__(self, app: str, server: Server) -> None:
         self.app = app
         self.server = server
+        self._clock_setter = ClockSetter(server, app)
         self._packer = Packer(self._start)
         # Each kind has its own, so that schedules which are slow to answer hold up no queued job.
         self._admissions = {kind: Admission() for kind in ("agent", "cron", "job")}
         self._scanner = Scanner(app, server, self._read_stored)
 
     def now(self) -> float:
-        return time.time()
+        return clock.now()
+
+    async def sync_clock(self) -> None:
+        await self._clock_setter.sync()
 
     async def _start(self, jobs: JobRecord) -> None:
         async with self._admissions["job"].slot():
@@ -141,6 +146,7 @@ class TemporalStore:
         self, kinds: Sequence[str], selection: Selection, *, thorough: bool = False
     ) -> list[Found]:
         found = []
+        await self.sync_clock()
         async with self.server.within(_SCAN_DEADLINE):
             if thorough:
                 await self._scanner.let_lists_catch_up()

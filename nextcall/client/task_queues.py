@@ -1,7 +1,7 @@
 """Reads what Temporal knows about an app's queues: their backlog and their workers."""
 
 import asyncio
-import time
+from collections import defaultdict
 from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import unquote
@@ -10,12 +10,15 @@ from temporalio.api.enums.v1 import TaskQueueType, WorkerStatus
 from temporalio.api.taskqueue.v1 import RateLimitConfig, TaskQueue
 from temporalio.api.workflowservice import v1 as service
 
+from nextcall.client import clocks
 from nextcall.client.server import WORKER_BEAT, Server
+from nextcall.clock import clock
 from nextcall.model import ids, names
 from nextcall.model.store import QueueStatus
 
 WORKFLOWS = TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW
 ACTIVITIES = TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY
+_RUNNING = WorkerStatus.WORKER_STATUS_RUNNING
 
 # A live worker polls at least once in this time.
 _POLL = 70.0
@@ -92,17 +95,22 @@ async def _workers(server: Server, task_queue: str, pollers: Any) -> set[str]:
     """
     # A full worker stops polling for activities, but never for workflow tasks.
     polling = {
-        one.identity for one in pollers if one.last_access_time.seconds > time.time() - _POLL
+        one.identity for one in pollers if one.last_access_time.seconds > clock.now() - _POLL
     }
     if not (await server.capabilities()).worker_heartbeats:
         return polling
     query = f"TaskQueue = '{task_queue}'"
     known = {worker.worker_identity for worker in await _list_workers(server, query)}
-    lately = (datetime.now(UTC) - 4 * WORKER_BEAT).isoformat()
-    heard = await _list_workers(server, f"{query} AND HeartbeatTime > '{lately}'") if known else []
-    running = WorkerStatus.WORKER_STATUS_RUNNING
-    alive = {worker.worker_identity for worker in heard if worker.status == running}
-    return alive | (polling - known)
+    by_skew: dict[float, set[str]] = defaultdict(set)
+    for identity in known:
+        by_skew[await clocks.skew_of(server, ids.app_of(task_queue), identity)].add(identity)
+    alive = polling - known
+    for skew, identities in by_skew.items():
+        # A heartbeat has the time by its worker's clock.
+        lately = datetime.fromtimestamp(clock.now() - skew, UTC) - 4 * WORKER_BEAT
+        heard = await _list_workers(server, f"{query} AND HeartbeatTime > '{lately.isoformat()}'")
+        alive |= identities & {one.worker_identity for one in heard if one.status == _RUNNING}
+    return alive
 
 
 async def served_queues(server: Server, app: str) -> set[str]:

@@ -7,8 +7,9 @@ from contextvars import ContextVar
 from dataclasses import replace
 from datetime import datetime
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar, Unpack, overload
+from typing import Any, Concatenate, ParamSpec, TypeVar, Unpack, overload
 
+from nextcall.clock import clock
 from nextcall.facade.batches import Producer
 from nextcall.facade.bulk import Bulk
 from nextcall.facade.changing import Changer
@@ -48,12 +49,15 @@ collecting: ContextVar[Callable[[Registry, JobRecord], bool] | None] = ContextVa
 )
 
 
-def _on_hub(verb: Callable[_P, Coroutine[Any, Any, _T]]) -> Callable[_P, Coroutine[Any, Any, _T]]:
+def _on_hub(
+    verb: Callable[Concatenate["Facade", _P], Coroutine[Any, Any, _T]],
+) -> Callable[Concatenate["Facade", _P], Coroutine[Any, Any, _T]]:
     """Make a verb run on the event loop that talks to Temporal, whichever loop awaits it."""
 
     @wraps(verb)
-    async def moved(*args: _P.args, **kwargs: _P.kwargs) -> _T:
-        return await hub().run(verb(*args, **kwargs))
+    async def moved(facade: "Facade", /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
+        await facade.sync_clock()
+        return await hub().run(verb(facade, *args, **kwargs))
 
     return moved
 
@@ -80,6 +84,11 @@ class Facade:
     @property
     def _finder(self) -> Finder:
         return Finder(self._registry, self._store())
+
+    async def sync_clock(self) -> None:
+        """Call this before anything reads the time."""
+        if clock.needs_measuring():
+            await hub().run(self._store().sync_clock())
 
     def plan(self, call: Call, options: Mapping[str, Any]) -> Record:
         """Check a call and its options, and return the record that `put` would store."""
@@ -108,6 +117,7 @@ class Facade:
         self, call: Call, *, session: "AnySession | None" = None, **options: Unpack[AddOptions]
     ) -> str:
         """Store an agent, a cron job or a queued job, and return its id."""
+        await self.sync_clock()
         with self.add_span(call, options):
             record = self.plan(call, options)
             if session is not None:
@@ -123,6 +133,7 @@ class Facade:
 
     async def after_response(self, call: Call, **options: Unpack[AddOptions]) -> None:
         """Run a job in this process once the response is sent. Outside a request, add it."""
+        await self.sync_clock()
         with self.add_span(call, options):
             record = self.plan(call, options)
             if not self.hold(record):
@@ -136,6 +147,7 @@ class Facade:
         **options: Unpack[AddOptions],
     ) -> int:
         """Store every call with the same options, in constant memory, and return how many."""
+        await self.sync_clock()
         with self.add_span(None, options):
             if session is not None:
                 return await required(self.session_outbox).add_many_async(session, calls, options)
@@ -149,6 +161,7 @@ class Facade:
         **options: Unpack[AddOptions],
     ) -> str:
         """Store the calls as one batch, and return its id. `then` is added once all have ended."""
+        await self.sync_clock()
         with self.add_span(None, options):
             return await self.producer(then, options).add_async(calls)
 
@@ -170,6 +183,7 @@ class Facade:
     async def run(self, call: Call, *, timeout: Duration | None = None, **options: Any) -> Any:
         """Add a job, wait for at most `timeout`, and return its result."""
         waiter = self.waiter(timeout)
+        await self.sync_clock()
         with self.add_span(call, options):
             id = await self.put(waiter.plan(call, options))
         return waiter.result_of(await self._wait(waiter, id))

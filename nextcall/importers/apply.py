@@ -114,5 +114,6 @@ async def _store(app: App, registry: Registry, agents: list[AgentRow]) -> int:
         await store.put(record)
         return True
 
+    await store.sync_clock()
     added = sum(await each(agents, add))
     return added + len(await sync(registry, store, stored=[]))

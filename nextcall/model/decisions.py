@@ -18,8 +18,8 @@ from nextcall.model.options import DEFAULT_PRIORITY, DEFAULT_QUEUE, Settings
 from nextcall.model.outcomes import Outcome
 from nextcall.model.times import seconds
 
-# An expiring job comes back this much after its expiry, in case a worker's clock is a little behind
-# the server's.
+# An expiring job comes back this much after its expiry, because a worker knows the server's time
+# only roughly.
 _PAST_EXPIRY = 0.5
 
 

@@ -123,6 +123,11 @@ def of(text: str) -> Id:
     return parsed
 
 
+def app_of(id: str) -> str:
+    """Return the app of any id, including those that `own_queue` makes."""
+    return unquote(id.partition("/")[0])
+
+
 def is_pack(id: str) -> bool:
     """Whether a pack, or a pack of dead jobs, is stored under this id."""
     return _PACK.search(id) is not None

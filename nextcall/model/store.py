@@ -32,6 +32,9 @@ class Store(Protocol):
 
     def now(self) -> float: ...
 
+    async def sync_clock(self) -> None:
+        """Make sure that `now` goes by the store's clock, and not by this machine's."""
+
     async def put(self, record: Record, *, pack: bool = False) -> str:
         """Store a record, or add it again, and return its id.
 

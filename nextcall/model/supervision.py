@@ -32,8 +32,13 @@ class LastHeartbeat:
     timeout: float = LOST_AFTER
 
     @property
-    def heartbeat_at(self) -> float:
+    def look_at(self) -> float:
+        """When to ask whether the activity was removed or cancelled, which costs no write."""
         return self.at + 0.1 * self.timeout
+
+    @property
+    def heartbeat_at(self) -> float:
+        return self.at + 0.2 * self.timeout
 
     @property
     def interrupt_at(self) -> float:

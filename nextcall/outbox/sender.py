@@ -15,6 +15,7 @@ from collections import defaultdict
 from collections.abc import Coroutine, Sequence
 from typing import Any, Protocol, TypeVar
 
+from nextcall.clock import clock
 from nextcall.log import log
 from nextcall.loops import each, hub
 from nextcall.model import records
@@ -78,7 +79,7 @@ class Sender:
 
     def relay(self, table: Table, older_than: float) -> int:
         """Send the rows that have waited for so many seconds, and return how many."""
-        return self._send_all(table, None, before=time.time() - older_than)
+        return self._send_all(table, None, before=clock.now() - older_than)
 
     def _send_all(self, table: Table, batch: str | None, before: float) -> int:
         sent = after = 0
@@ -88,7 +89,7 @@ class Sender:
                 some = messages[start : start + _MESSAGES_PER_CLAIM]
                 answers = self._wait(each(some, self._prepare, _AT_ONCE))
                 claims = _without_refusals(table, some, answers)
-                if not table.claim(claims, time.time()):
+                if not table.claim(claims, clock.now()):
                     break  # Another sender has taken some of these rows, so read them again.
                 sent += self._deliver(table, claims)
             else:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from nextcall.clock import clock
 from nextcall.loops import jobs_loop, thread_calls
 from nextcall.model.agents import AgentRecord
 from nextcall.model.calls import CallData
@@ -33,7 +34,7 @@ class Runner:
     registry: Registry
     # This is what the app's lifespan yielded.
     services: Any = None
-    now: Callable[[], float] = time.time
+    now: Callable[[], float] = clock.now
 
     def for_job(self, job: JobRecord, item: Item, timeout: float) -> "Run":
         run = Run(self, job.call(item), job.current(item), timeout)
@@ -45,7 +46,6 @@ class Runner:
     def for_agent(self, agent: AgentRecord) -> "Run":
         settings, current = settings_for(self.registry, agent), agent.current()
         current.interval, current.catch_up = settings.every, settings.catch_up
-        current.now = self.now
         return Run(self, agent.call, current, settings.timeout, is_agent=True)
 
 
@@ -78,7 +78,7 @@ class Run:
         self._lock = threading.Lock()
         # Calling this ends the user's function. It is set only while that function is running.
         self._end: Callable[[], object] | None = None
-        current.services = runner.services
+        current.services, current.now = runner.services, runner.now
 
     def execute(self, context: contextvars.Context | None = None) -> Outcome:
         """Run it to its end, and log that. This never raises."""

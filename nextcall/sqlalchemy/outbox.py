@@ -1,6 +1,5 @@
 """`add(..., session=)`: a row that commits with the session's transaction, and is sent after."""
 
-import time
 from collections.abc import AsyncIterable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,6 +11,7 @@ from sqlalchemy.ext.asyncio import AsyncSession
 from sqlalchemy.orm import Session
 
 from nextcall.app import App
+from nextcall.clock import clock
 from nextcall.facade.bulk import in_chunks
 from nextcall.log import log
 from nextcall.loops import hub
@@ -110,7 +110,7 @@ class SQLAlchemyOutbox:
         batch = until_commit(session, (self, bind), partial(_PendingRows, send))
         for record in new:
             batch.places.assign(record)
-        common = {"batch": batch.token, "created": time.time()}
+        common = {"batch": batch.token, "created": clock.now()}
         rows = [{"entry": one.id, "record": records.dump(one).decode(), **common} for one in new]
         connection.execute(sa.insert(table), rows)
 

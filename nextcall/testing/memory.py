@@ -48,6 +48,9 @@ class Memory:
     def now(self) -> float:
         return self.clock
 
+    async def sync_clock(self) -> None:
+        """The virtual clock is always right."""
+
     def save(self, id: str, item: AgentRecord | JobRecord | Schedule) -> None:
         self.stored[id] = item
         if (due := self._due(item)) is not None:

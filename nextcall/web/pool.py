@@ -5,13 +5,13 @@ import contextvars
 import random
 import signal
 import threading
-import time
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
 from nextcall.app import App
+from nextcall.clock import clock
 from nextcall.facade.verbs import collecting
 from nextcall.log import log
 from nextcall.loops import PerProcess
@@ -24,7 +24,7 @@ from nextcall.running.run import Run, Runner
 from nextcall.running.threads import ThreadPool
 from nextcall.running.timeouts import TimeoutWatcher
 from nextcall.web.overflow import Overflow
-from nextcall.web.pauses import PauseWatcher
+from nextcall.web.pauses import Pauses
 
 THREADS = 4
 # At most this many jobs wait for a thread. Any more go to their queues.
@@ -53,7 +53,7 @@ class Pool:
         self._threads = ThreadPool(THREADS, "nextcall-web")
         self._watcher = TimeoutWatcher()
         self._overflow = Overflow(app)
-        self._pauses = PauseWatcher(app)
+        self._pauses = Pauses(app)
         self._lifespan = ExitStack()
         self._entering_lifespan = threading.Lock()
         self._runner: Runner | None = None
@@ -119,7 +119,7 @@ class Pool:
         context = contextvars.Context()
         context.run(collecting.set, partial(self._collect, request))
         outcome = self._watcher.execute(run, context)
-        decision = after_job(job.attempts, outcome, settings, time.time(), random.random())
+        decision = after_job(job.attempts, outcome, settings, clock.now(), random.random())
         with self._changed:
             if self._running.pop(run, None) is None:  # A shutdown has queued it meanwhile.
                 return

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 
+from nextcall.clock import clock
 from nextcall.model import records
 from nextcall.model.decisions import after_agent, may_reuse_turn
 from nextcall.model.outcomes import Outcome, Progress
@@ -80,7 +81,7 @@ class Execution:
         """Run an agent's steps. Each is reported, so a crash repeats only the step that it hit."""
         agent = request.agent
         while outcome := self._execute(self._runner.for_agent(agent), 0):
-            now = time.monotonic() + request.clock_offset
+            now = clock.now()
             agent = after_agent(self._runner.registry, agent, outcome, now)
             self._row.statuses[0] = scoreboard.WAITING
             self._send(messages.AgentStepped(self._work, records.dump(agent)))
@@ -115,5 +116,5 @@ class Execution:
 def _measure(run: Run, outcome: Outcome) -> messages.Measurement:
     lateness = None
     if run.current.attempt == 1:
-        lateness = max(0, time.time() - outcome.seconds - run.current.scheduled_at.timestamp())
+        lateness = max(0, clock.now() - outcome.seconds - run.current.scheduled_at.timestamp())
     return messages.Measurement(run.call.name, outcome.ending, outcome.seconds, lateness)

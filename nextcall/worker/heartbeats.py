@@ -5,7 +5,6 @@ the server gives them to another worker. So we send the request ourselves.
 """
 
 import asyncio
-import contextvars
 import time
 from contextlib import suppress
 from copy import copy
@@ -13,9 +12,13 @@ from math import inf
 from typing import Generic, TypeVar
 
 from temporalio import activity
+from temporalio.api.enums.v1 import PendingActivityState
 from temporalio.api.workflowservice.v1 import RecordActivityTaskHeartbeatRequest
 
+from nextcall.background import BackgroundTasks
+from nextcall.client import executions, queues
 from nextcall.client.server import GoneError, Server
+from nextcall.clock import clock
 from nextcall.model.entries import Heartbeat
 from nextcall.model.errors import UnavailableError
 from nextcall.model.limits import LOST_AFTER
@@ -44,13 +47,13 @@ class HeartbeatSender(Generic[Details]):
         self.is_gone = False
         self.removed_at: float | None = None
         self._server = server
-        self._context = contextvars.copy_context()
-        self._arrived_at = self.last_heartbeat.at
         self._last_heartbeat_by_wall_clock = self._info.started_time.timestamp()
         self._sent = copy(details)
         self._sent_at = -inf
         self._in_order = asyncio.Lock()
         self._sending: asyncio.Task[None] | None = None
+        self._looks = BackgroundTasks()
+        self._looked_at = -inf
 
     async def send(self) -> None:
         """Store the details now, or raise `UnavailableError`. Check `is_gone` afterwards."""
@@ -65,23 +68,47 @@ class HeartbeatSender(Generic[Details]):
     def send_if_due(self, now: float) -> None:
         is_due = now > self.last_heartbeat.heartbeat_at and now > self._sent_at + _RETRY_INTERVAL
         has_news = now > self._sent_at + _CHANGES_INTERVAL and self.details != self._sent
-        if (is_due or has_news) and not self.is_gone:
+        if self.is_gone:
+            return
+        if is_due or has_news:
             self.send_soon()
+        elif now > self.last_heartbeat.look_at > self._looked_at:
+            self._looked_at = now
+            self._looks.start(self._send_if_disturbed())
 
     def close(self) -> None:
-        if self._sending:
-            self._sending.cancel()
+        for request in filter(None, (self._sending, *self._looks)):
+            request.cancel()
+
+    async def _send_if_disturbed(self) -> None:
+        """Hear of a removal or a cancellation early.
+
+        Temporal Cloud bills each heartbeat, and no read.
+        """
+        with suppress(UnavailableError):
+            if await self._state() != PendingActivityState.PENDING_ACTIVITY_STATE_STARTED:
+                await self.send()
+
+    async def _state(self) -> object:
+        """Return the activity's state on the server, or None if it has closed."""
+        info = self._info
+        if not info.workflow_id:
+            seen = await queues.describe(self._server, info.activity_id, info.activity_run_id or "")
+            return seen.info.run_state if seen and seen.info.status == queues.OPEN else None
+        with suppress(GoneError):
+            seen = await executions.describe(
+                self._server, info.workflow_id, info.workflow_run_id or ""
+            )
+            if seen.workflow_execution_info.status == executions.RUNNING:
+                return next((activity.state for activity in seen.pending_activities), None)
+        return None
 
     async def _try_to_send(self) -> None:
         with suppress(UnavailableError):
             await self.send()
 
     async def _send(self) -> None:
-        self._sent, self._sent_at, wall_clock = copy(self.details), time.monotonic(), time.time()
-        if self._sent_at > self._arrived_at + self.last_heartbeat.timeout / 2:
-            # The SDK gives up on an activity unless it sees heartbeats too. It forwards only a few
-            # of them to the server.
-            self._context.run(activity.heartbeat, self._sent)
+        self._sent, self._sent_at, wall_clock = copy(self.details), time.monotonic(), clock.now()
         request = RecordActivityTaskHeartbeatRequest(
             task_token=self._info.task_token, details=await self._server.encode(self._sent)
         )
@@ -91,7 +118,7 @@ class HeartbeatSender(Generic[Details]):
             self.is_gone = True
             # The monotonic clock stands still while a machine is suspended.
             timed_out = (
-                time.time() - self._last_heartbeat_by_wall_clock > self.last_heartbeat.timeout
+                clock.now() - self._last_heartbeat_by_wall_clock > self.last_heartbeat.timeout
             )
             self.removed_at = None if timed_out else time.monotonic()
         else:

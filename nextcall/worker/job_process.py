@@ -12,6 +12,7 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
+from nextcall.clock import clock
 from nextcall.log import log, start_logging
 from nextcall.model.declarations import Registry
 from nextcall.model.errors import InvalidError, NextcallError
@@ -151,6 +152,7 @@ class _Server:
                     self._hook_threads.submit(partial(self._call_hooks, message))
 
     def _start(self, start: messages.Start) -> None:
+        clock.adopt(start.clock_skew)
         row = self._scoreboard.row(start.scoreboard_row)
         execution = Execution(start, row, self._runner, self._watcher, self._channel.send)
         execution.measures_runs = self._setup.measures_runs

@@ -132,7 +132,7 @@ class QueueLimits:
         try:
             # Temporal Cloud throttles an id that was just opened, and another may be free.
             run_id = await placeholders.create(
-                self._server, id, "lease", self._own, lasts=_LASTS, retry=False
+                self._server, id, "lease", task_queue=self._own, lasts=_LASTS, retry=False
             )
         except ThrottledError:
             # Reusing the id of a lease that timed out counts twice against that id's rate, and our

@@ -54,8 +54,6 @@ class RunAgent:
 
     agent: AgentRecord
     timeout: float
-    # Add this to the monotonic clock to get the server's time.
-    clock_offset: float
     # The first step always starts. No other starts after this time, by the monotonic clock.
     start_by: float
 
@@ -65,6 +63,8 @@ class Start:
     work: int
     scoreboard_row: int
     request: RunJobs | RunAgent
+    # How far the server's clock is from this machine's, as the supervisor has measured it.
+    clock_skew: float
 
 
 @dataclass

@@ -1,12 +1,12 @@
 """Prometheus metrics for runs, by job name, beside the SDK's own."""
 
-import time
 from collections.abc import Iterable
 
 from temporalio.common import MetricMeter
 from temporalio.runtime import PrometheusConfig, Runtime, TelemetryConfig
 
 from nextcall.client.server import new_runtime
+from nextcall.clock import clock
 from nextcall.model.declarations import Registry
 from nextcall.model.errors import InvalidError
 from nextcall.worker.messages import Measurement
@@ -27,6 +27,13 @@ class Metrics:
             "nextcall_skipped_firings_total", "Cron firings that did not run"
         )
         self._dead = meter.create_counter("nextcall_dead_jobs_total", "Jobs that became dead")
+        self._contact = meter.create_gauge_float(
+            "nextcall_last_contact_timestamp_seconds", "When Temporal last answered this worker"
+        )
+
+    def note_contact(self, answered_at: float) -> None:
+        """`answered_at` is by the monotonic clock. A worker that never had an answer shows 0."""
+        self._contact.set(max(0.0, clock.at(answered_at)), {"app": self._registry.app})
 
     def count_dead(self, name: str, jobs: int) -> None:
         self._dead.add(jobs, self._labels(name))
@@ -51,7 +58,7 @@ class Metrics:
             if run.lateness is not None:
                 self._late.record(run.lateness, labels)
             if run.ending == "ok":
-                self._success.set(time.time(), labels)
+                self._success.set(clock.now(), labels)
 
 
 def runtime_serving(address: str) -> Runtime:

@@ -18,3 +18,5 @@ class WorkerOptions:
     drain: bool
     # Prometheus metrics are served on this address.
     metrics: str | None
+    # The health endpoint is served on this one.
+    health: str | None

@@ -13,7 +13,7 @@ from nextcall.client.server import Server
 from nextcall.model import ids, names
 from nextcall.model.jobs import JobRecord
 from nextcall.model.limits import FOREVER
-from nextcall.worker.polling import POLLS
+from nextcall.worker.polling import MOST_POLLS
 from nextcall.worker.queues import ServedQueue
 from nextcall.workflows.agent import AgentWorkflow
 from nextcall.workflows.cron import CronWorkflow
@@ -41,7 +41,7 @@ def for_queue(client: Client, served: ServedQueue) -> sdk.Worker:
             nexus_supplier=few,
         ),
         workflow_task_poller_behavior=sdk.PollerBehaviorSimpleMaximum(2),
-        activity_task_poller_behavior=sdk.PollerBehaviorSimpleMaximum(POLLS),
+        activity_task_poller_behavior=sdk.PollerBehaviorSimpleMaximum(MOST_POLLS),
         # Runs are interrupted by our own clock, which a second signal can move.
         graceful_shutdown_timeout=timedelta(seconds=FOREVER),
     )

@@ -15,13 +15,11 @@ from temporalio.worker import (
 )
 
 # An idle worker keeps only one poll open, so that two packs go to two workers. A backlog of single
-# jobs needs more, so up to `POLLS` are allowed for `_STREAM` seconds after each such job.
-POLLS = 4
+# jobs needs more, so up to `_POLLS` are allowed for `_STREAM` seconds after each such job.
+_POLLS = 4
 _STREAM = 0.1
-
-
-class _Permit(SlotPermit):
-    used = False
+# The SDK may keep this many open, which leaves room for those that we disregard.
+MOST_POLLS = 16
 
 
 class PollThrottle(CustomSlotSupplier):
@@ -29,15 +27,16 @@ class PollThrottle(CustomSlotSupplier):
 
     def __init__(self, size: int) -> None:
         self.size = self._free = size
-        self._polls = 0
+        # Each open poll counts as taking a slot too.
+        self._polls: set[SlotPermit] = set()
+        self._used: set[SlotPermit] = set()
         self._stream_until = 0.0
         self._loop = asyncio.get_running_loop()
         self._changed = asyncio.Event()
 
-    def count(self, slots: int, polls: int = 0) -> None:
-        """Add to the counts of taken slots and open polls. Negative numbers subtract."""
+    def count(self, slots: int) -> None:
+        """Add to the count of taken slots. A negative number subtracts."""
         self._free -= slots
-        self._polls += polls
         self._wake_if_due()
 
     def _wake_if_due(self) -> None:
@@ -48,27 +47,40 @@ class PollThrottle(CustomSlotSupplier):
         self._stream_until = self._loop.time() + _STREAM
         self._wake_if_due()
 
+    def disregard_open_polls(self) -> None:
+        """Poll as if none were open. The SDK has no way to cancel one."""
+        self._polls.clear()
+        self._wake_if_due()
+
     def _may_poll(self) -> bool:
-        return self._free > 0 and (not self._polls or self._loop.time() < self._stream_until)
+        most = _POLLS if self._loop.time() < self._stream_until else 1
+        return len(self._polls) < min(most, self._free)
 
     async def reserve_slot(self, ctx: SlotReserveContext) -> SlotPermit:
         while not self._may_poll():
             self._changed.clear()
             await self._changed.wait()
-        self.count(1, polls=1)
-        return _Permit()
+        self._polls.add(permit := SlotPermit())
+        return permit
 
     def try_reserve_slot(self, ctx: SlotReserveContext) -> None:
         """Refuse eager activities, which would jump the queue's priority, fairness and rate."""
 
     def mark_slot_used(self, ctx: SlotMarkUsedContext) -> None:
-        assert isinstance(ctx.permit, _Permit)
-        ctx.permit.used = True
-        self._loop.call_soon_threadsafe(self.count, 0, -1)
+        self._loop.call_soon_threadsafe(self._use, ctx.permit)
 
     def release_slot(self, ctx: SlotReleaseContext) -> None:
-        assert isinstance(ctx.permit, _Permit)
-        self._loop.call_soon_threadsafe(self.count, -1, 0 if ctx.permit.used else -1)
+        self._loop.call_soon_threadsafe(self._release, ctx.permit)
+
+    def _use(self, permit: SlotPermit) -> None:
+        self._polls.discard(permit)
+        self._used.add(permit)
+        self.count(1)
+
+    def _release(self, permit: SlotPermit) -> None:
+        self._polls.discard(permit)
+        self.count(-1 if permit in self._used else 0)
+        self._used.discard(permit)
 
 
 class Demand:

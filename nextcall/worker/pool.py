@@ -14,6 +14,7 @@ from nextcall.model.supervision import LastHeartbeat, ProcessDeath, must_kill
 from nextcall.worker import messages
 from nextcall.worker.options import WorkerOptions
 from nextcall.worker.process import JobProcess, Observer
+from nextcall.worker.system import reap_orphans
 from nextcall.worker.watchdog import Watchdog
 
 # After a crash, every run that was in flight wants a process of its own. This bounds their memory.
@@ -48,6 +49,10 @@ class ProcessPool:
     @property
     def is_ready(self) -> bool:
         return len(self._in_state("ready", isolated=False)) == self._options.processes
+
+    @property
+    def takes_work(self) -> bool:
+        return bool(self._in_state("ready", isolated=False))
 
     @property
     def isolation_failure(self) -> str | None:
@@ -88,6 +93,7 @@ class ProcessPool:
     async def supervise(self, *, is_stopping: bool) -> None:
         """Collect dead processes, kill overdue ones, and start missing ones."""
         await self._reap_dead()
+        reap_orphans({self._watchdog.pid, *(process.pid for process in self._processes)})
         now = time.monotonic()
         for process in self._processes:
             self._kill_if_overdue(process, now)

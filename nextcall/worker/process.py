@@ -15,6 +15,7 @@ from typing import Literal
 
 import psutil
 
+from nextcall.clock import clock
 from nextcall.log import log
 from nextcall.model.entries import Entry
 from nextcall.model.limits import LOST_AFTER
@@ -119,7 +120,7 @@ class JobProcess:
             return 0
 
     def start(self, request: messages.RunJobs | messages.RunAgent) -> Work:
-        start = messages.Start(next(self._ids), self._free_rows.pop(), request)
+        start = messages.Start(next(self._ids), self._free_rows.pop(), request, clock.skew)
         unwind = UNWIND_ISOLATED if self.isolated else UNWIND
         work = Work(start, self._scoreboard.row(start.scoreboard_row), unwind, self._send)
         self.works[start.work], self.has_worked = work, True

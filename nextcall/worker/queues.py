@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from math import ceil
 from typing import Self
 
-from nextcall.client import pauses
 from nextcall.model.declarations import Queue
 from nextcall.model.errors import UnavailableError
 from nextcall.model.packs import Pace
@@ -21,9 +20,6 @@ from nextcall.worker.state import WorkerState
 # A task waits this long for a slot, or behind others of its group, before it is put back on its
 # queue.
 PATIENCE = 0.5
-# We trust what we know about a pause for this long. A task starts runs for 0.7 s at most, so none
-# starts more than a second after a pause.
-_PAUSE_UNNOTICED = 0.25
 
 
 class ServedQueue:
@@ -42,29 +38,14 @@ class ServedQueue:
         # This has the pace of each job name.
         self.paces: dict[str, Pace] = {}
         self._groups_waiting: set[str | None] = set()
-        # This is when we last learned whether the queue is paused. A paused queue delivers nothing,
-        # so each task proves that the queue was not paused when it was sent.
-        self._pause_known_at = time.monotonic()
-        self.was_seen_paused = False
-        self._asking_if_paused = asyncio.Lock()
 
-    def note_arrival(self, sent_at: float) -> None:
-        """Note that the server sent us a task at this time, which is by the server's clock."""
-        sent_at -= self.worker.clock.offset
-        if sent_at > self._pause_known_at:
-            self._pause_known_at, self.was_seen_paused = sent_at, False
+    @property
+    def was_seen_paused(self) -> bool:
+        return self.queue.name in self.worker.pauses.seen_paused
 
     async def is_paused(self) -> bool:
-        """Whether the queue is paused.
-
-        A pause stops new tasks from arriving, so the tasks that already wait here must ask.
-        """
-        async with self._asking_if_paused:
-            if (now := time.monotonic()) > self._pause_known_at + _PAUSE_UNNOTICED:
-                server, app = self.worker.server, self.worker.registry.app
-                self.was_seen_paused = await pauses.is_paused(server, app, self.queue.name)
-                self._pause_known_at = now
-        return self.was_seen_paused
+        """A pause stops new tasks from arriving, so the tasks that already wait here must ask."""
+        return await self.worker.pauses.is_paused(self.queue.name)
 
     @property
     def has_limits(self) -> bool:
@@ -165,9 +146,10 @@ class Turn:
         if self.queue.rate is None:
             return wanted
         self._starts = self._starts or await self.queue.rate.take(wanted, PATIENCE)
-        with suppress(UnavailableError):
-            # A pack under a rate runs for over a second, so it must check for a pause as it goes.
-            await self.queue.is_paused()
+        if self._starts:
+            with suppress(UnavailableError):
+                # A pack under a rate runs for over a second, so it checks for a pause as it goes.
+                await self.queue.is_paused()
         return self._starts
 
     def free_slot(self) -> None:

@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from nextcall.background import BackgroundTasks
 from nextcall.client import placeholders, queues
+from nextcall.clock import clock
 from nextcall.model import ids
 from nextcall.model.errors import UnavailableError
 from nextcall.model.rates import CATCH_UP, Allowance, Windows
@@ -21,8 +22,8 @@ _AHEAD = 0.1
 # took. Otherwise each window would be over before we had it, and the queue would stand still.
 _MARGIN = 1.5
 _MOST_AHEAD = 5.0
-# A window's placeholder is kept this long after the next window has ended, in case a worker's clock
-# is behind.
+# A window's placeholder is kept this long after the next window has ended, because a worker knows
+# the server's time only roughly.
 _KEPT = 2.0
 # Starts are gathered for this long, if a chunk has use for several.
 _GATHER = 0.01
@@ -32,7 +33,6 @@ class RateLimiter:
     def __init__(self, worker: WorkerState, queue: str, rate: float) -> None:
         self.windows = Windows.of(rate)
         self._worker = worker
-        self._queue = ids.unpolled_queue(worker.registry.app)
         self._prefix = ids.own_queue(worker.registry.app, f"rate/{ids.digest([queue, rate])}")
         self._allowances: deque[Allowance] = deque()
         # This is the first window that we have not tried to reserve.
@@ -49,7 +49,7 @@ class RateLimiter:
 
         This also reserves the next window, once that is near.
         """
-        now = self._worker.clock.now()
+        now = clock.now()
         for allowance in self._allowances:
             allowance.drop_missed(now)
         while self._allowances and not self._allowances[0].left:
@@ -68,7 +68,7 @@ class RateLimiter:
         give_up_at = time.monotonic() + patience
         async with self._in_line:
             while time.monotonic() + (wait := self.seconds_until_a_start()) < give_up_at:
-                now = self._worker.clock.now()
+                now = clock.now()
                 if self._allowances and (count := self._allowances[0].take(wanted, now)):
                     return count
                 least = _GATHER if wanted > 1 else 0.001
@@ -83,14 +83,14 @@ class RateLimiter:
         windows, server = self.windows, self._worker.server
         # A window that is nearly over is not worth reserving.
         ahead, began = max(_AHEAD / 2, self._lead), time.monotonic()
-        number = max(self._untried, windows.number_at(self._worker.clock.now() + ahead))
+        number = max(self._untried, windows.number_at(clock.now() + ahead))
         id, lasts = f"{self._prefix}/{number}", self._lead + 2 * windows.length + _KEPT
         try:
             first = await self._first_start(number)
             # When several workers ask for one id, the server may throttle all but the first. The
             # SDK would then wait a second, and this worker would miss the next windows too.
             run_id = await placeholders.create(
-                server, id, "rate", self._queue, lasts=lasts + 1, note=first, retry=False
+                server, id, "rate", lasts=lasts + 1, note=first, retry=False
             )
         except UnavailableError:
             await asyncio.sleep(_AHEAD)
@@ -98,7 +98,7 @@ class RateLimiter:
         self._untried = number + 1
         self._lead = min(_MARGIN * (time.monotonic() - began), _MOST_AHEAD)
         if run_id:
-            first = max(first, self._worker.clock.now()) if windows.is_sparse else first
+            first = max(first, clock.now()) if windows.is_sparse else first
             self._allowances.append(Allowance(first, windows.starts, windows.interval))
             self._releases.start(self._release_later(id, run_id, lasts))
 
@@ -106,7 +106,7 @@ class RateLimiter:
         begins, server = self.windows.begins(number), self._worker.server
         if not self.windows.is_sparse:
             return begins
-        earliest = max(begins, self._worker.clock.now())
+        earliest = max(begins, clock.now())
         before = await queues.describe(server, f"{self._prefix}/{number - 1}", whole=True)
         if before is None:
             return earliest

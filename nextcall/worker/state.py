@@ -6,6 +6,8 @@ from math import inf
 from typing import TYPE_CHECKING, Any
 
 from nextcall.background import BackgroundTasks
+from nextcall.client.clocks import ClockSetter
+from nextcall.client.pause_watcher import PauseWatcher
 from nextcall.client.server import Server
 from nextcall.model.declarations import Registry
 from nextcall.worker.metrics import Metrics
@@ -16,29 +18,6 @@ if TYPE_CHECKING:
     from nextcall.worker.task import Task
 
 
-class ServerClock:
-    """The server's clock, which is the one that timers, schedules and other workers go by.
-
-    Each activity says when the server sent it. The one that reached us soonest tells the time best.
-    """
-
-    # An estimate this old gives way to any newer one, since clocks drift.
-    _KEEP = 30.0
-
-    def __init__(self) -> None:
-        # Add this to the monotonic clock.
-        self.offset = time.time() - time.monotonic()
-        self._set_at = -inf
-
-    def now(self) -> float:
-        return time.monotonic() + self.offset
-
-    def observe(self, sent_at: float) -> None:
-        arrived_at = time.monotonic()
-        if sent_at - arrived_at > self.offset or arrived_at > self._set_at + self._KEEP:
-            self.offset, self._set_at = sent_at - arrived_at, arrived_at
-
-
 @dataclass
 class WorkerState:
     registry: Registry
@@ -46,7 +25,8 @@ class WorkerState:
     server: Server
     processes: ProcessPool
     metrics: Metrics
-    clock: ServerClock = field(default_factory=ServerClock)
+    pauses: PauseWatcher
+    clock_setter: ClockSetter
     # These are the activities that this worker holds.
     tasks: set["Task[Any]"] = field(default_factory=set)
     # These go on after their task has ended. The worker waits for them before it exits.

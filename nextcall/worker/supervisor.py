@@ -14,7 +14,9 @@ from temporalio.common import MetricMeter
 from temporalio.runtime import TelemetryConfig
 
 from nextcall.app import App
-from nextcall.client import pauses, state_attribute, task_queues
+from nextcall.client import clocks, state_attribute, task_queues
+from nextcall.client.clocks import ClockSetter
+from nextcall.client.pause_watcher import PauseWatcher
 from nextcall.client.server import new_runtime
 from nextcall.facade.sync import sync
 from nextcall.loading import AppSource
@@ -25,12 +27,15 @@ from nextcall.model.declarations import Queue
 from nextcall.model.entries import Selection
 from nextcall.model.errors import InvalidError, NextcallError, UnavailableError
 from nextcall.worker import messages, pollers
+from nextcall.worker.health import Health, HealthServer
 from nextcall.worker.metrics import Metrics, runtime_serving
 from nextcall.worker.options import WorkerOptions
-from nextcall.worker.pool import ProcessPool
+from nextcall.worker.pauses import apply_pause, follow_pauses
+from nextcall.worker.pool import MOST_ISOLATED, ProcessPool
 from nextcall.worker.queues import ServedQueue
 from nextcall.worker.relay import Relay
 from nextcall.worker.state import WorkerState
+from nextcall.worker.system import reserve_files
 
 _TICK = 0.1
 _IDLE_TICK = 0.25
@@ -69,12 +74,18 @@ class Supervisor:
         self._queue_names = list(dict.fromkeys(options.queues or app.registry.queue_names()))
         self._began = time.monotonic()
         self._applying: asyncio.Task[None] | None = None
+        self._is_polling = False
+        # Each job process may have its replacement beside it.
+        reserve_files(len(self._queue_names), 2 * options.processes + MOST_ISOLATED)
+        self._health_server = HealthServer(options.health) if options.health else None
         threads = options.concurrency * len(self._queue_names)
         setup = messages.Setup(source, threads, measures_runs=bool(options.metrics))
         metrics = Metrics(self._meter(), app.registry)
         self._processes = ProcessPool(setup, options, metrics.observe)
+        server = self._store.server
+        pauses, clock_setter = PauseWatcher(server, app.name), ClockSetter(server, app.name)
         self._state = WorkerState(
-            app.registry, options, self._store.server, self._processes, metrics
+            app.registry, options, server, self._processes, metrics, pauses, clock_setter
         )
         outboxes = (app.outbox, app.aio.session_outbox)
         self._relays = [Relay(outbox, self._state) for outbox in outboxes if outbox]
@@ -111,7 +122,20 @@ class Supervisor:
             is_over = limit is not None and now > self._began + limit
             if (is_over or self._processes.failure) and not state.is_stopping:
                 self.stop()
+            self._publish_health(now)
             await asyncio.sleep(_TICK if state.tasks else _IDLE_TICK)
+
+    def _publish_health(self, now: float) -> None:
+        answered_at = self._state.server.answered_at
+        self._state.metrics.note_contact(answered_at)
+        if self._health_server:
+            self._health_server.health = Health(
+                at=now,
+                server_answered_at=answered_at,
+                is_polling=self._is_polling,
+                has_job_process=self._processes.takes_work,
+                is_stopping=self._state.is_stopping,
+            )
 
     async def _start_poll_and_stop(self) -> None:
         client = await self._wait_for_server()
@@ -124,10 +148,9 @@ class Supervisor:
         server, purposes = self._store.server, (names.NEW_AGENTS, names.AGENTS)
         for_agents = [pollers.for_agents(client, server, self._app.name, one) for one in purposes]
         polling = [asyncio.create_task(poller.run()) for poller in for_queues + for_agents]
+        self._is_polling = True
         log.info("worker of %s serves %s", self._app.name, ", ".join(self._queue_names))
-        following = asyncio.create_task(
-            pauses.keep_following(server, self._app.name, self._queue_names)
-        )
+        following = asyncio.create_task(follow_pauses(self._state, queues))
         await self._wait_until_stopping(polling)
         following.cancel()
         if self._applying:
@@ -154,7 +177,7 @@ class Supervisor:
         said = None
         while not self._state.is_stopping:
             try:
-                await self._store.server.has_standalone_activities()
+                await clocks.measure(self._store.server, self._app.name)
                 await state_attribute.is_registered(self._store.server, patience=5)
                 await self._apply_pauses()
                 await self._apply_declarations_now_or_later()
@@ -206,9 +229,9 @@ class Supervisor:
             await self._app.aio.add(call)
 
     async def _apply_pauses(self) -> None:
-        server, app = self._store.server, self._app.name
-        for name in await pauses.follow_all_queues(server, app, self._queue_names):
-            log.warning("the queue %s is paused; `nextcall resume --queue` starts it", name)
+        for name in self._queue_names:
+            if task_queues.is_zero(await apply_pause(self._state, name)):
+                log.warning("the queue %s is paused; `nextcall resume --queue` starts it", name)
 
     async def _served_queue(self, name: str) -> ServedQueue:
         queue = self._app.registry.queues.get(name, Queue(name))
@@ -222,6 +245,7 @@ class Supervisor:
             failed, _ = await asyncio.wait(
                 polling, timeout=_IDLE_TICK, return_when=asyncio.FIRST_COMPLETED
             )
+            await self._state.clock_setter.sync()
             is_done = bool(failed) or (self._options.drain and await self._is_drained())
             if is_done and not self._state.is_stopping:
                 self.stop()

@@ -10,6 +10,7 @@ from typing import Generic, Self
 
 from temporalio import activity
 
+from nextcall.clock import clock
 from nextcall.log import log
 from nextcall.model.errors import UnavailableError
 from nextcall.model.outcomes import Outcome, cannot_run_here
@@ -39,13 +40,14 @@ class Task(Generic[Details]):
         self._group = group
         self._arrived_at = time.monotonic()
         sent_at = self.info.started_time.timestamp()
-        self._delay = time.time() - sent_at
-        self.worker.clock.observe(sent_at)
-        queue.note_arrival(sent_at)
+        self._delay = clock.now() - sent_at
+        clock.note_past(sent_at)
+        self.worker.pauses.note_delivery(queue.queue.name, sent_at)
         self._works: dict[Work, Turn] = {}
         # If no isolated process could be started for the task, this says why.
         self._obstacle: str | None = None
         self._has_started = False
+        self._wants_a_turn = False
         self._has_logged_ending = False
 
     def __enter__(self) -> Self:
@@ -64,13 +66,13 @@ class Task(Generic[Details]):
 
     def now(self) -> float:
         """Return the time by the server's clock."""
-        return self.worker.clock.now()
+        return clock.now()
 
     def end_of(self, outcome: Outcome) -> float:
         """Return when a run ended, by the server's clock. A busy supervisor hears of that late."""
         if outcome.ended_at is None:
             return self.now()
-        return outcome.ended_at + self.worker.clock.offset
+        return clock.at(outcome.ended_at)
 
     def is_ending(self) -> bool:
         """Whether no new run may start."""
@@ -92,6 +94,7 @@ class Task(Generic[Details]):
 
         Return None if the activity should be put back.
         """
+        self._wants_a_turn = True
         if not self.queue.has_limits:
             # Otherwise a worker whose slots are busy would fetch more packs that others could run.
             self.demand.set(min(runs, self.queue.most_at_once))
@@ -137,6 +140,7 @@ class Task(Generic[Details]):
         """
         has_waited = time.monotonic() > self._arrived_at + PATIENCE
         came_late = self._delay > self.heartbeats.last_heartbeat.timeout / 20
+        await self.worker.clock_setter.sync()
         try:
             if has_waited or came_late:
                 await self.heartbeats.send()
@@ -186,7 +190,8 @@ class Task(Generic[Details]):
         if self._must_end_runs():
             self._end_runs(now)
         self._free_slots_of_stuck_runs(now)
-        self.details.waiting = not self._has_started and now > self._arrived_at + _NOTICEABLE_WAIT
+        is_waiting = self._wants_a_turn and not self._has_started
+        self.details.waiting = is_waiting and now > self._arrived_at + _NOTICEABLE_WAIT
         for work in self._works:
             work.kill_at = self._kill_at()
             self.details.progress = work.progress or self.details.progress

@@ -29,6 +29,10 @@ class Watchdog:
             start_new_session=True,
         )
 
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
     def tell(self, deadlines: dict[int, float]) -> None:
         """Give each process's id, and the monotonic time at which to kill it."""
         if self._process.poll() is not None:

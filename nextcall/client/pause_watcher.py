@@ -1,0 +1,81 @@
+"""Knows which queues are paused, for a process that must ask before every run.
+
+Temporal Cloud counts the reading of a queue's pause as a list call, and allows only 30 of those a
+second. So we keep the answers until `pauses.version` says that something has changed.
+"""
+
+import asyncio
+import time
+from math import inf
+
+from temporalio.api.taskqueue.v1 import RateLimitConfig
+
+from nextcall.client import pauses
+from nextcall.client.server import Server
+from nextcall.client.task_queues import is_zero
+from nextcall.clock import clock
+from nextcall.model.names import ALL_QUEUES
+
+# We trust what we know for this long. A task starts runs for 0.7 s at most, so none starts more
+# than a second after a pause.
+_FRESH = 0.25
+# No run starts on an older answer, because a rate limit that is set with Temporal's own tools
+# leaves the version as it is.
+_KEPT = 60.0
+
+
+class PauseWatcher:
+    def __init__(self, server: Server, app: str) -> None:
+        # The queues that were paused when we last looked.
+        self.seen_paused: set[str] = set()
+        self._server = server
+        self._app = app
+        self._version: str | None = None
+        self._version_read_at = -inf
+        self._limits: dict[str, RateLimitConfig] = {}
+        self._cleared_at = time.monotonic()
+        self._delivered_at: dict[str, float] = {}
+        self._asking = asyncio.Lock()
+
+    def note_delivery(self, queue: str, sent_at: float) -> None:
+        """Note that the server sent a task at this time, so the queue was not paused then."""
+        self._delivered_at[queue] = sent_at
+        if queue in self.seen_paused and sent_at > clock.at(self._version_read_at):
+            self.seen_paused.remove(queue)
+            self._limits.pop(queue, None)
+
+    async def is_paused(self, queue: str) -> bool:
+        """Whether the queue is paused, by its own pause or by a later "*"."""
+        has_just_delivered = clock.now() < self._delivered_at.get(queue, -inf) + _FRESH
+        if queue in self.seen_paused or not has_just_delivered:
+            if time.monotonic() > self._cleared_at + _KEPT:
+                self._clear()
+            await self.limits(queue)
+        return queue in self.seen_paused
+
+    async def limits(self, queue: str) -> tuple[RateLimitConfig, RateLimitConfig]:
+        """Return the queue's own rate limit, and the one that should be in force."""
+        # Those who wait for the lock share one answer, however long that takes.
+        not_before = time.monotonic() - _FRESH
+        async with self._asking:
+            if self._version_read_at < not_before:
+                await self._forget_if_changed()
+            own = await self._limit(queue)
+            wanted = pauses.later(own, await self._limit(ALL_QUEUES))
+            (self.seen_paused.add if is_zero(wanted) else self.seen_paused.discard)(queue)
+        return own, wanted
+
+    async def _forget_if_changed(self) -> None:
+        now = time.monotonic()
+        version = await pauses.version(self._server, self._app)
+        if version is None or version != self._version:
+            self._clear()
+        self._version, self._version_read_at = version, now
+
+    def _clear(self) -> None:
+        self._limits, self._cleared_at = {}, time.monotonic()
+
+    async def _limit(self, queue: str) -> RateLimitConfig:
+        if (limit := self._limits.get(queue)) is None:
+            limit = self._limits[queue] = await pauses.read_limit(self._server, self._app, queue)
+        return limit
