@@ -14,10 +14,10 @@ test: .venv/ready
 test-unit: .venv/ready
 	$(BIN)/pytest -n 2 --dist worksteal -m "not server" $(ARGS)
 
-# The scenarios and the fault suite again, on a server with a cluster's partitions and limits.
+# This and `soak` use Temporal's real server if its programs are on PATH, and else an imitation.
 test-cluster: .venv/ready
-	TEST_SERVER=cluster TEST_FORK=0 $(BIN)/pytest -n 2 --dist worksteal -k "not memory" \
-		tests/faults tests/testing $(ARGS)
+	TEST_SERVER=cluster TEST_FORK=0 $(BIN)/pytest -n 3 --dist worksteal -m server \
+		tests/faults tests/testing tests/worker tests/cluster/test_real_server.py $(ARGS)
 
 lint: .venv/ready
 	$(BIN)/ruff check .
@@ -25,11 +25,11 @@ lint: .venv/ready
 	$(BIN)/mypy nextcall tests/typing
 	$(BIN)/lint-imports
 
-# Six seeds of 14 rounds, with 12 faults in a round, make 1,008 faults.
+# A round has one fault of each kind: 15 on the real server, and 12 on the imitation.
 FAULT_SEEDS ?= 1 2 3 4 5 6
 FAULT_ROUNDS ?= 14
 soak: .venv/ready
-	TEST_FORK=0 FAULT_SEEDS="$(FAULT_SEEDS)" FAULT_ROUNDS=$(FAULT_ROUNDS) \
+	TEST_SERVER=cluster TEST_FORK=0 FAULT_SEEDS="$(FAULT_SEEDS)" FAULT_ROUNDS=$(FAULT_ROUNDS) \
 		$(BIN)/pytest -n 3 tests/faults $(ARGS)
 
 bench: .venv/ready

@@ -1,4 +1,5 @@
 import argparse
+import os
 import shutil
 import sys
 from collections import defaultdict
@@ -6,6 +7,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks import bad_days, measures, report
+from tests.servers.cluster import missing_programs
 
 
 def main() -> None:
@@ -14,7 +16,18 @@ def main() -> None:
     parser.add_argument("only", nargs="*", help=f"any of {', '.join(known)}")
     parser.add_argument("--repeat", type=int, default=3)
     parser.add_argument("--chart", type=Path, help="write an SVG chart here")
+    missing = missing_programs()
+    usual = "embedded" if missing else "real"
+    parser.add_argument("--server", choices=("real", "embedded"), default=usual)
     given = parser.parse_args()
+    if missing:
+        lack = f"PATH lacks {' and '.join(missing)}"
+        if given.server == "real":
+            sys.exit(f"cannot start Temporal's real server: {lack}")
+        print(f"These figures are for the embedded server, because {lack}.")
+    else:
+        print(f"These figures are for the {given.server} server.")
+    os.environ["BENCH_SERVER"] = given.server
     chosen = [known[name] for name in given.only or known]
     if any(one.__name__.endswith("peers") for one in chosen) and not shutil.which("redis-server"):
         sys.exit("the peers need redis-server; on Debian, apt-get install redis-server")

@@ -11,11 +11,14 @@ import psutil
 from temporalio.api.enums.v1 import EventType
 from temporalio.client import Client
 
-from benchmarks.rig import rig
+from benchmarks.rig import rig, uses_real_server
 from benchmarks.systems.job import LINE
 
 Figures = dict[str, float]
 PEERS = ("celery", "dramatiq", "huey")
+_SIZE_OF_DATABASES = (
+    "SELECT sum(pg_database_size(datname)) FROM pg_database WHERE datname LIKE 'temporal%'"
+)
 
 
 def _rate(system: str, how: str, count: int, *flags: str, **variables: str) -> float:
@@ -156,6 +159,55 @@ def million() -> Figures:
     }
 
 
+def growth() -> Figures:
+    """The bytes that a finished job adds to Temporal's databases. Only PostgreSQL is measured."""
+
+    def measure(how: str, count: int) -> float:
+        with rig("nextcall") as one:
+
+            def size() -> int:
+                assert one.database
+                time.sleep(5)  # The index of lists lags behind.
+                return int(one.database.query(_SIZE_OF_DATABASES)[0][0])
+
+            one.rate(how, count)  # The first rows of each table take whole pages.
+            before = size()
+            one.produce(how, count, count)
+            one.runs(2 * count)
+            return (size() - before) / count
+
+    if not uses_real_server():
+        return {}
+    return {
+        "bytes for a job of its own": measure("one", 2000),
+        "bytes for a packed job": measure("bulk", 200_000),
+    }
+
+
+def long_actions() -> Figures:
+    """What Temporal Cloud would bill in an hour, for a long job and for its batch."""
+    watched = 160
+
+    async def count(port: int) -> Counter[str]:
+        client = await Client.connect(f"127.0.0.1:{port}")
+        counts: Counter[str] = Counter()
+        async for listed in client.list_activities("ExecutionStatus = 'Running'"):
+            seen = await client.get_activity_handle(listed.activity_id).describe()
+            counts[listed.activity_type] += seen.attempt + seen.total_heartbeat_count
+        return counts
+
+    with rig("nextcall") as one:
+        one.produce("long batch", 0)
+        time.sleep(80)  # Until the batch's waits have stopped growing.
+        before = asyncio.run(count(one.port))
+        time.sleep(watched)
+        counts = asyncio.run(count(one.port)) - before
+    return {
+        "actions an hour for a running job": counts["work"] * 3600 / watched,
+        "actions an hour for a waiting batch": counts["nextcall.batch"] * 3600 / watched,
+    }
+
+
 def actions() -> Figures:
     """What Temporal Cloud would bill, counted in the histories of a local server."""
     with rig("nextcall") as one:
@@ -208,5 +260,7 @@ ALL: list[Callable[[], Figures]] = [
     steps,
     sleepers,
     million,
+    growth,
     actions,
+    long_actions,
 ]

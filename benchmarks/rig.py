@@ -15,6 +15,8 @@ import psutil
 from benchmarks.systems.job import LINE
 from nextcall import embedded
 from nextcall.processes import tethered
+from tests.servers.cluster import Cluster
+from tests.servers.postgres import Postgres
 
 _MODULES = {"nextcall": "ours", "bare": "bare"}
 _CELERY = "-c 2 --without-gossip --without-mingle --without-heartbeat -l warning"
@@ -27,10 +29,17 @@ _WORKERS = {
 }
 
 
+def uses_real_server() -> bool:
+    """`--server` sets the variable."""
+    return os.environ.get("BENCH_SERVER") == "real"
+
+
 class Rig:
     def __init__(self, system: str, file: Path, environment: dict[str, str]) -> None:
         self.file = file
         self.log = file.with_name("workers.log")
+        # Temporal's database, on the real server.
+        self.database: Postgres | None = None
         self.workers: list[psutil.Process] = []
         self.port = int(environment["TEMPORAL_ADDRESS"].rpartition(":")[2])
         self._module = f"benchmarks.systems.{_MODULES.get(system, f'with_{system}')}"
@@ -70,7 +79,11 @@ def rig(
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             port = probe.getsockname()[1]
-        if system in _MODULES:
+        database = None
+        if system in _MODULES and uses_real_server():
+            cluster = stack.enter_context(Cluster(folder / "temporal", durable=True))
+            port, database = cluster.port, cluster.database
+        elif system in _MODULES:
             stack.enter_context(embedded.serving(folder / "temporal", port, None, settings=()))
         else:
             redis = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
@@ -80,6 +93,7 @@ def rig(
         environment |= {"BENCH_FILE": str(file), "BENCH_REDIS": f"redis://127.0.0.1:{port}"}
         environment |= {"TEMPORAL_ADDRESS": f"127.0.0.1:{port}", **(variables or {})}
         made = Rig(system, file, environment)
+        made.database = database
         log = stack.enter_context(made.log.open("wb"))
         for line in _WORKERS[system][:workers]:
             command = [sys.executable, "-m", *line.split(), *flags]

@@ -13,7 +13,10 @@ os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
 import pytest
 from hypothesis import settings
 
-from tests.support import LIMITS, ROOT, SETTINGS, Service, Temporal, free_port
+from tests.servers.choice import IS_REAL, LIMITS, describe, temporal_server
+from tests.servers.development import DevelopmentServer
+from tests.servers.ports import free_port
+from tests.support import ROOT, Service
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -23,6 +26,10 @@ def pytest_configure():
     """A shell ignores Ctrl-C in what it starts with `&`, and our processes would inherit that."""
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_report_header():
+    return f"server: {describe()}"
 
 
 def pytest_sessionstart(session):
@@ -74,7 +81,8 @@ def only_our_servers():
 @pytest.fixture(scope="session")
 def temporal(tmp_path_factory):
     """The server that the tests of this process share."""
-    with Temporal(tmp_path_factory.mktemp("temporal"), (*SETTINGS, *LIMITS)) as server:
+    limits = () if IS_REAL else LIMITS
+    with temporal_server(tmp_path_factory.mktemp("temporal"), *limits) as server:
         yield server
 
 
@@ -96,13 +104,13 @@ def offline(tmp_path):
 
 
 @pytest.fixture
-def alone(tmp_path):
+def alone(request, tmp_path):
     """A service whose server the test starts, and may kill."""
-    server = Temporal(tmp_path / "temporal")
+    is_embedded = request.node.get_closest_marker("embedded")
+    server = (DevelopmentServer if is_embedded else temporal_server)(tmp_path / "temporal")
     service = Service(tmp_path, server.address)
     service.server = server
     yield service
     service.app = None
     service.close()
-    if hasattr(server, "process"):
-        server.kill()
+    service.server.close()

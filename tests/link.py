@@ -1,15 +1,19 @@
-"""A network link between a worker and its server, on loopback, that a test can cut."""
+"""A network link between a worker and its server, on loopback, that a test can cut.
+
+Given the addresses of several nodes, it is their load balancer too.
+"""
 
 import asyncio
+import random
 from contextlib import suppress
 
 from nextcall.loops import hub
-from tests.support import free_port
+from tests.servers.ports import free_port
 
 
 class Link:
-    def __init__(self, address):
-        self._port = int(address.rpartition(":")[2])
+    def __init__(self, *addresses):
+        self._ports = [int(address.rpartition(":")[2]) for address in addresses]
         self._writers = set()
         self._is_cut = False
         self._is_stalled = False
@@ -44,10 +48,17 @@ class Link:
         self._writers.add(writer)
         with suppress(OSError):
             if not self._is_cut:
-                theirs = await asyncio.open_connection("127.0.0.1", self._port)
+                theirs = await self._open_to_any_node()
                 await asyncio.gather(self._copy(reader, theirs[1]), self._copy(theirs[0], writer))
         self._writers.remove(writer)
         writer.close()
+
+    async def _open_to_any_node(self):
+        *others, last = random.sample(self._ports, len(self._ports))
+        for port in others:
+            with suppress(OSError):
+                return await asyncio.open_connection("127.0.0.1", port)
+        return await asyncio.open_connection("127.0.0.1", last)
 
     async def _copy(self, reader, writer):
         with suppress(OSError):

@@ -5,77 +5,26 @@ import importlib.util
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
-import time
 import uuid
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 import httpx2
 import psutil
 
-from nextcall import embedded
 from nextcall.loops import hub
 from tests import forkserver, kit
+from tests.servers.ports import free_port, is_listening
+from tests.waiting import until
 
 ROOT = Path(__file__).parent.parent
 
-
-# A production server's limits, where the development one is more generous.
-LIMITS = ("frontend.namespaceRPS.visibility=10", "limit.maxIDLength=255")
-
-# As near as the development server comes to a cluster, with Temporal Cloud's default rates.
-CLUSTER = (
-    "matching.enableFairness=true",
-    "matching.numTaskqueueReadPartitions=4",
-    "matching.numTaskqueueWritePartitions=4",
-    *LIMITS,
-    "history.businessIDReuseRate=1",
-    # Cloud allows a burst too. Reusing an id counts twice, so with no burst it could never succeed.
-    "history.businessIDReuseBurstRatio=2",
-    "worker.schedulerNamespaceStartWorkflowRPS=10",
-    # Only Cloud can limit actions. This limits every request, polls included, so it is stricter.
-    "frontend.namespaceRPS=500",
-)
-
-# `TEST_SERVER=cluster` runs any test on that second profile.
-SETTINGS = {"embedded": embedded.SETTINGS, "cluster": CLUSTER}[
-    os.environ.get("TEST_SERVER", "embedded")
-]
-
-# Not waiting for the disk is quicker. A killed server still loses nothing, as the machine stays up.
-PRAGMAS = (*embedded.PRAGMAS, "synchronous=OFF")
-
 # `TEST_FORK=0` starts every process as a new interpreter, to rule the fork server out.
 MAY_FORK = os.environ.get("TEST_FORK") != "0"
-
-_ports = iter(range(10_000))
-
-
-def free_port():
-    """Below the ephemeral range, and apart for each test process, so nobody takes it first."""
-    lane = int(os.environ.get("PYTEST_XDIST_WORKER", "gw15")[2:]) % 16
-    while True:
-        port = 12_000 + 1000 * lane + (os.getpid() * 37 + next(_ports)) % 1000
-        with socket.socket() as probe:
-            try:
-                probe.bind(("127.0.0.1", port))
-            except OSError:
-                continue
-        return port
-
-
-def until(condition, timeout=60):
-    """Wait for `condition()` to be true, and return its value."""
-    deadline, pause = time.monotonic() + timeout, 0.02
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"still false after {timeout} s"
-        time.sleep(pause := min(pause * 1.3, 0.25))
-    return value
 
 
 def is_alive(pid):
@@ -83,30 +32,6 @@ def is_alive(pid):
         return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
-
-
-class Temporal:
-    """A real server on a free port. It can be killed, and started again on the same data."""
-
-    def __init__(self, folder, settings=SETTINGS, ui=False):
-        self.folder, self.settings, self.port = folder, settings, free_port()
-        self.ui_port = free_port() if ui else None
-        self.address = f"127.0.0.1:{self.port}"
-        self._stack = ExitStack()
-
-    def start(self):
-        serving = embedded.serving(
-            self.folder, self.port, self.ui_port, settings=self.settings, pragmas=PRAGMAS
-        )
-        self.process = self._stack.enter_context(serving)
-        return self
-
-    def kill(self, *_):
-        self.process.kill()
-        self.process.wait()
-        self._stack.close()
-
-    __enter__, __exit__ = start, kill
 
 
 class Service:
@@ -290,11 +215,6 @@ def most_at_once(events):
         inside += 1 if event == "in" else -1
         most = max(most, inside)
     return most
-
-
-def is_listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def serve(service, command):

@@ -4,7 +4,7 @@ import json
 
 from nextcall import backup
 from nextcall.client import queues
-from tests.support import Temporal
+from tests.servers.choice import temporal_server
 
 JOBS = "shop_jobs.py"
 
@@ -39,7 +39,7 @@ def test_an_export_restores_every_kind_on_another_server(service, tmp_path):
 
     before = everything()
     assert len(before) == 9
-    with Temporal(tmp_path / "other") as other:
+    with temporal_server(tmp_path / "other") as other:
         service.address = other.address
         service.use(JOBS)
         (tmp_path / "cut.jsonl").write_text("".join(exported.splitlines(True)[:3]))

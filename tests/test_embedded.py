@@ -12,7 +12,11 @@ from contextlib import closing
 import pytest
 
 from nextcall import App, Call, UnavailableError, embedded
-from tests.support import ROOT, free_port, is_listening, until
+from tests.servers.ports import free_port, is_listening
+from tests.support import ROOT
+from tests.waiting import until
+
+pytestmark = pytest.mark.embedded
 
 
 @pytest.fixture

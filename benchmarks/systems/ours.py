@@ -104,6 +104,7 @@ def main(how: str, count: int, first: int = 0) -> None:
     timed = {
         "bulk": lambda: app.add_many(map(work, numbers)),
         "batch": lambda: app.batch(map(work, numbers[1:]), then=work(0)),
+        "long batch": lambda: app.batch([work(0, 500)]),
         "waiting": lambda: app.add_many(work(n, 0.05) for n in numbers),
         "computing": lambda: app.add_many(map(compute, numbers)),
         "keyed": lambda: app.add_many(map(work, numbers), key_by="n"),

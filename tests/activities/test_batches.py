@@ -5,7 +5,9 @@ import signal
 
 from nextcall.client import batches, queues
 from nextcall.loops import hub
-from tests.support import ROOT, Temporal, until
+from tests.servers.choice import temporal_server
+from tests.support import ROOT
+from tests.waiting import until
 
 JOBS = "testing/service_jobs.py"
 
@@ -75,7 +77,7 @@ def test_batches_replacements_and_headers_survive_an_export(service, tmp_path):
     s.app.add(s.whoami(0), expires="1h", max_backoff="1d")
     s.request_id.reset(token)
     (tmp_path / "jobs.jsonl").write_text(service.cli("export").stdout)
-    with Temporal(tmp_path / "another") as another:
+    with temporal_server(tmp_path / "another") as another:
         first_address, service.address = service.address, another.address
         service.use(JOBS)
         worker = service.worker()

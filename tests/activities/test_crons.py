@@ -1,11 +1,14 @@
 """Which firings of a real Schedule run."""
 
+import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
 from temporalio.client import ScheduleBackfill
 
-from tests.support import most_at_once, until
+from nextcall.model.limits import FRESH
+from tests.support import most_at_once
+from tests.waiting import until
 
 JOBS = "activities/cron_jobs.py"
 
@@ -84,6 +87,8 @@ def test_a_firing_that_waited_for_a_worker_does_not_run_after_a_pause_or_removal
     s.app.run_now(id)
     (action,) = until(lambda: service.describe_schedule(id).info.recent_actions)
     getattr(s.app, verb)(id)
+    # A firing that has only just started runs unchecked, since a verb may take a second to count.
+    until(lambda: time.time() > action.started_at.timestamp() + FRESH)
     service.worker()
     service.ask(lambda client: client.get_workflow_handle(action.action.workflow_id).result())
     assert service.notes() == []

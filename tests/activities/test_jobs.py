@@ -7,7 +7,7 @@ import pytest
 from temporalio.common import RetryPolicy
 
 from nextcall import App, Call
-from tests.support import until
+from tests.waiting import until
 
 JOBS = "activities/queue_jobs.py"
 

@@ -4,7 +4,7 @@ import random
 import signal
 from collections import Counter
 
-from tests.support import until
+from tests.waiting import until
 
 JOBS = "activities/queue_jobs.py"
 

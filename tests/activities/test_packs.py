@@ -7,7 +7,8 @@ import pytest
 
 from nextcall.client import queues
 from nextcall.loops import hub
-from tests.support import Service, until
+from tests.support import Service
+from tests.waiting import until
 
 
 @pytest.fixture

@@ -5,7 +5,8 @@ import signal
 import pytest
 
 from nextcall.cli import output
-from tests.support import ROOT, until
+from tests.support import ROOT
+from tests.waiting import until
 
 JOBS = "cli/command_jobs.py"
 

@@ -3,10 +3,14 @@
 import psutil
 import pytest
 
-from tests.support import ROOT, free_port, is_alive, until
+from tests.servers.ports import free_port
+from tests.support import ROOT, is_alive
+from tests.waiting import until
 
 CODE = (ROOT / "tests/cli/greeting_jobs.py").read_text()
 EDITED_CODE = CODE.replace("the first greeting", "the second greeting")
+
+pytestmark = pytest.mark.embedded
 
 
 @pytest.fixture

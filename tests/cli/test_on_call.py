@@ -13,7 +13,8 @@ from contextlib import suppress
 
 import pytest
 
-from tests.support import ROOT, until
+from tests.support import ROOT
+from tests.waiting import until
 
 _SECTION = (ROOT / "docs/on-call.md").read_text().split("\n## ")[0]
 _ANSWERS = re.findall(r"^\| (.+) \| `nextcall (.+)` \|$", _SECTION, re.MULTILINE)

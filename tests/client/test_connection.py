@@ -1,47 +1,20 @@
 """TLS, client certificates and API keys come from Temporal's own settings."""
 
 import asyncio
-import ipaddress
 import ssl
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
 
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
 from nextcall.loops import LoopThread
-
-
-def certificate(folder, name, issuer=None):
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
-    subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
-    signer, signing_key = issuer or (subject, key)
-    loopback = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
-    made = (
-        x509.CertificateBuilder(
-            signer, subject, key.public_key(), 1, now - timedelta(1), now + timedelta(1)
-        )
-        .add_extension(x509.BasicConstraints(ca=not issuer, path_length=None), critical=True)
-        .add_extension(loopback, critical=False)
-        .sign(signing_key, hashes.SHA256())
-    )
-    pem, plain = serialization.Encoding.PEM, serialization.NoEncryption()
-    (folder / f"{name}.pem").write_bytes(made.public_bytes(pem))
-    (folder / f"{name}.key").write_bytes(
-        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, plain)
-    )
-    return subject, key
+from tests.servers.certificates import write_certificates
 
 
 @pytest.fixture
 def guarded(service, temporal):
     """The service's Temporal, behind a proxy that wants a client certificate."""
     folder, loop = service.folder, LoopThread("proxy")
-    authority = certificate(folder, "ca")
-    for name in ("server", "client"):
-        certificate(folder, name, authority)
+    write_certificates(folder)
     tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=folder / "ca.pem")
     tls.load_cert_chain(folder / "server.pem", folder / "server.key")
     tls.verify_mode = ssl.CERT_REQUIRED

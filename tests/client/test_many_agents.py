@@ -3,7 +3,7 @@
 from nextcall import Call
 from nextcall.client import agents
 from nextcall.loops import hub
-from tests.support import until
+from tests.waiting import until
 
 
 def test_the_answer_that_shows_a_worker_can_be_read(service):

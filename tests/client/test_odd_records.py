@@ -11,7 +11,7 @@ from nextcall import InvalidError
 from nextcall.client import queues
 from nextcall.loops import hub
 from nextcall.model import records
-from tests.support import until
+from tests.waiting import until
 
 MINUTE = timedelta(minutes=1)
 

@@ -2,12 +2,12 @@
 
 import pytest
 
-from nextcall import UnavailableError, embedded
-from tests.support import until
+from nextcall import UnavailableError
+from tests.waiting import until
 
 
 def test_an_old_server_refuses_queued_jobs_and_runs_the_rest(alone):
-    alone.server.settings = (*embedded.SETTINGS, "activity.enableStandalone=false")
+    alone.server.settings += ("activity.enableStandalone=false",)
     alone.server.start()
     s = alone.use("client/old_server_jobs.py")
     with pytest.raises(UnavailableError, match=r"1\.32"):

@@ -8,7 +8,7 @@ from nextcall import App
 from nextcall.client import queues
 from nextcall.loops import hub
 from nextcall.model.entries import Selection
-from tests.support import until
+from tests.waiting import until
 
 
 @pytest.fixture

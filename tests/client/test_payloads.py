@@ -3,11 +3,12 @@
 import pytest
 
 from nextcall import App, InvalidError
-from tests.support import until
+from tests.waiting import until
 
 JOBS = "shop_jobs.py"
 
 
+@pytest.mark.embedded
 def test_with_a_codec_no_argument_result_or_error_is_readable_on_the_server(alone):
     alone.server.start()
     s = alone.use(JOBS, encrypted=True)

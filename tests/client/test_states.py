@@ -2,7 +2,7 @@
 
 from temporalio.api.operatorservice.v1 import RemoveSearchAttributesRequest
 
-from tests.support import until
+from tests.waiting import until
 
 JOBS = "testing/on_call_jobs.py"
 

@@ -8,7 +8,8 @@ from urllib.parse import quote
 import pytest
 from playwright.sync_api import Error, expect, sync_playwright
 
-from tests.support import free_port, until
+from tests.servers.ports import free_port
+from tests.waiting import until
 
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="no chromium on PATH")
 
@@ -24,6 +25,7 @@ def has_in_a_frame(page, text):
 
 
 @pytest.mark.timeout(400)
+@pytest.mark.embedded
 def test_the_ui_shows_each_kind_with_its_call_next_run_and_last_error(alone):
     alone.server.ui_port, alone.name = free_port(), "shop"
     alone.server.start()

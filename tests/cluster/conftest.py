@@ -1,14 +1,13 @@
 import pytest
 
-from tests.support import CLUSTER, Temporal
+from tests.servers.choice import CLOUD, temporal_server
 
 
 @pytest.fixture(scope="module")
 def temporal(request, tmp_path_factory):
-    """The cluster profile, with the test module's `SETTINGS` on top of it."""
-    settings = (*CLUSTER, *getattr(request.module, "SETTINGS", ()))
-    last_of_each = {setting.partition("=")[0]: setting for setting in settings}
-    with Temporal(tmp_path_factory.mktemp("temporal"), tuple(last_of_each.values())) as server:
+    """A server that is set up like Temporal Cloud, with the test module's `SETTINGS` on top."""
+    settings = (*CLOUD, *getattr(request.module, "SETTINGS", ()))
+    with temporal_server(tmp_path_factory.mktemp("temporal"), *settings) as server:
         yield server
 
 

@@ -6,7 +6,7 @@ import pytest
 from temporalio.client import ScheduleBackfill
 
 from nextcall.client import cron_entries
-from tests.support import until
+from tests.waiting import until
 
 
 def backfill(service, id, *spans):

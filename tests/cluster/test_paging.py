@@ -10,7 +10,7 @@ from nextcall import backup
 from nextcall.client import agents, executions
 from nextcall.client.server import Server
 from nextcall.model.commands import Command
-from tests.support import until
+from tests.waiting import until
 
 SETTINGS = ("frontend.visibilityMaxPageSize=2", "limit.historyCount.suggestContinueAsNew=30")
 

@@ -8,7 +8,8 @@ import pytest
 from nextcall.client import placeholders
 from nextcall.loops import hub
 from nextcall.model.errors import ThrottledError
-from tests.support import most_at_once, until
+from tests.support import most_at_once
+from tests.waiting import until
 
 # Otherwise the server forgets an id's rate after a minute, which would hide a lease that is stuck.
 SETTINGS = ('history.businessIDReuseLimiterCacheTTL="1h"',)
@@ -57,7 +58,7 @@ def test_status_counts_every_worker_and_none_that_has_stopped(service, s):
 
 
 def test_drain_empties_every_partition_and_stays_within_the_list_rate(service):
-    s = service.use("cluster/drain_jobs.py")
+    s = service.use("cluster/many_queues_jobs.py", queues=6)
     for n, queue in enumerate(s.QUEUES * 8):
         s.app.add(s.work(n), queue=queue)
     service.open("watch")
@@ -76,7 +77,7 @@ def test_this_server_does_limit_the_reuse_of_an_id(service, s):
 
     async def claim_again_and_again():
         for _ in range(50):
-            if run_id := await placeholders.create(server, id, "lease", id, retry=False):
+            if run_id := await placeholders.create(server, id, "lease", retry=False):
                 await placeholders.delete(server, id, run_id)
 
     with pytest.raises(ThrottledError):

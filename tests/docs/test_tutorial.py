@@ -8,7 +8,9 @@ import re
 import shlex
 import signal
 
-from tests.support import ROOT, free_port, until
+from tests.servers.ports import free_port
+from tests.support import ROOT
+from tests.waiting import until
 
 PAGE = ROOT / "docs" / "tutorial.md"
 

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from nextcall import App, UnavailableError
-from tests.support import until
+from tests.waiting import until
 
 JOBS = "activities/agent_jobs.py"
 

@@ -1,7 +1,7 @@
 """Which entries `list` and the filters find."""
 
 from nextcall import App, Call
-from tests.support import until
+from tests.waiting import until
 
 JOBS = "activities/agent_jobs.py"
 

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 
 from nextcall import Call
-from tests.support import until
+from tests.waiting import until
 
 JOBS = "shop_jobs.py"
 

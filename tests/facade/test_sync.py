@@ -3,7 +3,7 @@
 from nextcall import App
 from nextcall.facade.sync import sync
 from nextcall.loops import hub
-from tests.support import until
+from tests.waiting import until
 
 JOBS = "activities/cron_jobs.py"
 

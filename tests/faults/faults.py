@@ -11,7 +11,7 @@ import psutil
 from nextcall import UnavailableError
 from nextcall.model.limits import LOST_AFTER
 from tests.kit import note
-from tests.support import until
+from tests.waiting import until
 
 # Long enough for the server to give a silent worker's runs to the other one.
 SILENCE = LOST_AFTER + 2
@@ -156,6 +156,30 @@ class Faults:
         queue = self.chance.choice(["default", "limited", "paced", "*"])
         insist(self.service.app.pause, queue=queue)
         return lambda: insist(self.service.app.resume, queue=queue)
+
+
+class ClusterFaults(Faults):
+    """These need the real server, with two nodes."""
+
+    KINDS = (*Faults.KINDS, "kill_node", "restart_nodes_in_turn", "crash_database")
+
+    def kill_node(self):
+        node = self.chance.choice(self.service.server.nodes)
+        node.kill()
+        # The other node must notice, and take over its shards and task queues.
+        time.sleep(2 * SILENCE)
+        node.start()
+
+    def restart_nodes_in_turn(self):
+        for node in self.service.server.nodes:
+            node.stop()
+            node.start()
+            time.sleep(self.chance.uniform(0, 5))
+
+    def crash_database(self):
+        self.service.server.database.crash()
+        time.sleep(self.chance.uniform(0, 3))
+        self.service.server.database.start()
 
 
 def insist(verb, *arguments, **options):

@@ -8,9 +8,11 @@ from contextlib import ExitStack, suppress
 import pytest
 
 from tests.faults import checks
-from tests.faults.faults import Faults
+from tests.faults.faults import ClusterFaults, Faults
 from tests.link import Link
-from tests.support import until
+from tests.servers.choice import IS_REAL
+from tests.servers.cluster import Cluster
+from tests.waiting import until
 
 SEEDS = os.environ.get("FAULT_SEEDS", "1").split()
 # A round has one fault of each kind, in a random order.
@@ -22,8 +24,16 @@ CATCH_UP = 180 + 20 * ROUNDS
 
 @pytest.fixture
 def links(alone):
+    """Start the server, and give a link to it for each worker and for the producer."""
+    addresses = [alone.address]
+    if IS_REAL:
+        alone.server = Cluster(alone.server.folder, nodes=2)
+        addresses = [node.address for node in alone.server.nodes]
+    alone.server.start()
     with ExitStack() as stack:
-        yield [stack.enter_context(Link(alone.address)) for _ in range(3)]
+        own, *others = (stack.enter_context(Link(*addresses)) for _ in range(4))
+        alone.address = own.address
+        yield others
 
 
 def create_databases(service):
@@ -47,10 +57,9 @@ def wait_for_the_rest(service):
     until(lambda: not open_jobs(), 120)
 
 
-@pytest.mark.timeout(400 + 120 * ROUNDS)
+@pytest.mark.timeout(400 + 200 * ROUNDS)
 @pytest.mark.parametrize("seed", SEEDS)
 def test_nothing_is_lost_skipped_or_run_twice_at_once(alone, links, seed, record_property):
-    alone.server.start()
     s = alone.use("faults/jobs.py")
     alone.env["WITH_DJANGO"] = "1"
     create_databases(alone)
@@ -59,10 +68,10 @@ def test_nothing_is_lost_skipped_or_run_twice_at_once(alone, links, seed, record
     agents = [s.app.add(s.walk(agent)) for agent in range(AGENTS)]
 
     chance = random.Random(seed)
-    faults = Faults(alone, links, chance)
+    faults = (ClusterFaults if IS_REAL else Faults)(alone, links, chance)
     alone.noted(1, "then")
     for _ in range(ROUNDS):
-        for kind in chance.sample(Faults.KINDS, len(Faults.KINDS)):
+        for kind in chance.sample(faults.KINDS, len(faults.KINDS)):
             time.sleep(chance.uniform(0.5, 3))
             faults.cause(kind)
     faults.finish()

@@ -10,8 +10,8 @@ import tomlkit
 from nextcall import App, Call, InvalidError
 from nextcall.importers import cron_tables
 from tests.importers.samples import CRONTAB
-from tests.support import until
 from tests.targets.tables import MIDYEAR
+from tests.waiting import until
 
 
 @pytest.fixture

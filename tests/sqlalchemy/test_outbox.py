@@ -23,7 +23,8 @@ from nextcall.sqlalchemy import sending, use_outbox
 from nextcall.sqlalchemy.table import SQLAlchemyTable, begin_on, define_table
 from tests.forkserver import DATABASE_LIBRARIES
 from tests.link import Link
-from tests.support import Service, until
+from tests.support import Service
+from tests.waiting import until
 
 POSTGRES = os.environ.get("TEST_POSTGRES_PORT")
 SQLITE, ASYNC_SQLITE = "sqlite", "sqlite+aiosqlite"

@@ -8,9 +8,11 @@ from pathlib import Path
 from nextcall.loops import hub
 from nextcall.model import ids
 from nextcall.model.entries import Selection
+from tests.servers.choice import temporal_server
 from tests.stored.record_unfinished import record_unfinished
 from tests.stored.recording import described, histories, write
-from tests.support import Service, Temporal, until
+from tests.support import Service
+from tests.waiting import until
 
 # How many jobs each recorded pack holds.
 PACKED = 4
@@ -90,7 +92,10 @@ def record_encoded(service, folder):
 
 
 def on_a_new_server(step, folder):
-    with tempfile.TemporaryDirectory() as scratch, Temporal(Path(scratch, "server")) as temporal:
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        temporal_server(Path(scratch, "server")) as temporal,
+    ):
         recorded = Service(Path(scratch), temporal.address)
         recorded.name = "shop"
         try:

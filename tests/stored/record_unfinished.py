@@ -13,7 +13,7 @@ from nextcall import UnavailableError
 from nextcall.client.store import TemporalStore
 from nextcall.outbox.sender import Sender
 from tests.stored.recording import described, histories, write
-from tests.support import until
+from tests.waiting import until
 
 
 def add_what_needs_a_worker(service):

@@ -18,7 +18,7 @@ from nextcall.workflows.cron import CronWorkflow
 from nextcall.workflows.replacement import ReplacementWorkflow
 from tests.stored.record import PACKED
 from tests.stored.recording import rows
-from tests.support import until
+from tests.waiting import until
 
 FORMATS = sorted((Path(__file__).parent).glob("format-*"))
 formats = pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)

@@ -9,7 +9,7 @@ from google.protobuf.json_format import ParseDict
 from temporalio.api.workflowservice import v1 as temporal_api
 
 from tests.stored.recording import rows
-from tests.support import until
+from tests.waiting import until
 
 FOLDERS = sorted(Path(__file__).parent.glob("format-*/unfinished"))
 assert FOLDERS

@@ -8,7 +8,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from tests.support import MAY_FORK, ROOT, until
+from tests.support import MAY_FORK, ROOT
+from tests.waiting import until
 
 FIRST_RELEASE = "0dfdd15"
 

@@ -3,8 +3,9 @@
 import psutil
 import pytest
 
-from tests.support import is_alive, until
+from tests.support import is_alive
 from tests.targets.tables import NEVER, runs_of
+from tests.waiting import until
 
 
 @pytest.mark.parametrize(

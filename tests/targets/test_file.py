@@ -6,8 +6,8 @@ import pytest
 
 from nextcall import App, Call, InvalidError, current
 from nextcall.running.inline import run_inline
-from tests.support import until
 from tests.targets.tables import NEVER, load
+from tests.waiting import until
 
 
 def test_a_file_alone_drives_an_endpoint_and_a_command_and_no_secret_travels(service, site):

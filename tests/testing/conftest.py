@@ -3,7 +3,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.support import until
+from tests.waiting import until
 
 
 @pytest.fixture(params=["memory", pytest.param("temporal", marks=pytest.mark.server)])

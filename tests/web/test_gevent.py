@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support import serve, until
+from tests.support import serve
+from tests.waiting import until
 from tests.web.django_site import Site
 
 GUNICORN = "gunicorn views:application -k gevent --no-control-socket -b 127.0.0.1:{port}"

@@ -1,6 +1,6 @@
 """What the web pool does with the jobs that it cannot finish."""
 
-from tests.support import until
+from tests.waiting import until
 
 
 def test_jobs_that_are_running_at_a_shutdown_keep_their_run_keys(service):

@@ -5,7 +5,8 @@ import shutil
 
 import pytest
 
-from tests.support import ROOT, serve, until
+from tests.support import ROOT, serve
+from tests.waiting import until
 
 JOBS = "web/middleware_jobs.py"
 

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from tests.support import until
+from tests.waiting import until
 from tests.worker.unruly import KINDS
 
 

@@ -5,7 +5,8 @@ import signal
 from itertools import pairwise
 
 from nextcall.model.supervision import HOOK_THREADS
-from tests.support import is_alive, until
+from tests.support import is_alive
+from tests.waiting import until
 from tests.worker.unruly import KINDS, every_kind
 
 

@@ -3,7 +3,8 @@
 import pytest
 
 from tests.link import Link
-from tests.support import most_at_once, until
+from tests.support import most_at_once
+from tests.waiting import until
 
 JOBS = "worker/limited_jobs.py"
 

@@ -1,6 +1,6 @@
 """What a worker's log shows."""
 
-from tests.support import until
+from tests.waiting import until
 
 
 def test_neither_dict_config_nor_an_unusable_declaration_hides_a_failure(service):

@@ -10,7 +10,8 @@ from nextcall.loops import hub
 from nextcall.model.attempts import Attempts
 from nextcall.model.limits import MOST_LOSSES
 from tests.link import Link
-from tests.support import is_alive, until
+from tests.support import is_alive
+from tests.waiting import until
 from tests.worker.unruly import KINDS, Unruly, descendants
 
 

@@ -2,7 +2,8 @@
 
 import urllib.request
 
-from tests.support import free_port, until
+from tests.servers.ports import free_port
+from tests.waiting import until
 
 JOBS = "shop_jobs.py"
 

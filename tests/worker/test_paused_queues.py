@@ -4,7 +4,8 @@ import signal
 import time
 
 from nextcall import App
-from tests.support import Temporal, until
+from tests.servers.choice import temporal_server
+from tests.waiting import until
 
 JOBS = "testing/on_call_jobs.py"
 
@@ -86,7 +87,7 @@ def test_a_pause_survives_a_restart_and_an_export(alone, tmp_path):
     alone.server.kill()
     alone.server.start()
     (tmp_path / "jobs.jsonl").write_text(alone.cli("export").stdout)
-    with Temporal(tmp_path / "another") as another:
+    with temporal_server(tmp_path / "another") as another:
         alone.address = another.address
         s = alone.use(JOBS)
         alone.cli("import", "jobs.jsonl", "--apply")

@@ -5,7 +5,8 @@ import signal
 
 import pytest
 
-from tests.support import ROOT, is_alive, until
+from tests.support import ROOT, is_alive
+from tests.waiting import until
 from tests.worker.unruly import KINDS, descendants
 
 

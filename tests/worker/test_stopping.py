@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import until
+from tests.waiting import until
 
 JOBS = "worker/stopping_jobs.py"
 

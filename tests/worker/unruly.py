@@ -5,7 +5,7 @@ from collections import namedtuple
 import psutil
 import pytest
 
-from tests.support import until
+from tests.waiting import until
 
 KINDS = ("agent", "cron", "job", "pack")
 every_kind = pytest.mark.parametrize("kind", KINDS)

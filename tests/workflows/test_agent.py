@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.support import most_at_once, until
+from tests.support import most_at_once
+from tests.waiting import until
 
 JOBS = "activities/agent_jobs.py"
 

@@ -6,7 +6,7 @@ import subprocess
 import uuid
 from pathlib import Path
 
-from tests.support import until
+from tests.waiting import until
 
 SOURCE = Path(__file__).with_name("site")
 PHP = ("php", "-d", "short_open_tag=1")

@@ -9,8 +9,8 @@ import pytest
 from nextcall import App, Call
 from nextcall.targets.bitrix.rows import LEFT
 from nextcall.targets.bitrix.watcher import NAME as WATCHER
-from tests.support import until
 from tests.targets.bitrix.stand_in import SOURCE
+from tests.waiting import until
 
 LATER = "2090-01-01 00:00:00"
 

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from nextcall import App, Call
-from tests.support import until
+from tests.waiting import until
 
 JOBS = "targets/bitrix/imported_jobs.py"
 

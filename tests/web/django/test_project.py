@@ -11,7 +11,8 @@ import pytest
 
 from nextcall import Call
 from tests.forkserver import DATABASE_LIBRARIES
-from tests.support import ROOT, serve, until
+from tests.support import ROOT, serve
+from tests.waiting import until
 
 ADDITIONS = Path(__file__).with_name("additions")
 POSTGRES = os.environ.get("TEST_POSTGRES_PORT")
