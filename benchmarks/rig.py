@@ -14,7 +14,7 @@ import psutil
 
 from benchmarks.systems.job import LINE
 from nextcall import embedded
-from nextcall.processes import tethered
+from nextcall.base.processes import tethered
 from tests.servers.cluster import Cluster
 from tests.servers.postgres import Postgres
 

@@ -5,10 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from nextcall.app import App
-    from nextcall.model.calls import Call
-    from nextcall.model.current import current
-    from nextcall.model.entries import Entry
-    from nextcall.model.errors import (
+    from nextcall.base.errors import (
         InvalidError,
         JobError,
         NextcallError,
@@ -18,8 +15,11 @@ if TYPE_CHECKING:
         UnavailableError,
         WaitTimeoutError,
     )
+    from nextcall.calls.call import Call
+    from nextcall.declaring.current import current
     from nextcall.model.outcomes import Fatal, Interrupted, Retry
-    from nextcall.model.runs import Ran
+    from nextcall.model.views.entries import Entry
+    from nextcall.model.views.runs import Ran
 
 __all__ = [
     "App",
@@ -41,15 +41,15 @@ __all__ = [
 ]
 
 # Names load on first use, so that `nextcall --help` does not wait for pydantic.
-_HOMES = dict.fromkeys(__all__, "model.errors") | {
+_HOMES = dict.fromkeys(__all__, "base.errors") | {
     "App": "app",
-    "Call": "model.calls",
-    "Entry": "model.entries",
+    "Call": "calls.call",
+    "Entry": "model.views.entries",
     "Fatal": "model.outcomes",
     "Interrupted": "model.outcomes",
-    "Ran": "model.runs",
+    "Ran": "model.views.runs",
     "Retry": "model.outcomes",
-    "current": "model.current",
+    "current": "declaring.current",
 }
 
 if not TYPE_CHECKING:

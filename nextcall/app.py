@@ -10,18 +10,20 @@ from datetime import datetime
 from functools import wraps
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 
-from nextcall.clock import clock
+from nextcall.base.clock import clock
+from nextcall.base.errors import InvalidError, UnavailableError
+from nextcall.base.loops import PerProcess, hub
+from nextcall.base.times import Duration
+from nextcall.base.tracebacks import import_place
+from nextcall.calls.call import Call, check_name
+from nextcall.declaring.declarations import Declaration, Declared
+from nextcall.declaring.headers import OnAdd
+from nextcall.declaring.registry import Queue, Registry
 from nextcall.facade.finding import Key, Target
 from nextcall.facade.verbs import Facade
 from nextcall.facade.waiting import Waiter
-from nextcall.loops import PerProcess, hub
-from nextcall.model import crontimes, ids
-from nextcall.model.calls import Call, check_name
-from nextcall.model.declarations import Declaration, Declared, Queue, Registry
-from nextcall.model.entries import Entry, Filters
-from nextcall.model.errors import InvalidError, UnavailableError
-from nextcall.model.headers import OnAdd
-from nextcall.model.jobs import JobRecord
+from nextcall.model import ids
+from nextcall.model.crons import crontimes
 from nextcall.model.options import (
     AddOptions,
     AgentOptions,
@@ -32,13 +34,11 @@ from nextcall.model.options import (
     UpdateOptions,
     names,
 )
-from nextcall.model.outbox import Outbox, SyncSession, required
 from nextcall.model.records import Record
-from nextcall.model.runs import Ran
-from nextcall.model.status import Change, Status
-from nextcall.model.store import Store
-from nextcall.model.times import Duration
-from nextcall.tracebacks import import_place
+from nextcall.model.views.entries import Entry, Filters
+from nextcall.model.views.runs import Ran
+from nextcall.model.views.status import Change, Status
+from nextcall.outbox.protocols import SyncSession, required
 
 if TYPE_CHECKING:
     from temporalio.converter import PayloadCodec
@@ -93,14 +93,9 @@ class App:
         self.lifespan = lifespan
         self.registry = Registry(name, crontimes.zone(tz).key)
         self.temporal = PerProcess(lambda: _temporal(name, address, namespace, codec))
-        # `testing()` replaces these two. The second takes a request's `after_response` jobs once
-        # the response is sent. If it is None, the jobs go to this process's web pool.
-        self.store: Callable[[], Store] = self.temporal
-        self.take_response_jobs: Callable[[list[JobRecord]], None] | None = None
-        self.outbox: Outbox | None = None
         # A framework replaces this if `add` joins its transactions automatically, as with Django.
         self.is_in_transaction: Callable[[], bool] = lambda: False
-        self.aio = Facade(self.registry, lambda: self.store(), self.import_included)
+        self.aio = Facade(self.registry, self.temporal, self.import_included)
 
     @_needs_every
     def agent(self, *, every: Duration, **options: Unpack[AgentOptions]) -> _DeclareAgent:
@@ -173,7 +168,7 @@ class App:
         from nextcall.targets.file import load
 
         self.import_included()
-        load(self, path)
+        load(self.aio, path)
 
     def declared(self) -> builtins.list[Declared]:
         """Return every declaration, with its `kind`, `name`, `aliases`, `options` and `fn`."""
@@ -206,7 +201,7 @@ class App:
         if ids.is_too_long(record.id):
             # Check the id now. The outbox would find it too long only after the commit.
             record = hub().wait(self.aio.locate(record))
-        if self.outbox and self.outbox.takes(record):
+        if self.aio.outbox and self.aio.outbox.takes(record):
             return record.id
         return hub().wait(self.aio.put(record, pack=True))
 
@@ -221,7 +216,7 @@ class App:
         with self._adding(None, options):
             if session is not None:
                 return required(self.aio.session_outbox).add_many(session, calls, options)
-            return self.aio.bulk(options).add(calls, self.outbox)
+            return self.aio.bulk(options).add(calls, self.aio.outbox)
 
     def after_response(self, call: Call, **options: Unpack[AddOptions]) -> None:
         """Run a job in this process once the response is sent. Outside a request, add it."""
@@ -369,7 +364,7 @@ class App:
         """Return a context in which entries stay in memory and run on a virtual clock."""
         from nextcall.testing.clock import Testing
 
-        return Testing(self, now, raise_errors, services)
+        return Testing(self.aio, self.lifespan, now, raise_errors, services)
 
 
 def import_users_module(name: str) -> Any:

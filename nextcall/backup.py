@@ -11,18 +11,18 @@ from pathlib import Path
 from temporalio.api.common.v1 import Payload
 
 from nextcall.app import App
+from nextcall.base.errors import InvalidError, NextcallError
+from nextcall.base.limits import WRITES_AT_ONCE
+from nextcall.base.loops import each, hub
+from nextcall.base.tracebacks import describe
 from nextcall.client import dead, queues, replacements
 from nextcall.facade.queues import QueuePauser
-from nextcall.loops import each, hub
 from nextcall.model import ids, records
-from nextcall.model.entries import Selection
-from nextcall.model.errors import InvalidError, NextcallError
-from nextcall.model.found import Found, Unreadable
-from nextcall.model.jobs import JobRecord
-from nextcall.model.limits import WRITES_AT_ONCE
+from nextcall.model.jobs.record import JobRecord
 from nextcall.model.names import jobs_summary
 from nextcall.model.records import Record
-from nextcall.tracebacks import describe
+from nextcall.model.views.entries import Selection
+from nextcall.model.views.found import Found, Unreadable
 
 _FORMAT = "nextcall-export"
 

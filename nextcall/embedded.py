@@ -19,11 +19,11 @@ from typing import Any
 from temporalio.api.workflowservice.v1 import UpdateNamespaceRequest
 from temporalio.testing import WorkflowEnvironment
 
+from nextcall.base.errors import InvalidError, UnavailableError
+from nextcall.base.loops import hub
+from nextcall.base.processes import tethered
 from nextcall.client.server import Server
-from nextcall.loops import hub
-from nextcall.model.errors import InvalidError, UnavailableError
 from nextcall.model.names import STATE_ATTRIBUTE
-from nextcall.processes import tethered
 
 _CLI = "1.9.1"
 _OLDEST_SERVER = (1, 32)

@@ -7,7 +7,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from nextcall.model.errors import InvalidError
+from nextcall.base.errors import InvalidError
 
 if TYPE_CHECKING:
     from nextcall.app import App

@@ -32,7 +32,7 @@ PRELOADED = (
     "nextcall.cli.viewing",
     "nextcall.client.store",
     "nextcall.targets.file",
-    "nextcall.worker.job_process",
+    "nextcall.worker.child.main",
     "nextcall.worker.supervisor",
     "rich.console",
     "rich.table",
@@ -157,11 +157,14 @@ def _exit_without_teardown(exit_status):
 def _preload(libraries):
     """Import the modules, and build the validators that every worker and most commands need."""
     from nextcall.activities import dispatch
-    from nextcall.model import agents, crons, jobs, records
+    from nextcall.model import records
+    from nextcall.model.agents.record import AgentRecord
+    from nextcall.model.crons.record import CronRecord
+    from nextcall.model.jobs.record import Ended, JobHeartbeat, JobRecord
 
     for name in (*PRELOADED, *libraries):
         importlib.import_module(name)
-    shapes = (agents.AgentRecord, crons.CronRecord, jobs.JobRecord, jobs.JobHeartbeat, jobs.Ended)
+    shapes = (AgentRecord, CronRecord, JobRecord, JobHeartbeat, Ended)
     for shape in (*shapes, dispatch._Input):
         records.adapter(shape)
 

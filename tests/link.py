@@ -7,7 +7,7 @@ import asyncio
 import random
 from contextlib import suppress
 
-from nextcall.loops import hub
+from nextcall.base.loops import hub
 from tests.servers.ports import free_port
 
 

@@ -13,7 +13,7 @@ import subprocess
 import sys
 from types import SimpleNamespace
 
-from nextcall.worker import process
+from nextcall.worker.processes import process
 
 
 def fork():

@@ -16,7 +16,7 @@ from pathlib import Path
 import httpx2
 import psutil
 
-from nextcall.loops import hub
+from nextcall.base.loops import hub
 from tests import forkserver, kit
 from tests.servers.ports import free_port, is_listening
 from tests.waiting import until

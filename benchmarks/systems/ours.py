@@ -8,8 +8,8 @@ from collections.abc import Awaitable, Callable
 
 from benchmarks.systems.job import BACKOFF, FILE, NAME, append, begin, due, fail_once, ping, send
 from nextcall import App, Call, current
+from nextcall.base.loops import hub
 from nextcall.client.task_queues import agents_waiting
-from nextcall.loops import hub
 
 app = App(NAME)
 if os.environ.get("BENCH_LIMIT"):

@@ -8,15 +8,15 @@ import time
 from dataclasses import replace
 
 from nextcall.activities.answers import Answer, Complete, expect_redelivery
+from nextcall.base.errors import UnavailableError
+from nextcall.base.limits import FRESH
 from nextcall.client import agents, state_attribute
-from nextcall.model.agents import AgentRecord
-from nextcall.model.decisions import after_agent, settings_for
-from nextcall.model.entries import Entry, Heartbeat
-from nextcall.model.errors import UnavailableError
-from nextcall.model.limits import FRESH
+from nextcall.declaring.decisions import after_agent, settings_for
+from nextcall.model.agents.record import AgentRecord
+from nextcall.model.views.entries import Entry, Heartbeat
+from nextcall.worker.child.messages import RunAgent
 from nextcall.worker.hooks import call_hooks_once_stored
-from nextcall.worker.messages import RunAgent
-from nextcall.worker.queues import Turn
+from nextcall.worker.slots.queue import Turn
 from nextcall.worker.task import Task
 
 AgentTask = Task[Heartbeat]

@@ -4,10 +4,10 @@ import random
 from dataclasses import dataclass
 from typing import Any
 
-from nextcall.log import log
-from nextcall.model.agents import AgentRecord
-from nextcall.model.attempts import Attempts
-from nextcall.model.jobs import Ended, JobHeartbeat
+from nextcall.base.log import log
+from nextcall.model.agents.record import AgentRecord
+from nextcall.model.jobs.attempts import Attempts
+from nextcall.model.jobs.record import Ended, JobHeartbeat
 from nextcall.model.outcomes import Outcome
 from nextcall.worker.task import Task
 

@@ -6,13 +6,13 @@ from contextlib import suppress
 from dataclasses import replace
 
 from nextcall.activities.answers import Answer, Complete, JobTask, PutBack
+from nextcall.base.errors import UnavailableError
+from nextcall.base.log import log
 from nextcall.client import batches, changes, queues
 from nextcall.client.server import GoneError
-from nextcall.log import log
-from nextcall.model.attempts import Attempts
-from nextcall.model.batches import BatchCount, Seal
-from nextcall.model.errors import UnavailableError
-from nextcall.model.jobs import JobRecord, batch_ended
+from nextcall.model.jobs.attempts import Attempts
+from nextcall.model.jobs.batches import BatchCount, Seal
+from nextcall.model.jobs.record import JobRecord, batch_ended
 
 # A worker holds a batch for this long without progress, and then puts it back on its queue.
 _HELD_FOR = 5.0

@@ -7,13 +7,13 @@ from contextlib import suppress
 from math import inf
 
 from nextcall.activities.answers import JobTask
-from nextcall.model.jobs import Item, JobRecord
+from nextcall.model.jobs.packs import Pace, Sizing, divide
+from nextcall.model.jobs.rates import DISPATCH
+from nextcall.model.jobs.record import Item, JobRecord
 from nextcall.model.outcomes import Outcome
-from nextcall.model.packs import Pace, Sizing, divide
-from nextcall.model.rates import DISPATCH
-from nextcall.worker.messages import RunJobs
-from nextcall.worker.queues import Turn
-from nextcall.worker.work import NOT_STARTED, Work
+from nextcall.worker.child.messages import RunJobs
+from nextcall.worker.processes.work import NOT_STARTED, Work
+from nextcall.worker.slots.queue import Turn
 
 # The jobs of a chunk that have not started after this long are taken back, and go into other
 # chunks.

@@ -13,15 +13,15 @@ from nextcall.activities.answers import (
     put_back_without_a_run,
 )
 from nextcall.activities.jobs import answer_losses, needs_isolation, run_in_turn, store_as_dead
+from nextcall.base.errors import UnavailableError
+from nextcall.base.limits import FRESH
+from nextcall.base.log import log
 from nextcall.client import schedules
 from nextcall.client.server import GoneError
-from nextcall.log import log
-from nextcall.model.crons import CronRecord, Firing
-from nextcall.model.decisions import after_job, settings_for
-from nextcall.model.errors import UnavailableError
-from nextcall.model.firings import Drops, FiringLog
-from nextcall.model.jobs import Ended, succeeded
-from nextcall.model.limits import FRESH
+from nextcall.declaring.decisions import after_job, settings_for
+from nextcall.model.crons.log import Drops, FiringLog
+from nextcall.model.crons.record import CronRecord, Firing
+from nextcall.model.jobs.record import Ended, succeeded
 
 # The run of a paused cron job checks this often whether it may go on with its retries.
 _WHILE_PAUSED = 5.0

@@ -21,18 +21,18 @@ from nextcall.activities.batches import run_batch
 from nextcall.activities.crons import run_cron
 from nextcall.activities.jobs import run_job, store_as_dead
 from nextcall.activities.packs import run_pack
+from nextcall.base.clock import clock
+from nextcall.base.errors import InvalidError
+from nextcall.base.limits import FORMAT
 from nextcall.client.server import GoneError
-from nextcall.clock import clock
 from nextcall.model import ids, records
-from nextcall.model.agents import AgentRecord
-from nextcall.model.attempts import Attempts
-from nextcall.model.crons import Firing
-from nextcall.model.entries import Heartbeat
-from nextcall.model.errors import InvalidError
-from nextcall.model.jobs import Ended, JobHeartbeat, JobRecord, unreadable
-from nextcall.model.limits import FORMAT
+from nextcall.model.agents.record import AgentRecord
+from nextcall.model.crons.record import Firing
+from nextcall.model.jobs.attempts import Attempts
+from nextcall.model.jobs.record import Ended, JobHeartbeat, JobRecord, unreadable
 from nextcall.model.outcomes import Outcome
-from nextcall.worker.queues import ServedQueue
+from nextcall.model.views.entries import Heartbeat
+from nextcall.worker.slots.queue import ServedQueue
 from nextcall.worker.task import Task
 
 _Input = Annotated[AgentRecord | Firing | JobRecord, pydantic.Field(discriminator="kind")]

@@ -13,18 +13,18 @@ from nextcall.activities.answers import (
     expect_redelivery,
     put_back_without_a_run,
 )
+from nextcall.base.log import log
 from nextcall.client import queues
-from nextcall.log import log
-from nextcall.model.attempts import Attempts
-from nextcall.model.decisions import after_job, settings_for
-from nextcall.model.entries import Entry
-from nextcall.model.jobs import Ended, JobHeartbeat, JobRecord, succeeded
+from nextcall.declaring.decisions import after_job, settings_for
+from nextcall.model.jobs.attempts import Attempts
+from nextcall.model.jobs.record import Ended, JobHeartbeat, JobRecord, succeeded
 from nextcall.model.options import Settings
 from nextcall.model.outcomes import Outcome
-from nextcall.model.runs import with_note
+from nextcall.model.views.entries import Entry
+from nextcall.model.views.runs import with_note
+from nextcall.worker.child.messages import RunJobs
 from nextcall.worker.hooks import call_hooks, call_hooks_once_stored
-from nextcall.worker.messages import RunJobs
-from nextcall.worker.queues import Turn
+from nextcall.worker.slots.queue import Turn
 
 
 async def run_job(task: JobTask, job: JobRecord) -> Answer:

@@ -5,12 +5,12 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 
 from nextcall.activities.answers import JobTask
+from nextcall.base.limits import PACK_BYTES
+from nextcall.base.loops import each
 from nextcall.client import queues
-from nextcall.loops import each
 from nextcall.model import records
-from nextcall.model.jobs import Item, JobRecord
-from nextcall.model.limits import PACK_BYTES
-from nextcall.model.packs import MOST_PARTS
+from nextcall.model.jobs.packs import MOST_PARTS
+from nextcall.model.jobs.record import Item, JobRecord
 
 # Progress is saved this often, which bounds how many jobs run again when a whole worker is lost.
 _SAVE_INTERVAL = 0.2

@@ -17,17 +17,17 @@ from nextcall.activities.answers import (
 from nextcall.activities.chunks import ChunkFeeder
 from nextcall.activities.jobs import count_losses, needs_isolation
 from nextcall.activities.pack_progress import PackProgress
-from nextcall.log import log, log_quickly
-from nextcall.model.decisions import after_job, settings_for
-from nextcall.model.entries import Entry
-from nextcall.model.jobs import Ended, Item, JobHeartbeat, JobRecord, succeeded
-from nextcall.model.limits import SUSPICIOUS_LOSSES
+from nextcall.base.limits import SUSPICIOUS_LOSSES
+from nextcall.base.log import log, log_quickly
+from nextcall.declaring.decisions import after_job, settings_for
+from nextcall.model.jobs.packs import divide, share_of_rate, shrinking_sizes
+from nextcall.model.jobs.parts import regroup
+from nextcall.model.jobs.record import Ended, Item, JobHeartbeat, JobRecord, succeeded
 from nextcall.model.options import Settings
 from nextcall.model.outcomes import Outcome, cannot_run_here
-from nextcall.model.packs import divide, share_of_rate, shrinking_sizes
-from nextcall.model.parts import regroup
+from nextcall.model.views.entries import Entry
 from nextcall.worker.hooks import call_hooks
-from nextcall.worker.queues import Turn
+from nextcall.worker.slots.queue import Turn
 
 # Unsuccessful jobs are handed on at least this often, so that a slow job holds up no retry.
 _FAILURES_WAIT = 1.0

@@ -5,8 +5,8 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from nextcall.model.errors import InvalidError, NextcallError, NotFoundError
-from nextcall.model.text import one_line
+from nextcall.base.errors import InvalidError, NextcallError, NotFoundError
+from nextcall.base.text import one_line
 
 
 def run(words: Sequence[str]) -> int:

@@ -13,13 +13,13 @@ from pydantic_core import to_json
 
 from nextcall import embedded
 from nextcall.app import App
+from nextcall.base.errors import UnavailableError
+from nextcall.base.log import log
+from nextcall.base.processes import describe_exit, python_command, tethered
 from nextcall.cli.loading import DEV_APP
 from nextcall.client.links import DEV_UI
 from nextcall.client.server import DEV_ADDRESS
 from nextcall.loading import DEFAULT_FILE, AppSource
-from nextcall.log import log
-from nextcall.model.errors import UnavailableError
-from nextcall.processes import describe_exit, python_command, tethered
 from nextcall.worker.options import WorkerOptions
 
 _TICK = 0.2

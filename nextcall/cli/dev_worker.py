@@ -2,9 +2,9 @@
 
 import sys
 
+from nextcall.base.log import start_logging
 from nextcall.cli import report_errors
 from nextcall.loading import AppSource
-from nextcall.log import start_logging
 from nextcall.model import records
 from nextcall.worker import supervisor
 from nextcall.worker.options import WorkerOptions

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
+from nextcall.base.errors import InvalidError, NotFoundError
+from nextcall.base.text import one_line
 from nextcall.cli import output
 from nextcall.cli.loading import AppOption, DryRun, JsonOption, load_app, parse_call, parse_time
 from nextcall.cli.targets import (
@@ -18,8 +20,6 @@ from nextcall.cli.targets import (
     resolve,
     resolve_in_group,
 )
-from nextcall.model.errors import InvalidError, NotFoundError
-from nextcall.model.text import one_line
 
 if TYPE_CHECKING:
     from nextcall.app import App
@@ -163,7 +163,7 @@ def _apply(
     app: str | None,
     as_json: bool,
 ) -> None:
-    from nextcall.loops import hub
+    from nextcall.base.loops import hub
 
     loaded, given = load_app(app), given_filters(filters)
     done = f"Would {verb}" if dry_run else f"{verb.capitalize()}d"

@@ -9,10 +9,10 @@ from rich.console import Console
 from rich.text import Text
 
 from nextcall.app import App
+from nextcall.base.errors import UnavailableError
+from nextcall.base.text import one_line
 from nextcall.cli import output
-from nextcall.model.entries import Entry
-from nextcall.model.errors import UnavailableError
-from nextcall.model.text import one_line
+from nextcall.model.views.entries import Entry
 
 
 class _Rate(bars.ProgressColumn):

@@ -5,10 +5,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from nextcall.base.errors import InvalidError
 from nextcall.cli import output
 from nextcall.cli.loading import AppOption, JsonOption, find_spec, load_app
 from nextcall.loading import DEFAULT_FILE, is_toml
-from nextcall.model.errors import InvalidError
 
 if TYPE_CHECKING:
     from nextcall.importers.preview import CronRow, Hints, Preview
@@ -160,9 +160,9 @@ def _apply(given: str | None, preview: "Preview", hints: "Hints") -> str:
 
 
 def _show(preview: "Preview", done: str) -> None:
+    from nextcall.base.times import format_duration
+    from nextcall.calls.call import CallData
     from nextcall.importers.preview import AgentRow
-    from nextcall.model.calls import CallData
-    from nextcall.model.times import format_duration
 
     def cells(row: "AgentRow | CronRow") -> tuple[object, ...]:
         if not isinstance(row, AgentRow):

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
+from nextcall.base.errors import InvalidError
+from nextcall.base.text import hint
 from nextcall.loading import DEFAULT_FILE, load_spec
-from nextcall.model.errors import InvalidError
-from nextcall.model.text import hint
 
 if TYPE_CHECKING:
     from nextcall.app import App
-    from nextcall.model.calls import Call
+    from nextcall.calls.call import Call
 
 AppOption = Annotated[
     str | None,
@@ -47,7 +47,7 @@ def parse_call(app: "App", text: str) -> "Call":
 
     If the app has any declarations, an unknown name is refused.
     """
-    from nextcall.model import calls
+    from nextcall.calls.call import Call, parse
 
     registry, name = app.registry, text.partition("(")[0].strip()
     found = registry.find(name)
@@ -56,9 +56,9 @@ def parse_call(app: "App", text: str) -> "Call":
         from nextcall.targets import php
 
         data = php.parse_call(text)
-        call = calls.Call(data.name, *data.args)
+        call = Call(data.name, *data.args)
     else:
-        call = calls.parse(text.rstrip().removesuffix(";"))
+        call = parse(text.rstrip().removesuffix(";"))
     if not registry.find(call.name) and (registry.functions or registry.finders):
         advice = "; allow it in [bitrix] agents" if is_php else hint(call.name, registry.functions)
         raise InvalidError(f"the app {app.name!r} declares no {call.name!r}{advice}")
@@ -66,7 +66,7 @@ def parse_call(app: "App", text: str) -> "Call":
 
 
 def parse_time(text: str | None, option: str, tz: str | None = None) -> datetime | None:
-    from nextcall.model import crontimes
+    from nextcall.model.crons import crontimes
 
     if text is None:
         return None

@@ -6,14 +6,14 @@ from collections.abc import Container, Iterable, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Literal
 
-from nextcall.clock import clock
-from nextcall.model.text import lines, one_line
-from nextcall.model.times import format_duration
+from nextcall.base.clock import clock
+from nextcall.base.text import lines, one_line
+from nextcall.base.times import format_duration
 
 if TYPE_CHECKING:
     from nextcall.cli.grouping import Group
-    from nextcall.model.entries import Entry
-    from nextcall.model.runs import Ran
+    from nextcall.model.views.entries import Entry
+    from nextcall.model.views.runs import Ran
 
 
 def print_json(value: object) -> None:

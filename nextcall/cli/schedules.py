@@ -4,9 +4,9 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from nextcall.base.errors import InvalidError
 from nextcall.cli import output
 from nextcall.cli.loading import AppOption, DryRun, JsonOption, load_app, parse_time
-from nextcall.model.errors import InvalidError
 
 
 def next_(
@@ -35,7 +35,8 @@ def next_(
     from datetime import UTC, datetime
     from itertools import islice
 
-    from nextcall.model import crontimes, times
+    from nextcall.base import times
+    from nextcall.model.crons import crontimes
 
     if not 0 < count <= 100_000:
         raise InvalidError("--count must be from 1 to 100,000")

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
+from nextcall.base.errors import InvalidError
+from nextcall.base.log import start_logging
+from nextcall.base.text import hint
 from nextcall.cli import output
 from nextcall.cli.loading import AppOption, load_app, parse_call, require_spec
 from nextcall.loading import AppSource
-from nextcall.log import start_logging
-from nextcall.model.errors import InvalidError
-from nextcall.model.text import hint
 from nextcall.worker.options import WorkerOptions
 
 if TYPE_CHECKING:
@@ -39,8 +39,8 @@ class WorkerFlags:
 
 
 def _options(app: "App", queues: tuple[str, ...], flags: WorkerFlags | None) -> WorkerOptions:
+    from nextcall.base.times import seconds
     from nextcall.model.options import size_in_bytes, whole
-    from nextcall.model.times import seconds
 
     flags, known = flags or WorkerFlags(), app.registry.queue_names()
     if unknown := set(queues) - set(known):

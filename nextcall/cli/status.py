@@ -12,7 +12,7 @@ _MOST_GROUPS = 6
 
 def status(*, app: AppOption = None, as_json: JsonOption = False) -> int:
     """Show each queue and every problem. The exit status is 1 if there is a problem."""
-    from nextcall.model.times import format_duration
+    from nextcall.base.times import format_duration
 
     found = load_app(app).status()
     if as_json:

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
+from nextcall.base.errors import InvalidError, NotFoundError
 from nextcall.cli.loading import parse_call, parse_time
-from nextcall.model.errors import InvalidError, NotFoundError
 
 if TYPE_CHECKING:
     from nextcall.app import App
-    from nextcall.model.entries import Entry
+    from nextcall.model.views.entries import Entry
 
 Target = Annotated[str, Parameter(help="An id, a call, or a name that only one entry has.")]
 MaybeTarget = Annotated[str | None, Parameter(help="An id, a call or a name; or use filters.")]
@@ -43,7 +43,7 @@ def resolve(
     app: "App", target: str, filters: Any, *, key: str | None = None, to_remove: bool = False
 ) -> str:
     """Return the id of the entry that a user means."""
-    from nextcall.loops import hub
+    from nextcall.base.loops import hub
     from nextcall.model import ids
 
     if ids.parse(target):

@@ -3,10 +3,10 @@
 import sys
 from typing import TYPE_CHECKING, Any, Literal
 
+from nextcall.base.errors import NotFoundError
 from nextcall.cli import grouping, output
 from nextcall.cli.loading import AppOption, JsonOption, load_app, parse_call
 from nextcall.cli.targets import Filters, Group, Key, Target, given_filters, resolve_in_group
-from nextcall.model.errors import NotFoundError
 
 if TYPE_CHECKING:
     from nextcall.app import App
@@ -81,8 +81,8 @@ def show(
     follow
         Show its progress until it ends, and print its result.
     """
+    from nextcall.base.loops import hub
     from nextcall.client import links
-    from nextcall.loops import hub
     from nextcall.model import ids
 
     loaded = load_app(app)

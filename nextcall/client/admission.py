@@ -9,7 +9,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from nextcall.model.errors import UnavailableError
+from nextcall.base.errors import UnavailableError
 
 ADDS_AT_ONCE = 32
 

@@ -15,19 +15,19 @@ from temporalio.api.workflowservice.v1 import (
 from temporalio.client import WorkflowQueryFailedError
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
+from nextcall.base.clock import clock
+from nextcall.base.errors import UnavailableError
 from nextcall.client import executions, state_attribute
 from nextcall.client.executions import RUNNING
 from nextcall.client.holders import held_by, is_held
 from nextcall.client.server import GoneError, Server
-from nextcall.clock import clock
 from nextcall.model import ids, names, records
-from nextcall.model.agents import AgentRecord
+from nextcall.model.agents.record import AgentRecord
+from nextcall.model.agents.signals import Signal, receive
 from nextcall.model.commands import Command
-from nextcall.model.entries import Heartbeat
-from nextcall.model.errors import UnavailableError
-from nextcall.model.found import Found
 from nextcall.model.records import check_same
-from nextcall.model.signals import Signal, receive
+from nextcall.model.views.entries import Heartbeat
+from nextcall.model.views.found import Found
 
 # Signals stay out of the history while a workflow task is open. So this bounds how long `get` waits
 # after a worker has died inside such a task.

@@ -8,15 +8,15 @@ jobs.
 from dataclasses import replace
 from typing import Any
 
+from nextcall.base.clock import clock
+from nextcall.base.limits import LOST_AFTER, PACK_BYTES
+from nextcall.base.loops import each
 from nextcall.client import placeholders, queues, replacements
 from nextcall.client.server import Server
-from nextcall.clock import clock
-from nextcall.loops import each
 from nextcall.model import ids
-from nextcall.model.batches import BatchCount, RecordState, Seal, open_entry
-from nextcall.model.found import Found
-from nextcall.model.jobs import JobHeartbeat, JobRecord
-from nextcall.model.limits import LOST_AFTER, PACK_BYTES
+from nextcall.model.jobs.batches import BatchCount, RecordState, Seal, open_entry
+from nextcall.model.jobs.record import JobHeartbeat, JobRecord
+from nextcall.model.views.found import Found
 
 
 def _placeholder_id(batch: JobRecord, what: str) -> str:

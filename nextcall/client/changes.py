@@ -7,8 +7,8 @@ from contextlib import suppress
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice import v1 as service
 
+from nextcall.base.errors import UnavailableError
 from nextcall.client.server import GoneError, Server
-from nextcall.model.errors import UnavailableError
 
 # A poll ends after this long even if nothing has happened, which is well within the deadline of a
 # request.

@@ -9,12 +9,12 @@ import asyncio
 import time
 from contextlib import suppress
 
+from nextcall.base.clock import clock
+from nextcall.base.errors import NextcallError
 from nextcall.client import placeholders, queues
 from nextcall.client.server import Server
 from nextcall.client.timestamps import unix_seconds
-from nextcall.clock import clock
 from nextcall.model import ids
-from nextcall.model.errors import NextcallError
 
 # A process's first verb waits this long for the measurement. Later ones never wait.
 _PATIENCE = 0.8

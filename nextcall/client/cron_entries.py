@@ -6,16 +6,16 @@ from typing import Any
 from temporalio.api.schedule import v1 as pb
 from temporalio.api.workflowservice import v1 as service
 
+from nextcall.base.clock import clock
 from nextcall.client import executions, holders, schedules
 from nextcall.client.server import GoneError, Server
 from nextcall.client.timestamps import unix_seconds
-from nextcall.clock import clock
 from nextcall.model import ids, names
-from nextcall.model.crons import PUNCTUAL, CronRecord
-from nextcall.model.entries import Entry
-from nextcall.model.firings import OVERFLOWED, FiringLog
-from nextcall.model.found import Found
-from nextcall.model.jobs import Ended, JobHeartbeat
+from nextcall.model.crons.log import OVERFLOWED, FiringLog
+from nextcall.model.crons.record import PUNCTUAL, CronRecord
+from nextcall.model.jobs.record import Ended, JobHeartbeat
+from nextcall.model.views.entries import Entry
+from nextcall.model.views.found import Found
 
 # Up to this many cron jobs are read one by one. With more, we trust the lists where they say
 # enough.

@@ -8,15 +8,15 @@ import random
 from dataclasses import replace
 from functools import partial
 
+from nextcall.base.clock import clock
+from nextcall.base.limits import WRITES_AT_ONCE
+from nextcall.base.loops import each
 from nextcall.client import placeholders, queues
 from nextcall.client.server import Server
-from nextcall.clock import clock
-from nextcall.loops import each
 from nextcall.model import ids
-from nextcall.model.entries import Entry
-from nextcall.model.found import Found
-from nextcall.model.jobs import JobRecord
-from nextcall.model.limits import WRITES_AT_ONCE
+from nextcall.model.jobs.record import JobRecord
+from nextcall.model.views.entries import Entry
+from nextcall.model.views.found import Found
 
 
 async def read_one(server: Server, id: str, pack_id: str) -> Found | None:

@@ -13,14 +13,14 @@ from datetime import timedelta
 from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
+from nextcall.base.errors import InvalidError
 from nextcall.client import agents, executions, queues, replacements, schedules
 from nextcall.client.request_ids import RepeatableStarts
 from nextcall.client.server import GoneError, Server
 from nextcall.model import ids
-from nextcall.model.agents import AgentRecord
-from nextcall.model.crons import CronRecord
-from nextcall.model.errors import InvalidError
-from nextcall.model.jobs import JobRecord
+from nextcall.model.agents.record import AgentRecord
+from nextcall.model.crons.record import CronRecord
+from nextcall.model.jobs.record import JobRecord
 from nextcall.model.records import Record
 
 # These are two special checkpoints. Any other names the last entry that ended under the id.

@@ -20,7 +20,7 @@ from importlib.machinery import ExtensionFileLoader, ModuleSpec
 from pathlib import Path
 from types import ModuleType
 
-from nextcall.model.errors import UnavailableError
+from nextcall.base.errors import UnavailableError
 
 # This is private to the SDK, so only a forked child touches it.
 _LIBRARY = "temporalio.bridge.temporal_sdk_bridge"

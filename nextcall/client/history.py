@@ -10,16 +10,17 @@ from pydantic_core import from_json
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice import v1 as service
 
+from nextcall.base.clock import clock
 from nextcall.client import executions, queues, schedules
 from nextcall.client.server import GoneError, Server
 from nextcall.client.timestamps import unix_seconds
-from nextcall.clock import clock
-from nextcall.model import histories, ids, names
-from nextcall.model.agents import AgentRecord
-from nextcall.model.crons import CronRecord
-from nextcall.model.firings import FiringLog
-from nextcall.model.jobs import Ended, JobHeartbeat, JobRecord
-from nextcall.model.runs import Ran
+from nextcall.model import ids, names
+from nextcall.model.agents.record import AgentRecord
+from nextcall.model.crons.log import FiringLog
+from nextcall.model.crons.record import CronRecord
+from nextcall.model.jobs.record import Ended, JobHeartbeat, JobRecord
+from nextcall.model.views import histories
+from nextcall.model.views.runs import Ran
 
 _PAGE = 100
 

@@ -5,7 +5,7 @@ from typing import Any
 from temporalio.api.enums.v1 import PendingActivityState
 
 from nextcall.client.timestamps import unix_seconds
-from nextcall.model.found import Found
+from nextcall.model.views.found import Found
 
 # An activity is in one of these states while a worker holds it.
 HELD = (

@@ -7,10 +7,10 @@ from itertools import accumulate, takewhile
 
 from pydantic_core import to_json
 
-from nextcall.background import BackgroundTasks
-from nextcall.model.errors import UnavailableError
-from nextcall.model.jobs import JobRecord
-from nextcall.model.limits import PACK_BYTES, PACK_JOBS
+from nextcall.base.background import BackgroundTasks
+from nextcall.base.errors import UnavailableError
+from nextcall.base.limits import PACK_BYTES, PACK_JOBS
+from nextcall.model.jobs.record import JobRecord
 
 # After a send that carried several jobs, their callers need a moment to come back with more.
 _LINGER = 0.002

@@ -10,10 +10,10 @@ from math import inf
 
 from temporalio.api.taskqueue.v1 import RateLimitConfig
 
+from nextcall.base.clock import clock
 from nextcall.client import pauses
 from nextcall.client.server import Server
 from nextcall.client.task_queues import is_zero
-from nextcall.clock import clock
 from nextcall.model.names import ALL_QUEUES
 
 # We trust what we know for this long. A task starts runs for 0.7 s at most, so none starts more

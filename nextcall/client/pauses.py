@@ -7,11 +7,11 @@ rate limit of a task queue that nothing uses. Whichever was set last, a queue or
 from temporalio.api.taskqueue.v1 import RateLimit, RateLimitConfig
 from temporalio.api.workflowservice import v1 as service
 
+from nextcall.base.errors import ThrottledError
 from nextcall.client import placeholders, queues, task_queues
 from nextcall.client.server import Server
 from nextcall.client.task_queues import ACTIVITIES, is_zero
 from nextcall.model import ids
-from nextcall.model.errors import ThrottledError
 from nextcall.model.names import ALL_QUEUES
 
 

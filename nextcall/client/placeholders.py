@@ -12,9 +12,9 @@ from temporalio.api.enums.v1 import ActivityExecutionStatus
 from temporalio.api.workflowservice import v1 as service
 from temporalio.service import RPCStatusCode
 
+from nextcall.base.limits import FOREVER
 from nextcall.client.server import GoneError, Server
 from nextcall.model import ids
-from nextcall.model.limits import FOREVER
 
 
 async def create(

@@ -10,16 +10,16 @@ from temporalio.common import ActivityIDReusePolicy, Priority, RetryPolicy
 from temporalio.exceptions import ActivityAlreadyStartedError
 from temporalio.service import RPCStatusCode
 
+from nextcall.base.clock import clock
+from nextcall.base.errors import InvalidError
+from nextcall.base.limits import FOREVER, LOST_AFTER
+from nextcall.base.loops import each
 from nextcall.client import state_attribute
 from nextcall.client.holders import HELD, held_by
 from nextcall.client.server import GoneError, Server
-from nextcall.clock import clock
-from nextcall.loops import each
 from nextcall.model import ids, names
-from nextcall.model.errors import InvalidError
-from nextcall.model.found import Found
-from nextcall.model.jobs import Ended, JobHeartbeat, JobRecord
-from nextcall.model.limits import FOREVER, LOST_AFTER
+from nextcall.model.jobs.record import Ended, JobHeartbeat, JobRecord
+from nextcall.model.views.found import Found
 
 _Status = ActivityExecutionStatus
 OPEN = _Status.ACTIVITY_EXECUTION_STATUS_RUNNING

@@ -9,8 +9,8 @@ from temporalio.service import RPCStatusCode
 from nextcall.client import executions, queues
 from nextcall.client.server import GoneError, Server
 from nextcall.model import ids, names
-from nextcall.model.found import Found
-from nextcall.model.jobs import JobRecord
+from nextcall.model.jobs.record import JobRecord
+from nextcall.model.views.found import Found
 
 # While no worker runs, each version lengthens the workflow's history. Past these limits, we start
 # the workflow anew.

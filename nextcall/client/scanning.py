@@ -14,14 +14,14 @@ from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.schedule.v1 import ScheduleListEntry
 from temporalio.api.workflowservice import v1 as service
 
+from nextcall.base.clock import clock
+from nextcall.base.errors import UnavailableError
+from nextcall.base.loops import each
 from nextcall.client import agents, cron_entries, dead, executions, queues, task_queues
 from nextcall.client.server import GoneError, Server
-from nextcall.clock import clock
-from nextcall.loops import each
 from nextcall.model import ids
-from nextcall.model.entries import Selection
-from nextcall.model.errors import UnavailableError
-from nextcall.model.found import Found
+from nextcall.model.views.entries import Selection
+from nextcall.model.views.found import Found
 
 # We expect a list to lag by at most this many seconds.
 _LAG = 5.0

@@ -19,15 +19,15 @@ from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice import v1 as service
 from temporalio.service import RPCStatusCode
 
+from nextcall.base.clock import clock
+from nextcall.base.errors import UnavailableError
 from nextcall.client.server import GoneError, Server
-from nextcall.clock import clock
 from nextcall.model import ids, names, records
-from nextcall.model.calendars import compile_calendars
 from nextcall.model.commands import Command
-from nextcall.model.crons import PUNCTUAL, CronRecord
-from nextcall.model.crontimes import YEARS
-from nextcall.model.errors import UnavailableError
-from nextcall.model.firings import MISSED, OVERFLOWED, OVERLAPPED, Drops
+from nextcall.model.crons.calendars import compile_calendars
+from nextcall.model.crons.crontimes import YEARS
+from nextcall.model.crons.log import MISSED, OVERFLOWED, OVERLAPPED, Drops
+from nextcall.model.crons.record import PUNCTUAL, CronRecord
 from nextcall.model.options import Overlap, Settings
 from nextcall.model.records import check_same
 

@@ -24,11 +24,11 @@ from temporalio.service import (
     RPCStatusCode,
 )
 
+from nextcall.base.errors import InvalidError, ThrottledError, UnavailableError
+from nextcall.base.loops import PerProcess
 from nextcall.client import forks
 from nextcall.client.payloads import data_converter
-from nextcall.loops import PerProcess
 from nextcall.model import names, records
-from nextcall.model.errors import InvalidError, ThrottledError, UnavailableError
 
 _T = TypeVar("_T")
 

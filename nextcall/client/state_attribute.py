@@ -9,8 +9,8 @@ import time
 from temporalio.api.workflowservice.v1 import CountWorkflowExecutionsRequest
 from temporalio.common import SearchAttributeKey, SearchAttributePair, TypedSearchAttributes
 
+from nextcall.base.errors import InvalidError, UnavailableError
 from nextcall.client.server import Server
-from nextcall.model.errors import InvalidError, UnavailableError
 from nextcall.model.names import STATE_ATTRIBUTE
 
 # We ask again this often, in case an operator registers the attribute.

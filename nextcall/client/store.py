@@ -2,6 +2,9 @@
 
 from collections.abc import AsyncGenerator, Sequence
 
+from nextcall.base.clock import clock
+from nextcall.base.errors import InvalidError, UnavailableError
+from nextcall.base.tracebacks import describe
 from nextcall.client import (
     agents,
     batches,
@@ -22,20 +25,17 @@ from nextcall.client.clocks import ClockSetter
 from nextcall.client.packer import Packer
 from nextcall.client.scanning import Scanner
 from nextcall.client.server import GoneError, Server
-from nextcall.clock import clock
 from nextcall.model import ids
-from nextcall.model.agents import AgentRecord
-from nextcall.model.batches import Seal
+from nextcall.model.agents.record import AgentRecord
 from nextcall.model.commands import Command
-from nextcall.model.crons import CronRecord
-from nextcall.model.entries import Selection
-from nextcall.model.errors import InvalidError, UnavailableError
-from nextcall.model.found import Found, Unreadable, once_each
-from nextcall.model.jobs import JobRecord
+from nextcall.model.crons.record import CronRecord
+from nextcall.model.jobs.batches import Seal
+from nextcall.model.jobs.record import JobRecord
 from nextcall.model.records import Record
-from nextcall.model.runs import Ran
 from nextcall.model.store import QueueStatus
-from nextcall.tracebacks import describe
+from nextcall.model.views.entries import Selection
+from nextcall.model.views.found import Found, Unreadable, once_each
+from nextcall.model.views.runs import Ran
 
 # These limit how long the work on one entry may take, and a scan of all entries.
 _ENTRY_DEADLINE = 30.0

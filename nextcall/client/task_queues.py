@@ -10,9 +10,9 @@ from temporalio.api.enums.v1 import TaskQueueType, WorkerStatus
 from temporalio.api.taskqueue.v1 import RateLimitConfig, TaskQueue
 from temporalio.api.workflowservice import v1 as service
 
+from nextcall.base.clock import clock
 from nextcall.client import clocks
 from nextcall.client.server import WORKER_BEAT, Server
-from nextcall.clock import clock
 from nextcall.model import ids, names
 from nextcall.model.store import QueueStatus
 

@@ -5,20 +5,20 @@ from collections.abc import AsyncIterable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
+from nextcall.base.errors import InvalidError, PartlyAddedError, UnavailableError
+from nextcall.base.limits import ERROR_CHARS, LOST_AFTER, PACK_BYTES
+from nextcall.base.loops import hub
+from nextcall.base.text import one_line
+from nextcall.calls.call import Call
+from nextcall.declaring import plans
+from nextcall.declaring.registry import Registry
 from nextcall.facade.bulk import Bulk
 from nextcall.facade.finding import Finder
-from nextcall.loops import hub
-from nextcall.model import plans
-from nextcall.model.batches import Seal
-from nextcall.model.calls import Call
-from nextcall.model.declarations import Registry
-from nextcall.model.errors import InvalidError, PartlyAddedError, UnavailableError
-from nextcall.model.jobs import JobRecord
-from nextcall.model.limits import ERROR_CHARS, LOST_AFTER, PACK_BYTES
+from nextcall.model.jobs.batches import Seal
+from nextcall.model.jobs.record import JobRecord
 from nextcall.model.options import NOUNS
 from nextcall.model.records import Record
 from nextcall.model.store import Store
-from nextcall.model.text import one_line
 
 
 class Producer:

@@ -11,14 +11,14 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
-from nextcall.loops import each, hub
-from nextcall.model import plans
-from nextcall.model.calls import Call
-from nextcall.model.declarations import Registry
-from nextcall.model.errors import InvalidError, PartlyAddedError, ThrottledError
-from nextcall.model.limits import PACK_JOBS
-from nextcall.model.outbox import Outbox
+from nextcall.base.errors import InvalidError, PartlyAddedError, ThrottledError
+from nextcall.base.limits import PACK_JOBS
+from nextcall.base.loops import each, hub
+from nextcall.calls.call import Call
+from nextcall.declaring import plans
+from nextcall.declaring.registry import Registry
 from nextcall.model.records import Record
+from nextcall.outbox.protocols import Outbox
 
 # `add_many` stops once a single record has been throttled for this long.
 _THROTTLED_FOR = 600.0

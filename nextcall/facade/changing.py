@@ -3,19 +3,19 @@
 import asyncio
 from dataclasses import dataclass, replace
 
+from nextcall.base.errors import InvalidError
+from nextcall.base.limits import WRITES_AT_ONCE
+from nextcall.base.loops import each
 from nextcall.facade.finding import Finder, Key, Target, refuse_job, refuse_unreadable
 from nextcall.facade.sync import refuse_if_declared
-from nextcall.loops import each
 from nextcall.model import ids
-from nextcall.model.agents import AgentRecord
+from nextcall.model.agents.record import AgentRecord
 from nextcall.model.commands import Command, Verb
-from nextcall.model.crons import CronRecord
-from nextcall.model.entries import Entry, Filters, Selection
-from nextcall.model.errors import InvalidError
-from nextcall.model.found import Found, Unreadable
-from nextcall.model.jobs import JobRecord
-from nextcall.model.limits import WRITES_AT_ONCE
-from nextcall.model.packs import SLICE
+from nextcall.model.crons.record import CronRecord
+from nextcall.model.jobs.packs import SLICE
+from nextcall.model.jobs.record import JobRecord
+from nextcall.model.views.entries import Entry, Filters, Selection
+from nextcall.model.views.found import Found, Unreadable
 
 # A change by filters lists the entries at most this many times.
 _ROUNDS = 20

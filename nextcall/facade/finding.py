@@ -3,21 +3,22 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from nextcall.model import ids, plans
-from nextcall.model.agents import AgentRecord
-from nextcall.model.calls import Call
+from nextcall.base.errors import InvalidError, NotFoundError
+from nextcall.base.limits import MOST_RUNS
+from nextcall.base.text import one_line
+from nextcall.calls.call import Call
+from nextcall.declaring import plans
+from nextcall.declaring.registry import Registry
+from nextcall.model import ids
+from nextcall.model.agents.record import AgentRecord
 from nextcall.model.commands import Verb
-from nextcall.model.crons import CronRecord
-from nextcall.model.declarations import Registry
-from nextcall.model.entries import Filters, Selection
-from nextcall.model.errors import InvalidError, NotFoundError
-from nextcall.model.found import Found, Unreadable
-from nextcall.model.jobs import JobRecord
-from nextcall.model.limits import MOST_RUNS
+from nextcall.model.crons.record import CronRecord
+from nextcall.model.jobs.record import JobRecord
 from nextcall.model.names import ALL_QUEUES
-from nextcall.model.runs import Ran
 from nextcall.model.store import Store
-from nextcall.model.text import one_line
+from nextcall.model.views.entries import Filters, Selection
+from nextcall.model.views.found import Found, Unreadable
+from nextcall.model.views.runs import Ran
 
 Target = str | Call
 Key = str | int | None

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
-from nextcall.loops import each
+from nextcall.base.errors import NotFoundError
+from nextcall.base.loops import each
+from nextcall.base.text import hint
+from nextcall.declaring.registry import Registry
 from nextcall.model import ids
-from nextcall.model.declarations import Registry
-from nextcall.model.entries import Selection
-from nextcall.model.errors import NotFoundError
 from nextcall.model.names import ALL_QUEUES
 from nextcall.model.store import Store
-from nextcall.model.text import hint
+from nextcall.model.views.entries import Selection
 
 
 @dataclass(frozen=True)

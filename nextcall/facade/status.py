@@ -1,12 +1,12 @@
 """`status`: each queue's workers and backlog, and everything that is not running as it should."""
 
+from nextcall.base.loops import each
+from nextcall.declaring.registry import Registry
 from nextcall.facade.sync import sync
-from nextcall.loops import each
 from nextcall.model import ids
-from nextcall.model.declarations import Registry
-from nextcall.model.entries import Selection
-from nextcall.model.status import Status, build_status
 from nextcall.model.store import Store
+from nextcall.model.views.entries import Selection
+from nextcall.model.views.status import Status, build_status
 
 
 async def status(registry: Registry, store: Store) -> Status:

@@ -2,16 +2,17 @@
 
 from dataclasses import replace
 
-from nextcall.loops import each
-from nextcall.model import ids, plans
+from nextcall.base.errors import InvalidError
+from nextcall.base.loops import each
+from nextcall.declaring import plans
+from nextcall.declaring.registry import Registry
+from nextcall.model import ids
 from nextcall.model.commands import Command
-from nextcall.model.crons import CronRecord
-from nextcall.model.declarations import Registry
-from nextcall.model.entries import Selection
-from nextcall.model.errors import InvalidError
-from nextcall.model.found import Found, Unreadable
-from nextcall.model.status import Change
+from nextcall.model.crons.record import CronRecord
 from nextcall.model.store import Store
+from nextcall.model.views.entries import Selection
+from nextcall.model.views.found import Found, Unreadable
+from nextcall.model.views.status import Change
 
 
 def _declared(registry: Registry, now: float) -> list[CronRecord]:

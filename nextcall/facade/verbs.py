@@ -9,7 +9,13 @@ from datetime import datetime
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar, Unpack, overload
 
-from nextcall.clock import clock
+from nextcall.base.clock import clock
+from nextcall.base.errors import InvalidError, NotFoundError
+from nextcall.base.loops import hub
+from nextcall.base.times import Duration, instant
+from nextcall.calls.call import Call
+from nextcall.declaring import plans
+from nextcall.declaring.registry import Registry
 from nextcall.facade.batches import Producer
 from nextcall.facade.bulk import Bulk
 from nextcall.facade.changing import Changer
@@ -18,23 +24,18 @@ from nextcall.facade.queues import QueuePauser
 from nextcall.facade.status import status
 from nextcall.facade.sync import sync
 from nextcall.facade.waiting import Waiter
-from nextcall.loops import hub
-from nextcall.model import ids, plans
-from nextcall.model.agents import AgentRecord
-from nextcall.model.calls import Call
+from nextcall.model import ids
+from nextcall.model.agents.record import AgentRecord
 from nextcall.model.commands import Command, Verb
-from nextcall.model.crons import CronRecord
-from nextcall.model.declarations import Registry
-from nextcall.model.entries import Entry, Filters
-from nextcall.model.errors import InvalidError, NotFoundError
-from nextcall.model.jobs import JobRecord
+from nextcall.model.crons.record import CronRecord
+from nextcall.model.jobs.record import JobRecord
 from nextcall.model.options import DEFAULT_QUEUE, AddOptions, RunOptions, UpdateOptions
-from nextcall.model.outbox import AnySession, SessionOutbox, required
 from nextcall.model.records import Record
-from nextcall.model.runs import Ran
-from nextcall.model.status import Change, Status
 from nextcall.model.store import Store
-from nextcall.model.times import Duration, instant
+from nextcall.model.views.entries import Entry, Filters
+from nextcall.model.views.runs import Ran
+from nextcall.model.views.status import Change, Status
+from nextcall.outbox.protocols import AnySession, Outbox, SessionOutbox, required
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -68,36 +69,38 @@ class Facade:
     def __init__(
         self, registry: Registry, store: Callable[[], Store], import_included: Callable[[], None]
     ) -> None:
-        self._import_included = import_included
-        self._registry = registry
-        self._store = store
-        # This is called before each wait, with the id and the timeout. `testing()` replaces it, to
-        # move its clock.
+        self.import_included = import_included
+        self.registry = registry
+        # `testing()` replaces these three. The second takes a request's `after_response` jobs in
+        # place of the web pool, and the third is called before each wait, with its id and timeout.
+        self.get_store = store
+        self.take_response_jobs: Callable[[list[JobRecord]], None] | None = None
         self.before_waiting: Callable[[str, float | None], None] = lambda id, timeout: None
-        # `nextcall.sqlalchemy.use_outbox` sets this.
+        # The Django app sets the first, and `nextcall.sqlalchemy.use_outbox` the second.
+        self.outbox: Outbox | None = None
         self.session_outbox: SessionOutbox | None = None
 
     @property
     def store(self) -> Store:
-        return self._store()
+        return self.get_store()
 
     @property
     def _finder(self) -> Finder:
-        return Finder(self._registry, self._store())
+        return Finder(self.registry, self.store)
 
     async def sync_clock(self) -> None:
         """Call this before anything reads the time."""
         if clock.needs_measuring():
-            await hub().run(self._store().sync_clock())
+            await hub().run(self.store.sync_clock())
 
     def plan(self, call: Call, options: Mapping[str, Any]) -> Record:
         """Check a call and its options, and return the record that `put` would store."""
-        return plans.plan(self._registry, call, options, self._store().now())
+        return plans.plan(self.registry, call, options, self.store.now())
 
     @_on_hub
     async def put(self, record: Record, *, pack: bool = False) -> str:
         """Store a record. Storing an unkeyed job's record twice stores one job."""
-        return await self._store().put(await self.locate(record), pack=pack)
+        return await self.store.put(await self.locate(record), pack=pack)
 
     async def locate(self, record: Record) -> Record:
         """Return the record with the id to store it under.
@@ -106,8 +109,8 @@ class Facade:
         """
         if isinstance(record, JobRecord):
             return await self._finder.under_former_name(record)
-        if len(self._registry.names(record.call.name)) > 1 or ids.is_too_long(record.id):
-            known = await self._finder.first(plans.candidates(self._registry, record.id))
+        if len(self.registry.names(record.call.name)) > 1 or ids.is_too_long(record.id):
+            known = await self._finder.first(plans.candidates(self.registry, record.id))
             if known and known.is_live:
                 return replace(record, id=known.id)
         ids.check_length(record.id)
@@ -129,7 +132,7 @@ class Facade:
         if not isinstance(record, JobRecord):
             raise InvalidError(f"after_response takes a job; add {record.call.name} with add()")
         collect = collecting.get()
-        return collect is not None and collect(self._registry, record)
+        return collect is not None and collect(self.registry, record)
 
     async def after_response(self, call: Call, **options: Unpack[AddOptions]) -> None:
         """Run a job in this process once the response is sent. Outside a request, add it."""
@@ -166,7 +169,7 @@ class Facade:
             return await self.producer(then, options).add_async(calls)
 
     def producer(self, then: Call | None, options: Mapping[str, Any]) -> Producer:
-        return Producer(self._registry, self._store(), then, options)
+        return Producer(self.registry, self.store, then, options)
 
     @overload
     async def run(
@@ -214,15 +217,15 @@ class Facade:
 
         `call` is None for many calls at once.
         """
-        tracer = self._registry.tracer
+        tracer = self.registry.tracer
         if tracer is None:
             return _NOT_TRACED
         name = call.data.name if isinstance(call, Call) else None
-        declared = self._registry.options(name).get("queue", DEFAULT_QUEUE) if name else None
+        declared = self.registry.options(name).get("queue", DEFAULT_QUEUE) if name else None
         return tracer.add_span(name, options.get("queue") or declared)
 
     def bulk(self, options: Mapping[str, Any]) -> Bulk:
-        return Bulk(self._registry, options, self._store().now, self.put)
+        return Bulk(self.registry, options, self.store.now, self.put)
 
     @_on_hub
     async def get(
@@ -289,7 +292,7 @@ class Facade:
         self, queue: str, paused: bool, *, dry_run: bool = False
     ) -> builtins.list[str]:
         """Pause or resume a queue, or with "*" all of them, and return their names."""
-        pauser = QueuePauser(self._registry, self._store())
+        pauser = QueuePauser(self.registry, self.store)
         return await pauser.set_paused(queue, paused, dry_run=dry_run)
 
     @_on_hub
@@ -304,7 +307,7 @@ class Facade:
     ) -> None:
         """Run an agent or a cron job once more, even a paused one. `at` is its `scheduled_at`."""
         record = await self._finder.scheduled("run_now", target, group, key)
-        command = Command.of("run_now", self._store().now())
+        command = Command.of("run_now", self.store.now())
         if at is not None:
             command.at = instant(at, "at")
             if command.at > command.time:
@@ -335,20 +338,20 @@ class Facade:
         Pass None to go back to the value given to `add`, and again to go back to the declared one.
         """
         record = await self._finder.scheduled("update", target, group, key)
-        command = plans.update(self._registry, record, changes, self._store().now())
+        command = plans.update(self.registry, record, changes, self.store.now())
         await self._send(record, command)
 
     async def sync(self, *, prune: bool = False, dry_run: bool = False) -> builtins.list[Change]:
         """Make the stored schedules match the declared ones. Only `prune` deletes."""
         # Without the included modules, `prune` would take their schedules for stale ones.
-        self._import_included()
-        work = sync(self._registry, self._store(), prune=prune, dry_run=dry_run)
+        self.import_included()
+        work = sync(self.registry, self.store, prune=prune, dry_run=dry_run)
         return await hub().run(work)
 
     async def status(self) -> Status:
         """Return each queue's workers and backlog, and all that is not running as it should."""
-        self._import_included()
-        return await hub().run(status(self._registry, self._store()))
+        self.import_included()
+        return await hub().run(status(self.registry, self.store))
 
     @_on_hub
     async def apply(
@@ -364,5 +367,5 @@ class Facade:
         return await Changer(self._finder, verb, dry_run).apply(target, key, filters)
 
     async def _send(self, record: AgentRecord | CronRecord, command: Command) -> None:
-        if not await self._store().send(record, command):
+        if not await self.store.send(record, command):
             raise NotFoundError(f"{record.id} has just ended")

@@ -6,19 +6,19 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from nextcall.facade.finding import Finder, Key, Target, describe_target, refuse_unreadable
-from nextcall.model import plans
-from nextcall.model.calls import Call
-from nextcall.model.entries import Entry
-from nextcall.model.errors import (
+from nextcall.base.errors import (
     InvalidError,
     JobError,
     NotFoundError,
     UnavailableError,
     WaitTimeoutError,
 )
-from nextcall.model.jobs import JobRecord
-from nextcall.model.times import Duration, format_duration, seconds
+from nextcall.base.times import Duration, format_duration, seconds
+from nextcall.calls.call import Call
+from nextcall.declaring import plans
+from nextcall.facade.finding import Finder, Key, Target, describe_target, refuse_unreadable
+from nextcall.model.jobs.record import JobRecord
+from nextcall.model.views.entries import Entry
 
 
 @dataclass(frozen=True)

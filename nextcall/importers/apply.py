@@ -10,15 +10,15 @@ from typing import Any
 import tomlkit
 
 from nextcall.app import App
+from nextcall.base.errors import InvalidError
+from nextcall.base.loops import each, hub
+from nextcall.calls.call import Call
+from nextcall.declaring import plans
+from nextcall.declaring.registry import Registry
 from nextcall.facade.sync import sync
 from nextcall.importers import cron_tables
 from nextcall.importers.preview import AgentRow, Hints, Preview
-from nextcall.loops import each, hub
-from nextcall.model import plans
-from nextcall.model.agents import AgentRecord
-from nextcall.model.calls import Call
-from nextcall.model.declarations import Registry
-from nextcall.model.errors import InvalidError
+from nextcall.model.agents.record import AgentRecord
 from nextcall.targets import file
 from nextcall.targets.bitrix import rules
 
@@ -41,7 +41,7 @@ def apply(app: App, path: Path, head: dict[str, str], preview: Preview, hints: H
     part = {"cron": {alias: written["cron"][alias] for alias in aliases}}
     part |= {key: written[key] for key in ("tz", "bitrix") if key in written}
     registry = Registry(app.name, app.registry.tz)
-    file.declare(app, registry, part, path.parent)
+    file.declare(app.aio, registry, part, path.parent)
     # Any request would do here. It raises if there is no server, before the file is changed.
     hub().wait(app.temporal().server.has_standalone_activities())
     if new != old:

@@ -8,11 +8,13 @@ from itertools import islice
 
 import dateutil.parser
 
+from nextcall.base import times
+from nextcall.base.errors import InvalidError
+from nextcall.calls.call import Call, check_name
 from nextcall.importers import b_agent_sql, tables
 from nextcall.importers.preview import AgentRow, Hints, Preview
-from nextcall.model import crontimes, ids, times
-from nextcall.model.calls import Call, check_name
-from nextcall.model.errors import InvalidError
+from nextcall.model import ids
+from nextcall.model.crons import crontimes
 from nextcall.targets import php
 from nextcall.targets.bitrix import rules
 

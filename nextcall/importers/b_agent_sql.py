@@ -7,7 +7,7 @@ Its copy waits in a table of ours.
 from collections.abc import Iterable
 from zoneinfo import ZoneInfo
 
-from nextcall.model.entries import Entry
+from nextcall.model.views.entries import Entry
 from nextcall.targets import php
 
 _COPIES = "b_agent_moved"

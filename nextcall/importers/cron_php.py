@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from nextcall.base.errors import InvalidError
+from nextcall.calls.call import check_name
 from nextcall.importers.crontab import MOST_LINES, like_cron, split_command
 from nextcall.importers.preview import CronRow, Hints, Preview
-from nextcall.model import crontimes
-from nextcall.model.calls import check_name
-from nextcall.model.errors import InvalidError
+from nextcall.model.crons import crontimes
 from nextcall.targets import php, webasyst
 from nextcall.targets.secrets import literal
 

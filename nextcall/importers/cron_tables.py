@@ -7,8 +7,8 @@ from typing import Any
 
 import tomlkit
 
+from nextcall.base.errors import InvalidError
 from nextcall.importers.preview import CronRow, Preview
-from nextcall.model.errors import InvalidError
 
 Table = dict[str, Any]
 

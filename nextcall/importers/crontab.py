@@ -11,9 +11,10 @@ from pathlib import Path
 from shutil import which
 from typing import Any
 
+from nextcall.base.errors import InvalidError
 from nextcall.importers.preview import CronRow, Hints, Preview
-from nextcall.model import crontimes, ids
-from nextcall.model.errors import InvalidError
+from nextcall.model import ids
+from nextcall.model.crons import crontimes
 from nextcall.targets.secrets import literal
 
 MOST_LINES = 2000

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from bs4 import UnicodeDammit
 
+from nextcall.base.errors import InvalidError
 from nextcall.importers import b_agent, cron_php, crontab, webasyst_site
 from nextcall.importers.preview import Hints, Preview
-from nextcall.model.errors import InvalidError
 
 # These are in bytes. Real files are far smaller, and any file within these limits is read in a few
 # seconds.

@@ -1,13 +1,14 @@
 """`import --back`: the SQL that returns imported agents to Bitrix as they are now."""
 
 from nextcall.app import App
+from nextcall.base.errors import InvalidError
+from nextcall.calls.call import Call
+from nextcall.declaring import plans
+from nextcall.declaring.registry import Registry
 from nextcall.importers import b_agent_sql
 from nextcall.importers.preview import AgentRow, Hints, Preview
-from nextcall.model import crontimes, plans
-from nextcall.model.calls import Call
-from nextcall.model.declarations import Registry
-from nextcall.model.entries import Entry
-from nextcall.model.errors import InvalidError
+from nextcall.model.crons import crontimes
+from nextcall.model.views.entries import Entry
 from nextcall.targets.bitrix import rules
 
 

@@ -4,9 +4,10 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
-from nextcall.model import crontimes, ids
-from nextcall.model.errors import InvalidError
-from nextcall.model.text import one_line
+from nextcall.base.errors import InvalidError
+from nextcall.base.text import one_line
+from nextcall.model import ids
+from nextcall.model.crons import crontimes
 from nextcall.targets.bitrix.rules import DEFAULT_PACE, RowFilter
 
 

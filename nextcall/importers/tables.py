@@ -10,7 +10,7 @@ from itertools import islice
 
 from bs4 import BeautifulSoup, Tag, XMLParsedAsHTMLWarning
 
-from nextcall.model.errors import InvalidError
+from nextcall.base.errors import InvalidError
 
 # A row is its place in the file, and its cells.
 Row = tuple[str, list[str]]

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from nextcall.base.errors import InvalidError
 from nextcall.importers import cron_php
 from nextcall.importers.preview import CronRow, Hints, Preview
-from nextcall.model.errors import InvalidError
 from nextcall.targets import php
 
 ReadText = Callable[[Path], str]

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from nextcall.calls.call import CallData
 from nextcall.model import ids
-from nextcall.model.calls import CallData
 from nextcall.model.options import Options
 
 Verb = Literal["pause", "resume", "run_now", "update", "remove"]

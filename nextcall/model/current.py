@@ -3,17 +3,18 @@
 import math
 import time
 from collections.abc import Callable, Mapping
-from contextvars import ContextVar
 from datetime import UTC, datetime
 from types import MappingProxyType
 from typing import Any
 
+from nextcall.base.errors import InvalidError
+from nextcall.calls.call import Call
 from nextcall.model import ids
-from nextcall.model.batches import BatchResult
-from nextcall.model.calls import Call
-from nextcall.model.errors import InvalidError, NextcallError
-from nextcall.model.headers import Headers
+from nextcall.model.jobs.batches import BatchResult
 from nextcall.model.outcomes import Progress
+
+# Small texts that travel with an entry, from the code that adds it to its runs.
+Headers = dict[str, str]
 
 
 class Current:
@@ -105,14 +106,3 @@ class Current:
             if not isinstance(number, int | float) or not math.isfinite(number):
                 raise InvalidError(f"progress() takes numbers, not {number!r}")
         self.reported = Progress(done, total)
-
-
-running: ContextVar[Current | None] = ContextVar("nextcall.running", default=None)
-
-
-def current() -> Current:
-    """Return the run that this code is part of."""
-    run = running.get()
-    if run is None:
-        raise NextcallError("current() works only inside a run; in a test, use app.testing()")
-    return run

@@ -8,8 +8,8 @@ from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
-from nextcall.model.errors import InvalidError
-from nextcall.model.limits import ID_BYTES, SERVER_ID_BYTES
+from nextcall.base.errors import InvalidError
+from nextcall.base.limits import ID_BYTES, SERVER_ID_BYTES
 
 # Every id has one of these kinds. A dead job has an id of its own.
 KINDS = ("agent", "cron", "job", "dead")

@@ -3,12 +3,12 @@
 import re
 from typing import Any, get_args
 
+from nextcall.base.text import cut
+from nextcall.base.times import utc
 from nextcall.model import ids
-from nextcall.model.agents import AgentRecord
+from nextcall.model.agents.record import AgentRecord
 from nextcall.model.commands import Verb
-from nextcall.model.jobs import JobRecord
-from nextcall.model.text import cut
-from nextcall.model.times import utc
+from nextcall.model.jobs.record import JobRecord
 
 AGENT_WORKFLOW = "nextcall.agent"
 CRON_WORKFLOW = "nextcall.cron"

@@ -7,11 +7,11 @@ from datetime import datetime
 from functools import cached_property, lru_cache
 from typing import Any, Literal, TypedDict
 
-from nextcall.model import crontimes
-from nextcall.model.calls import Call, check_name
-from nextcall.model.errors import InvalidError
-from nextcall.model.text import hint
-from nextcall.model.times import Duration, format_duration, instant, seconds
+from nextcall.base.errors import InvalidError
+from nextcall.base.text import hint
+from nextcall.base.times import Duration, format_duration, instant, seconds
+from nextcall.calls.call import Call, check_name
+from nextcall.model.crons import crontimes
 
 Kind = Literal["agent", "cron", "job"]
 Missed = Literal["once", "skip", "all"]

@@ -4,9 +4,9 @@ import time
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from nextcall.model.calls import CallData
-from nextcall.model.limits import LONGEST_BACKOFF
-from nextcall.model.times import Duration, format_duration, retry_after
+from nextcall.base.limits import LONGEST_BACKOFF
+from nextcall.base.times import Duration, format_duration, retry_after
+from nextcall.calls.call import CallData
 
 
 class Retry(Exception):  # noqa: N818

@@ -6,12 +6,12 @@ from typing import Annotated, Any, TypeVar
 
 import pydantic
 
+from nextcall.base.errors import InvalidError
+from nextcall.calls.arguments import reasons
 from nextcall.model import ids, options
-from nextcall.model.agents import AgentRecord
-from nextcall.model.arguments import reasons
-from nextcall.model.crons import CronRecord
-from nextcall.model.errors import InvalidError
-from nextcall.model.jobs import JobRecord
+from nextcall.model.agents.record import AgentRecord
+from nextcall.model.crons.record import CronRecord
+from nextcall.model.jobs.record import JobRecord
 
 Record = Annotated[AgentRecord | CronRecord | JobRecord, pydantic.Field(discriminator="kind")]
 

@@ -4,15 +4,15 @@ from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from nextcall.model.agents import AgentRecord
-from nextcall.model.batches import Seal
+from nextcall.model.agents.record import AgentRecord
 from nextcall.model.commands import Command
-from nextcall.model.crons import CronRecord
-from nextcall.model.entries import Selection
-from nextcall.model.found import Found
-from nextcall.model.jobs import JobRecord
+from nextcall.model.crons.record import CronRecord
+from nextcall.model.jobs.batches import Seal
+from nextcall.model.jobs.record import JobRecord
 from nextcall.model.records import Record
-from nextcall.model.runs import Ran
+from nextcall.model.views.entries import Selection
+from nextcall.model.views.found import Found
+from nextcall.model.views.runs import Ran
 
 
 @dataclass

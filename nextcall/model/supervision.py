@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from math import inf
 from typing import Literal
 
-from nextcall.model.limits import LOST_AFTER
+from nextcall.base.limits import LOST_AFTER
 from nextcall.model.outcomes import Outcome, timed_out
 
 # An interrupted run gets this long to end, in a shared process and in an isolated one.

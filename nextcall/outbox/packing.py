@@ -7,9 +7,9 @@ a pack at that moment, and with it the id that `add` returns. The sender joins t
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from nextcall.base.limits import PACK_BYTES, PACK_JOBS
 from nextcall.model import records
-from nextcall.model.jobs import JobRecord
-from nextcall.model.limits import PACK_BYTES, PACK_JOBS
+from nextcall.model.jobs.record import JobRecord
 from nextcall.model.records import Record
 from nextcall.outbox.table import Row
 

@@ -15,12 +15,12 @@ from collections import defaultdict
 from collections.abc import Coroutine, Sequence
 from typing import Any, Protocol, TypeVar
 
-from nextcall.clock import clock
-from nextcall.log import log
-from nextcall.loops import each, hub
+from nextcall.base.clock import clock
+from nextcall.base.errors import InvalidError, UnavailableError
+from nextcall.base.limits import PACK_BYTES, PACK_JOBS
+from nextcall.base.log import log
+from nextcall.base.loops import each, hub
 from nextcall.model import records
-from nextcall.model.errors import InvalidError, UnavailableError
-from nextcall.model.limits import PACK_BYTES, PACK_JOBS
 from nextcall.model.records import Record
 from nextcall.model.store import Store
 from nextcall.outbox import packing

@@ -5,10 +5,10 @@ import inspect
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 
-from nextcall.log import log
-from nextcall.loops import jobs_loop
-from nextcall.model.declarations import Registry
-from nextcall.model.entries import Entry
+from nextcall.base.log import log
+from nextcall.base.loops import jobs_loop
+from nextcall.declaring.registry import Registry
+from nextcall.model.views.entries import Entry
 from nextcall.running.managers import await_inside, call_inside
 
 

@@ -2,12 +2,12 @@
 
 import time
 
-from nextcall.log import log
+from nextcall.base.errors import InvalidError
+from nextcall.base.log import log
+from nextcall.calls.call import Call
+from nextcall.declaring.registry import Registry
 from nextcall.model import ids
-from nextcall.model.calls import Call
 from nextcall.model.current import Current
-from nextcall.model.declarations import Registry
-from nextcall.model.errors import InvalidError
 from nextcall.model.options import DEFAULT_QUEUE, Settings
 from nextcall.model.outcomes import Outcome, timed_out
 from nextcall.model.supervision import UNWIND

@@ -8,8 +8,8 @@ from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextma
 from functools import partial
 from typing import Any
 
-from nextcall.loops import jobs_loop
-from nextcall.model.errors import InvalidError
+from nextcall.base.errors import InvalidError
+from nextcall.base.loops import jobs_loop
 from nextcall.running.managers import Managers, await_inside, call_inside
 
 

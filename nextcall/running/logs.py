@@ -2,7 +2,7 @@
 
 import logging
 
-from nextcall.log import log, log_quickly
+from nextcall.base.log import log, log_quickly
 from nextcall.model.current import Current
 from nextcall.model.outcomes import Ending, Fatal, Outcome, PlainError
 

@@ -1,15 +1,16 @@
 """Turns what a function returned or raised into the run's `Outcome`."""
 
-from nextcall.model import values
-from nextcall.model.calls import Call
+from nextcall.base.errors import BadCallError, InvalidError
+from nextcall.base.limits import ERROR_CHARS, TRACEBACK_CHARS
+from nextcall.base.text import one_line
+from nextcall.base.times import retry_after
+from nextcall.base.tracebacks import describe, format_traceback
+from nextcall.calls import values
+from nextcall.calls.call import Call
+from nextcall.declaring.declarations import Declared
+from nextcall.declaring.registry import Registry, describe_non_call
 from nextcall.model.current import Current
-from nextcall.model.declarations import Declared, Registry, describe_non_call
-from nextcall.model.errors import BadCallError, InvalidError
-from nextcall.model.limits import ERROR_CHARS, TRACEBACK_CHARS
 from nextcall.model.outcomes import Fatal, Outcome, Retry, cannot_run_here
-from nextcall.model.text import one_line
-from nextcall.model.times import retry_after
-from nextcall.tracebacks import describe, format_traceback
 
 
 def of_result(declared: Declared, value: object) -> Outcome:

@@ -12,15 +12,17 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from nextcall.clock import clock
-from nextcall.loops import jobs_loop, thread_calls
-from nextcall.model.agents import AgentRecord
-from nextcall.model.calls import CallData
-from nextcall.model.current import Current, running
-from nextcall.model.decisions import expiry_of, settings_for
-from nextcall.model.declarations import Declared, Registry
-from nextcall.model.errors import InvalidError
-from nextcall.model.jobs import Item, JobRecord
+from nextcall.base.clock import clock
+from nextcall.base.errors import InvalidError
+from nextcall.base.loops import jobs_loop, thread_calls
+from nextcall.calls.call import CallData
+from nextcall.declaring.current import running
+from nextcall.declaring.decisions import expiry_of, settings_for
+from nextcall.declaring.declarations import Declared
+from nextcall.declaring.registry import Registry
+from nextcall.model.agents.record import AgentRecord
+from nextcall.model.current import Current
+from nextcall.model.jobs.record import Item, JobRecord
 from nextcall.model.outcomes import Interrupted, Outcome, expired
 from nextcall.running import outcomes
 from nextcall.running.logs import log_run

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from nextcall.loops import jobs_loop
+from nextcall.base.loops import jobs_loop
 from nextcall.model.outcomes import Outcome, timed_out
 from nextcall.running.run import Run
 

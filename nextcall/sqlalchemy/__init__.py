@@ -4,7 +4,7 @@ from sqlalchemy import Engine, MetaData, Table
 from sqlalchemy.ext.asyncio import AsyncEngine
 
 from nextcall.app import App
-from nextcall.model.errors import InvalidError
+from nextcall.base.errors import InvalidError
 from nextcall.sqlalchemy.outbox import SQLAlchemyOutbox
 from nextcall.sqlalchemy.table import define_table
 

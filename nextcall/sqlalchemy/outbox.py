@@ -11,13 +11,14 @@ from sqlalchemy.ext.asyncio import AsyncSession
 from sqlalchemy.orm import Session
 
 from nextcall.app import App
-from nextcall.clock import clock
+from nextcall.base.clock import clock
+from nextcall.base.errors import InvalidError, PartlyAddedError
+from nextcall.base.log import log
+from nextcall.base.loops import hub
+from nextcall.calls.call import Call
+from nextcall.declaring import plans
 from nextcall.facade.bulk import in_chunks
-from nextcall.log import log
-from nextcall.loops import hub
-from nextcall.model import ids, plans, records
-from nextcall.model.calls import Call
-from nextcall.model.errors import InvalidError, PartlyAddedError
+from nextcall.model import ids, records
 from nextcall.model.records import Record
 from nextcall.outbox.packing import Places
 from nextcall.sqlalchemy.relay import DatabaseRelay

@@ -5,7 +5,7 @@ from functools import partial
 import sqlalchemy as sa
 from sqlalchemy.util import greenlet_spawn
 
-from nextcall.loops import LoopThread, PerProcess
+from nextcall.base.loops import LoopThread, PerProcess
 from nextcall.outbox.sender import Destination, Sender
 from nextcall.sqlalchemy.table import SQLAlchemyTable, begin_on
 

@@ -11,9 +11,9 @@ import sqlalchemy as sa
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.util import await_only
 
-from nextcall.log import log
-from nextcall.loops import PerProcess, hub
-from nextcall.model.errors import UnavailableError
+from nextcall.base.errors import UnavailableError
+from nextcall.base.log import log
+from nextcall.base.loops import PerProcess, hub
 from nextcall.outbox.sender import Destination, Sender
 from nextcall.sqlalchemy.table import Begin, SQLAlchemyTable, begin_on, begin_on_borrowed
 

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, Engine, event
 from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session
 from sqlalchemy.orm import Session, SessionTransaction, scoped_session
 
-from nextcall.model.errors import InvalidError
+from nextcall.base.errors import InvalidError
 
 _INFO_KEY = "nextcall.transaction"
 

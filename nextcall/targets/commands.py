@@ -11,8 +11,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import IO, Any
 
-from nextcall.log import log
-from nextcall.processes import tethered
+from nextcall.base.log import log
+from nextcall.base.processes import tethered
 from nextcall.targets import php_errors, webasyst
 from nextcall.targets.secrets import Secrets, TargetError
 

@@ -7,24 +7,24 @@ from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pydantic
 
-from nextcall.model import crontimes, options
-from nextcall.model.arguments import reasons
-from nextcall.model.calls import Call, CallData, check_name
-from nextcall.model.declarations import Declaration, Queue, Registry, Schedule
-from nextcall.model.errors import InvalidError
+from nextcall.base.errors import InvalidError
+from nextcall.base.text import hint
+from nextcall.calls.arguments import reasons
+from nextcall.calls.call import Call, CallData, check_name
+from nextcall.declaring.declarations import Declaration
+from nextcall.declaring.registry import Queue, Registry, Schedule
+from nextcall.facade.verbs import Facade
+from nextcall.model import options
+from nextcall.model.crons import crontimes
 from nextcall.model.records import adapter
-from nextcall.model.text import hint
 from nextcall.targets.bitrix import rules, watcher
 from nextcall.targets.bitrix.settings import Settings
 from nextcall.targets.bitrix.site import Site
 from nextcall.targets.commands import CommandTarget
-
-if TYPE_CHECKING:
-    from nextcall.app import App
 
 Table = dict[str, Any]
 
@@ -65,16 +65,16 @@ def read(path: str | os.PathLike[str]) -> Table:
     return document
 
 
-def load(app: "App", path: str | os.PathLike[str]) -> None:
-    registry, where = app.registry, Path(path).resolve()
+def load(verbs: Facade, path: str | os.PathLike[str]) -> None:
+    registry, where = verbs.registry, Path(path).resolve()
     if str(where) not in registry.files:
         document = read(path)
         with _errors_prefixed(str(path)):
-            declare(app, registry, document, where.parent)
+            declare(verbs, registry, document, where.parent)
         registry.files.append(str(where))
 
 
-def declare(app: "App", registry: Registry, document: Table, folder: Path) -> None:
+def declare(verbs: Facade, registry: Registry, document: Table, folder: Path) -> None:
     """Declare what the document says.
 
     We try that on a copy of the registry first, so that a mistake anywhere leaves the app as it
@@ -89,10 +89,10 @@ def declare(app: "App", registry: Registry, document: Table, folder: Path) -> No
         added_at_start=list(registry.added_at_start),
     )
     for one in (draft, registry):
-        _declare(app, one, document, folder)
+        _declare(verbs, one, document, folder)
 
 
-def _declare(app: "App", registry: Registry, document: Table, folder: Path) -> None:
+def _declare(verbs: Facade, registry: Registry, document: Table, folder: Path) -> None:
     zone = {"tz": crontimes.zone(document["tz"]).key} if "tz" in document else {}
     for name, table in (_field(document, "queue", dict[str, Table]) or {}).items():
         with _errors_prefixed(f"[queue.{name}]"):
@@ -104,7 +104,7 @@ def _declare(app: "App", registry: Registry, document: Table, folder: Path) -> N
             _cron(registry, check_name(alias, "an alias"), zone | table, folder)
     if (table := _field(document, "bitrix", Table)) is not None:
         with _errors_prefixed("[bitrix]"):
-            _bitrix(table, folder).declare(app, registry)
+            _bitrix(table, folder).declare(verbs, registry)
 
 
 def _cron(registry: Registry, alias: str, table: Table, folder: Path) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 import httpx2
 from pydantic_core import to_json
 
-from nextcall.model.current import current
+from nextcall.declaring.current import current
 from nextcall.model.outcomes import Fatal, Retry
 from nextcall.targets import webasyst
 from nextcall.targets.secrets import Secrets, TargetError

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from nextcall.model.calls import CallData, check_name
-from nextcall.model.errors import InvalidError
-from nextcall.model.limits import ARGUMENT_BYTES
-from nextcall.model.text import one_line
+from nextcall.base.errors import InvalidError
+from nextcall.base.limits import ARGUMENT_BYTES
+from nextcall.base.text import one_line
+from nextcall.calls.call import CallData, check_name
 
 if TYPE_CHECKING:
     from tree_sitter import Language, Node

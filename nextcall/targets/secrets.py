@@ -4,8 +4,8 @@ import os
 import re
 from collections.abc import Iterable
 
+from nextcall.base.text import one_line
 from nextcall.model.outcomes import PlainError
-from nextcall.model.text import one_line
 
 _REFERENCE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)\}")
 

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from nextcall.model.batches import BatchResult, Seal, open_entry
-from nextcall.model.found import Found
-from nextcall.model.jobs import JobRecord
+from nextcall.model.jobs.batches import BatchResult, Seal, open_entry
+from nextcall.model.jobs.record import JobRecord
+from nextcall.model.views.found import Found
 
 
 @dataclass

@@ -5,29 +5,27 @@ from collections.abc import Callable, Container
 from contextlib import ExitStack
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
-from nextcall.loops import hub
+from nextcall.base.errors import NextcallError
+from nextcall.base.loops import hub
+from nextcall.base.times import Duration, instant, seconds
+from nextcall.calls.call import Call
+from nextcall.declaring.decisions import after_agent, after_job, settings_for
+from nextcall.facade.verbs import Facade
 from nextcall.model import ids
-from nextcall.model.agents import AgentRecord
-from nextcall.model.attempts import Attempts
-from nextcall.model.calls import Call
-from nextcall.model.crons import CronRecord
-from nextcall.model.decisions import after_agent, after_job, settings_for
-from nextcall.model.errors import NextcallError
-from nextcall.model.firings import HELD_UP, OVERLAPPED
-from nextcall.model.jobs import Ended, JobHeartbeat, JobRecord, succeeded
+from nextcall.model.agents.record import AgentRecord
+from nextcall.model.crons.log import HELD_UP, OVERLAPPED
+from nextcall.model.crons.record import CronRecord
+from nextcall.model.jobs.attempts import Attempts
+from nextcall.model.jobs.record import Ended, JobHeartbeat, JobRecord, succeeded
 from nextcall.model.outcomes import Outcome
-from nextcall.model.runs import Ran
-from nextcall.model.times import Duration, instant, seconds
+from nextcall.model.views.runs import Ran
 from nextcall.running.hooks import call_on_stop
 from nextcall.running.lifespan import hold_lifespan
 from nextcall.running.run import Run, Runner
 from nextcall.testing.memory import Memory
 from nextcall.testing.schedule import OpenFiring, Schedule
-
-if TYPE_CHECKING:
-    from nextcall.app import App
 
 _RUNS_AT_ONE_INSTANT = 100_000
 # A wait with no timeout gives up after this long, so that a test cannot hang.
@@ -40,10 +38,16 @@ class Testing:
     __test__ = False
 
     def __init__(
-        self, app: "App", now: datetime | None, raise_errors: bool, services: object
+        self,
+        verbs: Facade,
+        lifespan: object,
+        now: datetime | None,
+        raise_errors: bool,
+        services: object,
     ) -> None:
         self.runs: list[Ran] = []
-        self._app = app
+        self._verbs = verbs
+        self._lifespan = lifespan
         self._raise_errors = raise_errors
         self._services = services
         self._memory = Memory(float(int(time.time())) if now is None else instant(now, "now"))
@@ -54,20 +58,21 @@ class Testing:
 
     def __enter__(self) -> Self:
         """Start like a worker: import, hold the lifespan, and apply the declared schedules."""
-        app = self._app
+        verbs = self._verbs
         with ExitStack() as stack:
-            for owner, name, stand_in in (
-                (app, "store", lambda: self._memory),
-                (app, "take_response_jobs", self._add_response_jobs),
-                (app.aio, "before_waiting", self._advance_until_ended),
+            for name, stand_in in (
+                ("get_store", lambda: self._memory),
+                ("take_response_jobs", self._add_response_jobs),
+                ("before_waiting", self._advance_until_ended),
             ):
-                stack.callback(setattr, owner, name, getattr(owner, name))
-                setattr(owner, name, stand_in)
-            app.sync()
+                stack.callback(setattr, verbs, name, getattr(verbs, name))
+                setattr(verbs, name, stand_in)
+            verbs.import_included()
+            hub().wait(verbs.sync())
             services = self._services
             if services is None:
-                services = stack.enter_context(hold_lifespan(app.lifespan, app.registry.guards))
-            self._runner = Runner(app.registry, services, self._memory.now)
+                services = stack.enter_context(hold_lifespan(self._lifespan, verbs.registry.guards))
+            self._runner = Runner(verbs.registry, services, self._memory.now)
             self._memory.added.clear()
             self._stack, self._is_open = stack.pop_all(), True
         return self
@@ -86,8 +91,8 @@ class Testing:
         return self._memory.added
 
     def _relay(self) -> None:
-        if self._app.outbox:
-            self._app.outbox.relay(older_than=0)
+        if self._verbs.outbox:
+            self._verbs.outbox.relay(older_than=0)
 
     def _add_response_jobs(self, jobs: list[JobRecord]) -> None:
         for job in jobs:
@@ -171,7 +176,7 @@ class Testing:
         return outcome
 
     def _run_agent(self, agent: AgentRecord) -> None:
-        memory, registry = self._memory, self._app.registry
+        memory, registry = self._memory, self._verbs.registry
         outcome = self._execute(self._runner.for_agent(agent))
         report = after_agent(registry, agent, outcome, memory.clock)
         latest = memory.stored[agent.id]
@@ -185,7 +190,7 @@ class Testing:
         Return its attempts if it runs again, its `Ended` if it is done, and its dead record if it
         died.
         """
-        settings = settings_for(self._app.registry, cron or job)
+        settings = settings_for(self._verbs.registry, cron or job)
         outcome = self._execute(
             self._runner.for_job(job, job.items[0], settings.timeout), job.first_id
         )
@@ -209,7 +214,7 @@ class Testing:
             return
         memory.end(job, after if isinstance(after, Ended) else self._store_dead(after))
         entries = job.entries(ended=after) if isinstance(after, Ended) else after.entries()
-        call_on_stop(self._app.registry, entries)
+        call_on_stop(self._verbs.registry, entries)
 
     def _run_schedule(self, schedule: Schedule) -> None:
         memory = self._memory
@@ -254,4 +259,4 @@ class Testing:
         )
         schedule.last, schedule.runs = ended, schedule.runs + 1
         if isinstance(after, JobRecord):
-            call_on_stop(self._app.registry, after.entries())
+            call_on_stop(self._verbs.registry, after.entries())

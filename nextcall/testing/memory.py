@@ -5,20 +5,20 @@ import itertools
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import replace
 
+from nextcall.calls.call import Call
 from nextcall.model import ids, records
-from nextcall.model.agents import AgentRecord
-from nextcall.model.batches import Seal
-from nextcall.model.calls import Call
+from nextcall.model.agents.record import AgentRecord
 from nextcall.model.commands import Command
-from nextcall.model.crons import CronRecord
+from nextcall.model.crons.record import CronRecord
 from nextcall.model.current import Current
-from nextcall.model.entries import Selection
-from nextcall.model.found import Found, once_each
-from nextcall.model.jobs import Ended, JobHeartbeat, JobRecord, batch_ended
+from nextcall.model.jobs.batches import Seal
+from nextcall.model.jobs.record import Ended, JobHeartbeat, JobRecord, batch_ended
 from nextcall.model.names import ALL_QUEUES
 from nextcall.model.records import Record, check_same
-from nextcall.model.runs import Ran
 from nextcall.model.store import QueueStatus
+from nextcall.model.views.entries import Selection
+from nextcall.model.views.found import Found, once_each
+from nextcall.model.views.runs import Ran
 from nextcall.testing.batches import OpenBatch
 from nextcall.testing.schedule import Schedule
 

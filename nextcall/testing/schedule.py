@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from nextcall.model import ids
-from nextcall.model.attempts import Attempts
-from nextcall.model.crons import CronRecord, Firing
-from nextcall.model.crontimes import next_times
-from nextcall.model.firings import OVERLAPPED, Drops, FiringLog
-from nextcall.model.jobs import Ended
+from nextcall.model.crons.crontimes import next_times
+from nextcall.model.crons.log import OVERLAPPED, Drops, FiringLog
+from nextcall.model.crons.record import CronRecord, Firing
+from nextcall.model.jobs.attempts import Attempts
+from nextcall.model.jobs.record import Ended
 
 
 @dataclass(eq=False)

@@ -4,10 +4,10 @@ import asyncio
 from concurrent.futures import Future, wait
 
 from nextcall.app import App
-from nextcall.log import log
-from nextcall.loops import hub
-from nextcall.model.errors import UnavailableError
-from nextcall.model.jobs import JobRecord
+from nextcall.base.errors import UnavailableError
+from nextcall.base.log import log
+from nextcall.base.loops import hub
+from nextcall.model.jobs.record import JobRecord
 from nextcall.running.hooks import call_on_stop
 from nextcall.running.threads import ThreadPool
 

@@ -4,9 +4,9 @@ import asyncio
 import time
 
 from nextcall.app import App
+from nextcall.base.errors import NextcallError
+from nextcall.base.loops import hub
 from nextcall.client.pause_watcher import PauseWatcher
-from nextcall.loops import hub
-from nextcall.model.errors import NextcallError
 
 # Jobs after a response must run even without a server. So we wait only briefly for an answer, and
 # if none comes we keep the last one for a while.

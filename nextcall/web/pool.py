@@ -11,13 +11,13 @@ from functools import cache, partial
 from typing import Any
 
 from nextcall.app import App
-from nextcall.clock import clock
+from nextcall.base.clock import clock
+from nextcall.base.log import log
+from nextcall.base.loops import PerProcess
+from nextcall.declaring.decisions import after_job, settings_for
+from nextcall.declaring.registry import Queue, Registry
 from nextcall.facade.verbs import collecting
-from nextcall.log import log
-from nextcall.loops import PerProcess
-from nextcall.model.decisions import after_job, settings_for
-from nextcall.model.declarations import Queue, Registry
-from nextcall.model.jobs import JobRecord, succeeded
+from nextcall.model.jobs.record import JobRecord, succeeded
 from nextcall.running.hooks import call_on_stop
 from nextcall.running.lifespan import hold_lifespan
 from nextcall.running.run import Run, Runner

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from nextcall.app import App
+from nextcall.declaring.registry import Registry
 from nextcall.facade.verbs import collecting
-from nextcall.model.declarations import Registry
-from nextcall.model.jobs import JobRecord
+from nextcall.model.jobs.record import JobRecord
 from nextcall.web.pool import pool_of
 
 
@@ -45,5 +45,5 @@ class HeldJobs:
         """Hand the jobs to the pool, unless the request failed. A second call does nothing."""
         jobs, self.jobs, self._open = self.jobs, [], False
         if jobs and not self.failed:
-            submit = self.app.take_response_jobs or pool_of(self.app).submit
+            submit = self.app.aio.take_response_jobs or pool_of(self.app).submit
             submit(jobs)

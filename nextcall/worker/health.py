@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from nextcall.model.errors import InvalidError
+from nextcall.base.errors import InvalidError
 
 # The loop turns several times a second, and Temporal is asked something every second.
 _SILENCE = 10.0

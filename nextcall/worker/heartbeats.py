@@ -15,14 +15,14 @@ from temporalio import activity
 from temporalio.api.enums.v1 import PendingActivityState
 from temporalio.api.workflowservice.v1 import RecordActivityTaskHeartbeatRequest
 
-from nextcall.background import BackgroundTasks
+from nextcall.base.background import BackgroundTasks
+from nextcall.base.clock import clock
+from nextcall.base.errors import UnavailableError
+from nextcall.base.limits import LOST_AFTER
 from nextcall.client import executions, queues
 from nextcall.client.server import GoneError, Server
-from nextcall.clock import clock
-from nextcall.model.entries import Heartbeat
-from nextcall.model.errors import UnavailableError
-from nextcall.model.limits import LOST_AFTER
 from nextcall.model.supervision import LastHeartbeat
+from nextcall.model.views.entries import Heartbeat
 
 Details = TypeVar("Details", bound=Heartbeat)
 

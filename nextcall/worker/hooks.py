@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 
-from nextcall.log import log
-from nextcall.model.entries import Entry
-from nextcall.model.errors import UnavailableError
+from nextcall.base.errors import UnavailableError
+from nextcall.base.log import log
+from nextcall.model.views.entries import Entry
 from nextcall.worker.state import WorkerState
 
 # The worker waits this long for the hooks, and then goes on without them.

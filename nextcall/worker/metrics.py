@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from temporalio.common import MetricMeter
 from temporalio.runtime import PrometheusConfig, Runtime, TelemetryConfig
 
+from nextcall.base.clock import clock
+from nextcall.base.errors import InvalidError
 from nextcall.client.server import new_runtime
-from nextcall.clock import clock
-from nextcall.model.declarations import Registry
-from nextcall.model.errors import InvalidError
-from nextcall.worker.messages import Measurement
+from nextcall.declaring.registry import Registry
+from nextcall.worker.child.messages import Measurement
 
 
 class Metrics:

@@ -6,10 +6,10 @@ from contextlib import suppress
 
 from temporalio.api.taskqueue.v1 import RateLimitConfig
 
+from nextcall.base.errors import UnavailableError
 from nextcall.client import pauses
 from nextcall.client.task_queues import is_zero
-from nextcall.model.errors import UnavailableError
-from nextcall.worker.queues import ServedQueue
+from nextcall.worker.slots.queue import ServedQueue
 from nextcall.worker.state import WorkerState
 
 _LOOK_EVERY = 0.7

@@ -8,13 +8,13 @@ from temporalio import worker as sdk
 from temporalio.client import Client
 
 from nextcall.activities.dispatch import Dispatcher
+from nextcall.base.limits import FOREVER
 from nextcall.client import replacements
 from nextcall.client.server import Server
 from nextcall.model import ids, names
-from nextcall.model.jobs import JobRecord
-from nextcall.model.limits import FOREVER
-from nextcall.worker.polling import MOST_POLLS
-from nextcall.worker.queues import ServedQueue
+from nextcall.model.jobs.record import JobRecord
+from nextcall.worker.slots.polling import MOST_POLLS
+from nextcall.worker.slots.queue import ServedQueue
 from nextcall.workflows.agent import AgentWorkflow
 from nextcall.workflows.cron import CronWorkflow
 from nextcall.workflows.replacement import ReplacementWorkflow

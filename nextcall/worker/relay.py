@@ -3,8 +3,8 @@
 import threading
 import time
 
-from nextcall.log import log
-from nextcall.model.outbox import Relayed
+from nextcall.base.log import log
+from nextcall.outbox.protocols import Relayed
 from nextcall.worker.state import WorkerState
 
 _INTERVAL = 2.0

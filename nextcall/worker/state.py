@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from math import inf
 from typing import TYPE_CHECKING, Any
 
-from nextcall.background import BackgroundTasks
+from nextcall.base.background import BackgroundTasks
 from nextcall.client.clocks import ClockSetter
 from nextcall.client.pause_watcher import PauseWatcher
 from nextcall.client.server import Server
-from nextcall.model.declarations import Registry
+from nextcall.declaring.registry import Registry
 from nextcall.worker.metrics import Metrics
 from nextcall.worker.options import WorkerOptions
-from nextcall.worker.pool import ProcessPool
+from nextcall.worker.processes.pool import ProcessPool
 
 if TYPE_CHECKING:
     from nextcall.worker.task import Task

@@ -14,26 +14,27 @@ from temporalio.common import MetricMeter
 from temporalio.runtime import TelemetryConfig
 
 from nextcall.app import App
+from nextcall.base.errors import InvalidError, NextcallError, UnavailableError
+from nextcall.base.log import log
+from nextcall.base.loops import hub
 from nextcall.client import clocks, state_attribute, task_queues
 from nextcall.client.clocks import ClockSetter
 from nextcall.client.pause_watcher import PauseWatcher
 from nextcall.client.server import new_runtime
+from nextcall.declaring.registry import Queue
 from nextcall.facade.sync import sync
 from nextcall.loading import AppSource
-from nextcall.log import log
-from nextcall.loops import hub
 from nextcall.model import ids, names
-from nextcall.model.declarations import Queue
-from nextcall.model.entries import Selection
-from nextcall.model.errors import InvalidError, NextcallError, UnavailableError
-from nextcall.worker import messages, pollers
+from nextcall.model.views.entries import Selection
+from nextcall.worker import pollers
+from nextcall.worker.child import messages
 from nextcall.worker.health import Health, HealthServer
 from nextcall.worker.metrics import Metrics, runtime_serving
 from nextcall.worker.options import WorkerOptions
 from nextcall.worker.pauses import apply_pause, follow_pauses
-from nextcall.worker.pool import MOST_ISOLATED, ProcessPool
-from nextcall.worker.queues import ServedQueue
+from nextcall.worker.processes.pool import MOST_ISOLATED, ProcessPool
 from nextcall.worker.relay import Relay
+from nextcall.worker.slots.queue import ServedQueue
 from nextcall.worker.state import WorkerState
 from nextcall.worker.system import reserve_files
 
@@ -87,7 +88,7 @@ class Supervisor:
         self._state = WorkerState(
             app.registry, options, server, self._processes, metrics, pauses, clock_setter
         )
-        outboxes = (app.outbox, app.aio.session_outbox)
+        outboxes = (app.aio.outbox, app.aio.session_outbox)
         self._relays = [Relay(outbox, self._state) for outbox in outboxes if outbox]
 
     def stop(self) -> None:

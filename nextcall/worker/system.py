@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import psutil
 
-from nextcall.model.errors import InvalidError
+from nextcall.base.errors import InvalidError
 
 # The SDK runs each task queue's workflows on an event loop of its own, which takes this many files.
 _FILES_FOR_A_QUEUE = 4

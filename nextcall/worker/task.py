@@ -10,16 +10,16 @@ from typing import Generic, Self
 
 from temporalio import activity
 
-from nextcall.clock import clock
-from nextcall.log import log
-from nextcall.model.errors import UnavailableError
+from nextcall.base.clock import clock
+from nextcall.base.errors import UnavailableError
+from nextcall.base.log import log
 from nextcall.model.outcomes import Outcome, cannot_run_here
 from nextcall.model.supervision import REMOVAL_NOTICE, UNWIND
-from nextcall.worker import messages
+from nextcall.worker.child import messages
 from nextcall.worker.heartbeats import Details, HeartbeatSender
-from nextcall.worker.polling import Demand
-from nextcall.worker.queues import PATIENCE, ServedQueue, Turn
-from nextcall.worker.work import Work
+from nextcall.worker.processes.work import Work
+from nextcall.worker.slots.polling import Demand
+from nextcall.worker.slots.queue import PATIENCE, ServedQueue, Turn
 
 # An activity that waited this long in its queue probably has others behind it.
 _BACKLOG = timedelta(seconds=0.03)

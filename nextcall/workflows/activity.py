@@ -6,10 +6,10 @@ from typing import Any
 from temporalio import workflow
 from temporalio.common import Priority, RetryPolicy
 
+from nextcall.base.limits import FOREVER, LOST_AFTER
 from nextcall.model import ids, names
-from nextcall.model.agents import AgentRecord
-from nextcall.model.crons import CronRecord
-from nextcall.model.limits import FOREVER, LOST_AFTER
+from nextcall.model.agents.record import AgentRecord
+from nextcall.model.crons.record import CronRecord
 
 
 def start_run(

@@ -11,10 +11,10 @@ from temporalio.exceptions import ActivityError, CancelledError
 from temporalio.exceptions import TimeoutError as TimedOut
 
 from nextcall.model import ids, names
-from nextcall.model.agents import AgentRecord
+from nextcall.model.agents.record import AgentRecord
+from nextcall.model.agents.signals import Signal, receive
 from nextcall.model.commands import Command
 from nextcall.model.outcomes import Outcome
-from nextcall.model.signals import Signal, receive
 from nextcall.workflows.activity import start_run
 
 # The workflow continues as new after this many events, or about 25 runs. A workflow that has fallen

@@ -7,9 +7,9 @@ from temporalio.common import RetryPolicy, SearchAttributeKey
 from temporalio.exceptions import ApplicationError
 
 from nextcall.model import names, records
-from nextcall.model.crons import CronRecord, Firing
-from nextcall.model.firings import FiringLog
-from nextcall.model.jobs import Ended
+from nextcall.model.crons.log import FiringLog
+from nextcall.model.crons.record import CronRecord, Firing
+from nextcall.model.jobs.record import Ended
 from nextcall.workflows.activity import start_run
 
 _NOMINAL = SearchAttributeKey.for_datetime(names.NOMINAL_TIME)

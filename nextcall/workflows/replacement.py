@@ -11,7 +11,7 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 
 from nextcall.model import names
-from nextcall.model.jobs import JobRecord
+from nextcall.model.jobs.record import JobRecord
 
 _LONGEST_PAUSE = 5.0
 

@@ -3,8 +3,8 @@
 import os
 import signal
 
+from nextcall.base.loops import hub
 from nextcall.client import batches, queues
-from nextcall.loops import hub
 from tests.servers.choice import temporal_server
 from tests.support import ROOT
 from tests.waiting import until

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from temporalio.client import ScheduleBackfill
 
-from nextcall.model.limits import FRESH
+from nextcall.base.limits import FRESH
 from tests.support import most_at_once
 from tests.waiting import until
 

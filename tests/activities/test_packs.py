@@ -5,8 +5,8 @@ from datetime import timedelta
 
 import pytest
 
+from nextcall.base.loops import hub
 from nextcall.client import queues
-from nextcall.loops import hub
 from tests.support import Service
 from tests.waiting import until
 

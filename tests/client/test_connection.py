@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pytest
 
-from nextcall.loops import LoopThread
+from nextcall.base.loops import LoopThread
 from tests.servers.certificates import write_certificates
 
 

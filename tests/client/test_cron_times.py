@@ -12,8 +12,8 @@ from cronsim import CronSim
 from temporalio.api.workflowservice.v1 import ListScheduleMatchingTimesRequest
 
 from nextcall import Call, InvalidError
-from nextcall.loops import hub
-from nextcall.model.crontimes import is_steady, next_times, parse
+from nextcall.base.loops import hub
+from nextcall.model.crons.crontimes import is_steady, next_times, parse
 
 CASES = json.loads((Path(__file__).parents[1] / "cases" / "cron.json").read_text())
 ZONES = [

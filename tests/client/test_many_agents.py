@@ -1,8 +1,8 @@
 """Past a few hundred agents, `list` asks whether a worker is there, and then trusts the memos."""
 
 from nextcall import Call
+from nextcall.base.loops import hub
 from nextcall.client import agents
-from nextcall.loops import hub
 from tests.waiting import until
 
 

@@ -8,8 +8,8 @@ import pytest
 from temporalio.client import Schedule, ScheduleActionStartWorkflow, ScheduleSpec
 
 from nextcall import InvalidError
+from nextcall.base.loops import hub
 from nextcall.client import queues
-from nextcall.loops import hub
 from nextcall.model import records
 from tests.waiting import until
 

@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from nextcall import App
+from nextcall.base.loops import hub
 from nextcall.client import queues
-from nextcall.loops import hub
-from nextcall.model.entries import Selection
+from nextcall.model.views.entries import Selection
 from tests.waiting import until
 
 

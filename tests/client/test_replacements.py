@@ -2,8 +2,8 @@
 
 import pytest
 
+from nextcall.base.loops import hub
 from nextcall.client import queues, replacements
-from nextcall.loops import hub
 
 
 @pytest.fixture

@@ -5,9 +5,9 @@ import time
 
 import pytest
 
+from nextcall.base.errors import ThrottledError
+from nextcall.base.loops import hub
 from nextcall.client import placeholders
-from nextcall.loops import hub
-from nextcall.model.errors import ThrottledError
 from tests.support import most_at_once
 from tests.waiting import until
 

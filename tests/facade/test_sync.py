@@ -1,8 +1,8 @@
 """`sync` brings the Schedules in line with the declared cron jobs, and touches nothing else."""
 
 from nextcall import App
+from nextcall.base.loops import hub
 from nextcall.facade.sync import sync
-from nextcall.loops import hub
 from tests.waiting import until
 
 JOBS = "activities/cron_jobs.py"

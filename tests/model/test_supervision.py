@@ -5,11 +5,11 @@ from dataclasses import replace
 from hypothesis import given
 from hypothesis import strategies as st
 
+from nextcall.base.limits import DEFAULT_LOST_AFTER
+from nextcall.declaring.decisions import after_job
 from nextcall.model import records
-from nextcall.model.attempts import Attempts
-from nextcall.model.decisions import after_job
-from nextcall.model.jobs import JobHeartbeat
-from nextcall.model.limits import DEFAULT_LOST_AFTER
+from nextcall.model.jobs.attempts import Attempts
+from nextcall.model.jobs.record import JobHeartbeat
 from nextcall.model.options import Settings
 from nextcall.model.outcomes import Outcome
 from nextcall.model.supervision import (

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import yaml
 
-from nextcall.processes import tethered
+from nextcall.base.processes import tethered
 from tests.servers import postgres
 from tests.servers.ports import free_port, is_listening
 from tests.waiting import until

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psycopg
 
-from nextcall.processes import tethered
+from nextcall.base.processes import tethered
 from tests.servers.ports import free_port
 from tests.waiting import until
 

@@ -5,9 +5,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from nextcall.loops import hub
+from nextcall.base.loops import hub
 from nextcall.model import ids
-from nextcall.model.entries import Selection
+from nextcall.model.views.entries import Selection
 from tests.servers.choice import temporal_server
 from tests.stored.record_unfinished import record_unfinished
 from tests.stored.recording import described, histories, write

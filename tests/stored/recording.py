@@ -6,8 +6,8 @@ import re
 
 from google.protobuf.json_format import MessageToDict
 
+from nextcall.base.loops import hub
 from nextcall.client import queues
-from nextcall.loops import hub
 
 
 def histories(service):

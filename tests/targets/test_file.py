@@ -72,7 +72,7 @@ def test_an_action_is_a_job_by_name_and_editing_its_params_keeps_one_schedule(tm
     app = make("eu")
     with app.testing() as t:
         edited = make("us")
-        edited.store = app.store
+        edited.aio.get_store = app.aio.get_store
         assert [change.action for change in edited.sync()] == ["change"]
         for entry in app.list():
             app.run_now(entry.id)
@@ -92,7 +92,7 @@ def test_the_last_cron_job_of_a_file_can_be_removed_once_its_table_is_gone(tmp_p
     app = load(tmp_path, f'cron.backup = {{ {NEVER}, command = "true" }}')
     with app.testing():
         emptied = load(tmp_path, "")
-        emptied.store = app.store
+        emptied.aio.get_store = app.aio.get_store
         (entry,) = emptied.list()
         assert emptied.remove(entry.id) == 1
 

@@ -3,7 +3,7 @@
 import pytest
 
 from nextcall import InvalidError
-from nextcall.model.limits import ID_BYTES
+from nextcall.base.limits import ID_BYTES
 
 JOBS = "testing/edge_jobs.py"
 

@@ -1,6 +1,6 @@
 """A service whose supervisor's loop can be made to stick, and whose lifespan can be held up."""
 
-from nextcall.worker.pool import ProcessPool
+from nextcall.worker.processes.pool import ProcessPool
 from tests.kit import hold, is_open, make_app, setting
 
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import pytest
 
-from nextcall.loops import hub
-from nextcall.model.attempts import Attempts
-from nextcall.model.limits import MOST_LOSSES
+from nextcall.base.limits import MOST_LOSSES
+from nextcall.base.loops import hub
+from nextcall.model.jobs.attempts import Attempts
 from tests.link import Link
 from tests.support import is_alive
 from tests.waiting import until

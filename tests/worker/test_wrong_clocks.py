@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from nextcall.loops import hub
+from nextcall.base.loops import hub
 from tests.waiting import until
 
 FAKETIME = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)

@@ -16,7 +16,7 @@ import time
 from contextlib import suppress
 from typing import Self
 
-from nextcall.log import log
+from nextcall.base.log import log
 from nextcall.targets.bitrix.site import Site
 from nextcall.targets.secrets import TargetError
 

@@ -7,10 +7,10 @@ expect there. PHP runs only if the row still holds that call, is due, and could 
 from dataclasses import dataclass, field
 from typing import Any
 
+from nextcall.calls.call import Call
+from nextcall.declaring.current import current
+from nextcall.declaring.declarations import Declaration, Declared
 from nextcall.model import ids
-from nextcall.model.calls import Call
-from nextcall.model.current import current
-from nextcall.model.declarations import Declaration, Declared
 from nextcall.model.options import Options
 from nextcall.model.outcomes import Fatal, Retry
 from nextcall.targets import php

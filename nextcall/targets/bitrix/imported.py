@@ -3,11 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from nextcall.base.errors import InvalidError
+from nextcall.calls.call import Call
+from nextcall.declaring.current import current
+from nextcall.declaring.declarations import Declaration, Declared
+from nextcall.declaring.registry import Registry
 from nextcall.model import ids
-from nextcall.model.calls import Call
-from nextcall.model.current import current
-from nextcall.model.declarations import Declaration, Declared, Registry
-from nextcall.model.errors import InvalidError
 from nextcall.model.options import Options
 from nextcall.model.outcomes import Fatal
 from nextcall.targets import php

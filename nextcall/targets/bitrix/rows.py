@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
-from nextcall.model.calls import CallData
-from nextcall.model.errors import InvalidError
-from nextcall.model.text import one_line
+from nextcall.base.errors import InvalidError
+from nextcall.base.text import one_line
+from nextcall.calls.call import CallData
 from nextcall.targets import php
 from nextcall.targets.bitrix import rules
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from nextcall.model.errors import InvalidError
-from nextcall.model.times import seconds
+from nextcall.base.errors import InvalidError
+from nextcall.base.times import seconds
 
 # A site's cron usually starts Bitrix's runner this often, in seconds.
 DEFAULT_PACE = 60

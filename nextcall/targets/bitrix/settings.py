@@ -1,10 +1,10 @@
 """Turns a checked `[bitrix]` table into the app's declarations."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from nextcall.model.declarations import Queue, Registry
-from nextcall.model.errors import InvalidError
+from nextcall.base.errors import InvalidError
+from nextcall.declaring.registry import Queue, Registry
+from nextcall.facade.verbs import Facade
 from nextcall.model.options import Options
 from nextcall.targets import php
 from nextcall.targets.bitrix import watcher
@@ -12,9 +12,6 @@ from nextcall.targets.bitrix.follow import FollowedRows
 from nextcall.targets.bitrix.imported import ImportedAgents
 from nextcall.targets.bitrix.rules import RowFilter
 from nextcall.targets.bitrix.site import Site
-
-if TYPE_CHECKING:
-    from nextcall.app import App
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,9 +24,9 @@ class Settings:
     # These are the queue, priority and timeout of the site's agents.
     options: Options
 
-    def declare(self, app: "App", registry: Registry) -> None:
+    def declare(self, verbs: Facade, registry: Registry) -> None:
         rows = FollowedRows(self.site, self.follow, self.filter, self.pace, self.options)
-        watching = watcher.Watcher(app, rows, self.poll)
+        watching = watcher.Watcher(verbs, rows, self.poll)
         if self.follow:
             php.require_parser()
             if any(call.name == watcher.NAME for call in registry.added_at_start):

@@ -4,24 +4,21 @@ from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
-from nextcall.log import log
-from nextcall.loops import each, hub
+from nextcall.base.errors import InvalidError, NotFoundError
+from nextcall.base.log import log
+from nextcall.base.loops import each, hub
+from nextcall.base.times import format_duration, utc
+from nextcall.calls.call import Call, CallData
+from nextcall.declaring.current import current
+from nextcall.declaring.declarations import Declaration, Declared
+from nextcall.facade.verbs import Facade
 from nextcall.model import ids
-from nextcall.model.calls import Call, CallData
-from nextcall.model.current import current
-from nextcall.model.declarations import Declaration, Declared
-from nextcall.model.entries import Entry
-from nextcall.model.errors import InvalidError, NotFoundError
 from nextcall.model.options import DEFAULT_PRIORITY, DEFAULT_QUEUE
-from nextcall.model.times import format_duration, utc
+from nextcall.model.views.entries import Entry
 from nextcall.targets.bitrix import rules
 from nextcall.targets.bitrix.follow import FollowedRows
 from nextcall.targets.bitrix.rows import FOLLOWED, LEFT, Row
-
-if TYPE_CHECKING:
-    from nextcall.app import App
 
 NAME = "b_agent.watcher"
 
@@ -41,7 +38,7 @@ _MOST_LISTS = 3
 
 @dataclass
 class Watcher:
-    app: "App"
+    verbs: Facade
     rows: FollowedRows
     poll: int
 
@@ -96,13 +93,13 @@ class Watcher:
     def _retire(self, queue: str, unwanted_since: int | None) -> Call | None:
         now = int(current().now())
         if unwanted_since is None and not self.rows.follow:
-            hub().wait(each([entry.id for entry in self._agents(None)], self.app.aio.remove))
+            hub().wait(each([entry.id for entry in self._agents(None)], self.verbs.remove))
         if unwanted_since is not None and now > unwanted_since + _LINGER:
             return None
         return Call(NAME, queue=queue, unwanted_since=unwanted_since or now)
 
     def _agents(self, module: str | None) -> list[Entry]:
-        entries = self.app.list(kind="agent", group=module)
+        entries = hub().wait(self.verbs.list(kind="agent", group=module))
         return [one for one in entries if one.name == LEFT or one.name.startswith(FOLLOWED)]
 
     async def _compare(self, rows: list[Row], agents: list[Entry], began: float) -> bool:
@@ -120,7 +117,7 @@ class Watcher:
         if entry.state == "running" or _ran_since(entry, began):
             return False  # Its run has newer knowledge of the row than we have.
         if row is None or entry.queue != self.queue:
-            await self.app.aio.remove(entry.id)
+            await self.verbs.remove(entry.id)
             return row is None
         with suppress(NotFoundError):  # It has just finished.
             await self._update(entry, row)
@@ -142,7 +139,7 @@ class Watcher:
     async def _add(self, row: Row, began: float) -> bool:
         call, key = Call.shown(row.agent_call(self.rows.pace)), self._key(row)
         try:
-            known = await self.app.aio.get(call, group=row.group, key=key)
+            known = await self.verbs.get(call, group=row.group, key=key)
         except InvalidError as error:  # Its id would be too long.
             log.warning("row %d of b_agent is left to Bitrix: %s", row.id, error)
             return True
@@ -151,7 +148,7 @@ class Watcher:
             return False
         if row.objection:
             log.warning("row %d of b_agent is left to Bitrix: %s", row.id, row.objection)
-        await self.app.aio.add(
+        await self.verbs.add(
             call,
             group=row.group,
             key=key,
@@ -166,12 +163,12 @@ class Watcher:
         call = row.agent_call(self.rows.pace)
         if row.objection:
             if entry.call.data != call:
-                await self.app.aio.update(entry.id, call=Call.shown(call))
+                await self.verbs.update(entry.id, call=Call.shown(call))
             return
         # The stored call says whether a pause came from the row. An operator's pause stays.
         was_active = entry.call.kwargs.get("active", True)
         if row.active and not was_active:
-            await self.app.aio.resume(entry.id)
+            await self.verbs.resume(entry.id)
         every = format_duration(row.every(self.rows.pace))
         differs = (
             entry.call.kwargs.get("call") != row.text
@@ -182,9 +179,9 @@ class Watcher:
         if was_active != row.active or (differs and not row.claimed_for):
             at = utc(self._next_run(row))
             assert at
-            await self.app.aio.update(entry.id, call=Call.shown(call), at=at, every=every)
+            await self.verbs.update(entry.id, call=Call.shown(call), at=at, every=every)
         if not row.active and entry.state != "paused":
-            await self.app.aio.pause(entry.id)
+            await self.verbs.pause(entry.id)
 
     def _next_run(self, row: Row) -> float:
         return max(row.due(self.rows.pace), row.read_at)

@@ -15,7 +15,7 @@ class NextcallConfig(AppConfig):
         from nextcall.web.django.outbox import DjangoOutbox
 
         app = get_app()
-        app.outbox = DjangoOutbox(app)
+        app.aio.outbox = DjangoOutbox(app)
         if FreshConnections not in app.registry.guards:
             app.registry.guards.append(FreshConnections)
         autodiscover_modules("jobs")

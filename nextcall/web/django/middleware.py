@@ -12,9 +12,9 @@ from django.db.backends.base.base import BaseDatabaseWrapper as Connection
 from django.http import HttpRequest
 
 from nextcall.app import App
-from nextcall.loops import hub
-from nextcall.model.declarations import Registry
-from nextcall.model.jobs import JobRecord
+from nextcall.base.loops import hub
+from nextcall.declaring.registry import Registry
+from nextcall.model.jobs.record import JobRecord
 from nextcall.web.django import get_app
 from nextcall.web.django.transactions import (
     CommitHook,

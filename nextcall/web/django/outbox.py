@@ -11,8 +11,8 @@ from django.db import DEFAULT_DB_ALIAS, Error, connections, router
 from django.db.backends.base.base import BaseDatabaseWrapper as Connection
 
 from nextcall.app import App
-from nextcall.log import log
-from nextcall.loops import PerProcess
+from nextcall.base.log import log
+from nextcall.base.loops import PerProcess
 from nextcall.model import ids, records
 from nextcall.model.records import Record
 from nextcall.outbox.packing import Places

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from django.db import DEFAULT_DB_ALIAS, connections
 from django.db.backends.base.base import BaseDatabaseWrapper as Connection
 
-from nextcall.log import log
+from nextcall.base.log import log
 
 
 def open_transactions() -> list[Connection]:

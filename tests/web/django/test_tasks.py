@@ -32,7 +32,7 @@ def test_a_task_runs_on_any_backend_and_queue_and_is_signalled_once_as_it_ended(
         "any queue": ["SUCCESSFUL", "fine", []],
         "retried": ["SUCCESSFUL", 2, []],
         "timed out": ["FAILED", None, ["builtins.TimeoutError"]],
-        "too large": ["FAILED", None, ["nextcall.model.errors.InvalidError"]],
+        "too large": ["FAILED", None, ["nextcall.base.errors.InvalidError"]],
         "receiver fails": ["SUCCESSFUL", "receiver fails", []],
     }
     for id, summary in answer.values():

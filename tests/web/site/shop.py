@@ -47,7 +47,7 @@ settings.configure(
 django.setup()
 
 if os.environ.get("SHOP_WITHOUT_RELAY"):
-    app.outbox = None
+    app.aio.outbox = None
 
 
 def note(*values):

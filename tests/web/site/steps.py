@@ -15,8 +15,8 @@ from django.utils import timezone
 from shop import HERE, app, forever, once, until, work
 from tasks import ends, foreign, second_try, starts_slowly, summary
 
+from nextcall.base.loops import hub
 from nextcall.client import deduplication
-from nextcall.loops import hub
 from nextcall.model import records
 from nextcall.web.django.models import OutboxRow
 from nextcall.web.django.table import DjangoTable
@@ -77,7 +77,7 @@ def race():
 
     def relay():
         while not done.wait(0.01):
-            app.outbox.relay(older_than=0)
+            app.aio.outbox.relay(older_than=0)
 
     relays = [threading.Thread(target=relay) for _ in range(3)]
     for thread in relays:
@@ -115,7 +115,7 @@ def crash_before_the_delete():
     assert [app.remove(id) for id in removed] == [1, 1, 1, 1]
     wait_until_finished(app.add(work("key used since"), key="new"))
     left = rows()
-    app.outbox.relay(older_than=0)
+    app.aio.outbox.relay(older_than=0)
     wait_until_finished(ending[2])
     settle()
     return {"rows": [left, rows()], "came back": [id for id in removed if app.get(id)]}
@@ -129,7 +129,7 @@ def crash_before_the_send():
     with crashing_in(deduplication, "put"), transaction.atomic():
         app.add(work("second"), key="unsent")
         ids = [app.add(forever("unsent")), app.add(work("unsent"), cron="0 0 1 1 *")]
-    app.outbox.relay(older_than=0)
+    app.aio.outbox.relay(older_than=0)
     settle()
     return [app.remove(id) for id in ids]
 
@@ -191,7 +191,7 @@ def rows_of_the_previous_release():
     with crashing_in(DjangoTable, "read"), transaction.atomic():
         app.add(work("new"))
     seen_by_the_old_relay = OutboxRow.objects.filter(error="").count()
-    app.outbox.relay(older_than=0)
+    app.aio.outbox.relay(older_than=0)
     settle()
     return [seen_by_the_old_relay, rows()]
 
@@ -201,7 +201,7 @@ def a_row_that_is_refused():
         id = app.add(forever("refused"), group="refused")
         app.add(work("behind it"))
         OutboxRow.objects.filter(entry=id).update(record="{}")
-    app.outbox.relay(older_than=0)
+    app.aio.outbox.relay(older_than=0)
     (error,) = OutboxRow.objects.values_list("error", flat=True)
     OutboxRow.objects.all().delete()
     settle()
@@ -217,18 +217,18 @@ def several_databases():
                 app.add(work("the inner block rolled back"))
         with rolled_back(outer), transaction.atomic(using=inner):
             app.add(work("the outer block rolled back"))
-        app.outbox.relay(older_than=0)
+        app.aio.outbox.relay(older_than=0)
     for alias in ("billing", "archive"):
         with rolled_back(alias):
             app.add(work("its only block rolled back"))
         with transaction.atomic(using=alias):
             app.add(work(alias))
     assert Client().get("/nested").status_code == 200
-    app.outbox.relay(older_than=0)
+    app.aio.outbox.relay(older_than=0)
     settle()
     for alias in ("default", "billing"):
         OutboxRow.objects.using(alias).update(created=timezone.now().replace(year=2001))
-    app.outbox.relay(older_than=0)
+    app.aio.outbox.relay(older_than=0)
     return rows()
 
 
@@ -252,7 +252,7 @@ def die_after_a_routed_commit():
 
 
 def relay():
-    app.outbox.relay(older_than=0)
+    app.aio.outbox.relay(older_than=0)
     settle()
 
 

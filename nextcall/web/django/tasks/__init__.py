@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
+from nextcall.calls.call import Call
+from nextcall.declaring.declarations import Declared
 from nextcall.model import ids, options
-from nextcall.model.calls import Call
-from nextcall.model.declarations import Declared
-from nextcall.model.entries import Entry
-from nextcall.model.jobs import JobRecord
+from nextcall.model.jobs.record import JobRecord
 from nextcall.model.options import Settings
+from nextcall.model.views.entries import Entry
 from nextcall.web.django import get_app
 from nextcall.web.django.outbox import DjangoOutbox
 from nextcall.web.django.tasks import results
@@ -167,7 +167,7 @@ def _entry(task: Any, result_id: str) -> Entry | None:
     id = ids.make(app.name, "job", None, task.module_path, ids.user_key(result_id))
     if entry := app.get(id):
         return entry
-    waiting = app.outbox.find(id) if isinstance(app.outbox, DjangoOutbox) else None
+    waiting = app.aio.outbox.find(id) if isinstance(app.aio.outbox, DjangoOutbox) else None
     if isinstance(waiting, JobRecord):
         return next(waiting.entries())
     return app.get(id)  # Its row may have been sent since the first look.

@@ -6,7 +6,7 @@ from typing import Any
 
 from django.utils import timezone
 
-from nextcall.model.entries import Entry
+from nextcall.model.views.entries import Entry
 from nextcall.web.django.tasks.api import base
 
 _STATUS = {"running": "RUNNING", "finished": "SUCCESSFUL", "dead": "FAILED"}
@@ -86,6 +86,8 @@ def of_entry(task: Any, id: str, entry: Entry) -> Any:
         else:
             path = _guess_class_path(entry)
             finished_at = last_run and max(last_run, result.enqueued_at)
+        # Django imports the class by this path, and ours were elsewhere when 0.2.0 stored it.
+        path = path.replace("nextcall.model.errors.", "nextcall.base.errors.")
         error = base.TaskError(exception_class_path=path, traceback=_NOTE_PATTERN.sub("", trace))
         update(result, errors=[error], finished_at=finished_at)
     if last_run:

@@ -7,8 +7,9 @@ from typing import Any
 
 from django.utils import timezone
 
-from nextcall.model import ids, values
-from nextcall.model.current import current
+from nextcall.calls import values
+from nextcall.declaring.current import current
+from nextcall.model import ids
 from nextcall.model.options import Settings
 from nextcall.model.outcomes import Fatal, Retry
 from nextcall.web.django.tasks import results

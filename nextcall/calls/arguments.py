@@ -1,0 +1,307 @@
+"""Converts one argument by its annotation: to JSON in the caller, and back in the worker."""
+
+import math
+import types
+import typing
+from collections.abc import Callable, Generator
+from contextlib import suppress
+from datetime import datetime, time
+from functools import cached_property, lru_cache
+from itertools import product
+from typing import Any
+
+import pydantic
+from pydantic_core import PydanticSerializationError, SchemaValidator, to_json
+
+from nextcall.base.errors import InvalidError
+from nextcall.base.text import one_line
+from nextcall.calls import comparison, schemas, values, zones
+
+_BYTES = pydantic.ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+
+def reasons(error: pydantic.ValidationError) -> str:
+    """Summarize pydantic's errors. The input is left out, because it may be secret."""
+    found = error.errors(include_input=False, include_url=False)[:3]
+    return "; ".join(": ".join([*map(str, one["loc"]), one["msg"]]) for one in found)
+
+
+class Converter:
+    """Converts the arguments of one parameter. `what` names the parameter in errors."""
+
+    def __init__(self, what: str, annotation: Any) -> None:
+        self.what = what
+        self._takes_anything = annotation is Any or annotation is object
+        self._takes_floats = self._takes_anything or annotation is float
+        # An argument of exactly one of these types is stored, and arrives, as it is.
+        self.plain_types = _plain_types(annotation)
+        self._adapter = _adapter(what, annotation)
+        self._validator = schemas.validator(self._adapter.core_schema)
+
+    def dump(self, value: Any) -> Any:
+        """Return the JSON to store. This raises if the worker would read another value from it."""
+        if type(value) in self.plain_types:
+            return value
+        if self._takes_floats and type(value) is float and math.isfinite(value):
+            return value
+        sent = values.read_iterators(value, self.what)
+        if self._takes_anything and values.is_json(sent):
+            return sent
+        values.refuse_lossy(sent, self.what)
+        valid = self._validate(SchemaValidator.validate_python, self._validator, (sent,))
+        return self._store(sent, valid, from_json=False)
+
+    def correct(self, value: object, plain: Any) -> Any:
+        """Return `plain`, which is the value's usual JSON, if that reads back as the value.
+
+        Otherwise, as for a model whose aliases work only one way, write it by the annotation.
+        """
+        with suppress(InvalidError):
+            if self._lost_in(plain, value) is None:
+                return plain
+        return self._write(value)
+
+    def load(self, stored: Any) -> Any:
+        if type(stored) in self.plain_types or (self._takes_floats and type(stored) is float):
+            return stored
+        json = to_json([stored])
+        if not self._takes_anything and zones.may_hold_names(json):
+            return self._load_zoned(stored)
+        return self._read(SchemaValidator.validate_json, json)
+
+    def check(self, stored: Any) -> Any:
+        """Like `dump`, but for an argument that is JSON already, as in a call by name."""
+        if type(stored) in self.plain_types:
+            return stored
+        sent = self._replace_datetimes(stored, lambda text: zones.parse(text, self.what))
+        return self._store(sent, self.load(stored), from_json=True)
+
+    def check_original(self, stored: Any, original: object) -> Any:
+        """Like `check`, but also compare the JSON with the Python value that it was made from."""
+        expected = self.load(self.dump(original))
+        arrived = self.load(stored)
+        if reason := comparison.lost_in_transit(expected, arrived):
+            raise self._changed(reason)
+        return self.dump(arrived)
+
+    def without_zone_names(self, stored: Any) -> Any:
+        """Return the JSON that identifies an entry.
+
+        In it, a datetime has an offset but no zone name.
+        """
+        return self._replace_datetimes(stored, zones.timestamp)
+
+    def _store(self, sent: object, valid: object, *, from_json: bool) -> Any:
+        values.refuse_lossy(valid, self.what)
+        stored = self._write(valid)
+        reason = comparison.lost_in_validation(sent, valid, from_json=from_json)
+        # Text that a custom type parses, and then writes back the same, has lost nothing.
+        is_parsed = type(sent) is str and not isinstance(valid, str | bytes) and stored == sent
+        if reason and not is_parsed:
+            raise self._changed(reason)
+        return stored
+
+    def _write(self, valid: object) -> Any:
+        """Try each way of serializing the value, and return the first that reads back the same."""
+        parts = list(values.walk(valid))
+        kinds = set(map(type, parts))
+        has_times = any(issubclass(kind, datetime | time) for kind in kinds)
+        has_sets = any(issubclass(kind, set | frozenset) for kind in kinds)
+        has_models = any(issubclass(kind, pydantic.BaseModel) for kind in kinds)
+        has_generated = has_models and any(map(_generated_fields, parts))
+        reason = None
+        # A model's unset fields should stay unset, and its aliases may work only one way.
+        for by_alias, omit_unset in product((True, False), (True, False)):
+            exclude_unset = omit_unset and not has_generated
+            stored = self._serialize(valid, by_alias=by_alias, exclude_unset=exclude_unset)
+            if omit_unset and has_generated:
+                stored = values.rewrite(valid, stored, _omit_constant_defaults)
+            if has_times:
+                stored = zones.add_names(valid, stored, self.what)
+            if has_sets:
+                stored = values.rewrite(valid, stored, _sort_if_set)
+            with suppress(InvalidError):
+                if (reason := self._lost_in(stored, valid)) is None:
+                    return stored
+        raise self._changed(
+            reason
+            or "its JSON cannot be read back; pass plain JSON values, "
+            "or annotate it with a type that pydantic reads back from JSON"
+        )
+
+    def _lost_in(self, stored: Any, value: object) -> str | None:
+        """Return why this JSON would not arrive as the value, or None if it would."""
+        try:
+            return comparison.lost_in_transit(value, self.load(stored))
+        except PydanticSerializationError:
+            return "it holds text that is not valid Unicode; pass that as bytes"
+
+    def _serialize(self, valid: object, *, by_alias: bool, exclude_unset: bool) -> Any:
+        try:
+            (stored,) = self._adapter.dump_python(
+                (valid,),
+                mode="json",
+                by_alias=by_alias,
+                exclude_unset=exclude_unset,
+                round_trip=True,
+                warnings=False,
+            )
+        except (ValueError, TypeError) as error:
+            raise InvalidError(f"{self.what} is not JSON: {one_line(str(error), 200)}") from None
+        return stored
+
+    def _load_zoned(self, stored: Any) -> Any:
+        """Load JSON that names time zones.
+
+        Pydantic cannot read a zone's name, so we parse those datetimes first.
+        """
+        parsed = self._replace_datetimes(stored, lambda text: zones.parse(text, self.what))
+        if parsed == stored:
+            return self._read(SchemaValidator.validate_json, to_json([stored]))
+        # The rest is still JSON, which a strict model would refuse among Python values.
+        return self._read(SchemaValidator.validate_python, (parsed,), strict=False)
+
+    def _replace_datetimes(self, stored: Any, change: Callable[[str], Any]) -> Any:
+        """Apply `change` to each string that names a zone, unless it is annotated as str."""
+        if self._takes_anything or not zones.may_hold_names(to_json(stored)):
+            return stored
+        try:
+            json = to_json([zones.without_names(stored)])
+            unzoned = self._read(SchemaValidator.validate_json, json)
+        except InvalidError:
+            # A validator insists on the name, either in a str or as a datetime's zone.
+            with suppress(InvalidError):
+                self._read(SchemaValidator.validate_json, to_json([stored]))
+                return stored
+            return zones.replace(stored, change)
+        parts = values.walk(unzoned)
+        instants = {part.timestamp() for part in parts if isinstance(part, datetime)}
+
+        def change_if_datetime(text: str) -> Any:
+            try:
+                instant = datetime.fromisoformat(zones.timestamp(text)).timestamp()
+            except ValueError:
+                return text
+            return change(text) if instant in instants else text
+
+        return zones.replace(stored, change_if_datetime)
+
+    def _read(self, method: Callable[..., Any], stored: object, **options: Any) -> Any:
+        """Validate a value. Enum members are tried last, so that a str in a union stays a str."""
+        try:
+            return self._validate(method, self._validator, stored, **options)
+        except InvalidError:
+            return self._validate(method, self._enum_validator, stored, **options)
+
+    @cached_property
+    def _enum_validator(self) -> SchemaValidator:
+        return schemas.enum_validator(self._adapter.core_schema)
+
+    def _validate(
+        self, method: Callable[..., Any], validator: SchemaValidator, value: object, **options: Any
+    ) -> Any:
+        try:
+            return method(validator, value, by_alias=True, by_name=True, **options)[0]
+        except pydantic.ValidationError as error:
+            why = one_line(reasons(error).replace("; 0: ", "; ").removeprefix("0: "), 300)
+            raise InvalidError(f"{self.what}: {why}") from None
+        except Exception as error:
+            raise InvalidError(
+                f"{self.what}: a validator raised {type(error).__name__}; "
+                "make it accept both the value and its JSON"
+            ) from error
+
+    def _changed(self, reason: str) -> InvalidError:
+        return InvalidError(f"{self.what} would not arrive as it was sent: {reason}")
+
+
+def dump_unannotated(value: object, what: str) -> Any:
+    """Return the JSON of an argument in a call by name.
+
+    This refuses a value that no annotation could restore.
+    """
+
+    def refuse_losses(part: object, stored: Any) -> Any:
+        if isinstance(part, dict) and isinstance(stored, dict) and len(part) != len(stored):
+            raise InvalidError(f"{what} has keys that JSON would merge; make them all str")
+        if isinstance(part, pydantic.BaseModel):
+            try:
+                _model_converter(type(part)).dump(part)
+            except InvalidError as error:
+                raise InvalidError(f"{what}: {error}") from None
+        return stored
+
+    stored = values.rewrite(value, values.jsonable(value, what), refuse_losses)
+    return zones.add_names(value, stored, what)
+
+
+@lru_cache(maxsize=256)
+def _model_converter(model: type[pydantic.BaseModel]) -> Converter:
+    return Converter(f"its {model.__name__}", model)
+
+
+def _adapter(what: str, annotation: Any) -> pydantic.TypeAdapter[Any]:
+    cannot_travel = f"{what} is annotated {annotation!r}, which cannot travel as JSON"
+    if _mentions_generator(annotation):
+        raise InvalidError(f"{cannot_travel}; annotate it as Iterable or list")
+    try:
+        # The tuple lets one config reach any annotation; pydantic refuses it on a bare model.
+        adapter = pydantic.TypeAdapter(tuple[annotation], config=_BYTES)
+        adapter.rebuild(raise_errors=True)
+    except pydantic.PydanticUndefinedAnnotation as error:
+        raise InvalidError(f"{what}: {error.message}; import it at run time") from None
+    except Exception as error:
+        if isinstance(error, pydantic.PydanticUserError) and error.code == "typed-dict-version":
+            raise InvalidError(f"{what}: {error.message}") from None
+        raise InvalidError(f"{cannot_travel}; pass an id or a pydantic model") from None
+    return adapter
+
+
+def _mentions_generator(annotation: Any) -> bool:
+    if (typing.get_origin(annotation) or annotation) is Generator:
+        return True
+    return any(map(_mentions_generator, typing.get_args(annotation)))
+
+
+def _plain_types(annotation: Any) -> frozenset[type]:
+    if annotation is Any or annotation is object:
+        return values.PLAIN
+    is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
+    choices = typing.get_args(annotation) if is_union else (annotation,)
+    if all(isinstance(choice, type) and choice in values.PLAIN for choice in choices):
+        return frozenset(choices)
+    return frozenset()
+
+
+def _unset_fields(value: object) -> set[str]:
+    if not isinstance(value, pydantic.BaseModel):
+        return set()
+    return type(value).model_fields.keys() - value.model_fields_set
+
+
+def _generated_fields(value: object) -> set[str]:
+    """Return a model's unset fields whose default, such as a new id, could differ in the worker."""
+    settings = values.field_settings(value)
+    constant = (None, list, dict, set)
+    return {name for name in _unset_fields(value) if settings[name].default_factory not in constant}
+
+
+def _omit_constant_defaults(value: object, stored: Any) -> Any:
+    """Leave out of a model's JSON the unset fields that the worker will fill in just the same."""
+    names = {
+        name
+        for name in _unset_fields(value) - _generated_fields(value)
+        # A default may be a model that has a generated field of its own.
+        if not any(map(_generated_fields, values.walk(getattr(value, name, None))))
+    }
+    if not names or not isinstance(stored, dict):
+        return stored
+    aliases = {values.field_settings(value)[name].serialization_alias for name in names}
+    return {key: part for key, part in stored.items() if key not in names and key not in aliases}
+
+
+def _sort_if_set(value: object, stored: Any) -> Any:
+    """Sort the JSON of a set. Its order differs between processes, and its digest must not."""
+    if isinstance(value, set | frozenset) and isinstance(stored, list):
+        return sorted(stored, key=lambda item: repr(zones.without_names(item)))
+    return stored

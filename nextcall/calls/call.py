@@ -1,0 +1,192 @@
+"""A call: a name and JSON arguments."""
+
+import ast
+import copy
+import re
+import warnings
+from dataclasses import dataclass, field, fields
+from typing import Any, Generic
+
+from pydantic_core import to_jsonable_python
+from typing_extensions import TypeVar
+
+from nextcall.base.errors import InvalidError
+from nextcall.base.text import cut, one_line
+from nextcall.base.times import Duration, seconds
+from nextcall.calls import arguments, values, zones
+
+# What the function returns. A plain `Call` is a call of any function.
+_Result = TypeVar("_Result", covariant=True, default=Any)
+
+
+@dataclass(slots=True)
+class CallData:
+    """A call as it is stored."""
+
+    name: str
+    args: list[Any] = field(default_factory=list)
+    kwargs: dict[str, Any] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        words = [*map(repr, self.args), *(f"{key}={value!r}" for key, value in self.kwargs.items())]
+        return f"{self.name}({', '.join(words)})"
+
+    @property
+    def summary(self) -> str:
+        """The call as text. It fits into Temporal's limit of 400 bytes, even as escaped JSON."""
+        return cut(one_line(str(self), 100), 120)
+
+    def without_zone_names(self) -> "CallData":
+        """Return the call as it identifies an entry, if its annotations are not known."""
+        return CallData(self.name, zones.without_names(self.args), zones.without_names(self.kwargs))
+
+
+class Call(Generic[_Result]):
+    """What to run. Add it, or return it from an agent.
+
+    Calling a declared function builds one. `Call("name", ...)` builds one without the code.
+    """
+
+    __slots__ = ("checked_by", "data", "originals", "size", "used", "wait")
+
+    def __init__(self, name: str, /, *args: object, **kwargs: object) -> None:
+        self.used = True
+        check_name(name, "a call's name")
+        originals: dict[int | str, object] = {}
+
+        def dump(place: int | str, value: object, what: str) -> Any:
+            sent = values.read_iterators(value, what)
+            if values.is_json(sent):
+                return sent
+            stored = arguments.dump_unannotated(sent, what)
+            originals[place] = _snapshot(sent)
+            return stored
+
+        data = CallData(
+            name,
+            [dump(index, value, f"an argument of {name}") for index, value in enumerate(args)],
+            {key: dump(key, value, f"{name}({key}=)") for key, value in kwargs.items()},
+        )
+        self._fill(data, None)
+        # This keeps the arguments that were not JSON, by position or keyword. An app that has the
+        # function uses them to check that the arguments would arrive unchanged.
+        self.originals: dict[int | str, object] | None = originals
+
+    @classmethod
+    def of(cls, data: CallData, checked_by: object = None) -> "Call":
+        """Wrap arguments that are JSON already."""
+        call = cls.__new__(cls)
+        call.used = True
+        call._fill(data, checked_by)
+        return call
+
+    @classmethod
+    def shown(cls, data: CallData) -> "Call":
+        """Wrap a stored call for display.
+
+        It is not checked, and gives no warning if it is never used.
+        """
+        call = cls.of(CallData(data.name))
+        call.data, call.used, call.size = data, True, 0
+        return call
+
+    def _fill(self, data: CallData, checked_by: object) -> None:
+        self.data = data
+        self.size = values.measure((data.args, data.kwargs), f"the arguments of {data.name}")
+        self.checked_by = checked_by
+        self.originals = None
+        self.wait: float | None = None
+        self.used = False
+
+    @property
+    def name(self) -> str:
+        return self.take().name
+
+    @property
+    def args(self) -> list[Any]:
+        return self.take().args
+
+    @property
+    def kwargs(self) -> dict[str, Any]:
+        return self.take().kwargs
+
+    def take(self) -> CallData:
+        """Return the stored form, and count the call as used, so that it gives no warning."""
+        self.used = True
+        return self.data
+
+    def after(self, wait: Duration) -> "Call[_Result]":
+        """Return the same call, to run after `wait`. An agent's later runs keep their interval."""
+        data, total = self.take(), seconds(wait, "after")
+        later = Call.of(data, self.checked_by)
+        later.wait, later.originals = total, self.originals
+        return later
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Call) and (self.take(), self.wait) == (other.take(), other.wait)
+
+    def __hash__(self) -> int:
+        return hash(self.data.name)
+
+    def __repr__(self) -> str:
+        return str(self.data)
+
+    def __del__(self) -> None:
+        if not getattr(self, "used", True):
+            warnings.warn(
+                f"the call {self.data.name}(...) was never used: add it, return it, "
+                "or run the function itself with .fn(...)",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+
+
+def _snapshot(value: object) -> object:
+    """Copy the value, because the caller may change it between building a call and adding it."""
+    try:
+        return copy.deepcopy(value)
+    except (TypeError, copy.Error):
+        return value
+
+
+def fields_as_json(view: Any) -> dict[str, Any]:
+    """Return the fields of an `Entry` or a `Ran` as JSON, with its call in the stored form."""
+    plain = {one.name: getattr(view, one.name) for one in fields(view)}
+    return dict(to_jsonable_python(plain | {"call": view.call.data}))
+
+
+def check_name(value: object, what: str) -> str:
+    if not isinstance(value, str):
+        raise InvalidError(f"{what} must be a str, not {type(value).__name__}")
+    if not value.strip() or not value.isprintable():
+        raise InvalidError(f"{what} must be printable text that is not empty, not {value!r}")
+    return value
+
+
+class _JsonWords(ast.NodeTransformer):
+    """Turns the names `true`, `false` and `null` into constants."""
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        words: dict[str, bool | None] = {"true": True, "false": False, "null": None}
+        return ast.Constant(words[node.id]) if node.id in words else node
+
+
+def parse(text: str) -> Call:
+    """Read `name` or `name(1, key="value")`. Only literals are read; nothing is evaluated."""
+    match = re.fullmatch(r"([^\s(]+)\s*(\(.*\))?", text.strip(), re.DOTALL)
+    try:
+        node = ast.parse(f"f{match[2] or '()'}", mode="eval").body if match else None
+        if match and isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
+            _JsonWords().visit(node)
+            args = [ast.literal_eval(arg) for arg in node.args]
+            kwargs = {word.arg: ast.literal_eval(word.value) for word in node.keywords if word.arg}
+            if len(kwargs) == len(node.keywords):
+                return Call(match[1], *args, **kwargs)
+    except InvalidError:
+        raise
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        pass
+    raise InvalidError(
+        f"{one_line(text, 80)!r} is not a call with literal arguments; "
+        "write it like 'sync(\"berlin\", cursor=0)'"
+    )

@@ -1,0 +1,260 @@
+"""Checks and converts a call's arguments by its function's parameters."""
+
+import re
+import typing
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from inspect import Parameter
+from types import SimpleNamespace
+from typing import Any
+
+from nextcall.base.errors import InvalidError
+from nextcall.base.text import hint, one_line
+from nextcall.calls import callables, values, zones
+from nextcall.calls.arguments import Converter
+from nextcall.calls.call import Call, CallData
+from nextcall.calls.callables import POSITIONAL, VARIADIC
+
+
+class Signature:
+    """Converts the arguments of one function to JSON and back."""
+
+    def __init__(self, name: str, fn: Callable[..., Any]) -> None:
+        self.name = name
+        self._interface = callables.interface(fn)
+        self._parameters = {one.name: one for one in self._interface.parameters}
+        named = [one for one in self._parameters.values() if one.kind not in VARIADIC]
+        self.names = [one.name for one in named]
+        # These parameters have no default. Unless a key is given, they identify an agent or a cron
+        # job.
+        self.required = [one.name for one in named if one.default is Parameter.empty]
+        # No decorator may supply these required parameters, so every call must.
+        self.needed = frozenset(self.required) - self._interface.maybe_supplied
+        self._keywords = {one.name for one in named if one.kind is not Parameter.POSITIONAL_ONLY}
+        self._rest, self._extra = (
+            next((one.name for one in self._parameters.values() if one.kind is kind), "")
+            for kind in VARIADIC
+        )
+        # Arguments are stored by name where the signature allows it, so that parameters can be
+        # reordered later.
+        has_positional_only = len(self._keywords) < len(named)
+        self._by_position = bool(
+            self._rest or has_positional_only or self._interface.keeps_positions
+        )
+
+    def prepare(self) -> None:
+        """Raise now for an annotation that could never be used."""
+        _ = self._converters
+
+    @cached_property
+    def _converters(self) -> dict[str, Converter]:
+        """The converter of each parameter.
+
+        They are made at the first call, because an annotation may name something that is defined
+        below the function.
+        """
+        converters = {}
+        for name in self._parameters:
+            try:
+                converters[name] = self._make_converter(name)
+            except InvalidError:
+                # If no caller could pass the value, as with a connection, we assume that the
+                # decorator supplies it.
+                if name not in self._interface.maybe_supplied:
+                    raise
+        return converters
+
+    def _make_converter(self, name: str) -> Converter:
+        what = f"{self.name}({name}=)"
+        try:
+            annotation = self._resolve(self._parameters[name].annotation)
+        except Exception as error:
+            fix = "import it at run time" if isinstance(error, NameError) else "correct it"
+            why = one_line(str(error), 200)
+            raise InvalidError(f"cannot read the annotation of {what}: {why}; {fix}") from None
+        # A generic wrapper's `*args: P.args` says nothing about the values.
+        is_generic = isinstance(annotation, typing.ParamSpecArgs | typing.ParamSpecKwargs)
+        return Converter(what, Any if is_generic else annotation)
+
+    def _resolve(self, annotation: Any) -> Any:
+        """Evaluate one annotation.
+
+        Each is read alone, so that a bad one does not affect the others.
+        """
+        if annotation is Parameter.empty:
+            return Any
+        namespace = self._interface.namespace
+        holder = SimpleNamespace(__annotations__={"value": annotation})
+        fallback = {} if "Call" in namespace else {"Call": Call}
+        return typing.get_type_hints(holder, namespace, fallback, include_extras=True)["value"]
+
+    @cached_property
+    def never_ends(self) -> bool:
+        """Whether it is annotated `-> Call`."""
+        returns = self._interface.returns
+        try:
+            return self._resolve(returns) is Call
+        except Exception:
+            # The annotation names something that only the type checker imports, so we go by its
+            # text.
+            text = str(getattr(returns, "__forward_arg__", returns)).strip("'\"")
+            return re.fullmatch(r"(\w+\.)*Call", text) is not None
+
+    def prepare_result(self) -> None:
+        """Raise now for a return annotation that could never be used."""
+        _ = self._result_converter
+
+    def dump_result(self, value: object) -> Any:
+        """Return the JSON of a result, written so that `load_result` gives the value back.
+
+        If no JSON would do that, as when the annotation is wrong, return the value's usual JSON.
+        """
+        what = "its result"
+        if self._interface.returns is Parameter.empty or values.is_json(value):
+            return values.jsonable(value, what)
+        value = values.read_iterators(value, what)
+        plain = values.jsonable(value, what)
+        # This calls the user's validators, and the job has succeeded whatever they raise.
+        with suppress(Exception):
+            return self._result_converter.correct(value, zones.add_names(value, plain, what))
+        return plain
+
+    def load_result(self, stored: Any) -> Any:
+        """Convert a stored result to the type that the function is annotated to return."""
+        return self._result_converter.load(stored)
+
+    @cached_property
+    def _result_converter(self) -> Converter:
+        what = f"the result of {self.name}"
+        try:
+            annotation = self._resolve(self._interface.returns)
+        except Exception as error:
+            why = one_line(str(error), 200)
+            raise InvalidError(f"cannot read the annotation of {what}: {why}") from None
+        return Converter(what, annotation)
+
+    @cached_property
+    def _positional(self) -> list[str]:
+        """The parameters that a caller can fill by position."""
+        names = [one.name for one in self._parameters.values() if one.kind in POSITIONAL]
+        if self._interface.may_shift:
+            return [name for name in names if name in self._converters]
+        return names
+
+    def dump(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> CallData:
+        return CallData(self.name, *self._convert(args, kwargs, Converter.dump))
+
+    def load(self, call: CallData) -> tuple[list[Any], dict[str, Any]]:
+        return self._convert(call.args, call.kwargs, Converter.load)
+
+    def check(self, call: CallData, originals: Mapping[int | str, Any] | None = None) -> CallData:
+        """Make a call by name the same as one built from the function. See `Call.originals`."""
+        known = originals or {}
+
+        def check_argument(converter: Converter, argument: tuple[int | str, Any]) -> Any:
+            place, stored = argument
+            if place in known:
+                return converter.check_original(stored, known[place])
+            return converter.check(stored)
+
+        args = list(enumerate(call.args))
+        kwargs = {key: (key, stored) for key, stored in call.kwargs.items()}
+        return CallData(self.name, *self._convert(args, kwargs, check_argument))
+
+    def _convert(
+        self,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        convert: Callable[[Converter, Any], Any],
+    ) -> tuple[list[Any], dict[str, Any]]:
+        converters = self._converters
+        if not self._by_position:
+            # This is a fast path for the usual call, which is built and loaded tens of thousands of
+            # times a second.
+            named = dict(zip(self._positional, args, strict=False), **kwargs) if args else kwargs
+            keys = named.keys()
+            if len(keys) == len(args) + len(kwargs) and self.needed <= keys <= converters.keys():
+                return [], {key: convert(converters[key], named[key]) for key in keys}
+        owners = self._owners(args, kwargs)
+        self._refuse_misfit(owners, args, kwargs)
+        owners += [self._rest] * (len(args) - len(owners))
+        positional = [
+            convert(self._converter(name), value) for name, value in zip(owners, args, strict=True)
+        ]
+        keywords = {
+            key: convert(self._converter(key if key in self._keywords else self._extra), value)
+            for key, value in kwargs.items()
+        }
+        if self._by_position:
+            return positional, keywords
+        return [], dict(zip(owners, positional, strict=True), **keywords)
+
+    def _converter(self, name: str) -> Converter:
+        """Return a parameter's converter.
+
+        If it can have none, the error is raised now that it is needed.
+        """
+        return self._converters.get(name) or self._make_converter(name)
+
+    def _owners(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[str]:
+        """Return the parameter that each positional argument fills, except for those in `*args`."""
+        names = self._positional
+        if self._interface.may_shift:
+            # We could not read the decorator, so we assume that it supplies what the call leaves
+            # out. Usually those are the first parameters: `f(7)` gives the 7 to `id` in
+            # `def f(session, id)`. The exception is `def f(id: int, session)`, where the parameters
+            # that the call would fill are annotated and the rest are not.
+            left_out = [n for n in names[len(args) :] if n in self.required and n not in kwargs]
+            if any(map(self._is_annotated, left_out)) or not all(
+                map(self._is_annotated, names[: len(args)])
+            ):
+                names = names[len(left_out) :]
+        return names[: len(args)]
+
+    def _is_annotated(self, name: str) -> bool:
+        return self._parameters[name].annotation is not Parameter.empty
+
+    def _refuse_misfit(
+        self, owners: list[str], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> None:
+        for key in kwargs:
+            if key in self._keywords:
+                if key in owners:
+                    raise InvalidError(f"{self.name}(): multiple values for argument {key!r}")
+            elif not self._extra:
+                if key in self.names:
+                    raise InvalidError(f"{self.name}() takes {key!r} only by position")
+                raise InvalidError(f"{self.name}() has no parameter {key!r}{hint(key, self.names)}")
+        if len(args) > len(owners) and not self._rest:
+            raise InvalidError(f"{self.name}(): too many positional arguments")
+        for name in self.required:
+            is_given = name in owners or (name in kwargs and name in self._keywords)
+            if name in self.needed and not is_given:
+                raise InvalidError(f"{self.name}(): missing a required argument: {name!r}")
+
+    def identifying_call(self, call: CallData, names: Iterable[str] | None = None) -> CallData:
+        """Return the call with only the named arguments, except those at their default."""
+        owners = self._owners(call.args, call.kwargs)
+        given = {**dict(zip(owners, call.args, strict=False)), **call.kwargs}
+        kept = {}
+        for key in given if names is None else names:
+            if key in given:
+                stored = self._identity(key if key in self.names else self._extra, given[key])
+                if not self._is_default(key, stored):
+                    kept[key] = stored
+        rest = [self._identity(self._rest, stored) for stored in call.args[len(owners) :]]
+        return CallData(call.name, rest, kept)
+
+    def _identity(self, name: str, stored: object) -> Any:
+        converter = self._converters.get(name)
+        return converter.without_zone_names(stored) if converter else stored
+
+    def _is_default(self, key: str, stored: object) -> bool:
+        if key not in self.names or key in self.required:
+            return False
+        try:
+            return bool(self._converter(key).load(stored) == self._parameters[key].default)
+        except InvalidError:
+            # A validator wants the zone's name, which `identifying_call` has taken off.
+            return False

@@ -1,0 +1,184 @@
+"""What an argument or a result may be: JSON, of a bounded size and depth."""
+
+import dataclasses
+import math
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime
+from itertools import islice
+from typing import Any
+
+import pydantic
+from pydantic.fields import FieldInfo
+from pydantic_core import PydanticSerializationError, from_json, to_json, to_jsonable_python
+
+from nextcall.base.errors import InvalidError
+from nextcall.base.limits import ARGUMENT_BYTES, ARGUMENT_DEPTH
+from nextcall.base.text import one_line
+
+# Every value of these types is JSON as it is.
+PLAIN: frozenset[type] = frozenset({str, int, bool, type(None)})
+COLLECTIONS = (list, tuple, set, frozenset, deque)
+# JSON readers refuse a number with more digits than this, though writers write it.
+_LONGEST_NUMBER = 4300
+_SECRETS = (pydantic.SecretStr, pydantic.SecretBytes, pydantic.Secret)
+
+
+class IteratorItems(list[Any]):
+    """What an iterator gave. Unlike the iterator, it can be compared with what would arrive."""
+
+
+def read_iterators(value: Any, what: str, depth: int = 0) -> Any:
+    """Return the value, with each iterator in its lists, tuples and dicts replaced by its items."""
+    kind = type(value)
+    if kind in PLAIN:
+        return value
+    if depth >= ARGUMENT_DEPTH:
+        raise _too_deep(what)
+    if kind is dict:
+        return {key: read_iterators(part, what, depth + 1) for key, part in value.items()}
+    if kind is list or kind is tuple:
+        return kind([read_iterators(part, what, depth + 1) for part in value])
+    if not isinstance(value, Iterator):
+        return value
+    # An item and its comma take two bytes or more, so an endless iterator is stopped here.
+    most = ARGUMENT_BYTES // 2
+    items = IteratorItems(read_iterators(part, what, depth + 1) for part in islice(value, most))
+    if len(items) == most:
+        raise InvalidError(
+            f"{what} holds an iterator of over {ARGUMENT_BYTES // 1024} KiB; "
+            "store the data elsewhere and pass its id"
+        )
+    return items
+
+
+def is_json(value: Any, depth: int = 0) -> bool:
+    """Whether it consists only of the types that parsing JSON gives."""
+    kind = type(value)
+    if kind in PLAIN:
+        return True
+    if kind is float:
+        return math.isfinite(value)
+    if kind is dict and all(type(key) is str for key in value):
+        value = value.values()
+    elif kind is not list:
+        return False
+    return depth < ARGUMENT_DEPTH and all(is_json(part, depth + 1) for part in value)
+
+
+def refuse_lossy(value: object, what: str, depth: int = 0) -> None:
+    """Refuse the values that pydantic would write without an error, but could not read back."""
+    if type(value) in PLAIN:
+        return
+    if depth >= ARGUMENT_DEPTH:
+        raise _too_deep(what)
+    if type(value) is not dict and type(value) is not list:
+        if isinstance(value, datetime) and value.utcoffset() is None:
+            raise InvalidError(f"{what} holds a naive datetime; give it a time zone")
+        if isinstance(value, float) and not math.isfinite(value):
+            raise InvalidError(f"{what} holds {value}, which JSON cannot carry")
+        if isinstance(value, _SECRETS):
+            raise InvalidError(f"{what} holds a secret; pass its name, and look it up in the job")
+    for part in _parts(value):
+        refuse_lossy(part, what, depth + 1)
+
+
+def _too_deep(what: str) -> InvalidError:
+    return InvalidError(f"{what} is nested more than {ARGUMENT_DEPTH} deep; flatten it")
+
+
+def _parts(value: object) -> Iterable[Any]:
+    if isinstance(value, dict):
+        return value.values()
+    if isinstance(value, COLLECTIONS):
+        return value
+    return fields(value).values()
+
+
+def has_fields(value: object) -> bool:
+    """Whether it is an instance of a model or of a dataclass."""
+    return isinstance(value, pydantic.BaseModel) or dataclasses.is_dataclass(type(value))
+
+
+def fields(value: Any) -> dict[str, Any]:
+    """Return the fields of a model or a dataclass, by name. Any other value has none."""
+    if isinstance(value, pydantic.BaseModel):
+        declared = type(value).model_fields
+        own = {name: part for name, part in vars(value).items() if name in declared}
+        return own | (value.model_extra or {})
+    if has_fields(value):
+        names = [field.name for field in dataclasses.fields(value)]
+        return {name: getattr(value, name) for name in names if hasattr(value, name)}
+    return {}
+
+
+def field_settings(value: object) -> dict[str, FieldInfo]:
+    """Return what pydantic knows about each field, such as its aliases."""
+    return getattr(type(value), "__pydantic_fields__", {})
+
+
+def walk(value: object) -> Iterator[Any]:
+    """Yield the value and everything in it, including dict keys.
+
+    Values of `PLAIN` types are skipped.
+    """
+    waiting = [value]
+    while waiting:
+        part = waiting.pop()
+        if type(part) not in PLAIN:
+            yield part
+            waiting.extend(_parts(part))
+            if isinstance(part, dict):
+                waiting.extend(part)
+
+
+def rewrite(value: object, stored: Any, change: Callable[[Any, Any], Any]) -> Any:
+    """Rebuild a value's JSON from the inside out, with `change(part, the part's JSON)`."""
+    if isinstance(value, pydantic.RootModel):
+        return rewrite(value.root, stored, change)
+    if isinstance(value, COLLECTIONS) and isinstance(stored, list) and len(value) == len(stored):
+        stored = [rewrite(*pair, change) for pair in zip(value, stored, strict=True)]
+    elif isinstance(value, dict) and isinstance(stored, dict) and len(value) == len(stored):
+        stored = {
+            change(key, stored_key): rewrite(value[key], stored[stored_key], change)
+            for key, stored_key in zip(value, stored, strict=True)
+        }
+    elif isinstance(stored, dict):
+        parts = fields(value)
+        for name, settings in field_settings(value).items():
+            if settings.serialization_alias:
+                parts.setdefault(settings.serialization_alias, parts.get(name))
+        stored = {key: rewrite(parts.get(key), part, change) for key, part in stored.items()}
+    return change(value, stored)
+
+
+def jsonable(value: object, what: str) -> Any:
+    if type(value) in PLAIN:
+        return value
+    refuse_lossy(value, what)
+    try:
+        return to_jsonable_python(value, by_alias=True, bytes_mode="base64")
+    except Exception as error:
+        raise InvalidError(f"{what} is not JSON: {one_line(str(error), 200)}") from None
+
+
+def measure(value: object, what: str) -> int:
+    """Return the size of the value's JSON in bytes, or raise if it could not be stored."""
+    try:
+        json = to_json(value)
+    except PydanticSerializationError as error:
+        raise InvalidError(f"{what} cannot be written as JSON: {error}") from None
+    size = len(json)
+    if size > ARGUMENT_BYTES:
+        raise InvalidError(
+            f"{what} would take {size:,} bytes, and the limit is {ARGUMENT_BYTES // 1024} KiB; "
+            "store the data elsewhere and pass its id"
+        )
+    if size > _LONGEST_NUMBER:
+        try:
+            from_json(json)
+        except ValueError:
+            raise InvalidError(
+                f"{what} would hold a number too long to read back from JSON; pass it as text"
+            ) from None
+    return size

@@ -1,0 +1,1 @@
+"""What an app declares, and the rules that need to know that."""

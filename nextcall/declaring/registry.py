@@ -1,0 +1,252 @@
+"""Everything that one app has declared: its functions, schedules, queues and hooks."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from nextcall.base.errors import InvalidError
+from nextcall.base.times import per_second
+from nextcall.calls.call import Call, CallData, check_name
+from nextcall.declaring.declarations import Declaration, Declared
+from nextcall.declaring.headers import OnAdd
+from nextcall.declaring.origins import Origin
+from nextcall.declaring.tracing import Tracer
+from nextcall.model import options as opts
+from nextcall.model.options import Options
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """A declared schedule. A `[cron.ALIAS]` table may give its call arguments."""
+
+    call: CallData
+    options: Options
+
+    @property
+    def enabled(self) -> bool:
+        return bool(self.options.get("enabled", True))
+
+
+@dataclass(frozen=True)
+class Queue:
+    name: str
+    limit: int | None = None
+    limit_per_group: int | None = None
+    rate: float | None = None
+
+    @classmethod
+    def of(
+        cls, name: str, limit: int | None, limit_per_group: int | None, rate: float | str | None
+    ) -> "Queue":
+        count = opts.whole(1, 10_000)
+        return cls(
+            check_name(name, "a queue's name"),
+            None if limit is None else count(limit, "limit"),
+            None if limit_per_group is None else count(limit_per_group, "limit_per_group"),
+            None if rate is None else per_second(rate),
+        )
+
+
+@dataclass
+class Registry:
+    """Everything that one app has declared."""
+
+    app: str
+    tz: str = "UTC"
+    functions: dict[str, Declared] = field(default_factory=dict)
+    schedules: dict[str, Schedule] = field(default_factory=dict)
+    queues: dict[str, Queue] = field(default_factory=dict)
+    # These are asked in turn about a name that no function has, such as a PHP agent's.
+    finders: list[Callable[[str], Declared | None]] = field(default_factory=list)
+    # These are the paths of the TOML files that were loaded.
+    files: list[str] = field(default_factory=list)
+    # Every worker adds these when it starts.
+    added_at_start: list[Call] = field(default_factory=list)
+    # A web framework puts context managers here, which are entered around all user code that we
+    # call.
+    guards: list[Callable[[], Any]] = field(default_factory=list)
+    arounds: list[Callable[[], Any]] = field(default_factory=list)
+    on_stop: list[Callable[..., Any]] = field(default_factory=list)
+    on_add: list[OnAdd] = field(default_factory=list)
+    tracer: Tracer | None = None
+    # These record where things were declared, so that reloading a module replaces them. They hold
+    # the last run of each module, each queue by its name, and each hook by its `id`.
+    latest_runs: dict[str, Origin] = field(default_factory=dict)
+    queue_origins: dict[str, Origin | None] = field(default_factory=dict)
+    hook_origins: dict[int, Origin | None] = field(default_factory=dict)
+
+    def declare(self, declaration: Declared, call: CallData | None = None) -> None:
+        """Register a function. If a TOML file declares its schedule, `call` has the arguments."""
+        # A table with an `action` shares its function with a module. The file is read only once, so
+        # a reload of that module must leave the table's declaration alone.
+        declaration.origin = Origin.of_caller() if call is None else None
+        names = (declaration.name, *declaration.aliases)
+        replaced = [self.functions[name] for name in names if name in self.functions]
+        for taken in replaced:
+            if not _replaces(declaration, taken):
+                name = next(name for name in names if self.functions.get(name) is taken)
+                where = getattr(taken.fn, "__module__", "?")
+                raise InvalidError(
+                    f"the name {name!r} is declared twice, first in {where}; "
+                    "give one of them another name="
+                )
+        schedule = None
+        if declaration.kind == "cron":
+            schedule = Schedule(call or CallData(declaration.name), declaration.options)
+            if schedule.enabled and call is None and declaration.signature.needed:
+                raise InvalidError(
+                    f"{declaration.name} needs arguments, which its schedule cannot give; "
+                    "declare it with enabled=False, and add a call"
+                )
+        for outdated in (*replaced, *self._left_by_reload(declaration.origin)):
+            self._forget(outdated)
+        if schedule:
+            self.schedules[declaration.name] = schedule
+        self.functions |= dict.fromkeys(names, declaration)
+
+    def _left_by_reload(self, origin: Origin | None) -> list[Declared]:
+        """Return the functions that a module declared before it was reloaded.
+
+        The reload declares anew those that the module still has.
+        """
+        if origin is None:
+            return []
+        previous = self.latest_runs.get(origin.module)
+        # We make a new dict, because a draft copy of the registry shares the old one with the real
+        # registry.
+        self.latest_runs = self.latest_runs | {origin.module: origin}
+        if previous is None or not previous.was_reloaded:
+            return []
+        return [
+            one
+            for one in self.all()
+            if one.origin and one.origin.module == origin.module and _is_from_its_module(one)
+        ]
+
+    def _forget(self, declaration: Declared) -> None:
+        for name in (declaration.name, *declaration.aliases):
+            if self.functions.get(name) is declaration:
+                del self.functions[name]
+                # If a plain job has a schedule, a TOML file declared it, so it stays.
+                if declaration.kind == "cron":
+                    self.schedules.pop(name, None)
+
+    def declare_queue(self, queue: Queue) -> None:
+        unbounded = Queue(queue.name)
+        if queue == unbounded:
+            self.queues.setdefault(queue.name, queue)
+            return
+        origin = self.queue_origins.get(queue.name)
+        is_outdated = origin is not None and origin.was_reloaded
+        if not is_outdated and self.queues.get(queue.name, unbounded) not in (unbounded, queue):
+            raise InvalidError(f"the queue {queue.name!r} is declared twice, with other limits")
+        self.queues[queue.name] = queue
+        self.queue_origins = self.queue_origins | {queue.name: Origin.of_caller()}
+
+    def add_hook(self, hooks: list[Callable[..., Any]], hook: Callable[..., Any]) -> None:
+        """Add to a list of hooks, dropping the hooks of modules that were reloaded since."""
+        origins = self.hook_origins
+        for old in list(hooks):
+            origin = origins.get(id(old))
+            if origin and origin.was_reloaded:
+                hooks.remove(old)
+                del origins[id(old)]
+        hooks.append(hook)
+        origins[id(hook)] = Origin.of_caller()
+
+    def find(self, name: str) -> Declared | None:
+        found = self.functions.get(name)
+        return found or next(filter(None, (finder(name) for finder in self.finders)), None)
+
+    def names(self, name: str) -> tuple[str, ...]:
+        """Return every name that the function may be stored under, with its present name first."""
+        found = self.find(name)
+        return tuple(dict.fromkeys((found.name, *found.aliases, name))) if found else (name,)
+
+    def all(self) -> list[Declared]:
+        return list(dict.fromkeys(self.functions.values()))
+
+    def complete_schedules(self) -> list[Schedule]:
+        """Return the declared schedules, except for those that leave their arguments to `add`."""
+        return [
+            schedule
+            for name, schedule in self.schedules.items()
+            if schedule.enabled
+            or schedule.call != CallData(name)
+            or not self.functions[name].signature.needed
+        ]
+
+    def queue_names(self) -> list[str]:
+        declared = [one.options for one in self.functions.values()]
+        declared += [one.options for one in self.schedules.values()]
+        in_use = {options.get("queue", opts.DEFAULT_QUEUE) for options in declared}
+        return sorted({opts.DEFAULT_QUEUE, *self.queues, *in_use})
+
+    def options(self, name: str, *, scheduled: bool = False) -> Options:
+        """Return the options that are declared for a name.
+
+        With `scheduled`, include those of its declared schedule.
+        """
+        found = self.find(name)
+        if not found:
+            return {}
+        schedule = self.schedules.get(found.name) if scheduled else None
+        return found.options | schedule.options if schedule else found.options
+
+    def agent_options(self, call: CallData) -> Options | None:
+        found = self.find(call.name)
+        return found.options if found and found.kind == "agent" else None
+
+    def check(self, call: object) -> tuple[Call, Declared | None]:
+        """Check a call, and return it together with its declaration, if this app has one.
+
+        A call by name is checked like any other when its function is known here.
+        """
+        if not isinstance(call, Call):
+            advice = f"{call.name}(...)" if isinstance(call, Declaration) else "my_job(...)"
+            several = "; for several, use add_many" if isinstance(call, Iterable) else ""
+            raise InvalidError(
+                f"expected a call such as {advice}, not {describe_non_call(call)}{several}"
+            )
+        data = call.take()
+        found = self.find(data.name)
+        if call.checked_by is not None and found is None:
+            raise InvalidError(
+                f"{data.name} is not declared in the app {self.app!r}; use the app that declares it"
+            )
+        if found and found.kind == "cron" and not data.args and not data.kwargs:
+            data = self.schedules[found.name].call
+        elif found is None or call.checked_by is found:
+            return call, found
+        checked = Call.of(found.signature.check(data, call.originals), found)
+        checked.wait, checked.used = call.wait, True
+        return checked, found
+
+
+def describe_non_call(value: object) -> str:
+    """Name, for an error, a value that was given in place of a call."""
+    is_function = isinstance(value, Declaration)
+    return "the function itself" if is_function else type(value).__name__
+
+
+def _replaces(new: Declared, old: Declared) -> bool:
+    """Whether `new` is a later version of `old`, and not another function with the same name."""
+    if new.origin is None or old.origin is None:
+        return False
+    if old.origin.was_reloaded or old.origin.is_same_script(new.origin):
+        return True
+    return (
+        old.origin.is_run_again_by(new.origin)
+        and _is_from_its_module(old)
+        and getattr(old.fn, "__qualname__", None) == getattr(new.fn, "__qualname__", None)
+    )
+
+
+def _is_from_its_module(declaration: Declared) -> bool:
+    """Whether the module that declared the function also defines it.
+
+    It does not when a library declares a function on the module's behalf, as for a Django task.
+    """
+    function = getattr(declaration.fn, "func", declaration.fn)
+    module = getattr(function, "__module__", None)
+    return declaration.origin is not None and declaration.origin.module == module

@@ -1,0 +1,1 @@
+"""An agent's record and rules."""

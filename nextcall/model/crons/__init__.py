@@ -1,0 +1,1 @@
+"""A cron job's record and rules."""

@@ -1,0 +1,1 @@
+"""The records and rules of queued jobs, packs and batches."""

@@ -1,0 +1,1 @@
+"""What `get`, `list`, `runs` and `status` show."""

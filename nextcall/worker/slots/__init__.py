@@ -1,0 +1,1 @@
+"""Who may start now: polling, a queue's limits and its rate."""

@@ -1,0 +1,125 @@
+"""Enforces a queue's `rate` across all workers. `model/rates.py` has the arithmetic.
+
+Temporal's own rate limit would count a pack as one job, and is divided among a queue's partitions.
+"""
+
+import asyncio
+import time
+from collections import deque
+from contextlib import suppress
+
+from nextcall.base.background import BackgroundTasks
+from nextcall.base.clock import clock
+from nextcall.base.errors import UnavailableError
+from nextcall.client import placeholders, queues
+from nextcall.model import ids
+from nextcall.model.jobs.rates import CATCH_UP, Allowance, Windows
+from nextcall.worker.state import WorkerState
+
+# A window is reserved this long before it begins, so that its first start is on time.
+_AHEAD = 0.1
+# On a slow server it is reserved earlier, by this multiple of the time that the last reservation
+# took. Otherwise each window would be over before we had it, and the queue would stand still.
+_MARGIN = 1.5
+_MOST_AHEAD = 5.0
+# A window's placeholder is kept this long after the next window has ended, because a worker knows
+# the server's time only roughly.
+_KEPT = 2.0
+# Starts are gathered for this long, if a chunk has use for several.
+_GATHER = 0.01
+
+
+class RateLimiter:
+    def __init__(self, worker: WorkerState, queue: str, rate: float) -> None:
+        self.windows = Windows.of(rate)
+        self._worker = worker
+        self._prefix = ids.own_queue(worker.registry.app, f"rate/{ids.digest([queue, rate])}")
+        self._allowances: deque[Allowance] = deque()
+        # This is the first window that we have not tried to reserve.
+        self._untried = 0
+        # This is how long we allow for a reservation.
+        self._lead = 0.0
+        self._reserving: asyncio.Task[None] | None = None
+        self._releases = BackgroundTasks()
+        self._in_line = asyncio.Lock()
+        self._is_closing = asyncio.Event()
+
+    def seconds_until_a_start(self) -> float:
+        """Return the shortest possible wait for a start.
+
+        This also reserves the next window, once that is near.
+        """
+        now = clock.now()
+        for allowance in self._allowances:
+            allowance.drop_missed(now)
+        while self._allowances and not self._allowances[0].left:
+            self._allowances.popleft()
+        untried_at = self.windows.begins(self._untried)
+        is_near = now > untried_at - max(_AHEAD, self._lead)
+        if is_near and (self._reserving is None or self._reserving.done()):
+            self._reserving = asyncio.create_task(self._reserve_window())
+        return max(0, (self._allowances[0].next_at if self._allowances else untried_at) - now)
+
+    async def take(self, wanted: int, patience: float) -> int:
+        """Wait until some of `wanted` runs may start, and return how many.
+
+        Return 0 after `patience` seconds.
+        """
+        give_up_at = time.monotonic() + patience
+        async with self._in_line:
+            while time.monotonic() + (wait := self.seconds_until_a_start()) < give_up_at:
+                now = clock.now()
+                if self._allowances and (count := self._allowances[0].take(wanted, now)):
+                    return count
+                least = _GATHER if wanted > 1 else 0.001
+                await asyncio.sleep(min(max(wait, least), CATCH_UP / 2))
+        return 0
+
+    async def close(self) -> None:
+        self._is_closing.set()
+        await asyncio.gather(*self._releases)
+
+    async def _reserve_window(self) -> None:
+        windows, server = self.windows, self._worker.server
+        # A window that is nearly over is not worth reserving.
+        ahead, began = max(_AHEAD / 2, self._lead), time.monotonic()
+        number = max(self._untried, windows.number_at(clock.now() + ahead))
+        id, lasts = f"{self._prefix}/{number}", self._lead + 2 * windows.length + _KEPT
+        try:
+            first = await self._first_start(number)
+            # When several workers ask for one id, the server may throttle all but the first. The
+            # SDK would then wait a second, and this worker would miss the next windows too.
+            run_id = await placeholders.create(
+                server, id, "rate", lasts=lasts + 1, note=first, retry=False
+            )
+        except UnavailableError:
+            await asyncio.sleep(_AHEAD)
+            return
+        self._untried = number + 1
+        self._lead = min(_MARGIN * (time.monotonic() - began), _MOST_AHEAD)
+        if run_id:
+            first = max(first, clock.now()) if windows.is_sparse else first
+            self._allowances.append(Allowance(first, windows.starts, windows.interval))
+            self._releases.start(self._release_later(id, run_id, lasts))
+
+    async def _first_start(self, number: int) -> float:
+        begins, server = self.windows.begins(number), self._worker.server
+        if not self.windows.is_sparse:
+            return begins
+        earliest = max(begins, clock.now())
+        before = await queues.describe(server, f"{self._prefix}/{number - 1}", whole=True)
+        if before is None:
+            return earliest
+        last_start: float = await server.decode(float, before.input.payloads[0])
+        return max(earliest, last_start + self.windows.interval)
+
+    async def _release_later(self, id: str, run_id: str, seconds: float) -> None:
+        """Delete a window's placeholder after a while.
+
+        If this worker stops first, the placeholder must stay, and ends by its own timeout.
+        """
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._is_closing.wait(), seconds)
+            return
+        with suppress(UnavailableError):
+            await placeholders.delete(self._worker.server, id, run_id)

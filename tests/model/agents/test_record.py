@@ -1,0 +1,92 @@
+"""Properties of the agent's state machine, under any order of verbs and runs."""
+
+from dataclasses import replace
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nextcall import Call
+from nextcall.calls.call import CallData
+from nextcall.declaring import plans
+from nextcall.declaring.registry import Registry
+from nextcall.model import records
+from nextcall.model.agents.record import AgentRecord
+from nextcall.model.agents.signals import Signal, receive
+from nextcall.model.commands import Command
+from nextcall.model.outcomes import Outcome
+
+RETURNED, UPDATED = CallData("a", ["returned"]), CallData("a", ["updated"])
+VERBS = st.lists(st.sampled_from(["pause", "resume", "run_now", "update", "remove", "add"]))
+OUTCOMES = st.sampled_from(
+    [
+        Outcome("ok", next=RETURNED),
+        Outcome("ok", next=RETURNED, wait=5),
+        Outcome("ok"),
+        *(Outcome(ending, error="why") for ending in ("retry", "failed", "fatal", "unknown")),
+    ]
+)
+
+
+def new(now=0, **options):
+    agent = plans.plan(Registry("app"), Call("a"), {"every": 60, **options}, now)
+    return replace(agent, life=f"life {now}")
+
+
+def signal(verb, run_token=""):
+    command = Command(verb=verb, time=1, token="t", call=UPDATED if verb == "update" else None)
+    return Signal(run_token, add=new(1)) if verb == "add" else Signal(run_token, command)
+
+
+def during_a_run(verbs, outcome, run_token="", **options):
+    agent = new(**options)
+    report = replace(agent, run_token="run_token").after(outcome, 0, 2)
+    return receive(agent, [signal(verb, run_token) for verb in verbs], 3, "run_token", report)
+
+
+@given(VERBS, OUTCOMES, st.booleans())
+def test_the_operator_wins(verbs, outcome, catch_up):
+    after = during_a_run(verbs, outcome, catch_up=catch_up)
+    assert records.load(AgentRecord, records.dump(after)) == after
+    if "remove" in verbs:
+        assert after.call != RETURNED
+        assert (after.ended == "removed") == (
+            "add" not in verbs[::-1][: verbs[::-1].index("remove")]
+        )
+    elif "update" in verbs:
+        assert (after.call, after.ended) == (UPDATED, None)
+    elif outcome.next:
+        assert after.call == RETURNED
+    if verbs[-1:] == ["pause"]:
+        assert after.due is None
+
+
+@given(VERBS, OUTCOMES)
+def test_a_signal_that_saw_a_report_is_applied_after_it(verbs, outcome):
+    in_order = receive(during_a_run([], outcome), list(map(signal, verbs)), 3, None, None)
+    together = during_a_run(verbs, outcome, run_token="run_token")
+    assert together.entry() == in_order.entry()
+
+
+@given(st.lists(OUTCOMES.filter(lambda outcome: outcome.ending != "ok"), max_size=30))
+def test_a_failure_keeps_the_call_and_its_run_key_and_backs_off_to_ten_minutes(outcomes):
+    agent = first = new()
+    for outcome in outcomes:
+        agent = replace(agent, paused=False).after(outcome, 1000, 1000)
+        assert (agent.call, agent.current().run_key) == (first.call, first.current().run_key)
+        assert agent.paused or 1000 < agent.due <= 1600
+
+
+@given(st.integers(0, 50))
+def test_jitter_stays_within_its_bound_and_spares_the_first_run(runs):
+    agent = new(jitter=10)
+    assert agent.due == 0
+    assert 60 <= replace(agent, runs=runs).after(Outcome("ok", next=RETURNED), 0, 0).due <= 70
+
+
+@given(OUTCOMES.filter(lambda outcome: outcome.ending != "fatal"))
+def test_a_resume_is_not_undone_by_the_error_that_it_answered(outcome):
+    halted = new().after(Outcome("fatal", error="why"), 0, 0)
+    asked = receive(halted, [signal("run_now")], 1, None, None)
+    report = replace(asked, run_token="run_token").after(outcome, 1, 2)
+    after = receive(asked, [signal("resume")], 3, "run_token", report)
+    assert not after.paused and after.trouble != "paused by an error"
