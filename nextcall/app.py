@@ -35,8 +35,9 @@ from nextcall.model.options import (
     names,
 )
 from nextcall.model.records import Record
-from nextcall.model.views.entries import Entry, Filters
+from nextcall.model.views.entries import Entry
 from nextcall.model.views.runs import Ran
+from nextcall.model.views.selection import Filters
 from nextcall.model.views.status import Change, Status
 from nextcall.outbox.protocols import SyncSession, required
 

@@ -12,17 +12,25 @@ from temporalio.api.common.v1 import Payload
 
 from nextcall.app import App
 from nextcall.base.errors import InvalidError, NextcallError
-from nextcall.base.limits import WRITES_AT_ONCE
+from nextcall.base.limits import FORMAT, WRITES_AT_ONCE
 from nextcall.base.loops import each, hub
 from nextcall.base.tracebacks import describe
 from nextcall.client import dead, queues, replacements
 from nextcall.facade.queues import QueuePauser
 from nextcall.model import ids, records
-from nextcall.model.jobs.record import JobRecord
+from nextcall.model.jobs.batches import BatchRecord
+from nextcall.model.jobs.record import DeadJobs, JobRecord
 from nextcall.model.names import jobs_summary
 from nextcall.model.records import Record
-from nextcall.model.views.entries import Selection
-from nextcall.model.views.found import Found, Unreadable
+from nextcall.model.views.found import (
+    Found,
+    FoundAgent,
+    FoundBatch,
+    FoundCron,
+    FoundJobs,
+    Unreadable,
+)
+from nextcall.model.views.selection import Selection
 
 _FORMAT = "nextcall-export"
 
@@ -34,16 +42,16 @@ def export(app: App, *, plain: bool) -> Iterator[str]:
     """
     store = app.temporal()
     is_encoded = store.server.converter.payload_codec is not None and not plain
-    header = {"format": _FORMAT, "version": 2 if is_encoded else 1, "app": app.name}
+    header = {"format": _FORMAT, "version": FORMAT, "app": app.name}
     yield json.dumps(header | ({"encoded": True} if is_encoded else {}))
     count, unreadable, in_use = 0, [], set()
     for kind in ids.KINDS:
         scanned = hub().wait(store.scan([kind], Selection(), thorough=True))
         _add_members_to_seals(scanned)
         for found in scanned:
-            if isinstance(found.record, Unreadable):
-                unreadable.append(found.record)
-            elif found.is_live:
+            if isinstance(found, Unreadable):
+                unreadable.append(found)
+            elif isinstance(found, FoundAgent | FoundCron | FoundJobs) and found.is_live:
                 count += 1
                 record = found.record
                 in_use.add(record.queue)
@@ -65,11 +73,11 @@ def _add_members_to_seals(found: list[Found]) -> None:
     """
     members: dict[str | None, list[str]] = defaultdict(list)
     for one in found:
-        if one.member_of and one.is_live:
-            members[one.member_of].append(one.record.id)
-    for record in (one.record for one in found):
-        if isinstance(record, JobRecord) and record.batch and (seal := record.batch.seal):
-            seal.roots = list(dict.fromkeys([*seal.roots, *members[record.life]]))
+        if isinstance(one, FoundJobs) and one.is_live:
+            members[one.record.member_of].append(one.record.id)
+    for one in found:
+        if isinstance(one, FoundBatch) and (seal := one.record.batch.seal):
+            seal.roots = list(dict.fromkeys([*seal.roots, *members[one.record.life]]))
 
 
 def _encode(app: App, record: Record) -> str:
@@ -139,7 +147,7 @@ def _is_end(line: str) -> bool:
 def _check_header(header: object, app: str | None) -> None:
     if not isinstance(header, dict):
         raise InvalidError("an export has one JSON object on each line, and this is not one")
-    if header.get("version") not in (1, 2):
+    if header.get("version") not in range(1, FORMAT + 1):
         raise InvalidError("a later nextcall wrote this export; upgrade to read it")
     if app not in (None, header.get("app")):
         raise InvalidError(f"this is an export of the app {header.get('app')!r}, not of {app!r}")
@@ -166,7 +174,9 @@ def restore(app: App, path: Path) -> int:
         if isinstance(record, JobRecord):
             if await replacements.is_waiting(store.server, record.id):
                 return False
-            return await (dead.restore if record.death else queues.restore)(store.server, record)
+            if isinstance(record, DeadJobs):
+                return await dead.restore(store.server, record)
+            return await queues.restore(store.server, record)
         known = await store.read(record.id)
         if known and known.entries:
             return False
@@ -179,8 +189,8 @@ def restore(app: App, path: Path) -> int:
     pending = read(path, lambda: app, app.name)
     batches: list[Record] = []
     while some := list(islice(pending, 64)):
-        batches += filter(records.is_batch, some)
-        others = [record for record in some if not records.is_batch(record)]
+        batches += [record for record in some if isinstance(record, BatchRecord)]
+        others = [record for record in some if not isinstance(record, BatchRecord)]
         stored += sum(hub().wait(each(others, put, WRITES_AT_ONCE)))
     # A batch comes after its jobs, or it would take them for finished.
     return stored + sum(hub().wait(each(batches, put, WRITES_AT_ONCE)))

@@ -24,6 +24,7 @@ from contextlib import suppress
 PRELOADED = (
     "croniter",
     "multiprocessing.spawn",
+    "nextcall.activities.dispatch",
     "nextcall.cli.entries",
     "nextcall.cli.import_export",
     "nextcall.cli.schedules",
@@ -160,7 +161,8 @@ def _preload(libraries):
     from nextcall.model import records
     from nextcall.model.agents.record import AgentRecord
     from nextcall.model.crons.record import CronRecord
-    from nextcall.model.jobs.record import Ended, JobHeartbeat, JobRecord
+    from nextcall.model.jobs.heartbeats import Ended, JobHeartbeat
+    from nextcall.model.jobs.record import JobRecord
 
     for name in (*PRELOADED, *libraries):
         importlib.import_module(name)

@@ -7,16 +7,20 @@ have changed meanwhile.
 import time
 from dataclasses import replace
 
-from nextcall.activities.answers import Answer, Complete, expect_redelivery
+from nextcall.activities.answers import Answer, Complete, end_of, expect_redelivery
+from nextcall.base.clock import clock
 from nextcall.base.errors import UnavailableError
 from nextcall.base.limits import FRESH
 from nextcall.client import agents, state_attribute
-from nextcall.declaring.decisions import after_agent, settings_for
+from nextcall.declaring.agent_steps import after_agent
+from nextcall.declaring.settings import settings_for
 from nextcall.model.agents.record import AgentRecord
-from nextcall.model.views.entries import Entry, Heartbeat
+from nextcall.model.heartbeats import Heartbeat
+from nextcall.model.views import show
+from nextcall.model.views.entries import Entry
 from nextcall.worker.child.messages import RunAgent
 from nextcall.worker.hooks import call_hooks_once_stored
-from nextcall.worker.slots.queue import Turn
+from nextcall.worker.slots.turns import Turn
 from nextcall.worker.task import Task
 
 AgentTask = Task[Heartbeat]
@@ -28,7 +32,7 @@ _STEPS_FOR = 0.7
 
 async def run_agent(task: AgentTask, sent: AgentRecord) -> Answer:
     isolated = sent.needs_isolation or settings_for(task.worker.registry, sent).isolated
-    turn = await task.wait_for_turn(isolated=isolated)
+    turn = await task.take_turn(isolated=isolated)
     if turn is None:
         return Complete(_report_without_a_run(task, sent))
     with turn:
@@ -39,7 +43,7 @@ async def run_agent(task: AgentTask, sent: AgentRecord) -> Answer:
         if agent is None:
             return Complete(sent)
         report = await _run_steps(task, turn, agent)
-    if report.stop_entries(sent):
+    if show.agent_if_stopped(report, sent):
         call_hooks_once_stored(task.worker, lambda: _stopped(task, sent, report))
     return Complete(
         replace(report, is_searchable=await state_attribute.is_registered(task.worker.server))
@@ -48,7 +52,7 @@ async def run_agent(task: AgentTask, sent: AgentRecord) -> Answer:
 
 def _report_without_a_run(task: AgentTask, agent: AgentRecord) -> AgentRecord:
     outcome = task.outcome_without_a_run()
-    report = agent.after(outcome, task.now(), task.now())
+    report = agent.after(outcome, clock.now(), clock.now())
     if outcome.ending == "returned":
         expect_redelivery(task, report.due)
     return report
@@ -59,10 +63,10 @@ async def _if_still_wanted(task: AgentTask, sent: AgentRecord) -> AgentRecord | 
 
     A pause or a remove does not stop an activity that is in its queue already.
     """
-    if task.now() - task.info.scheduled_time.timestamp() < FRESH:
+    if clock.now() - task.info.scheduled_time.timestamp() < FRESH:
         return sent
     known = await agents.state(task.worker.server, sent.id)
-    if known is None or known[0].has_cancelled(sent) or not known[0].is_due(task.now()):
+    if known is None or known[0].has_cancelled(sent) or not known[0].is_due(clock.now()):
         return None
     return replace(sent, options=known[0].options)
 
@@ -70,15 +74,12 @@ async def _if_still_wanted(task: AgentTask, sent: AgentRecord) -> AgentRecord | 
 async def _run_steps(task: AgentTask, turn: Turn, agent: AgentRecord) -> AgentRecord:
     registry = task.worker.registry
     # On a queue with a rate, each step must wait for a start of its own.
-    start_by = 0 if task.queue.queue.rate else time.monotonic() + _STEPS_FOR
+    start_by = 0 if task.queue.rate else time.monotonic() + _STEPS_FOR
     request = RunAgent(agent, settings_for(registry, agent).timeout, start_by)
-    task.expect_others()
     work = await task.wait_for(task.start(turn, request))
     if work.cut_short:
-        expect_redelivery(task, task.now())
-        return after_agent(
-            registry, work.agent or agent, work.cut_short, task.end_of(work.cut_short)
-        )
+        expect_redelivery(task, clock.now())
+        return after_agent(registry, work.agent or agent, work.cut_short, end_of(work.cut_short))
     return work.agent or _report_without_a_run(task, agent)
 
 
@@ -88,6 +89,6 @@ async def _stopped(task: AgentTask, sent: AgentRecord, report: AgentRecord) -> l
     if known is None:
         return []
     if known[0].life != sent.life:  # It has been added anew since.
-        return report.stop_entries(sent)
+        return show.agent_if_stopped(report, sent)
     # A verb may have overridden the report, and then the agent has not stopped after all.
-    return None if known[0].last_run == sent.last_run else known[0].stop_entries(sent)
+    return None if known[0].last_run == sent.last_run else show.agent_if_stopped(known[0], sent)

@@ -6,13 +6,14 @@ from contextlib import suppress
 from dataclasses import replace
 
 from nextcall.activities.answers import Answer, Complete, JobTask, PutBack
+from nextcall.base.clock import clock
 from nextcall.base.errors import UnavailableError
 from nextcall.base.log import log
 from nextcall.client import batches, changes, queues
 from nextcall.client.server import GoneError
 from nextcall.model.jobs.attempts import Attempts
-from nextcall.model.jobs.batches import BatchCount, Seal
-from nextcall.model.jobs.record import JobRecord, batch_ended
+from nextcall.model.jobs.batches import BatchCount, BatchRecord, Seal
+from nextcall.model.jobs.heartbeats import batch_ended
 
 # A worker holds a batch for this long without progress, and then puts it back on its queue.
 _HELD_FOR = 5.0
@@ -27,10 +28,8 @@ _SWEEP_EVERY = 30
 _WHILE_ABANDONED = 3600.0
 
 
-async def run_batch(task: JobTask, record: JobRecord) -> Answer:
-    assert record.batch
-    task.demand.set(0)
-    count = task.details.count = task.details.count or record.batch.count
+async def run_batch(task: JobTask, record: BatchRecord) -> Answer:
+    task.details.note_count(count := task.details.count or record.batch.count)
     if count.total is None:
         try:
             seal = await _wait_for_seal(task, record)
@@ -46,11 +45,11 @@ async def run_batch(task: JobTask, record: JobRecord) -> Answer:
 
 
 def _put_back(task: JobTask, seconds: float) -> PutBack:
-    retry_at = task.now() + (0 if task.is_ending() else seconds)
+    retry_at = clock.now() + (0 if task.is_ending() else seconds)
     return PutBack(Attempts(waits=task.details.attempts.waits + 1, retry_at=retry_at))
 
 
-async def _wait_for_seal(task: JobTask, record: JobRecord) -> Seal | None:
+async def _wait_for_seal(task: JobTask, record: BatchRecord) -> Seal | None:
     until = time.monotonic() + _HELD_FOR
     while not (seal := await batches.read_seal(task.worker.server, record)):
         if task.is_ending() or time.monotonic() > until:
@@ -71,7 +70,7 @@ async def _count_jobs(task: JobTask, seal: Seal) -> bool:
             return False
         if time.monotonic() > until:
             if task.details.attempts.waits % _SWEEP_EVERY == 0:
-                task.details.count = await batches.count_all_closed(server, count, seal)
+                task.details.note_count(await batches.count_all_closed(server, count, seal))
             return False
         with suppress(GoneError):
             await changes.until_closed(server, name.partition(" ")[0], at_most=1)
@@ -79,21 +78,21 @@ async def _count_jobs(task: JobTask, seal: Seal) -> bool:
         if state.open_as:
             await asyncio.sleep(_LOOK_EVERY)
         else:
-            count = task.details.count = count.after(state)
-            task.details.attempts, until = Attempts(), time.monotonic() + _HELD_FOR
-    task.details.count = replace(count, total=seal.total)
+            task.details.note_count(count := count.after(state), has_advanced=True)
+            until = time.monotonic() + _HELD_FOR
+    task.details.note_count(replace(count, total=seal.total))
     return True
 
 
-async def _conclude(task: JobTask, record: JobRecord) -> Answer:
+async def _conclude(task: JobTask, record: BatchRecord) -> Answer:
     """Add `then`, and complete the batch.
 
     This is safe to repeat, because the id of `then` can be used only once.
     """
     server, count = task.worker.server, task.details.count
-    assert record.batch and count and count.total is not None
+    assert count and count.total is not None
     result = count.result(record.id, count.total)
-    then = record.batch.then_after(result, task.now())
+    then = record.then_after(result, clock.now())
 
     async def add_then_and_tidy() -> None:
         if then:

@@ -1,19 +1,20 @@
-"""Feeds a pack's jobs to the job processes, a chunk at a time. `model/packs.py` has the sizes."""
+"""Feeds a pack's jobs to the job processes, a chunk at a time.
+
+`model/jobs/packs.py` has the sizes.
+"""
 
 import asyncio
 import time
-from collections import deque
 from contextlib import suppress
-from math import inf
 
 from nextcall.activities.answers import JobTask
-from nextcall.model.jobs.packs import Pace, Sizing, divide
+from nextcall.model.jobs.packs import Sizing, divide
 from nextcall.model.jobs.rates import DISPATCH
 from nextcall.model.jobs.record import Item, JobRecord
 from nextcall.model.outcomes import Outcome
 from nextcall.worker.child.messages import RunJobs
 from nextcall.worker.processes.work import NOT_STARTED, Work
-from nextcall.worker.slots.queue import Turn
+from nextcall.worker.slots.turns import Turn
 
 # The jobs of a chunk that have not started after this long are taken back, and go into other
 # chunks.
@@ -31,24 +32,23 @@ class ChunkFeeder:
         self._pack = pack
         self._timeout = timeout
         self._isolated = first_turn.process.isolated
-        self._pace = task.queue.paces.setdefault(pack.name, Pace())
-        self._began = time.monotonic()
-        self._waiting = deque(pack.items)
+        self._pace = task.queue.paces[pack.name]
+        self._waiting = task.load.waiting
         self._chunks: dict[Work, list[Item]] = {}
         self._ended: list[tuple[Item, Outcome]] = []
         # Each sender is a loop that sends one chunk after another.
         self._senders = 0
         self._senders_wanted = 1
         # This says whether the queue's limits allow fewer runs than this worker could start.
-        self._is_limited = task.queue.most_at_once < task.worker.options.concurrency
-        self._is_limited |= task.queue.rate is not None
+        capacity = task.queue.capacity
+        self._is_limited = capacity.slots_of_a_group < capacity.concurrency or bool(task.queue.rate)
         self._all_ended = asyncio.Event()
         self._add_sender(first_turn)
         self._adjust()
 
     @property
     def elapsed(self) -> float:
-        return time.monotonic() - self._began
+        return self._task.load.elapsed
 
     @property
     def is_done(self) -> bool:
@@ -79,13 +79,11 @@ class ChunkFeeder:
         if keep >= waiting or self._pace.is_warming_up(self.elapsed):
             return []
         surplus = [self._waiting.pop() for _ in range(waiting - keep)][::-1]
-        self._tell_demand()
+        self._task.queue.throttle.reconsider()
         return divide(surplus, sizing.part_sizes(len(surplus), is_limited=self._is_limited))
 
     def _sizing(self) -> Sizing:
-        processes = self._task.worker.options.processes
-        queue = self._task.queue
-        return Sizing(self._pace.seconds, queue.most_at_once, processes, queue.queue.rate or inf)
+        return self._task.queue.capacity.sizing(self._pace)
 
     def _adjust(self) -> None:
         sizing, now = self._sizing(), time.monotonic()
@@ -95,11 +93,7 @@ class ChunkFeeder:
             useful = min(self._senders_wanted, len(self._chunks) + len(self._waiting))
             for _ in range(useful - self._senders):
                 self._add_sender(None)
-        self._tell_demand()
-
-    def _tell_demand(self) -> None:
-        demand = self._sizing().demand(len(self._waiting), len(self._chunks), self.elapsed)
-        self._task.demand.set(demand)
+        self._task.queue.throttle.reconsider()
 
     def _has_nothing_to_start(self) -> bool:
         return not self._waiting or self.elapsed > self._sizing().longest or self._task.is_ending()
@@ -126,17 +120,17 @@ class ChunkFeeder:
             self._senders -= 1
 
     async def _next_turn(self) -> Turn | None:
-        give_up = self._has_nothing_to_start
-        turn = await self._task.try_for_turn(isolated=self._isolated, give_up=give_up)
-        self._is_limited |= turn is None and self._task.queue.has_limits
+        turn = await self._task.take_turn(
+            isolated=self._isolated, starts=self._chunk_size(), give_up=self._has_nothing_to_start
+        )
+        self._is_limited |= turn is None and self._task.queue.capacity.has_limits
         return turn
 
+    def _chunk_size(self) -> int:
+        return self._sizing().chunk_size(len(self._waiting), self._senders_wanted)
+
     async def _run_chunk(self, turn: Turn) -> None:
-        size = self._sizing().chunk_size(len(self._waiting), self._senders_wanted)
-        size = await turn.take_starts(size)
-        if not size or self._has_nothing_to_start():
-            return
-        items = [self._waiting.popleft() for _ in range(min(size, len(self._waiting)))]
+        items = [self._waiting.popleft() for _ in range(min(self._chunk_size(), turn.starts))]
         request = RunJobs(
             self._pack.to_run(items),
             self._timeout,
@@ -146,7 +140,6 @@ class ChunkFeeder:
         )
         work = self._task.start(turn, request)
         self._chunks[work] = items
-        self._tell_demand()
         await self._task.wait_for(work)
         self._collect(work)
         del self._chunks[work]

@@ -2,7 +2,6 @@
 
 import random
 from contextlib import suppress
-from dataclasses import replace
 
 from nextcall.activities.answers import (
     Answer,
@@ -10,65 +9,74 @@ from nextcall.activities.answers import (
     Fail,
     JobTask,
     PutBack,
+    end_of,
     put_back_without_a_run,
 )
-from nextcall.activities.jobs import answer_losses, needs_isolation, run_in_turn, store_as_dead
+from nextcall.activities.jobs import (
+    answer_losses,
+    carry_out,
+    count_losses,
+    needs_isolation,
+    run_in_turn,
+)
+from nextcall.base.clock import clock
 from nextcall.base.errors import UnavailableError
 from nextcall.base.limits import FRESH
 from nextcall.base.log import log
 from nextcall.client import schedules
 from nextcall.client.server import GoneError
-from nextcall.declaring.decisions import after_job, settings_for
+from nextcall.declaring.settings import settings_for
+from nextcall.model.crons.firings import Firing, FiringEnded, after_cron_run
 from nextcall.model.crons.log import Drops, FiringLog
-from nextcall.model.crons.record import CronRecord, Firing
-from nextcall.model.jobs.record import Ended, succeeded
+from nextcall.model.crons.record import CronRecord
+from nextcall.model.jobs.heartbeats import Ended
 
 # The run of a paused cron job checks this often whether it may go on with its retries.
 _WHILE_PAUSED = 5.0
 
 
 async def run_cron(task: JobTask, firing: Firing) -> Answer:
-    if task.info.attempt == 1 and (why := firing.reason_to_skip(task.now())):
+    if task.info.attempt == 1 and (why := firing.reason_to_skip(clock.now())):
         log.info("%s skipped a firing (%s): %s", firing.cron.call.name, firing.cron.id, why)
-        skipped = (await _begin_log(task, firing)).after_skip(why, task.now())
-        return _with_log(task, firing, Ended(ran=False, busy=firing.busy), skipped)
-    began = task.details.attempts.first_run or task.now()
-    answer = await _attempt(task, firing)
-    if isinstance(answer, PutBack):
-        return answer
-    # A dead run completes its activity too. The workflow then fails in its place.
-    ended, now = answer.ended if isinstance(answer, Fail) else answer.result, task.now()
-    assert isinstance(ended, Ended)
-    ended.busy = firing.busy_after(began, now)
-    firing_log = await _begin_log(task, firing)
-    if ended.ran:
-        firing_log = firing_log.after_run(began, now)
-    return _with_log(task, firing, ended, firing_log)
+        skipped = firing.after_skip(why, clock.now(), await _drops(task, firing))
+        return _complete(task, firing, skipped)
+    began = task.details.attempts.first_run or clock.now()
+    match await _attempt(task, firing):
+        case PutBack() as answer:
+            return answer
+        # A dead run completes its activity too. The workflow then fails in its place.
+        case Fail(ended) | Complete(Ended() as ended):
+            result: Ended | None = ended
+        case _:
+            result = None
+    ran = firing.after_run(result, began, clock.now(), await _drops(task, firing))
+    return _complete(task, firing, ran)
 
 
-async def _begin_log(task: JobTask, firing: Firing) -> FiringLog:
-    totals: Drops = {}
+async def _drops(task: JobTask, firing: Firing) -> Drops:
+    """Return the server's counts of dropped firings, if there may be new ones."""
     if firing.may_follow_a_gap:
         with suppress(GoneError, UnavailableError):  # A later firing logs what this one misses.
             _, seen = await schedules.describe(task.worker.server, firing.cron.id)
-            totals = schedules.drops(seen.info)
-    return firing.begin_log(totals)
+            return schedules.drops(seen.info)
+    return {}
 
 
-def _with_log(task: JobTask, firing: Firing, ended: Ended, firing_log: FiringLog) -> Answer:
-    name = firing.cron.call.name
+def _complete(task: JobTask, firing: Firing, ended: FiringEnded) -> Complete:
+    name, firing_log = firing.cron.call.name, ended.log or FiringLog()
     for reason, count in firing_log.gap.items():
         log.info("%s skipped %d firings (%s): %s", name, count, firing.cron.id, reason)
     task.worker.metrics.count_skipped(name, sum(firing_log.gap.values()) + bool(firing_log.reason))
-    return Complete(replace(ended, log=firing_log))
+    return Complete(ended)
 
 
-async def _attempt(task: JobTask, firing: Firing) -> Answer:
+async def _attempt(task: JobTask, firing: Firing) -> Answer | None:
+    """Return the answer that a queued job would get, or None if the firing is dropped."""
     registry, run_id = task.worker.registry, task.info.workflow_run_id or ""
-    if answer := await answer_losses(task, firing.cron.job(firing.at, run_id)):
-        return answer
-    isolated = needs_isolation(task, settings_for(registry, firing.cron))
-    turn = await task.wait_for_turn(isolated=isolated)
+    job = firing.cron.job(firing.at, run_id)
+    if (after_loss := count_losses(task, job)) != "run":
+        return await answer_losses(task, job, after_loss)
+    turn = await task.take_turn(isolated=needs_isolation(task, settings_for(registry, firing.cron)))
     if turn is None:
         return put_back_without_a_run(task)
     with turn:
@@ -80,16 +88,12 @@ async def _attempt(task: JobTask, firing: Firing) -> Answer:
         if step == "wait":
             return put_back_without_a_run(task, _WHILE_PAUSED)
         if step == "drop" or cron is None:
-            return Complete(Ended(ran=False))
+            return None
         job, settings = cron.job(firing.at, run_id), settings_for(registry, cron)
         outcome = await run_in_turn(task, turn, job, settings)
     attempts = task.details.attempts
-    decision = after_job(attempts, outcome, settings, task.end_of(outcome), random.random(), cron)
-    if decision.step == "again":
-        return PutBack(decision.attempts)
-    if decision.step == "dead":
-        return await store_as_dead(task, job, decision.attempts, outcome.traceback)
-    return Complete(succeeded(decision.attempts, outcome))
+    decision = after_cron_run(cron, attempts, outcome, settings, end_of(outcome), random.random())
+    return await carry_out(task, job, decision, outcome)
 
 
 async def _as_it_is_now(task: JobTask, firing: Firing) -> CronRecord | None:
@@ -97,7 +101,7 @@ async def _as_it_is_now(task: JobTask, firing: Firing) -> CronRecord | None:
 
     While the firing waited, the job may have been paused, removed or updated.
     """
-    if task.now() - firing.started < FRESH:
+    if clock.now() - firing.started < FRESH:
         return firing.cron
     try:
         cron, _ = await schedules.describe(task.worker.server, firing.cron.id)

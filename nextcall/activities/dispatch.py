@@ -4,19 +4,26 @@ It accepts every activity type, because we use the function's name as the type.
 """
 
 import asyncio
-from collections.abc import Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from typing import Annotated, Any
 
-import pydantic
+from pydantic import Tag
 from pydantic_core import from_json, to_json
 from temporalio import activity
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
 from nextcall.activities.agents import run_agent
-from nextcall.activities.answers import Answer, Complete, Fail, JobTask, PutBack, leave_to_another
+from nextcall.activities.answers import (
+    Answer,
+    Complete,
+    Fail,
+    JobTask,
+    PutBack,
+    leave_to_another,
+)
 from nextcall.activities.batches import run_batch
 from nextcall.activities.crons import run_cron
 from nextcall.activities.jobs import run_job, store_as_dead
@@ -27,23 +34,35 @@ from nextcall.base.limits import FORMAT
 from nextcall.client.server import GoneError
 from nextcall.model import ids, records
 from nextcall.model.agents.record import AgentRecord
-from nextcall.model.crons.record import Firing
+from nextcall.model.crons.firings import Firing
+from nextcall.model.heartbeats import Heartbeat
 from nextcall.model.jobs.attempts import Attempts
-from nextcall.model.jobs.record import Ended, JobHeartbeat, JobRecord, unreadable
+from nextcall.model.jobs.batches import BatchRecord
+from nextcall.model.jobs.heartbeats import Ended, JobHeartbeat
+from nextcall.model.jobs.record import JobRecord, unreadable
 from nextcall.model.outcomes import Outcome
-from nextcall.model.views.entries import Heartbeat
 from nextcall.worker.slots.queue import ServedQueue
+from nextcall.worker.slots.turns import Workload
+from nextcall.worker.state import WorkerState
 from nextcall.worker.task import Task
 
-_Input = Annotated[AgentRecord | Firing | JobRecord, pydantic.Field(discriminator="kind")]
+_Input = Annotated[
+    Annotated[AgentRecord, Tag("agent")] | Annotated[Firing, Tag("firing")] | records.TaggedJobs,
+    records.BY_TYPE,
+]
 _Steps = Coroutine[Any, Any, Answer]
 _PLAIN_ENCODINGS = (b"json/plain", b"binary/plain", b"binary/null")
 
 
-class Dispatcher:
+def activity_for(worker: WorkerState, queue: ServedQueue) -> Callable[..., Any]:
+    return _Dispatcher(worker, queue).run
+
+
+class _Dispatcher:
     """Decodes each activity of one queue, takes the steps for its kind, and sends the answer."""
 
-    def __init__(self, queue: ServedQueue) -> None:
+    def __init__(self, worker: WorkerState, queue: ServedQueue) -> None:
+        self._worker = worker
         self._queue = queue
         # Building these takes about 40 ms, which the first job should not have to wait for.
         for shape in (_Input, JobRecord, JobHeartbeat, Ended):
@@ -68,23 +87,24 @@ class Dispatcher:
         except InvalidError as error:
             if activity.info().workflow_id:
                 raise
-            task = self._job_task(None, Attempts())
+            task = self._job_task(Workload(None), Attempts())
             return task, _handle_unreadable(task, args, error)
 
     def _choose_for(self, given: AgentRecord | Firing | JobRecord) -> tuple[Task[Any], _Steps]:
         if isinstance(given, AgentRecord):
-            agent_task = Task(self._queue, ids.of(given.id).group, Heartbeat())
+            load = Workload(ids.of(given.id).group)
+            agent_task = Task(self._worker, self._queue, load, Heartbeat())
             return agent_task, run_agent(agent_task, given)
         if isinstance(given, Firing):
-            task = self._job_task(ids.of(given.cron.id).group, Attempts())
+            task = self._job_task(Workload(ids.of(given.cron.id).group), Attempts())
             return task, run_cron(task, given)
         records.check(given)
-        task = self._job_task(given.group, given.attempts)
-        if given.batch:
+        task = self._job_task(Workload(given.group, isinstance(given, BatchRecord)), given.attempts)
+        if isinstance(given, BatchRecord):
             return task, run_batch(task, given)
-        return task, run_pack(task, given) if len(given.items) > 1 else run_job(task, given)
+        return task, run_pack(task, given) if given.is_pack else run_job(task, given)
 
-    def _job_task(self, group: str | None, attempts: Attempts) -> JobTask:
+    def _job_task(self, load: Workload, attempts: Attempts) -> JobTask:
         """Make a job's task.
 
         If the job was delivered before, it goes on from its last heartbeat.
@@ -93,7 +113,7 @@ class Dispatcher:
         for stored in activity.info().heartbeat_details[:1]:
             with suppress(InvalidError):  # If they are not ours, it starts from the beginning.
                 details = records.load(JobHeartbeat, to_json(stored))
-        return Task(self._queue, group, details)
+        return Task(self._worker, self._queue, load, details)
 
 
 async def _answer(task: Task[Any], steps: _Steps) -> None:
@@ -102,9 +122,6 @@ async def _answer(task: Task[Any], steps: _Steps) -> None:
     The SDK would drop an answer after a few seconds of an outage, and the job would run again.
     """
     answer = await steps
-    match answer:
-        case Fail(ended) | Complete(Ended() as ended):
-            ended.heartbeat.runs = task.details.runs
     with suppress(GoneError):  # It was removed a moment ago.
         await task.keep_trying(lambda: _send(task, answer))
 
@@ -121,7 +138,7 @@ async def _send(task: Task[Any], answer: Answer) -> None:
                     ApplicationError(error, answer.ended, type="Dead", non_retryable=True)
                 )
             case PutBack():
-                wait = max((answer.attempts.retry_at or 0) - task.now(), 0.001)
+                wait = max((answer.attempts.retry_at or 0) - clock.now(), 0.001)
                 again = ApplicationError(
                     answer.attempts.error or "waiting for its turn",
                     type="Retrying",

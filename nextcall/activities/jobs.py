@@ -10,62 +10,52 @@ from nextcall.activities.answers import (
     Fail,
     JobTask,
     PutBack,
+    end_of,
     expect_redelivery,
     put_back_without_a_run,
 )
+from nextcall.base.clock import clock
 from nextcall.base.log import log
 from nextcall.client import queues
-from nextcall.declaring.decisions import after_job, settings_for
+from nextcall.declaring.settings import settings_for
 from nextcall.model.jobs.attempts import Attempts
-from nextcall.model.jobs.record import Ended, JobHeartbeat, JobRecord, succeeded
+from nextcall.model.jobs.decisions import AfterLoss, Decision, after_job, after_lost_worker
+from nextcall.model.jobs.heartbeats import died, succeeded
+from nextcall.model.jobs.record import JobRecord
 from nextcall.model.options import Settings
 from nextcall.model.outcomes import Outcome
+from nextcall.model.views import show
 from nextcall.model.views.entries import Entry
-from nextcall.model.views.runs import with_note
 from nextcall.worker.child.messages import RunJobs
 from nextcall.worker.hooks import call_hooks, call_hooks_once_stored
-from nextcall.worker.slots.queue import Turn
+from nextcall.worker.slots.turns import Turn
 
 
 async def run_job(task: JobTask, job: JobRecord) -> Answer:
-    if answer := await answer_losses(task, job):
-        return answer
+    if (step := count_losses(task, job)) != "run":
+        return await answer_losses(task, job, step)
     settings = settings_for(task.worker.registry, job)
-    turn = await task.wait_for_turn(isolated=needs_isolation(task, settings))
+    turn = await task.take_turn(isolated=needs_isolation(task, settings))
     if turn is None:
         return put_back_without_a_run(task)
     with turn:
         outcome = await run_in_turn(task, turn, job, settings)
+    decision = after_job(task.details.attempts, outcome, settings, end_of(outcome), random.random())
+    return await carry_out(task, job, decision, outcome)
+
+
+def count_losses(task: JobTask, job: JobRecord) -> AfterLoss:
+    """Count the workers that were lost while they held these jobs, and return what follows."""
+    was_lost = task.details.note_delivery(task.info.attempt, clock.now(), random.random())
     attempts = task.details.attempts
-    decision = after_job(attempts, outcome, settings, task.end_of(outcome), random.random())
-    if decision.step == "again":
-        return PutBack(decision.attempts)
-    if decision.step == "dead":
-        return await store_as_dead(task, job, decision.attempts, outcome.traceback)
-    ended = succeeded(decision.attempts, outcome)
-    await _call_on_stop_hooks(task, job, job.entries(ended=ended))
-    return Complete(ended)
+    return after_lost_worker(attempts, clock.now(), is_pack=job.is_pack) if was_lost else "run"
 
 
-def count_losses(task: JobTask) -> bool:
-    """Count the deliveries that no worker answered as losses. Return whether there were any."""
-    details = task.details
-    lost = task.info.attempt - 1 - details.answered
-    details.answered = task.info.attempt - 1
-    if lost > 0:
-        details.attempts = details.attempts.after_losses(lost, task.now(), random.random())
-    return lost > 0
-
-
-async def answer_losses(task: JobTask, job: JobRecord) -> Answer | None:
-    """Return the answer for a job that must wait or die after lost workers, or else None."""
-    if not count_losses(task):
-        return None
+async def answer_losses(task: JobTask, job: JobRecord, step: AfterLoss) -> Answer:
+    """Return the answer for jobs that must wait or die after lost workers."""
     attempts = task.details.attempts
-    if attempts.retry_at is None:
+    if step == "dead":
         return await store_as_dead(task, job, attempts)
-    if attempts.retry_at <= task.now():
-        return None
     expect_redelivery(task, attempts.retry_at)
     return PutBack(attempts)
 
@@ -75,18 +65,24 @@ def needs_isolation(task: JobTask, settings: Settings) -> bool:
 
 
 async def run_in_turn(task: JobTask, turn: Turn, job: JobRecord, settings: Settings) -> Outcome:
-    task.expect_others()
     request = RunJobs(replace(job, attempts=task.details.attempts), settings.timeout)
     work = await task.wait_for(task.start(turn, request))
     ((_, outcome),) = work.collect()
-    details = task.details
-    details.progress = outcome.progress
-    details.runs = with_note(
-        details.runs, outcome, details.attempts.spent + 1, task.end_of(outcome)
-    )
+    task.details.note_run(outcome, end_of(outcome))
     if outcome.ending == "returned":
-        expect_redelivery(task, task.now())
+        expect_redelivery(task, clock.now())
     return outcome
+
+
+async def carry_out(task: JobTask, job: JobRecord, decision: Decision, outcome: Outcome) -> Answer:
+    if decision.step == "again":
+        return PutBack(decision.attempts)
+    if decision.step == "dead":
+        return await store_as_dead(task, job, decision.attempts, outcome.traceback)
+    ended = succeeded(decision.attempts, outcome, task.details.runs)
+    if not task.info.workflow_id:  # A cron job goes on after a run that succeeded.
+        await _call_on_stop_hooks(task, job, show.jobs(job, ended=ended))
+    return Complete(ended)
 
 
 async def store_as_dead(
@@ -94,9 +90,8 @@ async def store_as_dead(
 ) -> Answer:
     """Store the dead job before this activity closes, so that a crash between loses nothing."""
     server, attempts = task.worker.server, replace(attempts, trouble="failing")
-    dead = job.dead(
-        attempts, traceback, task.info.activity_run_id or task.info.workflow_run_id or ""
-    )
+    run_id = task.info.activity_run_id or task.info.workflow_run_id or ""
+    dead = job.dead(attempts, traceback, run_id)
     # The heartbeat makes sure that nobody has removed the job meanwhile.
     if not await task.store_details():
         return put_back_without_a_run(task)
@@ -105,10 +100,8 @@ async def store_as_dead(
         return put_back_without_a_run(task)
     task.worker.metrics.count_dead(job.name, len(job.items))
     log.error("%s is dead (%s): %s", job.name, dead.id, attempts.error)
-    await _call_on_stop_hooks(task, job, dead.entries())
-    return Fail(
-        Ended(dead=dead.id if can_store else None, heartbeat=JobHeartbeat(attempts=attempts))
-    )
+    await _call_on_stop_hooks(task, job, show.jobs(dead))
+    return Fail(died(attempts, dead.id if can_store else None, task.details.runs))
 
 
 async def _call_on_stop_hooks(task: JobTask, job: JobRecord, entries: Iterable[Entry]) -> None:

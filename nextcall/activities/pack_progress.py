@@ -22,7 +22,7 @@ class PackProgress:
     def __init__(self, task: JobTask, pack: JobRecord) -> None:
         self._task = task
         self._pack = pack
-        self._remaining = {item[0]: item for item in pack.remaining(task.details).items}
+        self._remaining = {item[0]: item for item in task.details.remaining(pack).items}
         self._saved_at = time.monotonic()
         self._one_at_a_time = asyncio.Lock()
         # After a failure, `handing_on` must keep naming the parts that may have been stored.
@@ -38,7 +38,7 @@ class PackProgress:
 
     def update_details(self, running: list[int]) -> None:
         """Put the remaining and the running jobs into the details, for the next heartbeat."""
-        self._task.details.left, self._task.details.running = list(self._remaining), running
+        self._task.details.note_places(self._remaining, running)
 
     def save_if_due(self, running: list[int]) -> None:
         details, now = self._task.details, time.monotonic()
@@ -67,7 +67,7 @@ class PackProgress:
 
     async def _hand_on(self, parts: Sequence[JobRecord]) -> bool:
         task, details, server = self._task, self._task.details, self._task.worker.server
-        details.handing_on = [part.without_arguments() for part in parts]
+        details.note_handing_on(parts)
         self.update_details(details.running)
         if not await task.store_details():
             return False
@@ -75,9 +75,7 @@ class PackProgress:
             lambda: each(parts, lambda one: queues.start_part(server, one), 4)
         ):
             self.drop(item for part in parts for item in part.items)
-            details.handing_on = []
-            details.part_ids = details.part_ids + [part.id for part in parts if not part.death]
-            details.died += sum(len(part.items) for part in parts if part.death)
+            details.note_handed_on()
             self.update_details(details.running)
             await task.store_details()
         if task.heartbeats.removed_at is not None:

@@ -9,56 +9,55 @@ from nextcall.activities.answers import (
     Answer,
     Complete,
     JobTask,
-    PutBack,
-    expect_redelivery,
+    end_of,
     leave_to_another,
     put_back_without_a_run,
 )
 from nextcall.activities.chunks import ChunkFeeder
-from nextcall.activities.jobs import count_losses, needs_isolation
+from nextcall.activities.jobs import answer_losses, count_losses, needs_isolation
 from nextcall.activities.pack_progress import PackProgress
-from nextcall.base.limits import SUSPICIOUS_LOSSES
 from nextcall.base.log import log, log_quickly
-from nextcall.declaring.decisions import after_job, settings_for
+from nextcall.declaring.settings import settings_for
+from nextcall.model.jobs.decisions import after_job
+from nextcall.model.jobs.heartbeats import Ended, JobHeartbeat, succeeded
 from nextcall.model.jobs.packs import divide, share_of_rate, shrinking_sizes
 from nextcall.model.jobs.parts import regroup
-from nextcall.model.jobs.record import Ended, Item, JobHeartbeat, JobRecord, succeeded
+from nextcall.model.jobs.record import DeadJobs, Item, JobRecord
 from nextcall.model.options import Settings
 from nextcall.model.outcomes import Outcome, cannot_run_here
+from nextcall.model.views import show
 from nextcall.model.views.entries import Entry
 from nextcall.worker.hooks import call_hooks
-from nextcall.worker.slots.queue import Turn
+from nextcall.worker.slots.turns import Turn
 
 # Unsuccessful jobs are handed on at least this often, so that a slow job holds up no retry.
 _FAILURES_WAIT = 1.0
 
 
 async def run_pack(task: JobTask, pack: JobRecord) -> Answer:
-    was_lost = count_losses(task)
+    step = count_losses(task, pack)
     attempts, progress = task.details.attempts, PackProgress(task, pack)
     if not await progress.finish_handing_on():
         return put_back_without_a_run(task)
-    if was_lost and attempts.losses > SUSPICIOUS_LOSSES:
-        # One of its jobs may be taking whole machines down, and only that one should end up dead.
+    if step == "split":
         remaining = progress.remaining
         parts = divide(remaining, shrinking_sizes(len(remaining), most=1, least=1))
         await progress.hand_on([pack.part(items, attempts) for items in parts])
         return _conclude(task, progress)
-    if was_lost and (attempts.retry_at or 0) > task.now():
-        expect_redelivery(task, attempts.retry_at)
-        return PutBack(attempts)
+    if step != "run":
+        return await answer_losses(task, pack, step)
     if task.worker.registry.find(pack.name) is None:
         why = f"no function is declared with the name {pack.name!r}"
         return leave_to_another(task, cannot_run_here(why))
     settings = settings_for(task.worker.registry, pack)
-    if rate := task.queue.queue.rate:
+    if rate := task.queue.rate:
         # Any worker may get the rate's next starts, so the jobs for those must be on the queue.
         later = progress.remaining[share_of_rate(len(progress.remaining), rate) :]
         if later and not await progress.hand_on([pack.part(later, attempts)]):
             return put_back_without_a_run(task)
-    turn = await task.wait_for_turn(
-        isolated=needs_isolation(task, settings), runs=len(progress.remaining)
-    )
+    task.load.waiting.extend(progress.remaining)
+    task.load.pace = task.queue.paces[pack.name]
+    turn = await task.take_turn(isolated=needs_isolation(task, settings))
     if turn is None:
         return put_back_without_a_run(task)
     await _PackRun(task, pack, settings, progress).run(turn)
@@ -87,9 +86,7 @@ class _PackRun:
 
     async def run(self, turn: Turn) -> None:
         pack, progress = self._pack, self._progress
-        feeder = ChunkFeeder(
-            self._task, pack.only(progress.remaining), self._settings.timeout, turn
-        )
+        feeder = ChunkFeeder(self._task, pack, self._settings.timeout, turn)
         handed_on_at = 0.0
         # Parts are stored and hooks are called in the background, because this loop must keep
         # saving progress.
@@ -121,19 +118,19 @@ class _PackRun:
         return [entry for result in done for entry in self._finished_entries(*result)]
 
     def _finished_entries(self, item: Item, outcome: Outcome) -> Iterator[Entry]:
-        ended_at = self._task.end_of(outcome)
+        ended_at = end_of(outcome)
         attempts = after_job(self._pack.attempts, outcome, self._settings, ended_at, 0).attempts
-        return self._pack.only([item]).entries(ended=succeeded(attempts, outcome))
+        return show.jobs(self._pack.only([item]), ended=succeeded(attempts, outcome))
 
     def _take_unsuccessful(self) -> list[JobRecord]:
         results, self._unsuccessful = self._unsuccessful, []
-        end_of, run_id = self._task.end_of, self._task.info.activity_run_id or ""
+        run_id = self._task.info.activity_run_id or ""
         return regroup(self._pack, results, self._settings, end_of, run_id, random.random)
 
     async def _hand_on(self, parts: list[JobRecord]) -> None:
         if not await self._progress.hand_on(parts):
             return
-        dead = [part for part in parts if part.death]
+        dead = [part for part in parts if isinstance(part, DeadJobs)]
         for part in dead:
             self._task.worker.metrics.count_dead(part.name, len(part.items))
         if log.isEnabledFor(logging.ERROR):
@@ -141,4 +138,4 @@ class _PackRun:
                 for item in part.items:
                     facts = (part.name, part.entry_id(item), part.failure(item).error)
                     log_quickly(logging.ERROR, "%s is dead (%s): %s", facts)
-        await call_hooks(self._task.worker, (entry for part in dead for entry in part.entries()))
+        await call_hooks(self._task.worker, (entry for part in dead for entry in show.jobs(part)))

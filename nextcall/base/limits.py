@@ -1,10 +1,5 @@
 """The numbers that several modules rely on. Times are in seconds."""
 
-import os
-import re
-
-from nextcall.base.errors import InvalidError
-
 # This is the latest format of stored records, which they have in their field `v`.
 FORMAT = 2
 
@@ -38,10 +33,6 @@ FOREVER = 100 * 365 * 86400.0
 
 # Temporal gives a worker's runs and leases to another once it has been silent for this long.
 DEFAULT_LOST_AFTER = 40.0
-_GIVEN = os.environ.get("NEXTCALL_LOST_AFTER", str(DEFAULT_LOST_AFTER))
-if not re.fullmatch(r"[1-9]\d*(\.\d*)?s?", _GIVEN):
-    raise InvalidError(f"NEXTCALL_LOST_AFTER={_GIVEN!r} must be a number of seconds, from 1 up")
-LOST_AFTER = float(_GIVEN.removesuffix("s"))
 
 # After this many lost workers in a row, a job runs isolated and `status` reports it.
 SUSPICIOUS_LOSSES = 2

@@ -2,6 +2,7 @@
 
 import sys
 
+from nextcall.activities.dispatch import activity_for
 from nextcall.base.log import start_logging
 from nextcall.cli import report_errors
 from nextcall.loading import AppSource
@@ -17,7 +18,7 @@ def main(settings: str) -> None:
         source.prepare_process()
         app = source.load()
         start_logging()
-        supervisor.run(app, source, options)
+        supervisor.run(app, source, options, activity_for)
         return 0
 
     sys.exit(report_errors(serve))

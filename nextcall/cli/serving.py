@@ -102,12 +102,13 @@ def worker(
     app: AppOption = None,
 ) -> None:
     """Run jobs until SIGTERM."""
+    from nextcall.activities.dispatch import activity_for
     from nextcall.worker import supervisor
 
     source = AppSource.here(require_spec(app))
     loaded = source.load()
     start_logging()
-    supervisor.run(loaded, source, _options(loaded, queues, flags))
+    supervisor.run(loaded, source, _options(loaded, queues, flags), activity_for)
 
 
 def call(

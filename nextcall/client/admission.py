@@ -6,8 +6,10 @@ waits for `NEXTCALL_LOST_AFTER`.
 """
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from copy import copy
 
 from nextcall.base.errors import UnavailableError
 
@@ -20,24 +22,24 @@ class Admission:
     def __init__(self) -> None:
         self._slots = asyncio.Semaphore(ADDS_AT_ONCE)
         self._successes = 0
-        # This is the error of the last add that failed while no other succeeded.
-        self._outage: UnavailableError | None = None
+        # The error of the last add that failed while no other succeeded, and when that was.
+        self._outage: tuple[UnavailableError, float] | None = None
 
     @asynccontextmanager
-    async def slot(self) -> AsyncIterator[None]:
-        """Wait for a slot.
+    async def slot(self, waiting_since: float | None = None) -> AsyncIterator[None]:
+        """Wait for a slot. Pass `waiting_since` for an add that has already waited elsewhere.
 
         An outage fails the waiting adds too. Otherwise each would wait out a deadline in its turn.
         """
-        earlier_outage = self._outage
+        waiting_since = waiting_since or time.monotonic()
         async with self._slots:
-            if self._outage and self._outage is not earlier_outage:
-                raise type(self._outage)(*self._outage.args)
+            if self._outage and self._outage[1] > waiting_since:
+                raise copy(self._outage[0])
             successes = self._successes
             try:
                 yield
             except UnavailableError as error:
                 if self._successes == successes:
-                    self._outage = error
+                    self._outage = error, time.monotonic()
                 raise
             self._successes += 1

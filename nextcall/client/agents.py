@@ -3,69 +3,96 @@
 import asyncio
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
-from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.common.v1 import Memo, WorkflowExecution, WorkflowType
 from temporalio.api.enums.v1 import (
     WorkflowExecutionStatus,
+    WorkflowIdReusePolicy,
 )
+from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import (
     GetWorkflowExecutionHistoryRequest,
+    SignalWithStartWorkflowExecutionRequest,
+    StartWorkflowExecutionRequest,
 )
 from temporalio.client import WorkflowQueryFailedError
-from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import RPCStatusCode
 
 from nextcall.base.clock import clock
 from nextcall.base.errors import UnavailableError
 from nextcall.client import executions, state_attribute
 from nextcall.client.executions import RUNNING
-from nextcall.client.holders import held_by, is_held
+from nextcall.client.holders import is_held, note_holder
 from nextcall.client.server import GoneError, Server
 from nextcall.model import ids, names, records
 from nextcall.model.agents.record import AgentRecord
 from nextcall.model.agents.signals import Signal, receive
 from nextcall.model.commands import Command
+from nextcall.model.heartbeats import Heartbeat
 from nextcall.model.records import check_same
-from nextcall.model.views.entries import Heartbeat
-from nextcall.model.views.found import Found
+from nextcall.model.views import show
+from nextcall.model.views.found import Found, FoundAgent
 
 # Signals stay out of the history while a workflow task is open. So this bounds how long `get` waits
 # after a worker has died inside such a task.
 _TASK_TIMEOUT = timedelta(seconds=5)
 
+_ALLOW_DUPLICATE = WorkflowIdReusePolicy.WORKFLOW_ID_REUSE_POLICY_ALLOW_DUPLICATE
+_REJECT_DUPLICATE = WorkflowIdReusePolicy.WORKFLOW_ID_REUSE_POLICY_REJECT_DUPLICATE
 _READABLE = (RUNNING, WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_COMPLETED)
 
 
-async def add(server: Server, new: AgentRecord) -> None:
-    try:
-        await _start(server, new, None)
-    except WorkflowAlreadyStartedError:
-        known, heartbeat = await state(server, new.id) or (None, None)
-        if known is None:
-            await _start(server, new, Signal("", add=new))
-            return
-        check_same(known, new)
-        is_running = heartbeat is not None
-        if is_running or known.added_again(new) != known:
-            await _start(server, new, Signal(known.run_token, add=new, during_run=is_running))
+async def add(
+    server: Server, new: AgentRecord, *, reuse_id: bool = True, request_id: str | None = None
+) -> None:
+    """Start an agent's workflow, or tell the one that runs that it was added again."""
+    start = partial(_start, server, new, reuse_id=reuse_id, request_id=request_id)
+    if await start(None):
+        return
+    known, heartbeat = await state(server, new.id) or (None, None)
+    if known is None:
+        await start(Signal("", add=new))
+        return
+    check_same(known, new)
+    is_running = heartbeat is not None
+    if is_running or known.added_again(new) != known:
+        await start(Signal(known.run_token, add=new, during_run=is_running))
 
 
-async def _start(server: Server, agent: AgentRecord, signal: Signal | None) -> None:
+async def _start(
+    server: Server,
+    agent: AgentRecord,
+    signal: Signal | None,
+    *,
+    reuse_id: bool,
+    request_id: str | None,
+) -> bool:
+    """Return False if the id is taken. A signal goes to the workflow that has it."""
     attributes = await state_attribute.attributes(server, names.agent_state(agent))
     agent = replace(agent, is_searchable=attributes is not None)
-    async with server.asking() as client:
-        await client.start_workflow(
-            names.AGENT_WORKFLOW,
-            agent,
-            id=agent.id,
-            task_queue=ids.own_queue(ids.of(agent.id).app, names.NEW_AGENTS),
-            task_timeout=_TASK_TIMEOUT,
-            memo=names.agent_memo(agent),
-            search_attributes=attributes,
-            static_summary=server.summary(agent.call.name),
-            start_signal=signal.name if signal else None,
-            start_signal_args=[signal] if signal else [],
-        )
+    memo = names.agent_memo(agent)
+    fields: dict[str, Any] = {
+        "workflow_id": agent.id,
+        "request_id": request_id or ids.token(),
+        "workflow_type": WorkflowType(name=names.AGENT_WORKFLOW),
+        "task_queue": TaskQueue(name=ids.own_queue(ids.of(agent.id).app, names.NEW_AGENTS)),
+        "input": await server.encode(agent),
+        "workflow_id_reuse_policy": _ALLOW_DUPLICATE if reuse_id else _REJECT_DUPLICATE,
+        "workflow_task_timeout": _TASK_TIMEOUT,
+        "memo": Memo(fields={key: (await server.encode(memo[key])).payloads[0] for key in memo}),
+        "search_attributes": attributes,
+        "user_metadata": await server.user_metadata(agent.call.name),
+    }
+    taken = RPCStatusCode.ALREADY_EXISTS
+    if signal is None:
+        plain = StartWorkflowExecutionRequest(**fields)
+        return await server.rpc("start_workflow_execution", plain, taken) is not None
+    request = SignalWithStartWorkflowExecutionRequest(
+        **fields, signal_name=signal.name, signal_input=await server.encode(signal)
+    )
+    return await server.rpc("signal_with_start_workflow_execution", request, taken) is not None
 
 
 async def has_worker(server: Server, id: str) -> bool:
@@ -97,12 +124,12 @@ async def read(server: Server, id: str) -> Found | None:
     if known is None:
         return None
     agent, heartbeat, activity = known
-    return held_by(found(agent, heartbeat), activity)
+    note_holder(result := found(agent, heartbeat), activity)
+    return result
 
 
-def found(agent: AgentRecord, heartbeat: Heartbeat | None = None) -> Found:
-    entry = agent.entry(heartbeat)
-    return Found(agent, [entry] if entry else [])
+def found(agent: AgentRecord, heartbeat: Heartbeat | None = None) -> FoundAgent:
+    return FoundAgent(agent.id, show.agent(agent, heartbeat), agent)
 
 
 async def state(server: Server, id: str) -> tuple[AgentRecord, Heartbeat | None] | None:

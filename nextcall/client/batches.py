@@ -9,25 +9,30 @@ from dataclasses import replace
 from typing import Any
 
 from nextcall.base.clock import clock
-from nextcall.base.limits import LOST_AFTER, PACK_BYTES
+from nextcall.base.environment import LOST_AFTER
+from nextcall.base.limits import PACK_BYTES
 from nextcall.base.loops import each
 from nextcall.client import placeholders, queues, replacements
 from nextcall.client.server import Server
 from nextcall.model import ids
-from nextcall.model.jobs.batches import BatchCount, RecordState, Seal, open_entry
-from nextcall.model.jobs.record import JobHeartbeat, JobRecord
-from nextcall.model.views.found import Found
+from nextcall.model.jobs.batches import BatchCount, BatchRecord, RecordState, Seal
+from nextcall.model.jobs.heartbeats import JobHeartbeat
+from nextcall.model.jobs.record import JobRecord
+from nextcall.model.views import show
+from nextcall.model.views.found import Found, FoundBatch
 
 
-def _placeholder_id(batch: JobRecord, what: str) -> str:
+def _placeholder_id(batch: BatchRecord, what: str) -> str:
     return ids.own_queue(ids.of(batch.id).app, f"batch/{batch.life}/{what}")
 
 
-async def _create_placeholder(server: Server, batch: JobRecord, what: str, **options: Any) -> None:
+async def _create_placeholder(
+    server: Server, batch: BatchRecord, what: str, **options: Any
+) -> None:
     await placeholders.create(server, _placeholder_id(batch, what), what, **options)
 
 
-async def note_producer_alive(server: Server, batch: JobRecord) -> None:
+async def note_producer_alive(server: Server, batch: BatchRecord) -> None:
     """Record that the producer is alive.
 
     The placeholder times out at once, but Temporal keeps the time at which it was made.
@@ -35,16 +40,16 @@ async def note_producer_alive(server: Server, batch: JobRecord) -> None:
     await _create_placeholder(server, batch, "producer", lasts=1)
 
 
-async def store_seal(server: Server, batch: JobRecord, seal: Seal) -> None:
+async def store_seal(server: Server, batch: BatchRecord, seal: Seal) -> None:
     await _create_placeholder(server, batch, "seal", note=seal)
 
 
-async def delete_seal(server: Server, batch: JobRecord) -> None:
+async def delete_seal(server: Server, batch: BatchRecord) -> None:
     await placeholders.delete(server, _placeholder_id(batch, "seal"))
 
 
-async def read_seal(server: Server, batch: JobRecord) -> Seal | None:
-    if batch.batch and batch.batch.seal:
+async def read_seal(server: Server, batch: BatchRecord) -> Seal | None:
+    if batch.batch.seal:
         return batch.batch.seal
     seen = await queues.describe(server, _placeholder_id(batch, "seal"), whole=True)
     return await server.decode(Seal, seen.input.payloads[0]) if seen else None
@@ -77,12 +82,9 @@ async def state_of(server: Server, name: str) -> RecordState:
     if ended := await queues.how_it_ended(server, seen):
         dead = ended.heartbeat.died + bool(ended.dead)
         return RecordState(dead=dead, part_ids=tuple(ended.heartbeat.part_ids))
-    beats = seen.info.heartbeat_details.payloads
-    heartbeat: JobHeartbeat = (
-        await server.decode(JobHeartbeat, beats[0]) if beats else JobHeartbeat()
-    )
-    jobs: JobRecord = await server.decode(JobRecord, seen.input.payloads[0])
-    left, part_ids = jobs.remaining(heartbeat), tuple(heartbeat.part_ids)
+    heartbeat = await queues.heartbeat_of(server, seen) or JobHeartbeat()
+    left = heartbeat.remaining(await queues.input_of(server, seen))
+    part_ids = tuple(heartbeat.part_ids)
     if seen.info.status == queues.OPEN:
         open_as = left.id if left.items else id
         return RecordState(open_as, len(left.items), heartbeat.died, part_ids=part_ids)
@@ -92,35 +94,34 @@ async def state_of(server: Server, name: str) -> RecordState:
     return RecordState(dead=heartbeat.died, removed=len(left.items), part_ids=part_ids)
 
 
-async def with_progress(server: Server, found: Found, count: BatchCount | None) -> Found:
+async def with_progress(server: Server, found: FoundBatch) -> Found:
     """Return an open batch with its present progress.
 
     Its record then includes its seal and its count, so that it can be exported.
     """
     batch = found.record
-    assert isinstance(batch, JobRecord) and batch.batch
-    count = count or batch.batch.count
+    count = found.count or batch.batch.count
     seal = Seal(count.total, []) if count.total is not None else await read_seal(server, batch)
     if seal is None:
         # A worker deletes the seal once it has counted all the jobs, which may have been just now.
         again = await queues.read(server, found.id)
         if again and not again.is_live:
             return again
-        if again and again.count and again.count.total is not None:
-            return await with_progress(server, again, again.count)
+        if isinstance(again, FoundBatch) and again.count and again.count.total is not None:
+            return await with_progress(server, again)
         lost = await _is_producer_lost(server, batch)
         why = "its producer stopped before it had added all the jobs"
-        seal, entry = Seal(0, [], why), open_entry(found.entries[0], None, 0, why if lost else None)
-        return replace(found, record=_sealed(batch, seal, BatchCount()), entries=[entry])
+        entry = show.open_batch(batch, None, 0, why if lost else None)
+        return replace(found, record=batch.sealed(Seal(0, [], why), BatchCount()), entries=[entry])
     walked = await _walk(server, count.uncounted(seal), parts_of_open=True, at_once=16)
     states = [state for _, state in walked]
     remaining = {state.open_as: state.remaining for state in states if state.open_as}
-    entry = open_entry(found.entries[0], seal.total, sum(remaining.values()), seal.error)
+    entry = show.open_batch(batch, seal.total, sum(remaining.values()), seal.error)
     so_far = BatchCount(
         dead=count.dead + sum(state.dead for state in states),
         removed=count.removed + sum(state.removed for state in states),
     )
-    record = _sealed(batch, replace(seal, roots=list(remaining)), so_far)
+    record = batch.sealed(replace(seal, roots=list(remaining)), so_far)
     return replace(found, record=record, entries=[entry])
 
 
@@ -156,12 +157,7 @@ async def _walk(
     return walked
 
 
-def _sealed(batch: JobRecord, seal: Seal, count: BatchCount) -> JobRecord:
-    assert batch.batch
-    return replace(batch, batch=replace(batch.batch, seal=seal, count=count))
-
-
-async def _is_producer_lost(server: Server, batch: JobRecord) -> bool:
+async def _is_producer_lost(server: Server, batch: BatchRecord) -> bool:
     seen = await queues.describe(server, _placeholder_id(batch, "producer"))
     last_heard = seen.info.schedule_time.ToSeconds() if seen else batch.at
     return clock.now() - last_heard > LOST_AFTER

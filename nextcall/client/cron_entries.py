@@ -11,11 +11,13 @@ from nextcall.client import executions, holders, schedules
 from nextcall.client.server import GoneError, Server
 from nextcall.client.timestamps import unix_seconds
 from nextcall.model import ids, names
+from nextcall.model.crons.firings import PUNCTUAL, FiringEnded
 from nextcall.model.crons.log import OVERFLOWED, FiringLog
-from nextcall.model.crons.record import PUNCTUAL, CronRecord
-from nextcall.model.jobs.record import Ended, JobHeartbeat
+from nextcall.model.crons.record import CronRecord
+from nextcall.model.jobs.heartbeats import JobHeartbeat
+from nextcall.model.views import show
 from nextcall.model.views.entries import Entry
-from nextcall.model.views.found import Found
+from nextcall.model.views.found import Found, FoundCron
 
 # Up to this many cron jobs are read one by one. With more, we trust the lists where they say
 # enough.
@@ -32,8 +34,8 @@ async def read(server: Server, id: str) -> Found | None:
     for action in reversed(seen.info.recent_actions):
         if not await latest.look_at(server, action):
             break
-    found = Found(cron, [latest.entry()], latest.waiting_since, described=seen.schedule)
-    found = holders.held_by(found, latest.held_activity)
+    found = FoundCron(id, [latest.entry()], cron, seen.schedule, latest.waiting_since)
+    holders.note_holder(found, latest.held_activity)
     log = latest.log or FiringLog()
     dropped_since = cron.dropped_since(log, schedules.drops(seen.info))
     was_cleared = dropped_since.keys() == {OVERFLOWED} and not schedules.unnoticed_overflow(seen)
@@ -59,7 +61,7 @@ class _LatestFirings:
         self._ended_firings = firings
         self._skipped = 0
         self._open: Entry | None = None
-        self._last: Ended | None = None
+        self._last: FiringEnded | None = None
 
     @property
     def knows_its_log(self) -> bool:
@@ -77,7 +79,7 @@ class _LatestFirings:
             self._ended_firings -= 1
             await self._look_at_open(server, action, next(iter(seen.pending_activities), None))
         elif names.STATE in workflow.memo.fields:
-            ended: Ended = await server.decode(Ended, workflow.memo.fields[names.STATE])
+            ended: FiringEnded = await server.decode(FiringEnded, workflow.memo.fields[names.STATE])
             self.log, self._skipped = self.log or ended.log, max(self._skipped, ended.skipped)
             self._last = ended if ended.ran else None
         return self._last is None
@@ -90,7 +92,7 @@ class _LatestFirings:
         elif self._open is None:
             heartbeat = await server.decode(JobHeartbeat, details[0]) if details else JobHeartbeat()
             live, self.held_activity = (heartbeat, activity) if is_held else (None, None)
-            self._open = self._cron.entry(clock.now(), 0, heartbeat, live, open=True)
+            self._open = show.cron(self._cron, clock.now(), 0, heartbeat, live, open=True)
 
     def entry(self) -> Entry:
         runs = max(0, self._ended_firings - self._skipped)
@@ -101,8 +103,8 @@ class _LatestFirings:
         )
 
 
-def _between_runs(cron: CronRecord, runs: int, last: Ended | None) -> Entry:
-    entry = cron.entry(clock.now(), runs, last.heartbeat if last else None, None, open=False)
+def _between_runs(cron: CronRecord, runs: int, last: FiringEnded | None) -> Entry:
+    entry = show.cron(cron, clock.now(), runs, last.heartbeat if last else None, None, open=False)
     if last is None:
         return entry
     # If no dead job was stored for a run that failed for good, the entry reports the failure
@@ -158,16 +160,16 @@ async def _from_list(
     settings, info = cron.options.settings, entry.info
     cron.paused_at = schedules.paused_at(info.paused, info.notes)
     if not info.recent_actions:
-        return Found(cron, [_between_runs(cron, 0, None)], described=info)
+        return FoundCron(cron.id, [_between_runs(cron, 0, None)], cron, described=info)
     memo = memos.get(info.recent_actions[-1].start_workflow_result.run_id)
-    last: Ended | None = await server.decode(Ended, memo) if memo else None
+    last: FiringEnded | None = await server.decode(FiringEnded, memo) if memo else None
     if not (last and last.ran and last.log) or last.log.runs is None or settings.overlap == "allow":
         return None
     # If another firing has been due since, the server may have dropped it.
     following = cron.times(last.log.at, 1)[0]
     if not info.paused and following < max(last.log.ended_at, clock.now() - PUNCTUAL):
         return None
-    found = Found(cron, [_between_runs(cron, last.log.runs, last)], described=info)
+    found = FoundCron(cron.id, [_between_runs(cron, last.log.runs, last)], cron, described=info)
     found.note_skips(last.log, {}, are_recent=True)
     return found
 

@@ -14,9 +14,9 @@ from nextcall.base.loops import each
 from nextcall.client import placeholders, queues
 from nextcall.client.server import Server
 from nextcall.model import ids
-from nextcall.model.jobs.record import JobRecord
+from nextcall.model.jobs.record import DeadJobs
 from nextcall.model.views.entries import Entry
-from nextcall.model.views.found import Found
+from nextcall.model.views.found import Found, FoundDead
 
 
 async def read_one(server: Server, id: str, pack_id: str) -> Found | None:
@@ -27,18 +27,19 @@ async def read_one(server: Server, id: str, pack_id: str) -> Found | None:
 
 def without_tombstoned(pack: Found, tombstones: set[str]) -> Found | None:
     """Return the pack without the jobs that have one of these tombstones."""
+    if not isinstance(pack, FoundDead):
+        return pack
     own = [entry.id for entry in pack.entries if entry.id in tombstones]
     left = pack.filtered(lambda entry: entry.id not in tombstones)
     return replace(left, rest=None, tombstones=own) if left else None
 
 
-async def revive(server: Server, found: Found) -> bool:
+async def revive(server: Server, found: FoundDead) -> bool:
     """Resume dead jobs, or return False if a job with the same key is open.
 
     The jobs are queued before their dead record is removed, so a crash loses nothing.
     """
     dead = found.record
-    assert isinstance(dead, JobRecord) and dead.death
     alive = dead.revived(clock.now())
     if not ids.is_pack(dead.id):
         # The run that died may not have closed yet, since it is stored as dead first.
@@ -49,10 +50,9 @@ async def revive(server: Server, found: Found) -> bool:
     return True
 
 
-async def remove(server: Server, found: Found, reason: str) -> bool:
+async def remove(server: Server, found: FoundDead, reason: str) -> bool:
     """Remove dead jobs. Return False if they are gone already."""
     dead = found.record
-    assert isinstance(dead, JobRecord)
     if not ids.is_pack(dead.id):
         return await queues.terminate(server, dead.id, reason)
     tombstones = found.tombstones
@@ -74,7 +74,7 @@ async def remove(server: Server, found: Found, reason: str) -> bool:
     return was_there
 
 
-async def restore(server: Server, dead: JobRecord) -> bool:
+async def restore(server: Server, dead: DeadJobs) -> bool:
     """Bring back dead jobs from an export. Return False if all are there, or were resumed."""
     is_stored = await queues.restore(server, dead)
     if is_stored or not ids.is_pack(dead.id):

@@ -6,21 +6,18 @@ the id, and keeps it with the record. If something else has ended under the id b
 send, then that was either this record or an entry that it would have joined, and nothing is sent.
 """
 
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 
 from temporalio.common import WorkflowIDConflictPolicy
-from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from nextcall.base.errors import InvalidError
 from nextcall.client import agents, executions, queues, replacements, schedules
-from nextcall.client.request_ids import RepeatableStarts
 from nextcall.client.server import GoneError, Server
 from nextcall.model import ids
 from nextcall.model.agents.record import AgentRecord
 from nextcall.model.crons.record import CronRecord
-from nextcall.model.jobs.record import JobRecord
+from nextcall.model.jobs.record import JobRecord, Replacement
 from nextcall.model.records import Record
 
 # These are two special checkpoints. Any other names the last entry that ended under the id.
@@ -46,19 +43,22 @@ async def checkpoint(server: Server, record: Record) -> str:
 
 
 async def put(server: Server, record: Record, checkpoint: str) -> None:
-    repeatable = RepeatableStarts(server, record.life, only_if_unused=checkpoint == _UNUSED)
-    if isinstance(record, JobRecord) and record.replaces:
+    """Two senders of one record make the same request, under the record's `life`.
+
+    Temporal answers a repeated request with the run that it started the first time, even if that
+    has ended. It also refuses the start if an id that was unused has been used since.
+    """
+    reuse_id = checkpoint != _UNUSED
+    if isinstance(record, Replacement):
         await replacements.add_from_outbox(server, record)
     elif isinstance(record, JobRecord):
-        # Temporal itself refuses the start if an id that was unused has been used since.
-        if checkpoint == _UNUSED or await _must_be_stored(server, record, checkpoint):
-            await queues.start(repeatable, record)
+        if not reuse_id or await _must_be_stored(server, record, checkpoint):
+            await queues.start(server, record, reuse_id=reuse_id, request_id=record.life)
     elif await _must_be_stored(server, record, checkpoint):
         if isinstance(record, CronRecord):
             await schedules.add(server, record)
         else:
-            with suppress(WorkflowAlreadyStartedError):
-                await agents.add(repeatable, record)
+            await agents.add(server, record, reuse_id=reuse_id, request_id=record.life)
 
 
 async def _must_be_stored(server: Server, record: Record, checkpoint: str) -> bool:
@@ -91,7 +91,7 @@ async def _latest_job(server: Server, id: str) -> _Latest:
     if seen.info.status == queues.OPEN:
         return _Latest(_LIVE, is_live=True)
     try:
-        job: JobRecord = await server.decode(JobRecord, seen.input.payloads[0])
+        job = await queues.input_of(server, seen)
     except (InvalidError, IndexError):
         return _Latest(seen.run_id)
     return _Latest(seen.run_id, life=job.life)

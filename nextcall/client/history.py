@@ -16,9 +16,11 @@ from nextcall.client.server import GoneError, Server
 from nextcall.client.timestamps import unix_seconds
 from nextcall.model import ids, names
 from nextcall.model.agents.record import AgentRecord
+from nextcall.model.crons.firings import FiringEnded
 from nextcall.model.crons.log import FiringLog
 from nextcall.model.crons.record import CronRecord
-from nextcall.model.jobs.record import Ended, JobHeartbeat, JobRecord
+from nextcall.model.jobs.heartbeats import JobHeartbeat
+from nextcall.model.jobs.record import JobRecord
 from nextcall.model.views import histories
 from nextcall.model.views.runs import Ran
 
@@ -132,7 +134,7 @@ async def _firings(server: Server, id: str, info: Any) -> AsyncIterator[Workflow
 
 async def _firings_runs(
     server: Server, execution: WorkflowExecution
-) -> tuple[list[Ran], Ended | None]:
+) -> tuple[list[Ran], FiringEnded | None]:
     events = await executions.events(server, execution.workflow_id, execution.run_id)
     if not events:
         return [], None
@@ -142,7 +144,7 @@ async def _firings_runs(
     at = cron.time_meant(datetime.fromisoformat(from_json(nominal.data)).timestamp())
     for event in events:
         if payloads := event.activity_task_completed_event_attributes.result.payloads:
-            ended: Ended = await server.decode(Ended, payloads[0])
+            ended: FiringEnded = await server.decode(FiringEnded, payloads[0])
             rows = histories.of_firing(cron, at, ended, unix_seconds(event.event_time))
             if ended.dead:
                 resumed = _jobs_runs(server, ids.of_resumed_cron_run(cron.id, ended.dead))
@@ -178,7 +180,7 @@ async def _jobs_runs(server: Server, id: str) -> AsyncGenerator[list[Ran], None]
 
 
 async def _activitys_runs(server: Server, seen: Any) -> list[Ran]:
-    job: JobRecord = await server.decode(JobRecord, seen.input.payloads[0])
+    job = await queues.input_of(server, seen)
     ended = await queues.how_it_ended(server, seen)
     if ended is None:
         return await _runs_so_far(server, job, seen.info)

@@ -18,12 +18,7 @@ def is_held(activity: Any) -> bool:
     return activity.state in HELD
 
 
-def held_by(found: Found, activity: Any) -> Found:
-    """Note which worker holds the entries.
-
-    `activity` is Temporal's description of the activity that runs them, or None.
-    """
+def note_holder(found: Found, activity: Any) -> None:
+    """`activity` is Temporal's description of the activity that runs the entries, or None."""
     if activity is not None:
-        since = unix_seconds(activity.last_started_time)
-        found.note_holder(since, activity.last_worker_identity)
-    return found
+        found.note_holder(unix_seconds(activity.last_started_time), activity.last_worker_identity)

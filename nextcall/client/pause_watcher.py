@@ -18,7 +18,7 @@ from nextcall.model.names import ALL_QUEUES
 
 # We trust what we know for this long. A task starts runs for 0.7 s at most, so none starts more
 # than a second after a pause.
-_FRESH = 0.25
+MAX_AGE = 0.25
 # No run starts on an older answer, because a rate limit that is set with Temporal's own tools
 # leaves the version as it is.
 _KEPT = 60.0
@@ -44,19 +44,21 @@ class PauseWatcher:
             self.seen_paused.remove(queue)
             self._limits.pop(queue, None)
 
-    async def is_paused(self, queue: str) -> bool:
+    async def is_paused(self, queue: str, max_age: float = MAX_AGE) -> bool:
         """Whether the queue is paused, by its own pause or by a later "*"."""
-        has_just_delivered = clock.now() < self._delivered_at.get(queue, -inf) + _FRESH
+        has_just_delivered = clock.now() < self._delivered_at.get(queue, -inf) + max_age
         if queue in self.seen_paused or not has_just_delivered:
             if time.monotonic() > self._cleared_at + _KEPT:
                 self._clear()
-            await self.limits(queue)
+            await self.limits(queue, max_age)
         return queue in self.seen_paused
 
-    async def limits(self, queue: str) -> tuple[RateLimitConfig, RateLimitConfig]:
+    async def limits(
+        self, queue: str, max_age: float = MAX_AGE
+    ) -> tuple[RateLimitConfig, RateLimitConfig]:
         """Return the queue's own rate limit, and the one that should be in force."""
         # Those who wait for the lock share one answer, however long that takes.
-        not_before = time.monotonic() - _FRESH
+        not_before = time.monotonic() - max_age
         async with self._asking:
             if self._version_read_at < not_before:
                 await self._forget_if_changed()

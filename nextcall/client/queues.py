@@ -4,22 +4,26 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
-from temporalio.api.enums.v1 import ActivityExecutionStatus
+from temporalio.api.common.v1 import ActivityType, Priority
+from temporalio.api.enums.v1 import ActivityExecutionStatus, ActivityIdReusePolicy
+from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice import v1 as service
-from temporalio.common import ActivityIDReusePolicy, Priority, RetryPolicy
-from temporalio.exceptions import ActivityAlreadyStartedError
 from temporalio.service import RPCStatusCode
 
 from nextcall.base.clock import clock
+from nextcall.base.environment import LOST_AFTER
 from nextcall.base.errors import InvalidError
-from nextcall.base.limits import FOREVER, LOST_AFTER
+from nextcall.base.limits import FOREVER
 from nextcall.base.loops import each
 from nextcall.client import state_attribute
-from nextcall.client.holders import HELD, held_by
+from nextcall.client.holders import HELD, note_holder
 from nextcall.client.server import GoneError, Server
 from nextcall.model import ids, names
-from nextcall.model.jobs.record import Ended, JobHeartbeat, JobRecord
-from nextcall.model.views.found import Found
+from nextcall.model.jobs.heartbeats import Ended, JobHeartbeat
+from nextcall.model.jobs.record import DeadJobs, JobRecord
+from nextcall.model.records import AnyJobs
+from nextcall.model.views import show
+from nextcall.model.views.found import FoundBatch, FoundJobs, found_jobs
 
 _Status = ActivityExecutionStatus
 OPEN = _Status.ACTIVITY_EXECUTION_STATUS_RUNNING
@@ -27,43 +31,47 @@ _FAILED = _Status.ACTIVITY_EXECUTION_STATUS_FAILED
 # Only a job that was replaced is canceled.
 CANCELED = _Status.ACTIVITY_EXECUTION_STATUS_CANCELED
 TERMINATED = _Status.ACTIVITY_EXECUTION_STATUS_TERMINATED
+_ALLOW_DUPLICATE = ActivityIdReusePolicy.ACTIVITY_ID_REUSE_POLICY_ALLOW_DUPLICATE
+_REJECT_DUPLICATE = ActivityIdReusePolicy.ACTIVITY_ID_REUSE_POLICY_REJECT_DUPLICATE
 # When `remove` terminates a pack, the reason has this text, followed by the id of the part that
 # took over the other jobs.
 _OTHERS_WENT_ON = "; its other jobs went on as "
 
 
-async def start(server: Server, jobs: JobRecord, *, reuse_id: bool = False) -> bool:
+async def start(
+    server: Server, jobs: JobRecord, *, reuse_id: bool | None = None, request_id: str | None = None
+) -> bool:
     """Store a record as an activity. Return False if its id is taken.
 
-    The id of an unkeyed job stays taken after its end, so storing a record twice is harmless.
+    Unless `reuse_id` says otherwise, only a keyed job's id is free again after its end. So it is
+    harmless to store any other record twice.
     """
     await server.require_standalone_activities("queued jobs")
-    root = ids.of(jobs.root)
-    reusable = reuse_id or (root.is_keyed_job and not jobs.death)
-    delay = 0 if jobs.death else jobs.due - clock.now()
+    root, is_dead = ids.of(jobs.root), isinstance(jobs, DeadJobs)
+    if reuse_id is None:
+        reuse_id = root.is_keyed_job and not is_dead
     # Nobody polls the dead jobs' queue, so they stay open and retention never removes them.
-    queue = ids.own_queue(root.app, "dead") if jobs.death else ids.task_queue(root.app, jobs.queue)
-    attributes = await state_attribute.attributes(server, names.jobs_state(jobs))
-    Reuse = ActivityIDReusePolicy  # noqa: N806
-    try:
-        async with server.asking() as client:
-            await client.start_activity(
-                jobs.name,
-                jobs,
-                id=jobs.id,
-                task_queue=queue,
-                start_to_close_timeout=timedelta(seconds=FOREVER),
-                heartbeat_timeout=timedelta(seconds=LOST_AFTER),
-                retry_policy=RetryPolicy(maximum_interval=timedelta(seconds=1)),
-                id_reuse_policy=Reuse.ALLOW_DUPLICATE if reusable else Reuse.REJECT_DUPLICATE,
-                priority=Priority(jobs.priority, names.fairness_key(root.group)),
-                start_delay=timedelta(seconds=delay) if delay > 0 else None,
-                search_attributes=attributes,
-                summary=server.summary(names.jobs_summary(jobs)),
-            )
-    except ActivityAlreadyStartedError:
-        return False
-    return True
+    queue = ids.own_queue(root.app, "dead") if is_dead else ids.task_queue(root.app, jobs.queue)
+    request = service.StartActivityExecutionRequest(
+        activity_id=jobs.id,
+        request_id=request_id or ids.token(),
+        activity_type=ActivityType(name=jobs.name),
+        task_queue=TaskQueue(name=queue),
+        input=await server.encode(jobs),
+        id_reuse_policy=_ALLOW_DUPLICATE if reuse_id else _REJECT_DUPLICATE,
+        priority=Priority(
+            priority_key=jobs.priority, fairness_key=names.fairness_key(root.group) or ""
+        ),
+        search_attributes=await state_attribute.attributes(server, names.jobs_state(jobs)),
+        user_metadata=await server.user_metadata(names.jobs_summary(jobs)),
+    )
+    request.start_to_close_timeout.FromTimedelta(timedelta(seconds=FOREVER))
+    request.heartbeat_timeout.FromTimedelta(timedelta(seconds=LOST_AFTER))
+    request.retry_policy.maximum_interval.FromSeconds(1)
+    if not is_dead and (delay := jobs.due - clock.now()) > 0:
+        request.start_delay.FromTimedelta(timedelta(seconds=delay))
+    taken = RPCStatusCode.ALREADY_EXISTS
+    return await server.rpc("start_activity_execution", request, taken) is not None
 
 
 async def terminate(server: Server, id: str, reason: str, run_id: str = "") -> bool:
@@ -100,7 +108,7 @@ async def is_open(server: Server, id: str) -> bool:
 async def restore(server: Server, jobs: JobRecord) -> bool:
     """Bring back what is missing or was removed, but not what has run since."""
     await server.require_standalone_activities("queued jobs")
-    seen = await describe(server, jobs.id, whole=len(jobs.items) > 1)
+    seen = await describe(server, jobs.id, whole=jobs.is_pack)
     if seen and seen.info.status not in (TERMINATED, CANCELED):
         return False
     rest = await rest_of(server, seen) if seen else None
@@ -117,7 +125,7 @@ async def rest_of(server: Server, terminated: Any) -> JobRecord | None:
     """Return the part that took over a pack's other jobs, when `remove` took some out of it."""
     rest_id = _id_of_rest(terminated)
     seen = await describe(server, rest_id, whole=True) if rest_id else None
-    return await server.decode(JobRecord, seen.input.payloads[0]) if seen else None
+    return await input_of(server, seen) if seen else None
 
 
 def _id_of_rest(terminated: Any) -> str:
@@ -134,7 +142,7 @@ async def start_part(server: Server, part: JobRecord) -> None:
         await restore(server, part)
 
 
-async def remove(server: Server, found: Found) -> bool:
+async def remove(server: Server, found: FoundJobs) -> bool:
     """Remove jobs, or return False if their activity has closed already.
 
     Any other jobs of their pack are first stored as a part.
@@ -154,7 +162,7 @@ async def remove_parts(server: Server, pack_id: str, parts: Sequence[JobRecord])
     await each(unwanted, lambda id: terminate(server, id, "removed"))
 
 
-async def read(server: Server, id: str) -> Found | None:
+async def read(server: Server, id: str) -> FoundJobs | None:
     seen = (
         await describe(server, id, whole=True) if await server.has_standalone_activities() else None
     )
@@ -169,32 +177,40 @@ async def read(server: Server, id: str) -> Found | None:
     return await read(server, found) if isinstance(found, str) else found
 
 
-async def decode(server: Server, seen: Any) -> Found | str | None:
+async def decode(server: Server, seen: Any) -> FoundJobs | str | None:
     """Return what a described activity holds, or the dead job's id if its job has died."""
-    id = seen.info.activity_id
-    jobs: JobRecord = await server.decode(JobRecord, seen.input.payloads[0])
+    id, jobs = seen.info.activity_id, await input_of(server, seen)
     if seen.info.status == OPEN:
-        details = seen.info.heartbeat_details.payloads
-        heartbeat: JobHeartbeat | None = (
-            await server.decode(JobHeartbeat, details[0]) if details else None
-        )
-        held = seen.info.run_state in HELD
-        left = jobs.remaining(heartbeat)
-        entries = list(left.entries((heartbeat or JobHeartbeat()) if held else None))
-        part_ids = heartbeat.part_ids if heartbeat else []
-        found = Found(left, entries, id=id, part_ids=part_ids, is_held=held)
-        found.count = heartbeat.count if heartbeat else None
-        return held_by(found, seen.info if held else None)
+        return await _decode_open(server, seen, jobs)
     if seen.info.status == TERMINATED and (rest_id := _id_of_rest(seen)):
-        return Found(jobs, [], id=id, part_ids=[rest_id])
+        return FoundJobs(id, [], jobs, part_ids=[rest_id])
     ended = await how_it_ended(server, seen)
     if ended is None:
         return None
-    if len(jobs.items) > 1:
-        return Found(jobs, [], id=id, part_ids=ended.heartbeat.part_ids)
-    if ended.dead:
-        return ended.dead
-    return Found(jobs, list(jobs.entries(ended=ended)), id=id)
+    if jobs.is_pack:
+        return FoundJobs(id, [], jobs, part_ids=ended.heartbeat.part_ids)
+    return ended.dead or found_jobs(id, show.jobs(jobs, ended=ended), jobs)
+
+
+async def _decode_open(server: Server, seen: Any, jobs: JobRecord) -> FoundJobs:
+    heartbeat = await heartbeat_of(server, seen) or JobHeartbeat(attempts=jobs.attempts)
+    left, is_held = heartbeat.remaining(jobs), seen.info.run_state in HELD
+    found = found_jobs(seen.info.activity_id, show.jobs(left, heartbeat if is_held else None), left)
+    found.is_held, found.part_ids = is_held, heartbeat.part_ids
+    if isinstance(found, FoundBatch):
+        found.count = heartbeat.count
+    note_holder(found, seen.info if is_held else None)
+    return found
+
+
+async def input_of(server: Server, seen: Any) -> JobRecord:
+    """Return the record that a described activity was started with."""
+    return await server.decode(AnyJobs, seen.input.payloads[0])
+
+
+async def heartbeat_of(server: Server, seen: Any) -> JobHeartbeat | None:
+    details = seen.info.heartbeat_details.payloads
+    return await server.decode(JobHeartbeat, details[0]) if details else None
 
 
 async def how_it_ended(server: Server, seen: Any) -> Ended | None:

@@ -9,8 +9,10 @@ from temporalio.service import RPCStatusCode
 from nextcall.client import executions, queues
 from nextcall.client.server import GoneError, Server
 from nextcall.model import ids, names
-from nextcall.model.jobs.record import JobRecord
-from nextcall.model.views.found import Found
+from nextcall.model.jobs.record import JobRecord, Replacement
+from nextcall.model.records import AnyJobs
+from nextcall.model.views import show
+from nextcall.model.views.found import FoundJobs
 
 # While no worker runs, each version lengthens the workflow's history. Past these limits, we start
 # the workflow anew.
@@ -18,12 +20,12 @@ _MOST_EVENTS = 500
 _MOST_BYTES = 2 * 1024 * 1024
 
 
-async def add(server: Server, job: JobRecord) -> None:
+async def add(server: Server, job: Replacement) -> None:
     if await is_under_way(server, job.id) or not await queues.start(server, job):
         await _send(server, job)
 
 
-async def add_from_outbox(server: Server, job: JobRecord) -> None:
+async def add_from_outbox(server: Server, job: Replacement) -> None:
     """Store a job from the outbox, whose row may be sent twice, or after a later version.
 
     A later version that has not run yet is kept.
@@ -31,11 +33,10 @@ async def add_from_outbox(server: Server, job: JobRecord) -> None:
     if any(one.life == job.life for one in await _received(server, job.id)):
         return
     found = await read(server, job.id)
-    if found and found.id == job.id and found.is_live and isinstance(found.record, JobRecord):
-        has_yet_to_run = not found.is_held
-        if found.record.life == job.life or (
-            has_yet_to_run and found.record.added_at > job.added_at
-        ):
+    if found and found.id == job.id and found.is_live:
+        known = found.record
+        is_later = isinstance(known, Replacement) and known.added_at > job.added_at
+        if known.life == job.life or (is_later and not found.is_held):
             return
     await _send(server, job)
 
@@ -136,7 +137,7 @@ async def _describe_if_latest(server: Server, job: JobRecord) -> Any:
 
 async def _holds(server: Server, seen: Any, job: JobRecord) -> bool:
     """Whether a described activity, which may be None, is this version of the job."""
-    return bool(seen and (await server.decode(JobRecord, seen.input.payloads[0])).life == job.life)
+    return bool(seen and (await queues.input_of(server, seen)).life == job.life)
 
 
 async def _received(server: Server, id: str) -> list[JobRecord]:
@@ -145,10 +146,10 @@ async def _received(server: Server, id: str) -> list[JobRecord]:
     for event in await executions.events(server, id):
         payloads += event.workflow_execution_started_event_attributes.input.payloads
         payloads += event.workflow_execution_signaled_event_attributes.input.payloads
-    return [await server.decode(JobRecord, one) for one in payloads]
+    return [await server.decode(AnyJobs, one) for one in payloads]
 
 
-async def read(server: Server, id: str) -> Found | None:
+async def read(server: Server, id: str) -> FoundJobs | None:
     """Read a job with a key, as it will be once any replacement has been stored."""
     for _ in range(2):  # If nothing is found, a replacement may have begun between the two reads.
         newest = await _received(server, id) if await is_under_way(server, id) else []
@@ -157,11 +158,12 @@ async def read(server: Server, id: str) -> Found | None:
     if not newest:
         return found
     replacement = newest[-1]
-    if found and isinstance(found.record, JobRecord) and found.record.life == replacement.life:
+    if found and found.record.life == replacement.life:
         return found  # The workflow has stored it already.
     if found and found.id == id and found.is_held:
-        return Found(replacement, found.entries)  # The old job is shown until its run ends.
-    return Found(replacement, list(replacement.entries()))
+        # The old job is shown until its run ends.
+        return FoundJobs(id, found.entries, replacement)
+    return FoundJobs(id, list(show.jobs(replacement)), replacement)
 
 
 async def remove(server: Server, id: str) -> bool:

@@ -20,8 +20,8 @@ from nextcall.base.loops import each
 from nextcall.client import agents, cron_entries, dead, executions, queues, task_queues
 from nextcall.client.server import GoneError, Server
 from nextcall.model import ids
-from nextcall.model.views.entries import Selection
-from nextcall.model.views.found import Found
+from nextcall.model.views.found import Found, FoundJobs
+from nextcall.model.views.selection import Selection
 
 # We expect a list to lag by at most this many seconds.
 _LAG = 5.0
@@ -77,7 +77,8 @@ class Scanner:
         while wanted:
             read = await self._read_all(wanted, names)
             found += read
-            wanted = {part_id for one in read for part_id in one.part_ids} - seen
+            packs = [one for one in read if isinstance(one, FoundJobs)]
+            wanted = {part_id for pack in packs for part_id in pack.part_ids} - seen
             seen |= wanted
         return found
 
@@ -96,10 +97,10 @@ class Scanner:
             # that was read already. The run that it left behind tells us of it.
             continued = _closed_since(began - _LAG, "ContinuedAsNew")
             wanted |= await executions.listed_ids(self._server, prefix, continued)
-        trusted = []
+        trusted: list[Found] = []
         if len(memos) > _READ_EACH and not is_finished and await self._keeps_up(next(iter(memos))):
             asleep = (agent for agent in memos.values() if agent and not agent.is_due(clock.now()))
-            trusted = [agents.found(agent) for agent in asleep if agent.id not in recent]
+            trusted += [agents.found(agent) for agent in asleep if agent.id not in recent]
         return trusted + await self._read_all((wanted | recent) - {one.id for one in trusted})
 
     async def _keeps_up(self, some_agent: str) -> bool:

@@ -26,8 +26,9 @@ from nextcall.model import ids, names, records
 from nextcall.model.commands import Command
 from nextcall.model.crons.calendars import compile_calendars
 from nextcall.model.crons.crontimes import YEARS
+from nextcall.model.crons.firings import PUNCTUAL
 from nextcall.model.crons.log import MISSED, OVERFLOWED, OVERLAPPED, Drops
-from nextcall.model.crons.record import PUNCTUAL, CronRecord
+from nextcall.model.crons.record import CronRecord
 from nextcall.model.options import Overlap, Settings
 from nextcall.model.records import check_same
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from temporalio.api.common.v1 import Payload, Payloads
+from temporalio.api.sdk.v1 import UserMetadata
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 from temporalio.converter import PayloadCodec
@@ -189,6 +190,8 @@ class Server:
         """
         async with self.asking() as client:
             request.namespace = client.namespace
+            if hasattr(request, "identity"):
+                request.identity = client.identity
             send = getattr(client.workflow_service, method)
             try:
                 return await send(request, retry=retry, timeout=timedelta(minutes=1))
@@ -228,6 +231,11 @@ class Server:
     def summary(self, text: str) -> str | None:
         """Return an entry's summary for the UI, unless a codec could take it past 400 bytes."""
         return None if self.converter.payload_codec else names.as_summary(text)
+
+    async def user_metadata(self, text: str) -> UserMetadata | None:
+        """Return the summary in the form that a raw request takes."""
+        summary = self.summary(text)
+        return UserMetadata(summary=(await self.encode(summary)).payloads[0]) if summary else None
 
     async def encode(self, *values: object) -> Payloads:
         return Payloads(payloads=await self.converter.encode(values))

@@ -6,8 +6,10 @@ Writing an attribute that is not registered fails, so we first ask whether a lis
 import asyncio
 import time
 
+from temporalio.api.common.v1 import SearchAttributes
 from temporalio.api.workflowservice.v1 import CountWorkflowExecutionsRequest
 from temporalio.common import SearchAttributeKey, SearchAttributePair, TypedSearchAttributes
+from temporalio.converter import encode_search_attributes
 
 from nextcall.base.errors import InvalidError, UnavailableError
 from nextcall.client.server import Server
@@ -40,9 +42,10 @@ async def is_registered(server: Server, patience: float = 0.8) -> bool:
     return known.is_registered
 
 
-async def attributes(server: Server, state: str | None) -> TypedSearchAttributes | None:
+async def attributes(server: Server, state: str | None) -> SearchAttributes | None:
     """Return the search attributes to start a workflow or an activity with."""
     if state is None or not await is_registered(server):
         return None
-    key = SearchAttributeKey.for_keyword(STATE_ATTRIBUTE)
-    return TypedSearchAttributes([SearchAttributePair(key, state)])
+    pair = SearchAttributePair(SearchAttributeKey.for_keyword(STATE_ATTRIBUTE), state)
+    encode_search_attributes(TypedSearchAttributes([pair]), encoded := SearchAttributes())
+    return encoded

@@ -29,13 +29,21 @@ from nextcall.model import ids
 from nextcall.model.agents.record import AgentRecord
 from nextcall.model.commands import Command
 from nextcall.model.crons.record import CronRecord
-from nextcall.model.jobs.batches import Seal
-from nextcall.model.jobs.record import JobRecord
+from nextcall.model.jobs.batches import BatchRecord, Seal
+from nextcall.model.jobs.record import JobRecord, Replacement
 from nextcall.model.records import Record
 from nextcall.model.store import QueueStatus
-from nextcall.model.views.entries import Selection
-from nextcall.model.views.found import Found, Unreadable, once_each
+from nextcall.model.views.found import (
+    Found,
+    FoundBatch,
+    FoundCron,
+    FoundDead,
+    FoundJobs,
+    Unreadable,
+    once_each,
+)
 from nextcall.model.views.runs import Ran
+from nextcall.model.views.selection import Selection
 
 # These limit how long the work on one entry may take, and a scan of all entries.
 _ENTRY_DEADLINE = 30.0
@@ -60,9 +68,9 @@ class TemporalStore:
     async def sync_clock(self) -> None:
         await self._clock_setter.sync()
 
-    async def _start(self, jobs: JobRecord) -> None:
-        async with self._admissions["job"].slot():
-            if jobs.replaces:
+    async def _start(self, jobs: JobRecord, waiting_since: float | None = None) -> None:
+        async with self._admissions["job"].slot(waiting_since):
+            if isinstance(jobs, Replacement):
                 await replacements.add(self.server, jobs)
             elif not await replacements.is_waiting(self.server, jobs.id):
                 await queues.start(self.server, jobs)
@@ -96,7 +104,7 @@ class TemporalStore:
             await deduplication.put(self.server, record, checkpoint)
         self._scanner.note_write(record.id)
 
-    async def open_batch(self, batch: JobRecord) -> bool:
+    async def open_batch(self, batch: BatchRecord) -> bool:
         self._scanner.note_write(batch.id)
         return await queues.start(self.server, batch)
 
@@ -104,10 +112,10 @@ class TemporalStore:
         await self._start(jobs)
         return await batches.name_in_seal(self.server, jobs)
 
-    async def note_producer_alive(self, batch: JobRecord) -> None:
+    async def note_producer_alive(self, batch: BatchRecord) -> None:
         await batches.note_producer_alive(self.server, batch)
 
-    async def seal_batch(self, batch: JobRecord, seal: Seal) -> None:
+    async def seal_batch(self, batch: BatchRecord, seal: Seal) -> None:
         await batches.store_seal(self.server, batch, seal)
 
     def changes(self, id: str) -> AsyncGenerator[None, None]:
@@ -132,15 +140,14 @@ class TemporalStore:
         try:
             async with self.server.within(_ENTRY_DEADLINE):
                 found = await read(self.server, id)
-                if found and found.is_live and found.is_batch:
-                    return await batches.with_progress(self.server, found, found.count)
+                if isinstance(found, FoundBatch) and found.is_live:
+                    return await batches.with_progress(self.server, found)
                 return found
         except UnavailableError:
             raise
         except Exception as error:  # Anyone may have written it, and a codec may raise anything.
             why = str(error) if isinstance(error, InvalidError) else describe(error)
-            unreadable = Unreadable(id, why)
-            return Found(unreadable, [unreadable.entry()])
+            return Unreadable.of(id, why)
 
     async def scan(
         self, kinds: Sequence[str], selection: Selection, *, thorough: bool = False
@@ -168,9 +175,9 @@ class TemporalStore:
             return await schedules.send(self.server, record, command)
 
     async def drop(self, found: Found) -> bool:
-        if isinstance(found.record, Unreadable):
+        if not isinstance(found, FoundJobs):
             return await self._drop_unreadable(found.id)
-        if ids.of(found.id).kind == "dead":
+        if isinstance(found, FoundDead):
             was_there = await dead.remove(self.server, found, "removed")
             self._note_tombstones(found)
             return was_there
@@ -182,7 +189,7 @@ class TemporalStore:
         is_keyed = ids.of(found.id).is_keyed_job
         had_replacement = is_keyed and await replacements.remove(self.server, found.id)
         was_there = await queues.remove(self.server, found)
-        if isinstance(found.record, JobRecord) and found.record.batch:
+        if isinstance(found, FoundBatch):
             await batches.delete_seal(self.server, found.record)
         return was_there or had_replacement
 
@@ -200,20 +207,18 @@ class TemporalStore:
             return False
         return True
 
-    async def revive(self, found: Found) -> bool:
-        assert isinstance(found.record, JobRecord)
+    async def revive(self, found: FoundDead) -> bool:
         was_revived = await dead.revive(self.server, found)
         self._scanner.note_write(found.record.revived(0).id)
         self._note_tombstones(found)
         return was_revived
 
-    def _note_tombstones(self, found: Found) -> None:
+    def _note_tombstones(self, found: FoundDead) -> None:
         if found.rest:
             for entry in found.entries:
                 self._scanner.note_write(entry.id)
 
-    async def differs(self, found: Found) -> bool:
-        assert isinstance(found.record, CronRecord)
+    async def differs(self, found: FoundCron) -> bool:
         return await schedules.differs(found.record, found.described)
 
     async def queue(self, name: str) -> QueueStatus:

@@ -9,7 +9,7 @@ from nextcall.base.text import hint
 from nextcall.base.times import seconds
 from nextcall.calls.call import Call, CallData
 from nextcall.declaring import headers
-from nextcall.declaring.decisions import placement_for_new_function
+from nextcall.declaring.agent_steps import placement_for_new_function
 from nextcall.declaring.declarations import Declared
 from nextcall.declaring.registry import Registry, Schedule
 from nextcall.model import ids
@@ -17,8 +17,8 @@ from nextcall.model import options as opts
 from nextcall.model.agents.record import AgentRecord, Clock
 from nextcall.model.commands import Command
 from nextcall.model.crons.record import CronRecord
-from nextcall.model.jobs.batches import BATCH_NAME
-from nextcall.model.jobs.record import Batch, JobRecord
+from nextcall.model.jobs.batches import BATCH_NAME, Batch, BatchRecord
+from nextcall.model.jobs.record import JobRecord, Replacement
 from nextcall.model.options import NOUNS, Kind, Layers, Options, for_runs
 from nextcall.model.records import Record
 
@@ -78,12 +78,9 @@ def plan(
         job = JobRecord(
             root=id, name=data.name, items=items, options=for_runs(added), at=at, **common
         )
-        if added.get("if_exists") == "replace":
-            job.replaces, job.added_at = True, now
         if "if_exists" in added and not keyed:
             raise InvalidError("if_exists= is about the job with the same key; add key= or key_by=")
-        job.stamp_format()
-        return job
+        return job.as_replacement(now) if added.get("if_exists") == "replace" else job
 
     identity = found.signature.identifying_call(data) if found else data.without_zone_names()
     first = None if keyed else _digest(identity)
@@ -117,7 +114,7 @@ def plan_unpacked(
 
 def plan_batch(
     registry: Registry, then: Call | None, given: Mapping[str, Any], now: float
-) -> JobRecord:
+) -> BatchRecord:
     """Return a batch's own record. `given` has the options that were passed to `batch`."""
     checked = opts.check("job", given, _TO_ADD)
     if "if_exists" in checked:
@@ -131,8 +128,7 @@ def plan_batch(
         # `then` ignores any declared key, and gets an id that can be used only once. That makes it
         # safe to add twice.
         last.root = str(ids.of(last.root)._replace(key=ids.DELAYED + last.life))
-    return JobRecord(
-        v=2,
+    return BatchRecord(
         root=id,
         name=BATCH_NAME,
         items=[(0, [], {"then": last.name} if last else {})],
@@ -290,6 +286,7 @@ def plan_many(
                 most = min(max(sent, FIRST_PACK_JOBS), PACK_JOBS)
                 packs, records, count, size = {}, [], 0, 0
             data = call.data
+            # With the same options, the calls of one name have the same `likeness`.
             if call.wait is None and (pack := packs.get(data.name)):
                 pack.items.append((len(pack.items), data.args, data.kwargs))
                 if delay is not None:
@@ -317,6 +314,6 @@ def _one_for_each_key(records: list[Record]) -> list[Record]:
     for place, record in enumerate(records):
         if not isinstance(record, JobRecord):
             kept[place] = record
-        elif record.replaces or record.root not in kept:
+        elif isinstance(record, Replacement) or record.root not in kept:
             kept[record.root] = record
     return list(kept.values())

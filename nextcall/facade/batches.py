@@ -5,8 +5,9 @@ from collections.abc import AsyncIterable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
+from nextcall.base.environment import LOST_AFTER
 from nextcall.base.errors import InvalidError, PartlyAddedError, UnavailableError
-from nextcall.base.limits import ERROR_CHARS, LOST_AFTER, PACK_BYTES
+from nextcall.base.limits import ERROR_CHARS, PACK_BYTES
 from nextcall.base.loops import hub
 from nextcall.base.text import one_line
 from nextcall.calls.call import Call
@@ -100,7 +101,6 @@ class Producer:
         await self._open(jobs.queue)
         jobs = await self._finder.under_former_name(jobs)
         jobs.member_of = self._record.life
-        jobs.stamp_format()
         if self._seal_bytes > PACK_BYTES:
             raise InvalidError(
                 f"this batch needs over {len(self._roots):,} records, which is the limit; "

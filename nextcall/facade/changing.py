@@ -9,13 +9,19 @@ from nextcall.base.loops import each
 from nextcall.facade.finding import Finder, Key, Target, refuse_job, refuse_unreadable
 from nextcall.facade.sync import refuse_if_declared
 from nextcall.model import ids
-from nextcall.model.agents.record import AgentRecord
 from nextcall.model.commands import Command, Verb
-from nextcall.model.crons.record import CronRecord
 from nextcall.model.jobs.packs import SLICE
-from nextcall.model.jobs.record import JobRecord
-from nextcall.model.views.entries import Entry, Filters, Selection
-from nextcall.model.views.found import Found, Unreadable
+from nextcall.model.views.entries import Entry
+from nextcall.model.views.found import (
+    Found,
+    FoundAgent,
+    FoundBatch,
+    FoundCron,
+    FoundDead,
+    FoundJobs,
+    Unreadable,
+)
+from nextcall.model.views.selection import Filters, Selection
 
 # A change by filters lists the entries at most this many times.
 _ROUNDS = 20
@@ -55,7 +61,7 @@ class Changer:
             return []
         if await self._act(found):
             return found.entries + await self._apply_to_members(found)
-        if verb == "resume" and isinstance(found.record, JobRecord):
+        if verb == "resume" and isinstance(found, FoundDead):
             raise InvalidError(f"a job with the same key is open; resume {found.id} once it ends")
         return []
 
@@ -64,7 +70,7 @@ class Changer:
 
         The batch is removed first. Otherwise it would see its jobs end, and add its `then`.
         """
-        if not isinstance(found.record, JobRecord) or not found.is_batch:
+        if not isinstance(found, FoundBatch):
             return []
         return await self._apply_to_matching(Selection(group=found.record.group), found.record.life)
 
@@ -80,7 +86,7 @@ class Changer:
         tried: set[str] = set()
         for round in range(_ROUNDS):
             found = await self.finder.all(selection, kinds, thorough=True)
-            found = [one for one in found if not member_of or one.member_of == member_of]
+            found = [one for one in found if not member_of or _is_member(one, member_of)]
             found = [one for one in found if one.id not in tried and self._affects(one)]
             ready = [
                 one
@@ -92,7 +98,7 @@ class Changer:
             if len(ready) < len(found):
                 await asyncio.sleep(SLICE)
             # A pack may hand its jobs on while we list, so look until there is nothing new.
-            if self.dry_run or not any(isinstance(one.record, JobRecord) for one in found):
+            if self.dry_run or not any(isinstance(one, FoundJobs) for one in found):
                 break
             kinds = [kind for kind in kinds if kind in ("job", "dead")]
             if "job" not in kinds:
@@ -105,8 +111,8 @@ class Changer:
         Batches go first, or one would see its jobs end and add its `then`.
         """
         changed: list[Entry] = []
-        batches = [one for one in found if one.is_batch]
-        others = [one for one in found if not one.is_batch]
+        batches: list[Found] = [one for one in found if isinstance(one, FoundBatch)]
+        others = [one for one in found if not isinstance(one, FoundBatch)]
         for some in (batches, others):
             results = await each(some, self._act, WRITES_AT_ONCE)
             for one, was_changed in zip(some, results, strict=True):
@@ -119,7 +125,8 @@ class Changer:
 
         Taking jobs out of a running pack would repeat the others.
         """
-        return found.is_held and found.rest is not None and not self.dry_run
+        is_partly_selected = isinstance(found, FoundJobs) and found.is_held and found.rest
+        return bool(is_partly_selected) and not self.dry_run
 
     def _kinds(self, selection: Selection) -> list[str]:
         if self.verb == "remove":
@@ -134,21 +141,25 @@ class Changer:
         return [kind for kind in selection.kinds(*kinds) if kind in kinds]
 
     def _affects(self, found: Found) -> bool:
-        if isinstance(found.record, Unreadable):
+        if isinstance(found, Unreadable):
             return self.verb == "remove"
         if self.verb == "resume":
-            return found.entries[0].state in ("paused", "dead") or found.has_overflowed
-        record = found.record
-        if self.verb == "remove" and isinstance(record, CronRecord):
-            refuse_if_declared(self.finder.registry, record)
+            has_overflowed = isinstance(found, FoundCron) and found.has_overflowed
+            return found.entries[0].state in ("paused", "dead") or has_overflowed
+        if self.verb == "remove" and isinstance(found, FoundCron):
+            refuse_if_declared(self.finder.registry, found.record)
         return found.is_live
 
     async def _act(self, found: Found) -> bool:
-        store, record = self.finder.store, found.record
+        store = self.finder.store
         if self.dry_run:
             return True
-        if isinstance(record, AgentRecord | CronRecord):
-            return await store.send(record, Command.of(self.verb, store.now()))
-        if self.verb == "resume" and isinstance(record, JobRecord):
+        if isinstance(found, FoundAgent | FoundCron):
+            return await store.send(found.record, Command.of(self.verb, store.now()))
+        if self.verb == "resume" and isinstance(found, FoundDead):
             return await store.revive(found)
         return await store.drop(found)
+
+
+def _is_member(found: Found, batch_life: str) -> bool:
+    return isinstance(found, FoundJobs) and found.record.member_of == batch_life

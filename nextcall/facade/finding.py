@@ -16,9 +16,9 @@ from nextcall.model.crons.record import CronRecord
 from nextcall.model.jobs.record import JobRecord
 from nextcall.model.names import ALL_QUEUES
 from nextcall.model.store import Store
-from nextcall.model.views.entries import Filters, Selection
-from nextcall.model.views.found import Found, Unreadable
+from nextcall.model.views.found import Found, FoundAgent, FoundCron, FoundJobs, Unreadable
 from nextcall.model.views.runs import Ran
+from nextcall.model.views.selection import Filters, Selection
 
 Target = str | Call
 Key = str | int | None
@@ -69,7 +69,7 @@ class Finder:
         found = await self.one(target, group, key)
         refuse_job(verb, found)
         refuse_unreadable(found)
-        if found and found.is_live and isinstance(found.record, AgentRecord | CronRecord):
+        if isinstance(found, FoundAgent | FoundCron) and found.is_live:
             return found.record
         shown = describe_target(target)
         raise NotFoundError(
@@ -82,7 +82,7 @@ class Finder:
         found = await self.one(target, group, key)
         if isinstance(last, bool) or not isinstance(last, int) or not 1 <= last <= MOST_RUNS:
             raise InvalidError(f"last={last!r} must be a whole number from 1 to {MOST_RUNS:,}")
-        if found and isinstance(found.record, JobRecord):
+        if isinstance(found, FoundJobs):
             # A dead job's runs are under the id that it had while it was alive.
             candidates = [found.record.id_of(found.record.items[0])]
         elif isinstance(target, str):
@@ -140,10 +140,10 @@ def describe_target(target: Target) -> str:
 
 
 def refuse_job(verb: Verb, found: Found | None) -> None:
-    if found and isinstance(found.record, JobRecord):
+    if isinstance(found, FoundJobs):
         raise InvalidError(f"{found.id} is a queued job, which has no {verb}; remove it and add it")
 
 
 def refuse_unreadable(found: Found | None) -> None:
-    if found and isinstance(found.record, Unreadable):
-        raise InvalidError(f"{found.id} cannot be read: {found.record.why}")
+    if isinstance(found, Unreadable):
+        raise InvalidError(f"{found.id} cannot be read: {found.why}")

@@ -9,7 +9,7 @@ from nextcall.declaring.registry import Registry
 from nextcall.model import ids
 from nextcall.model.names import ALL_QUEUES
 from nextcall.model.store import Store
-from nextcall.model.views.entries import Selection
+from nextcall.model.views.selection import Selection
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from nextcall.declaring.registry import Registry
 from nextcall.facade.sync import sync
 from nextcall.model import ids
 from nextcall.model.store import Store
-from nextcall.model.views.entries import Selection
+from nextcall.model.views.selection import Selection
 from nextcall.model.views.status import Status, build_status
 
 

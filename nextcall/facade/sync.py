@@ -10,8 +10,8 @@ from nextcall.model import ids
 from nextcall.model.commands import Command
 from nextcall.model.crons.record import CronRecord
 from nextcall.model.store import Store
-from nextcall.model.views.entries import Selection
-from nextcall.model.views.found import Found, Unreadable
+from nextcall.model.views.found import Found, FoundCron
+from nextcall.model.views.selection import Selection
 from nextcall.model.views.status import Change
 
 
@@ -51,32 +51,32 @@ async def sync(
     """
     if stored is None:
         stored = await store.scan(["cron"], Selection())
-    others = {one.id: one for one in stored if isinstance(one.record, CronRecord)}
-    work: list[tuple[Found | None, CronRecord | None]] = []
+    others = {one.id: one for one in stored if isinstance(one, FoundCron)}
+    work: list[tuple[FoundCron | None, CronRecord | None]] = []
     for new in _declared(registry, store.now()):
         found = await _stored_as(registry, store, new, others)
-        if found and isinstance(found.record, Unreadable):
-            continue  # `status` reports it.
-        if found and _cron(found).declared == "always" and new.declared != "always":
+        if found is not None and not isinstance(found, FoundCron):
+            continue  # It cannot be read, which `status` reports.
+        if found and found.record.declared == "always" and new.declared != "always":
             work.append((found, None))  # It was declared as enabled, and no `add` switched it on.
         elif found or new.declared == "always":
-            work.append((found, _in_place_of(_cron(found), new) if found else new))
+            work.append((found, _in_place_of(found.record, new) if found else new))
     work += [
-        (found, _with_present_declaration(registry, _cron(found))) for found in others.values()
+        (found, _with_present_declaration(registry, found.record)) for found in others.values()
     ]
 
-    async def apply(pair: tuple[Found | None, CronRecord | None]) -> Change | None:
+    async def apply(pair: tuple[FoundCron | None, CronRecord | None]) -> Change | None:
         found, new = pair
         if new is None:
             assert found
             if prune and not dry_run:
-                await store.send(_cron(found), Command.of("remove", store.now()))
+                await store.send(found.record, Command.of("remove", store.now()))
             return Change(
-                "prune" if prune else "stale", found.id, _cron(found).options.settings.cron
+                "prune" if prune else "stale", found.id, found.record.options.settings.cron
             )
         if not found:
             ids.check_length(new.id)
-        after = _cron(found).added_again(new) if found else new
+        after = found.record.added_again(new) if found else new
         if found and after == found.record and not await store.differs(found):
             return None
         if not dry_run and new.declared == "always":
@@ -86,11 +86,6 @@ async def sync(
         return Change("change" if found else "add", new.id, after.options.settings.cron)
 
     return sorted(filter(None, await each(work, apply)), key=lambda change: change.id)
-
-
-def _cron(found: Found) -> CronRecord:
-    assert isinstance(found.record, CronRecord)
-    return found.record
 
 
 def _in_place_of(known: CronRecord, new: CronRecord) -> CronRecord:
@@ -104,7 +99,7 @@ def _in_place_of(known: CronRecord, new: CronRecord) -> CronRecord:
 
 
 async def _stored_as(
-    registry: Registry, store: Store, new: CronRecord, others: dict[str, Found]
+    registry: Registry, store: Store, new: CronRecord, others: dict[str, FoundCron]
 ) -> Found | None:
     """Find the stored schedule of a declaration.
 

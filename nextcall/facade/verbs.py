@@ -32,8 +32,9 @@ from nextcall.model.jobs.record import JobRecord
 from nextcall.model.options import DEFAULT_QUEUE, AddOptions, RunOptions, UpdateOptions
 from nextcall.model.records import Record
 from nextcall.model.store import Store
-from nextcall.model.views.entries import Entry, Filters
+from nextcall.model.views.entries import Entry
 from nextcall.model.views.runs import Ran
+from nextcall.model.views.selection import Filters
 from nextcall.model.views.status import Change, Status
 from nextcall.outbox.protocols import AnySession, Outbox, SessionOutbox, required
 

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from types import MappingProxyType
 from typing import Any
@@ -10,11 +11,23 @@ from typing import Any
 from nextcall.base.errors import InvalidError
 from nextcall.calls.call import Call
 from nextcall.model import ids
-from nextcall.model.jobs.batches import BatchResult
 from nextcall.model.outcomes import Progress
 
 # Small texts that travel with an entry, from the code that adds it to its runs.
 Headers = dict[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class BatchResult:
+    """The value of `current().batch`.
+
+    A job that was removed counts as neither finished nor dead.
+    """
+
+    id: str
+    total: int
+    finished: int
+    dead: int
 
 
 class Current:

@@ -2,8 +2,8 @@
 
 import hashlib
 import json
-import os
 import re
+import secrets
 from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import quote, unquote
@@ -154,7 +154,7 @@ def digest(value: object) -> str:
 
 
 def token() -> str:
-    return os.urandom(8).hex()
+    return secrets.token_hex(8)
 
 
 def task_queue(app: str, queue: str) -> str:

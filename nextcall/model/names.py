@@ -8,7 +8,7 @@ from nextcall.base.times import utc
 from nextcall.model import ids
 from nextcall.model.agents.record import AgentRecord
 from nextcall.model.commands import Verb
-from nextcall.model.jobs.record import JobRecord
+from nextcall.model.jobs.record import DeadJobs, JobRecord
 
 AGENT_WORKFLOW = "nextcall.agent"
 CRON_WORKFLOW = "nextcall.cron"
@@ -64,17 +64,18 @@ def jobs_state(jobs: JobRecord) -> str | None:
 
     An activity's attributes cannot change after its start, so only jobs in trouble get one.
     """
-    if jobs.death:
+    if isinstance(jobs, DeadJobs):
         return "dead"
     return "retrying" if jobs.attempts.spent else None
 
 
 def jobs_summary(jobs: JobRecord) -> str:
-    if len(jobs.items) > 1:
-        many = f"{len(jobs.items)} {'dead ' if jobs.death else ''}jobs: {cut(jobs.name, 60)}"
+    is_dead = isinstance(jobs, DeadJobs)
+    if jobs.is_pack:
+        many = f"{len(jobs.items)} {'dead ' if is_dead else ''}jobs: {cut(jobs.name, 60)}"
         return cut(f"{many}: {jobs.attempts.error}" if jobs.attempts.error else many, 150)
     call = jobs.call(jobs.items[0]).summary
-    return cut(f"dead: {cut(call, 60)}: {jobs.attempts.error}", 150) if jobs.death else call
+    return cut(f"dead: {cut(call, 60)}: {jobs.attempts.error}", 150) if is_dead else call
 
 
 def as_summary(text: str) -> str:

@@ -266,8 +266,6 @@ def _settings(options: tuple[tuple[str, Any], ...]) -> Settings:
 
 
 _FOR_RUNS = frozenset(Settings.__slots__)
-# Version 0.1.0, which stores format 1, cannot read a job that was added with one of these options.
-SINCE_FORMAT_2 = frozenset({"isolated", "max_backoff", "expires"})
 
 
 def for_runs(options: Options) -> Options:

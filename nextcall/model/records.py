@@ -5,15 +5,39 @@ from functools import cache
 from typing import Annotated, Any, TypeVar
 
 import pydantic
+from pydantic import Discriminator, Tag
 
 from nextcall.base.errors import InvalidError
 from nextcall.calls.arguments import reasons
 from nextcall.model import ids, options
 from nextcall.model.agents.record import AgentRecord
 from nextcall.model.crons.record import CronRecord
-from nextcall.model.jobs.record import JobRecord
+from nextcall.model.jobs.batches import BatchRecord
+from nextcall.model.jobs.record import DeadJobs, JobRecord, Replacement
 
-Record = Annotated[AgentRecord | CronRecord | JobRecord, pydantic.Field(discriminator="kind")]
+
+def type_name(stored: Any) -> str | None:
+    """Tell which class a stored record is. All records of jobs are stored as the kind "job"."""
+    if not isinstance(stored, dict):
+        return None
+    if stored.get("kind") != "job":
+        return stored.get("kind")
+    return next((mark for mark in ("death", "batch", "replaces") if stored.get(mark)), "job")
+
+
+TaggedJobs = (
+    Annotated[JobRecord, Tag("job")]
+    | Annotated[DeadJobs, Tag("death")]
+    | Annotated[BatchRecord, Tag("batch")]
+    | Annotated[Replacement, Tag("replaces")]
+)
+BY_TYPE = Discriminator(
+    type_name, custom_error_type="kind", custom_error_message="its kind is missing or unknown"
+)
+Record = Annotated[
+    Annotated[AgentRecord, Tag("agent")] | Annotated[CronRecord, Tag("cron")] | TaggedJobs, BY_TYPE
+]
+AnyJobs = Annotated[TaggedJobs, BY_TYPE]
 
 _T = TypeVar("_T")
 
@@ -33,10 +57,6 @@ def load(shape: type[_T] | Any, data: bytes | str) -> _T:
     except pydantic.ValidationError as error:
         raise InvalidError(f"not a record that this nextcall can read: {reasons(error)}") from None
     return loaded
-
-
-def is_batch(record: object) -> bool:
-    return isinstance(record, JobRecord) and record.batch is not None
 
 
 def check(record: AgentRecord | CronRecord | JobRecord) -> None:

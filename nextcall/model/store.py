@@ -7,12 +7,12 @@ from typing import Protocol
 from nextcall.model.agents.record import AgentRecord
 from nextcall.model.commands import Command
 from nextcall.model.crons.record import CronRecord
-from nextcall.model.jobs.batches import Seal
+from nextcall.model.jobs.batches import BatchRecord, Seal
 from nextcall.model.jobs.record import JobRecord
 from nextcall.model.records import Record
-from nextcall.model.views.entries import Selection
-from nextcall.model.views.found import Found
+from nextcall.model.views.found import Found, FoundCron, FoundDead
 from nextcall.model.views.runs import Ran
+from nextcall.model.views.selection import Selection
 
 
 @dataclass
@@ -50,16 +50,16 @@ class Store(Protocol):
     async def put_once(self, record: Record, checkpoint: str) -> None:
         """Like `put`, but a repeat with the same checkpoint does nothing, however late."""
 
-    async def open_batch(self, batch: JobRecord) -> bool:
+    async def open_batch(self, batch: BatchRecord) -> bool:
         """Store a batch, before its jobs. Return False if a batch with its key is open."""
 
     async def put_member(self, jobs: JobRecord) -> str:
         """Store jobs of a batch, and return the name under which its seal should list them."""
 
-    async def note_producer_alive(self, batch: JobRecord) -> None:
+    async def note_producer_alive(self, batch: BatchRecord) -> None:
         """Record that the batch's jobs are still being added."""
 
-    async def seal_batch(self, batch: JobRecord, seal: Seal) -> None: ...
+    async def seal_batch(self, batch: BatchRecord, seal: Seal) -> None: ...
 
     async def read(self, id: str) -> Found | None: ...
 
@@ -80,7 +80,7 @@ class Store(Protocol):
     async def drop(self, found: Found) -> bool:
         """Remove queued jobs, or something unreadable. Return False if it has ended already."""
 
-    async def revive(self, found: Found) -> bool:
+    async def revive(self, found: FoundDead) -> bool:
         """Resume dead jobs.
 
         If a job with the same key is open, leave the job dead and return False.
@@ -106,5 +106,5 @@ class Store(Protocol):
         The state of "*" applies to each queue that is not set afterwards.
         """
 
-    async def differs(self, found: Found) -> bool:
+    async def differs(self, found: FoundCron) -> bool:
         """Whether the stored schedule fires at other times than the record says."""

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from math import inf
 from typing import Literal
 
-from nextcall.base.limits import LOST_AFTER
 from nextcall.model.outcomes import Outcome, timed_out
 
 # An interrupted run gets this long to end, in a shared process and in an isolated one.
@@ -29,7 +28,7 @@ class LastHeartbeat:
     """
 
     at: float
-    timeout: float = LOST_AFTER
+    timeout: float
 
     @property
     def look_at(self) -> float:
@@ -74,17 +73,17 @@ class RunInFlight:
     def is_overdue(self, now: float) -> bool:
         return now > min(self.times_out_at, self.interrupted_at) + self.unwind
 
-    def is_stalled(self, now: float) -> bool:
-        return now - self.seen_at > LOST_AFTER
-
     @property
     def ignored_its_timeout(self) -> bool:
         """Whether it is overdue by its own fault, and not merely held up by a neighbour."""
         return self.seen_at > self.times_out_at + self.unwind / 2
 
 
-def must_kill(runs: Sequence[RunInFlight], now: float) -> bool:
-    """Whether a process has an overdue run, and no other that is worth waiting for."""
+def must_kill(runs: Sequence[RunInFlight], now: float, patience: float) -> bool:
+    """Whether a process has an overdue run, and no other that is worth waiting for.
+
+    A run that has been held up for longer than `patience` is not.
+    """
     overdue = [run for run in runs if run.is_overdue(now)]
     others = [run for run in runs if not run.is_overdue(now)]
     if not others:
@@ -92,7 +91,7 @@ def must_kill(runs: Sequence[RunInFlight], now: float) -> bool:
     # The others cannot end while an overdue run keeps the GIL or the loop. But if every overdue run
     # is itself waiting for the GIL, one of the others holds it, and that one still has time.
     may_block_others = any(not run.waits_for_gil for run in overdue)
-    return may_block_others and all(run.is_stalled(now) for run in others)
+    return may_block_others and all(now - run.seen_at > patience for run in others)
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,10 @@ Each `add` writes a row of its own, so that a savepoint can roll it back. The jo
 a pack at that moment, and with it the id that `add` returns. The sender joins the rows that remain.
 """
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
 
 from nextcall.base.limits import PACK_BYTES, PACK_JOBS
-from nextcall.model import records
 from nextcall.model.jobs.record import JobRecord
 from nextcall.model.records import Record
 from nextcall.outbox.table import Row
@@ -27,26 +26,20 @@ class Places:
     """Gives out places in packs. None is given twice, even if its row was rolled back."""
 
     def __init__(self) -> None:
-        self._packs: dict[bytes, _OpenPack] = {}
+        self._packs: dict[Hashable, _OpenPack] = {}
 
     def assign(self, record: Record) -> None:
         if not isinstance(record, JobRecord) or not record.packable:
             return
         if len(self._packs) >= _OPEN_PACKS:
             self._packs.clear()
-        likeness = _likeness(record)
+        likeness = record.likeness
         pack = self._packs.get(likeness)
         if pack is None or pack.jobs + len(record.items) > PACK_JOBS:
             pack = self._packs[likeness] = _OpenPack(record.root)
         record.root = pack.root
         record.items = [(place, *item[1:]) for place, item in enumerate(record.items, pack.jobs)]
         pack.jobs += len(record.items)
-
-
-def _likeness(job: JobRecord) -> bytes:
-    """Return everything that the jobs of one pack must have in common."""
-    without_key = job.root.rpartition("/")[0]
-    return records.dump(replace(job, root=without_key, items=[], at=0, life="", headers={}))
 
 
 @dataclass

@@ -17,9 +17,9 @@ from nextcall.base.errors import InvalidError
 from nextcall.base.loops import jobs_loop, thread_calls
 from nextcall.calls.call import CallData
 from nextcall.declaring.current import running
-from nextcall.declaring.decisions import expiry_of, settings_for
 from nextcall.declaring.declarations import Declared
 from nextcall.declaring.registry import Registry
+from nextcall.declaring.settings import expiry_of, settings_for
 from nextcall.model.agents.record import AgentRecord
 from nextcall.model.current import Current
 from nextcall.model.jobs.record import Item, JobRecord

@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass, field
 
-from nextcall.model.jobs.batches import BatchResult, Seal, open_entry
-from nextcall.model.jobs.record import JobRecord
-from nextcall.model.views.found import Found
+from nextcall.model.current import BatchResult
+from nextcall.model.jobs.batches import BatchRecord, Seal
+from nextcall.model.views import show
+from nextcall.model.views.found import FoundBatch
 
 
 @dataclass
 class OpenBatch:
-    record: JobRecord
+    record: BatchRecord
     seal: Seal | None = None
     # These are the ids of its jobs that have not ended.
     remaining: set[str] = field(default_factory=set)
@@ -24,7 +25,7 @@ class OpenBatch:
         total = self.seal.total
         return BatchResult(self.record.id, total, total - self.dead - self.removed, self.dead)
 
-    def found(self) -> Found:
-        (entry,) = self.record.entries()
+    def found(self) -> FoundBatch:
         total, error = (self.seal.total, self.seal.error) if self.seal else (None, None)
-        return Found(self.record, [open_entry(entry, total, len(self.remaining), error)])
+        entry = show.open_batch(self.record, total, len(self.remaining), error)
+        return FoundBatch(self.record.id, [entry], self.record)

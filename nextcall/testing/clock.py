@@ -5,21 +5,27 @@ from collections.abc import Callable, Container
 from contextlib import ExitStack
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from typing import Self
 
 from nextcall.base.errors import NextcallError
 from nextcall.base.loops import hub
 from nextcall.base.times import Duration, instant, seconds
 from nextcall.calls.call import Call
-from nextcall.declaring.decisions import after_agent, after_job, settings_for
+from nextcall.declaring.agent_steps import after_agent
+from nextcall.declaring.settings import settings_for
 from nextcall.facade.verbs import Facade
 from nextcall.model import ids
 from nextcall.model.agents.record import AgentRecord
+from nextcall.model.crons.firings import after_cron_run
 from nextcall.model.crons.log import HELD_UP, OVERLAPPED
 from nextcall.model.crons.record import CronRecord
 from nextcall.model.jobs.attempts import Attempts
-from nextcall.model.jobs.record import Ended, JobHeartbeat, JobRecord, succeeded
+from nextcall.model.jobs.decisions import after_job
+from nextcall.model.jobs.heartbeats import Ended, died, succeeded
+from nextcall.model.jobs.record import DeadJobs, JobRecord
 from nextcall.model.outcomes import Outcome
+from nextcall.model.views import show
 from nextcall.model.views.runs import Ran
 from nextcall.running.hooks import call_on_stop
 from nextcall.running.lifespan import hold_lifespan
@@ -182,9 +188,10 @@ class Testing:
         latest = memory.stored[agent.id]
         assert isinstance(latest, AgentRecord)
         memory.save(agent.id, after := latest.after_report(report))
-        call_on_stop(registry, (after if after.life == agent.life else report).stop_entries(agent))
+        stopped = after if after.life == agent.life else report
+        call_on_stop(registry, show.agent_if_stopped(stopped, agent))
 
-    def _attempt(self, job: JobRecord, cron: CronRecord | None) -> Attempts | Ended | JobRecord:
+    def _attempt(self, job: JobRecord, cron: CronRecord | None) -> Attempts | Ended | DeadJobs:
         """Run a job once.
 
         Return its attempts if it runs again, its `Ended` if it is done, and its dead record if it
@@ -194,16 +201,17 @@ class Testing:
         outcome = self._execute(
             self._runner.for_job(job, job.items[0], settings.timeout), job.first_id
         )
-        decision = after_job(job.attempts, outcome, settings, self._memory.clock, 0, cron)
+        decide = partial(after_cron_run, cron) if cron else after_job
+        decision = decide(job.attempts, outcome, settings, self._memory.clock, 0)
         if decision.step == "dead":
             return job.dead(decision.attempts, outcome.traceback, ids.token())
         return (
             succeeded(decision.attempts, outcome) if decision.step == "done" else decision.attempts
         )
 
-    def _store_dead(self, dead: JobRecord) -> Ended:
+    def _store_dead(self, dead: DeadJobs) -> Ended:
         self._memory.save(dead.id, dead)
-        return Ended(dead=dead.id, heartbeat=JobHeartbeat(attempts=dead.attempts))
+        return died(dead.attempts, dead.id)
 
     def _run_job(self, job: JobRecord) -> None:
         memory, after = self._memory, self._attempt(job, None)
@@ -213,7 +221,7 @@ class Testing:
             memory.save(job.id, replace(job, attempts=after))
             return
         memory.end(job, after if isinstance(after, Ended) else self._store_dead(after))
-        entries = job.entries(ended=after) if isinstance(after, Ended) else after.entries()
+        entries = show.jobs(job, ended=after) if isinstance(after, Ended) else show.jobs(after)
         call_on_stop(self._verbs.registry, entries)
 
     def _run_schedule(self, schedule: Schedule) -> None:
@@ -243,7 +251,7 @@ class Testing:
         if why or one.step(cron) == "drop":
             schedule.open.remove(one)
             if why:
-                schedule.log = firing.begin_log(schedule.drops).after_skip(why, now)
+                schedule.log = firing.after_skip(why, now, schedule.drops).log or schedule.log
                 self._note_skip(cron, firing.at, why)
             return
         job = replace(cron.job(one.firing.at, one.run_id), attempts=one.attempts)
@@ -252,11 +260,8 @@ class Testing:
             one.attempts = after
             return
         ended = after if isinstance(after, Ended) else self._store_dead(after)
-        ended.busy = one.firing.busy_after(one.attempts.first_run or now, now)
         schedule.open.remove(one)
-        schedule.log = firing.begin_log(schedule.drops).after_run(
-            one.attempts.first_run or now, now
-        )
-        schedule.last, schedule.runs = ended, schedule.runs + 1
-        if isinstance(after, JobRecord):
-            call_on_stop(self._verbs.registry, after.entries())
+        schedule.last = firing.after_run(ended, one.attempts.first_run or now, now, schedule.drops)
+        schedule.log, schedule.runs = schedule.last.log or schedule.log, schedule.runs + 1
+        if isinstance(after, DeadJobs):
+            call_on_stop(self._verbs.registry, show.jobs(after))

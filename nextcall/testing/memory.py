@@ -11,14 +11,23 @@ from nextcall.model.agents.record import AgentRecord
 from nextcall.model.commands import Command
 from nextcall.model.crons.record import CronRecord
 from nextcall.model.current import Current
-from nextcall.model.jobs.batches import Seal
-from nextcall.model.jobs.record import Ended, JobHeartbeat, JobRecord, batch_ended
+from nextcall.model.jobs.batches import BatchRecord, Seal
+from nextcall.model.jobs.heartbeats import Ended, JobHeartbeat, batch_ended
+from nextcall.model.jobs.record import DeadJobs, JobRecord, Replacement
 from nextcall.model.names import ALL_QUEUES
 from nextcall.model.records import Record, check_same
 from nextcall.model.store import QueueStatus
-from nextcall.model.views.entries import Selection
-from nextcall.model.views.found import Found, once_each
+from nextcall.model.views import show
+from nextcall.model.views.found import (
+    Found,
+    FoundAgent,
+    FoundCron,
+    FoundDead,
+    found_jobs,
+    once_each,
+)
 from nextcall.model.views.runs import Ran
+from nextcall.model.views.selection import Selection
 from nextcall.testing.batches import OpenBatch
 from nextcall.testing.schedule import Schedule
 
@@ -77,7 +86,7 @@ class Memory:
         if isinstance(item, Schedule):
             # A schedule keeps firing while its queue is paused, though the firings cannot run.
             return item.next_firing if self.is_queue_paused(item.cron.queue) else item.due
-        is_dead = isinstance(item, JobRecord) and item.death
+        is_dead = isinstance(item, DeadJobs)
         return None if is_dead or self.is_queue_paused(item.queue) else item.due
 
     async def put(self, record: Record, *, pack: bool = False) -> str:
@@ -88,7 +97,7 @@ class Memory:
             for job in (new.only([item]) for item in new.items):
                 if len(new.items) > 1:
                     self._packed.add(job.id)
-                if job.replaces or job.id not in self.stored:
+                if isinstance(job, Replacement) or job.id not in self.stored:
                     self._tell_to_stop(job.id)
                     self.save(job.id, job)
                 for batch in self._batches.values():
@@ -120,16 +129,16 @@ class Memory:
         """Simply store it. An outbox sends a row twice only after a crash, which ends a test."""
         await self.put(record)
 
-    async def open_batch(self, batch: JobRecord) -> bool:
+    async def open_batch(self, batch: BatchRecord) -> bool:
         return self._batches.setdefault(batch.id, OpenBatch(batch)).record is batch
 
     async def put_member(self, jobs: JobRecord) -> str:
         return await self.put(jobs)
 
-    async def note_producer_alive(self, batch: JobRecord) -> None:
+    async def note_producer_alive(self, batch: BatchRecord) -> None:
         """Do nothing, since a producer cannot be lost while the test goes on."""
 
-    async def seal_batch(self, batch: JobRecord, seal: Seal) -> None:
+    async def seal_batch(self, batch: BatchRecord, seal: Seal) -> None:
         if open_batch := self._batches.get(batch.id):
             open_batch.seal = seal
             self._end_if_over(open_batch)
@@ -149,7 +158,7 @@ class Memory:
         if result := batch.result:
             del self._batches[result.id]
             self.ended[result.id] = (batch.record, batch_ended(result))
-            if batch.record.batch and (then := batch.record.batch.then_after(result, self.clock)):
+            if then := batch.record.then_after(result, self.clock):
                 self.added.append(Call.shown(then.call(then.items[0])))
                 self.save(then.id, then)
 
@@ -185,9 +194,9 @@ class Memory:
             return self._batches[id].found()
         item, live = self.stored.get(id), self._heartbeat(id)
         if isinstance(item, AgentRecord):
-            return Found(item, list(filter(None, [item.entry(live)])))
+            return FoundAgent(id, show.agent(item, live), item)
         if isinstance(item, JobRecord):
-            return Found(item, list(item.entries(live)))
+            return found_jobs(id, show.jobs(item, live), item)
         if isinstance(item, Schedule):
             begun = [
                 JobHeartbeat(attempts=job.attempts) for job in item.open if job.attempts.last_run
@@ -195,15 +204,21 @@ class Memory:
             last = item.last.heartbeat if item.last else None
             if begun:
                 last = begun[-1]
-            entry = item.cron.entry(self.clock, item.runs, last, live, open=bool(begun))
-            found = Found(item.cron, [replace(entry, result=item.last and item.last.result)])
+            entry = show.cron(item.cron, self.clock, item.runs, last, live, open=bool(begun))
+            found = FoundCron(
+                id, [replace(entry, result=item.last and item.last.result)], item.cron
+            )
             dropped_since = item.cron.dropped_since(item.log, item.drops)
             found.note_skips(item.log, dropped_since, are_recent=True)
             return found
         if id not in self.ended:
             return None
         job, ended = self.ended[id]
-        return self.found(ended.dead) if ended.dead else Found(job, [*job.entries(ended=ended)])
+        return (
+            self.found(ended.dead)
+            if ended.dead
+            else found_jobs(id, show.jobs(job, ended=ended), job)
+        )
 
     async def scan(
         self, kinds: Sequence[str], selection: Selection, *, thorough: bool = False
@@ -241,8 +256,7 @@ class Memory:
             return True
         return self._batches.pop(found.id, None) is not None
 
-    async def revive(self, found: Found) -> bool:
-        assert isinstance(found.record, JobRecord)
+    async def revive(self, found: FoundDead) -> bool:
         alive = found.record.revived(self.clock)
         if alive.id in self.stored:
             return False
@@ -272,5 +286,5 @@ class Memory:
         for id, item in self.stored.items():
             self.save(id, item)
 
-    async def differs(self, found: Found) -> bool:
+    async def differs(self, found: FoundCron) -> bool:
         return False

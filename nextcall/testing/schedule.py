@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 
 from nextcall.model import ids
 from nextcall.model.crons.crontimes import next_times
+from nextcall.model.crons.firings import Firing, FiringEnded
 from nextcall.model.crons.log import OVERLAPPED, Drops, FiringLog
-from nextcall.model.crons.record import CronRecord, Firing
+from nextcall.model.crons.record import CronRecord
 from nextcall.model.jobs.attempts import Attempts
-from nextcall.model.jobs.record import Ended
 
 
 @dataclass(eq=False)
@@ -37,7 +37,7 @@ class Schedule:
     # These are the firings that have not ended, oldest first.
     open: list[OpenFiring] = field(default_factory=list)
     # This is how the last run ended.
-    last: Ended | None = None
+    last: FiringEnded | None = None
     runs: int = 0
     log: FiringLog = field(default_factory=FiringLog)
     # This counts the firings that `overlap="skip"` has dropped.

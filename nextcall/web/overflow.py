@@ -7,7 +7,8 @@ from nextcall.app import App
 from nextcall.base.errors import UnavailableError
 from nextcall.base.log import log
 from nextcall.base.loops import hub
-from nextcall.model.jobs.record import JobRecord
+from nextcall.model.jobs.record import DeadJobs, JobRecord
+from nextcall.model.views import show
 from nextcall.running.hooks import call_on_stop
 from nextcall.running.threads import ThreadPool
 
@@ -47,7 +48,7 @@ class Overflow:
             return
         finally:
             self._unstored.pop(job.id, None)
-        if job.death:
+        if isinstance(job, DeadJobs):
             await self._announce_death(job)
 
     async def _store(self, job: JobRecord, pack: bool) -> None:
@@ -63,5 +64,5 @@ class Overflow:
     async def _announce_death(self, job: JobRecord) -> None:
         """Log a dead job and call the hooks. It is stored already, so a hook may resume it."""
         log.error("%s is dead (%s): %s", job.name, job.id, job.attempts.error)
-        called = self._hook_thread.call(lambda: call_on_stop(self._app.registry, job.entries()))
+        called = self._hook_thread.call(lambda: call_on_stop(self._app.registry, show.jobs(job)))
         await asyncio.wrap_future(called)

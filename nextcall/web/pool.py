@@ -14,10 +14,13 @@ from nextcall.app import App
 from nextcall.base.clock import clock
 from nextcall.base.log import log
 from nextcall.base.loops import PerProcess
-from nextcall.declaring.decisions import after_job, settings_for
 from nextcall.declaring.registry import Queue, Registry
+from nextcall.declaring.settings import settings_for
 from nextcall.facade.verbs import collecting
-from nextcall.model.jobs.record import JobRecord, succeeded
+from nextcall.model.jobs.decisions import after_job
+from nextcall.model.jobs.heartbeats import succeeded
+from nextcall.model.jobs.record import JobRecord
+from nextcall.model.views import show
 from nextcall.running.hooks import call_on_stop
 from nextcall.running.lifespan import hold_lifespan
 from nextcall.running.run import Run, Runner
@@ -129,7 +132,9 @@ class Pool:
                 dead = job.dead(decision.attempts, outcome.traceback, "")
                 self._overflow.send(dead, has_started=True)
         if decision.step == "done":
-            call_on_stop(runner.registry, job.entries(ended=succeeded(decision.attempts, outcome)))
+            call_on_stop(
+                runner.registry, show.jobs(job, ended=succeeded(decision.attempts, outcome))
+            )
 
     def _collect(self, request: _Request, registry: Registry, job: JobRecord) -> bool:
         """Take a job that one of the request's jobs has passed to `after_response`."""

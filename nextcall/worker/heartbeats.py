@@ -17,12 +17,12 @@ from temporalio.api.workflowservice.v1 import RecordActivityTaskHeartbeatRequest
 
 from nextcall.base.background import BackgroundTasks
 from nextcall.base.clock import clock
+from nextcall.base.environment import LOST_AFTER
 from nextcall.base.errors import UnavailableError
-from nextcall.base.limits import LOST_AFTER
 from nextcall.client import executions, queues
 from nextcall.client.server import GoneError, Server
+from nextcall.model.heartbeats import Heartbeat
 from nextcall.model.supervision import LastHeartbeat
-from nextcall.model.views.entries import Heartbeat
 
 Details = TypeVar("Details", bound=Heartbeat)
 
@@ -33,8 +33,7 @@ _RETRY_INTERVAL = 0.3
 
 class HeartbeatSender(Generic[Details]):
     def __init__(self, server: Server, details: Details) -> None:
-        # Change these by assigning to their fields, so that the change is noticed.
-        self.details = details
+        self._details = details
         self._info = activity.info()
         timeout = self._info.heartbeat_timeout
         self.last_heartbeat = LastHeartbeat(
@@ -67,7 +66,7 @@ class HeartbeatSender(Generic[Details]):
 
     def send_if_due(self, now: float) -> None:
         is_due = now > self.last_heartbeat.heartbeat_at and now > self._sent_at + _RETRY_INTERVAL
-        has_news = now > self._sent_at + _CHANGES_INTERVAL and self.details != self._sent
+        has_news = now > self._sent_at + _CHANGES_INTERVAL and self._details != self._sent
         if self.is_gone:
             return
         if is_due or has_news:
@@ -108,7 +107,7 @@ class HeartbeatSender(Generic[Details]):
             await self.send()
 
     async def _send(self) -> None:
-        self._sent, self._sent_at, wall_clock = copy(self.details), time.monotonic(), clock.now()
+        self._sent, self._sent_at, wall_clock = copy(self._details), time.monotonic(), clock.now()
         request = RecordActivityTaskHeartbeatRequest(
             task_token=self._info.task_token, details=await self._server.encode(self._sent)
         )

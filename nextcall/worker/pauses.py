@@ -36,7 +36,7 @@ async def follow_pauses(worker: WorkerState, queues: Sequence[ServedQueue]) -> N
     while True:
         with suppress(UnavailableError):
             for served in queues:
-                limit = await apply_pause(worker, served.queue.name)
+                limit = await apply_pause(worker, served.name)
                 if limit != last_seen.get(served, limit) and not is_zero(limit):
                     served.throttle.disregard_open_polls()
                 last_seen[served] = limit

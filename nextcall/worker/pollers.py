@@ -1,18 +1,19 @@
 """The SDK's workers, which poll Temporal for our activities and workflows."""
 
+from collections.abc import Callable
 from datetime import timedelta
 from importlib.metadata import version
+from typing import Any
 
 from temporalio import activity
 from temporalio import worker as sdk
 from temporalio.client import Client
 
-from nextcall.activities.dispatch import Dispatcher
 from nextcall.base.limits import FOREVER
 from nextcall.client import replacements
 from nextcall.client.server import Server
 from nextcall.model import ids, names
-from nextcall.model.jobs.record import JobRecord
+from nextcall.model.jobs.record import Replacement
 from nextcall.worker.slots.polling import MOST_POLLS
 from nextcall.worker.slots.queue import ServedQueue
 from nextcall.workflows.agent import AgentWorkflow
@@ -23,13 +24,13 @@ from nextcall.workflows.replacement import ReplacementWorkflow
 _BUILD_ID = f"nextcall-{version('nextcall')}"
 
 
-def for_queue(client: Client, served: ServedQueue) -> sdk.Worker:
+def for_queue(client: Client, app: str, served: ServedQueue, run: Callable[..., Any]) -> sdk.Worker:
     few = sdk.FixedSizeSlotSupplier(20)
     return sdk.Worker(
         client,
         build_id=_BUILD_ID,
-        task_queue=ids.task_queue(served.worker.registry.app, served.queue.name),
-        activities=[Dispatcher(served).run],
+        task_queue=ids.task_queue(app, served.name),
+        activities=[run],
         workflows=[CronWorkflow],
         workflow_runner=sdk.UnsandboxedWorkflowRunner(),
         # A firing has two workflow tasks, and after a crash a sticky queue would delay one.
@@ -54,7 +55,7 @@ def for_agents(client: Client, server: Server, app: str, purpose: str) -> sdk.Wo
     """
 
     @activity.defn(name=names.REPLACE)
-    async def store_replacement(job: JobRecord) -> bool:
+    async def store_replacement(job: Replacement) -> bool:
         return await replacements.try_to_store(server, job)
 
     return sdk.Worker(

@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass, field
 from math import inf
-from typing import TYPE_CHECKING, Any
+from typing import Protocol
 
 from nextcall.base.background import BackgroundTasks
 from nextcall.client.clocks import ClockSetter
@@ -14,8 +14,9 @@ from nextcall.worker.metrics import Metrics
 from nextcall.worker.options import WorkerOptions
 from nextcall.worker.processes.pool import ProcessPool
 
-if TYPE_CHECKING:
-    from nextcall.worker.task import Task
+
+class Supervised(Protocol):
+    def supervise(self, now: float) -> None: ...
 
 
 @dataclass
@@ -28,7 +29,7 @@ class WorkerState:
     pauses: PauseWatcher
     clock_setter: ClockSetter
     # These are the activities that this worker holds.
-    tasks: set["Task[Any]"] = field(default_factory=set)
+    tasks: set[Supervised] = field(default_factory=set)
     # These go on after their task has ended. The worker waits for them before it exits.
     background: BackgroundTasks = field(default_factory=BackgroundTasks)
     # Once the worker is stopping, this is when the grace period ends.

@@ -4,6 +4,7 @@ import asyncio
 import signal
 import threading
 import time
+from collections.abc import Callable
 from concurrent import futures
 from contextlib import suppress
 from typing import Any
@@ -25,7 +26,7 @@ from nextcall.declaring.registry import Queue
 from nextcall.facade.sync import sync
 from nextcall.loading import AppSource
 from nextcall.model import ids, names
-from nextcall.model.views.entries import Selection
+from nextcall.model.views.selection import Selection
 from nextcall.worker import pollers
 from nextcall.worker.child import messages
 from nextcall.worker.health import Health, HealthServer
@@ -34,6 +35,7 @@ from nextcall.worker.options import WorkerOptions
 from nextcall.worker.pauses import apply_pause, follow_pauses
 from nextcall.worker.processes.pool import MOST_ISOLATED, ProcessPool
 from nextcall.worker.relay import Relay
+from nextcall.worker.slots.polling import Capacity
 from nextcall.worker.slots.queue import ServedQueue
 from nextcall.worker.state import WorkerState
 from nextcall.worker.system import reserve_files
@@ -45,8 +47,11 @@ _APPLY_AGAIN = 2.0
 # `--drain` leaves once it has been idle for this long, and no queue has a backlog.
 _QUIET = 0.7
 
+# Makes the activity that handles all of one queue's work.
+ActivityFor = Callable[[WorkerState, ServedQueue], Callable[..., Any]]
 
-def run(app: App, source: AppSource, options: WorkerOptions) -> None:
+
+def run(app: App, source: AppSource, options: WorkerOptions, activity_for: ActivityFor) -> None:
     """Serve until SIGTERM, SIGINT, the time limit or, with `drain`, until nothing is due."""
     for declared in app.declared():
         try:
@@ -55,7 +60,7 @@ def run(app: App, source: AppSource, options: WorkerOptions) -> None:
             log.error(
                 "the calls of %s will wait for a worker that can run them: %s", declared.name, error
             )
-    supervisor = Supervisor(app, source, options)
+    supervisor = Supervisor(app, source, options, activity_for)
     if threading.current_thread() is threading.main_thread():
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: supervisor.stop())
@@ -68,8 +73,11 @@ def run(app: App, source: AppSource, options: WorkerOptions) -> None:
 
 
 class Supervisor:
-    def __init__(self, app: App, source: AppSource, options: WorkerOptions) -> None:
+    def __init__(
+        self, app: App, source: AppSource, options: WorkerOptions, activity_for: ActivityFor
+    ) -> None:
         self._app = app
+        self._activity_for = activity_for
         self._options = options
         self._store = app.temporal()
         self._queue_names = list(dict.fromkeys(options.queues or app.registry.queue_names()))
@@ -145,7 +153,10 @@ class Supervisor:
         if client is None or self._state.is_stopping:
             return
         queues = [await self._served_queue(name) for name in self._queue_names]
-        for_queues = [pollers.for_queue(client, queue) for queue in queues]
+        for_queues = [
+            pollers.for_queue(client, self._app.name, queue, self._activity_for(self._state, queue))
+            for queue in queues
+        ]
         server, purposes = self._store.server, (names.NEW_AGENTS, names.AGENTS)
         for_agents = [pollers.for_agents(client, server, self._app.name, one) for one in purposes]
         polling = [asyncio.create_task(poller.run()) for poller in for_queues + for_agents]
@@ -238,7 +249,8 @@ class Supervisor:
         queue = self._app.registry.queues.get(name, Queue(name))
         if queue != Queue(name):
             await self._store.server.require_standalone_activities("a queue's limits")
-        return ServedQueue(self._state, queue)
+        capacity = Capacity(queue, self._options.concurrency, self._options.processes)
+        return ServedQueue(self._app.name, capacity, self._store.server, self._processes)
 
     async def _wait_until_stopping(self, polling: list["asyncio.Task[None]"]) -> None:
         self._state.stay_for(1)

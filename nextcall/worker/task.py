@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import ExitStack
 from datetime import timedelta
 from math import inf
 from typing import Generic, Self
@@ -13,13 +12,15 @@ from temporalio import activity
 from nextcall.base.clock import clock
 from nextcall.base.errors import UnavailableError
 from nextcall.base.log import log
+from nextcall.client import pause_watcher
 from nextcall.model.outcomes import Outcome, cannot_run_here
 from nextcall.model.supervision import REMOVAL_NOTICE, UNWIND
 from nextcall.worker.child import messages
 from nextcall.worker.heartbeats import Details, HeartbeatSender
 from nextcall.worker.processes.work import Work
-from nextcall.worker.slots.polling import Demand
-from nextcall.worker.slots.queue import PATIENCE, ServedQueue, Turn
+from nextcall.worker.slots.queue import PATIENCE, ServedQueue
+from nextcall.worker.slots.turns import Turn, Workload
+from nextcall.worker.state import WorkerState
 
 # An activity that waited this long in its queue probably has others behind it.
 _BACKLOG = timedelta(seconds=0.03)
@@ -30,53 +31,44 @@ _NOTICEABLE_WAIT = 0.2
 class Task(Generic[Details]):
     """Gets turns for an activity's runs, sends its heartbeats, and ends its runs in time."""
 
-    def __init__(self, queue: ServedQueue, group: str | None, details: Details) -> None:
+    def __init__(
+        self, worker: WorkerState, queue: ServedQueue, load: Workload, details: Details
+    ) -> None:
+        self.worker = worker
         self.queue = queue
-        self.worker = queue.worker
-        self.info = activity.info()
+        self.load = load
         self.details = details
-        self.heartbeats = HeartbeatSender(self.worker.server, details)
-        self.demand = Demand(queue.throttle)
-        self._group = group
+        self.info = activity.info()
+        self.heartbeats = HeartbeatSender(worker.server, details)
         self._arrived_at = time.monotonic()
         sent_at = self.info.started_time.timestamp()
         self._delay = clock.now() - sent_at
         clock.note_past(sent_at)
-        self.worker.pauses.note_delivery(queue.queue.name, sent_at)
+        worker.pauses.note_delivery(queue.name, sent_at)
         self._works: dict[Work, Turn] = {}
         # If no isolated process could be started for the task, this says why.
         self._obstacle: str | None = None
-        self._has_started = False
-        self._wants_a_turn = False
         self._has_logged_ending = False
 
     def __enter__(self) -> Self:
         self.worker.tasks.add(self)
+        self.queue.loads.add(self.load)
+        self.queue.throttle.reconsider()
         return self
 
     def __exit__(self, *error: object) -> None:
         self.worker.tasks.remove(self)
+        self.queue.loads.remove(self.load)
         self.worker.stay_for(0)
         self.heartbeats.close()
-        self.demand.close()
 
     @property
     def id(self) -> str:
         return self.info.workflow_id or self.info.activity_id
 
-    def now(self) -> float:
-        """Return the time by the server's clock."""
-        return clock.now()
-
-    def end_of(self, outcome: Outcome) -> float:
-        """Return when a run ended, by the server's clock. A busy supervisor hears of that late."""
-        if outcome.ended_at is None:
-            return self.now()
-        return clock.at(outcome.ended_at)
-
     def is_ending(self) -> bool:
         """Whether no new run may start."""
-        return self.queue.was_seen_paused or self._must_end_runs()
+        return self.queue.name in self.worker.pauses.seen_paused or self._must_end_runs()
 
     def _must_end_runs(self) -> bool:
         heartbeats = self.heartbeats
@@ -84,37 +76,42 @@ class Task(Generic[Details]):
         is_cut_off = time.monotonic() > heartbeats.last_heartbeat.interrupt_at
         return is_cancelled or is_cut_off or self.worker.is_stopping
 
-    def expect_others(self) -> None:
-        """Poll for more at once, if this activity came out of a backlog."""
-        if self.info.started_time - self.info.current_attempt_scheduled_time > _BACKLOG:
-            self.queue.throttle.expect_more()
+    async def take_turn(
+        self, *, isolated: bool, starts: int = 1, give_up: Callable[[], bool] | None = None
+    ) -> Turn | None:
+        """Wait for a turn to run in. Return None if the activity should be put back.
 
-    async def wait_for_turn(self, *, isolated: bool, runs: int = 1) -> Turn | None:
-        """Wait for the task's first turn. `runs` is how many runs the task has to start.
-
-        Return None if the activity should be put back.
+        A pack takes another for each chunk.
         """
-        self._wants_a_turn = True
-        if not self.queue.has_limits:
-            # Otherwise a worker whose slots are busy would fetch more packs that others could run.
-            self.demand.set(min(runs, self.queue.most_at_once))
-        while await self.queue.wait_for_rate(self.demand, self.is_ending, runs):
-            leases = await self.queue.wait_for_leases(self._group, self.demand, self.is_ending)
-            if leases is None:
-                break
-            turn = await self.queue.take_turn(leases, isolated=isolated, give_up=self.is_ending)
-            if turn is None:
-                self._obstacle = self.worker.processes.isolation_failure if isolated else None
-                break
-            with ExitStack() as stack:
-                stack.enter_context(turn)
-                if not await turn.take_starts(1):
-                    continue  # Another task has taken the start that we waited for.
-                if not await self._is_still_ours():
-                    break
-                stack.pop_all()
-                return turn
-        return None
+        is_first, give_up = not self.load.has_begun, give_up or self.is_ending
+        turn = await self.queue.take_turn(
+            self.load, isolated=isolated, starts=starts, give_up=give_up
+        )
+        if turn is None:
+            self._obstacle = self.worker.processes.isolation_failure if isolated else None
+        # A pack under a rate runs for over a second, so it asks again as it goes.
+        elif (is_first or self.queue.rate) and not await self._may_still_run(is_first=is_first):
+            turn.close()
+            return None
+        return turn
+
+    async def _may_still_run(self, *, is_first: bool) -> bool:
+        """While the task waited, it may have been removed or its queue paused.
+
+        If it reached us late, it may have gone to another worker.
+        """
+        has_waited = is_first and time.monotonic() > self._arrived_at + PATIENCE
+        came_late = is_first and self._delay > self.heartbeats.last_heartbeat.timeout / 20
+        max_age = 0 if has_waited else pause_watcher.MAX_AGE
+        await self.worker.clock_setter.sync()
+        try:
+            if has_waited or came_late:
+                self.details.note_condition(waiting=False, stuck=None, progress=None)
+                await self.heartbeats.send()
+            is_paused = await self.worker.pauses.is_paused(self.queue.name, max_age)
+        except UnavailableError:
+            return False
+        return not is_paused and not self.is_ending()
 
     def outcome_without_a_run(self, wait: float | None = None) -> Outcome:
         """Return the outcome of a task that started no run.
@@ -125,39 +122,18 @@ class Task(Generic[Details]):
             return cannot_run_here(self._obstacle)
         return Outcome("returned", wait=0 if self.is_ending() else wait)
 
-    async def try_for_turn(self, *, isolated: bool, give_up: Callable[[], bool]) -> Turn | None:
-        """Get one more turn, for a pack's next chunk. This does not wait for the queue's leases."""
-        leases = await self.queue.limits.take(self._group)
-        if not isinstance(leases, list):
-            return None
-        return await self.queue.take_turn(leases, isolated=isolated, give_up=give_up)
-
-    async def _is_still_ours(self) -> bool:
-        """Whether the task may still run.
-
-        While it waited, it may have been removed or its queue paused. If it reached us late, it may
-        have gone to another worker.
-        """
-        has_waited = time.monotonic() > self._arrived_at + PATIENCE
-        came_late = self._delay > self.heartbeats.last_heartbeat.timeout / 20
-        await self.worker.clock_setter.sync()
-        try:
-            if has_waited or came_late:
-                await self.heartbeats.send()
-            return not await self.queue.is_paused() and not self.is_ending()
-        except UnavailableError:
-            return False
-
     def start(self, turn: Turn, request: messages.RunJobs | messages.RunAgent) -> Work:
         """Hand a unit of work to the turn's process. Then wait for it with `wait_for`."""
         work = turn.process.start(request)
         work.kill_at = self._kill_at()
-        if not self._has_started:
-            self.demand.set(1)
-        self._works[work], self._has_started = turn, True
+        self._works[work] = turn
         if self.details.waiting:
-            self.details.waiting = False
+            self._note_condition(time.monotonic())
             self.heartbeats.send_soon()
+        waited = self.info.started_time - self.info.current_attempt_scheduled_time
+        if waited > _BACKLOG and not self.load.pace:
+            self.queue.throttle.expect_more()
+        self.queue.throttle.reconsider()
         return work
 
     async def wait_for(self, work: Work) -> Work:
@@ -171,9 +147,8 @@ class Task(Generic[Details]):
             try:
                 await request()
             except UnavailableError as error:
-                if time.monotonic() > min(
-                    self.heartbeats.last_heartbeat.lost_at, self.worker.stop_by
-                ):
+                give_up_at = min(self.heartbeats.last_heartbeat.lost_at, self.worker.stop_by)
+                if time.monotonic() > give_up_at:
                     log.warning("%s is left to another worker: %s", self.id, error)
                     return False
                 await asyncio.sleep(0.3)
@@ -189,13 +164,22 @@ class Task(Generic[Details]):
         """End the runs that must end, and send a heartbeat if one is due."""
         if self._must_end_runs():
             self._end_runs(now)
-        self._free_slots_of_stuck_runs(now)
-        is_waiting = self._wants_a_turn and not self._has_started
-        self.details.waiting = is_waiting and now > self._arrived_at + _NOTICEABLE_WAIT
-        for work in self._works:
+        for work, turn in self._works.items():
             work.kill_at = self._kill_at()
-            self.details.progress = work.progress or self.details.progress
+            if not turn.is_stuck and (why := work.why_stuck(now)):
+                log.warning("%s is %s", self.id, why)
+                turn.note_stuck()
+                self.queue.throttle.reconsider()
+        self._note_condition(now)
         self.heartbeats.send_if_due(now)
+
+    def _note_condition(self, now: float) -> None:
+        needs_a_turn = not self.load.has_begun and not self.load.is_batch
+        self.details.note_condition(
+            waiting=needs_a_turn and now > self._arrived_at + _NOTICEABLE_WAIT,
+            stuck=next(filter(None, (work.why_stuck(now) for work in self._works)), None),
+            progress=next(filter(None, (work.progress for work in self._works)), None),
+        )
 
     def _end_runs(self, now: float) -> None:
         """Set `current().stopping` first, and interrupt the runs when their time is up."""
@@ -228,17 +212,3 @@ class Task(Generic[Details]):
         heartbeats = self.heartbeats
         cut_off_at = heartbeats.last_heartbeat.kill_at if heartbeats.removed_at is None else inf
         return min(cut_off_at, self.worker.stop_by + UNWIND)
-
-    def _free_slots_of_stuck_runs(self, now: float) -> None:
-        """Let the queue go on without a stuck run.
-
-        The run keeps its leases, since it is still going.
-        """
-        complaints = {work: why for work in self._works if (why := work.why_stuck(now))}
-        stuck = next(iter(complaints.values()), None)
-        if stuck and not self.details.stuck:
-            log.warning("%s is %s", self.id, stuck)
-        self.details.stuck = stuck
-        for work in complaints:
-            self._works[work].free_slot()
-        self.demand.discount(sum(not turn.has_slot for turn in self._works.values()))

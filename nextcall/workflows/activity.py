@@ -6,7 +6,8 @@ from typing import Any
 from temporalio import workflow
 from temporalio.common import Priority, RetryPolicy
 
-from nextcall.base.limits import FOREVER, LOST_AFTER
+from nextcall.base.environment import LOST_AFTER
+from nextcall.base.limits import FOREVER
 from nextcall.model import ids, names
 from nextcall.model.agents.record import AgentRecord
 from nextcall.model.crons.record import CronRecord

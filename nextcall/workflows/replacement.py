@@ -11,7 +11,7 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 
 from nextcall.model import names
-from nextcall.model.jobs.record import JobRecord
+from nextcall.model.jobs.record import Replacement
 
 _LONGEST_PAUSE = 5.0
 
@@ -19,14 +19,14 @@ _LONGEST_PAUSE = 5.0
 @workflow.defn(name=names.REPLACEMENT_WORKFLOW)
 class ReplacementWorkflow:
     def __init__(self) -> None:
-        self.newest: JobRecord | None = None
+        self.newest: Replacement | None = None
 
     @workflow.signal(name=names.REPLACE)
-    def replace(self, job: JobRecord) -> None:
+    def replace(self, job: Replacement) -> None:
         self.newest = job
 
     @workflow.run
-    async def run(self, carried_over: JobRecord | None = None) -> None:
+    async def run(self, carried_over: Replacement | None = None) -> None:
         self.newest, pause = self.newest or carried_over, 0.1
         while job := self.newest:
             if workflow.info().is_continue_as_new_suggested():

@@ -7,7 +7,7 @@ import pytest
 from nextcall import App
 from nextcall.base.loops import hub
 from nextcall.client import queues
-from nextcall.model.views.entries import Selection
+from nextcall.model.views.selection import Selection
 from tests.waiting import until
 
 

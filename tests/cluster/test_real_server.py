@@ -30,6 +30,8 @@ def test_jobs_run_over_tls_with_a_client_certificate_and_are_refused_without_one
         "TEMPORAL_TLS_SERVER_CA_CERT": authority,
         "TEMPORAL_TLS_CLIENT1_CA_CERT": authority,
         "TEMPORAL_TLS_CLIENT2_CA_CERT": authority,
+        "TEMPORAL_TLS_INTERNODE_SERVER_NAME": "localhost",
+        "TEMPORAL_TLS_FRONTEND_SERVER_NAME": "localhost",
         "TEMPORAL_TLS_SERVER_CERT": certificate,
         "TEMPORAL_TLS_SERVER_KEY": key,
         "TEMPORAL_TLS_FRONTEND_CERT": certificate,

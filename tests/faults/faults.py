@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import psutil
 
 from nextcall import UnavailableError
-from nextcall.base.limits import LOST_AFTER
+from nextcall.base.environment import LOST_AFTER
 from tests.kit import note
 from tests.waiting import until
 

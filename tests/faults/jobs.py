@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from django.conf import settings
 
 from nextcall import Call, Fatal, current
-from nextcall.base.limits import LOST_AFTER
+from nextcall.base.environment import LOST_AFTER
 from nextcall.sqlalchemy import use_outbox
 from tests.kit import first_time, here, is_open, make_app, note
 

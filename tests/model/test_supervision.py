@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nextcall.base.limits import DEFAULT_LOST_AFTER
-from nextcall.declaring.decisions import after_job
 from nextcall.model import records
 from nextcall.model.jobs.attempts import Attempts
-from nextcall.model.jobs.record import JobHeartbeat
+from nextcall.model.jobs.decisions import after_job
+from nextcall.model.jobs.heartbeats import JobHeartbeat
 from nextcall.model.options import Settings
 from nextcall.model.outcomes import Outcome
 from nextcall.model.supervision import (
@@ -35,11 +35,15 @@ HELD_UP_PAST_ITS_TIMEOUT = run(NOW - 3, seen_at=NOW - 4)
 
 
 def test_a_process_is_killed_only_once_no_run_is_worth_waiting_for():
-    assert must_kill([HUNG, HELD_UP_PAST_ITS_TIMEOUT], NOW)
-    assert must_kill([HUNG, run(NOW + 10, seen_at=0)], NOW)
-    assert not must_kill([HUNG, HEALTHY], NOW)
-    assert not must_kill([replace(HUNG, waits_for_gil=True), run(NOW + 10, seen_at=0)], NOW)
-    assert not must_kill([run(NOW + 10, seen_at=0)], NOW) and not must_kill([], NOW)
+    assert must_kill([HUNG, HELD_UP_PAST_ITS_TIMEOUT], NOW, DEFAULT_LOST_AFTER)
+    assert must_kill([HUNG, run(NOW + 10, seen_at=0)], NOW, DEFAULT_LOST_AFTER)
+    assert not must_kill([HUNG, HEALTHY], NOW, DEFAULT_LOST_AFTER)
+    assert not must_kill(
+        [replace(HUNG, waits_for_gil=True), run(NOW + 10, seen_at=0)], NOW, DEFAULT_LOST_AFTER
+    )
+    assert not must_kill([run(NOW + 10, seen_at=0)], NOW, DEFAULT_LOST_AFTER) and not must_kill(
+        [], NOW, DEFAULT_LOST_AFTER
+    )
 
 
 @given(CAUSES, st.integers(2, 100))

@@ -19,7 +19,8 @@ def _certificate(folder, name, issuer=None):
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
     subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
     signer, signing_key = issuer or (subject, key)
-    loopback = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
+    address = x509.IPAddress(ipaddress.ip_address("127.0.0.1"))
+    loopback = x509.SubjectAlternativeName([address, x509.DNSName("localhost")])
     made = (
         x509.CertificateBuilder(
             signer, subject, key.public_key(), 1, now - timedelta(1), now + timedelta(1)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from nextcall.base.loops import hub
 from nextcall.model import ids
-from nextcall.model.views.entries import Selection
+from nextcall.model.views.selection import Selection
 from tests.servers.choice import temporal_server
 from tests.stored.record_unfinished import record_unfinished
 from tests.stored.recording import described, histories, write

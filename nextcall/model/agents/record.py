@@ -10,15 +10,13 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from nextcall.base.limits import SUSPICIOUS_LOSSES
-from nextcall.base.times import utc
 from nextcall.calls.call import CallData
 from nextcall.model.agents.reruns import Reruns
 from nextcall.model.commands import Command, Placement
 from nextcall.model.current import Current, Headers
+from nextcall.model.heartbeats import Trouble, is_suspect
 from nextcall.model.options import Layers, Options
 from nextcall.model.outcomes import Outcome, Progress, backoff, wait_without_an_attempt
-from nextcall.model.views.entries import Entry, Heartbeat, State, Trouble, diagnose
 
 
 @dataclass(slots=True)
@@ -118,7 +116,7 @@ class AgentRecord:
 
     @property
     def needs_isolation(self) -> bool:
-        return self.isolated or self.losses >= SUSPICIOUS_LOSSES
+        return self.isolated or is_suspect(self.losses)
 
     def is_due(self, now: float) -> bool:
         return (due := self.due) is not None and due <= now
@@ -359,46 +357,3 @@ class AgentRecord:
         if self.clock.token == report.clock.token:
             new.clock = report.clock
         return new
-
-    def stop_entries(self, before: "AgentRecord") -> list[Entry]:
-        """Return the entry for the `on_stop` hooks, if the agent has stopped since `before`."""
-        stopped = self.ended or self.halts > before.halts
-        return list(filter(None, [self.entry()])) if stopped else []
-
-    def entry(self, heartbeat: Heartbeat | None = None) -> Entry | None:
-        """Return the agent's entry, or None if it was removed.
-
-        Pass `heartbeat` while a worker holds one of its runs.
-        """
-        if self.ended == "removed":
-            return None
-        running = heartbeat is not None and not heartbeat.waiting
-        state: State = "waiting"
-        if self.ended:
-            state = "finished"
-        elif self.paused:
-            state = "paused"
-        elif running:
-            state = "running"
-        elif (
-            self.failures
-            or self.reruns.failures
-            or (self.clock.retry_at and self.last_run and not self.waits)
-        ):
-            state = "retrying"
-        heartbeat = heartbeat or Heartbeat()
-        trouble, error = diagnose(self.trouble, self.last_error, self.losses, heartbeat)
-        return Entry.of(
-            self.id,
-            "agent",
-            self.call,
-            queue=self.queue,
-            state=state,
-            schedule=self.options.merged.get("every"),
-            next_run=None if running else utc(self.due),
-            last_run=utc(self.last_run),
-            last_error=error,
-            runs=self.runs,
-            progress=heartbeat.progress or self.progress,
-            trouble=trouble,
-        )

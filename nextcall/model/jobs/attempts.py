@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 
 from nextcall.base.limits import MOST_LOSSES, SUSPICIOUS_LOSSES
+from nextcall.model.heartbeats import Trouble, describe_losses, is_suspect
 from nextcall.model.options import Settings
 from nextcall.model.outcomes import Outcome, backoff, wait_without_an_attempt
-from nextcall.model.views.entries import Trouble, describe_losses
 
 _LONGEST_WAIT_AFTER_A_LOSS = 60.0
 
@@ -31,7 +31,7 @@ class Attempts:
 
     @property
     def needs_isolation(self) -> bool:
-        return self.isolated or self.losses >= SUSPICIOUS_LOSSES
+        return self.isolated or is_suspect(self.losses)
 
     def put_back(self, outcome: Outcome, now: float, chance: float) -> "Attempts":
         """Return the count after the job was put back on its queue, which spends no attempt."""
@@ -79,7 +79,7 @@ class Attempts:
         if losses >= MOST_LOSSES:
             error = describe_losses(losses)
             return replace(self, losses=losses, retry_at=None, error=error, trouble="failing")
-        if losses < SUSPICIOUS_LOSSES:
+        if not is_suspect(losses):
             return replace(self, losses=losses, retry_at=now)
         longest = min(2.0 ** (losses - SUSPICIOUS_LOSSES), _LONGEST_WAIT_AFTER_A_LOSS)
         return replace(self, losses=losses, retry_at=now + longest * (1 - chance / 2))

@@ -5,26 +5,13 @@ close, and then goes on to the parts that it handed on. A closed record never ch
 is counted once, whatever was repeated.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-from nextcall.model.outcomes import Progress
-from nextcall.model.views.entries import Entry
+from nextcall.model.current import BatchResult
+from nextcall.model.jobs.record import JobRecord
 
 # This takes the place of the function's name in a batch's id.
 BATCH_NAME = "nextcall.batch"
-
-
-@dataclass(frozen=True, slots=True)
-class BatchResult:
-    """The value of `current().batch`.
-
-    A job that was removed counts as neither finished nor dead.
-    """
-
-    id: str
-    total: int
-    finished: int
-    dead: int
 
 
 @dataclass(slots=True)
@@ -85,14 +72,24 @@ class BatchCount:
         return BatchResult(id, total, total - self.dead - self.removed, self.dead)
 
 
-def open_entry(entry: Entry, total: int | None, remaining: int, abandoned: str | None) -> Entry:
-    """Return the entry of a batch that has not ended.
+@dataclass(slots=True, kw_only=True)
+class Batch:
+    then: JobRecord | None
+    then_delay: float = 0
+    # The producer stores the seal separately. It is in this field only after an export.
+    seal: Seal | None = None
+    count: BatchCount = field(default_factory=BatchCount)
 
-    `total` is None while its jobs are being added.
-    """
-    entry = replace(entry, next_run=None, last_error=None, trouble=None, runs=0)
-    if abandoned:
-        why = f"{abandoned}, so its `then` will not run; remove the batch, and add it again"
-        return replace(entry, state="waiting", trouble="abandoned", last_error=why)
-    done = 0 if total is None else max(total - remaining, 0)
-    return replace(entry, state="running" if done else "waiting", progress=Progress(done, total))
+
+@dataclass(slots=True, kw_only=True)
+class BatchRecord(JobRecord):
+    """A batch's own record. It waits on a queue as a job does, and runs no function."""
+
+    batch: Batch
+
+    def then_after(self, result: BatchResult, now: float) -> JobRecord | None:
+        then, at = self.batch.then, now + self.batch.then_delay
+        return replace(then, at=at, after_batch=result) if then else None
+
+    def sealed(self, seal: Seal, count: BatchCount) -> "BatchRecord":
+        return replace(self, batch=replace(self.batch, seal=seal, count=count))

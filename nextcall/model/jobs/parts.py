@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from nextcall.declaring.decisions import after_job
 from nextcall.model import ids
+from nextcall.model.jobs.decisions import after_job
 from nextcall.model.jobs.record import Failure, Item, JobRecord
 from nextcall.model.options import Settings
 from nextcall.model.outcomes import Outcome

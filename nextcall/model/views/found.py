@@ -3,74 +3,64 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
-from typing import Any
+from typing import Any, Self
 
 from nextcall.base.limits import ERROR_CHARS
 from nextcall.base.text import one_line
 from nextcall.base.times import utc
 from nextcall.calls.call import CallData
 from nextcall.model import ids
+from nextcall.model.agents.record import AgentRecord
 from nextcall.model.crons.log import Drops, FiringLog
-from nextcall.model.jobs.batches import BatchCount
-from nextcall.model.jobs.record import JobRecord
-from nextcall.model.records import Record, is_batch
+from nextcall.model.crons.record import CronRecord
+from nextcall.model.jobs.batches import BatchCount, BatchRecord
+from nextcall.model.jobs.record import DeadJobs, JobRecord
 from nextcall.model.views.entries import Entry
-
-
-@dataclass(frozen=True)
-class Unreadable:
-    """Stands for what is stored under one of our ids and cannot be read. It can be removed."""
-
-    id: str
-    why: str
-
-    def entry(self) -> Entry:
-        id = ids.of(self.id)
-        kind: Any = "job" if id.kind == "dead" else id.kind
-        return Entry.of(
-            self.id,
-            kind,
-            CallData(id.name),
-            queue="",
-            state="dead" if id.kind == "dead" else "waiting",
-            last_error=one_line(f"it cannot be read: {self.why}", ERROR_CHARS),
-            trouble="unknown",
-        )
 
 
 @dataclass
 class Found:
-    """A record and its entries: several for a pack, and none for an agent that was removed."""
+    """What is stored under one id. It has no entry if it was removed, and a pack has several."""
 
-    record: Record | Unreadable
+    id: str
     entries: list[Entry]
-    # If a cron job's open run is waiting for a worker, this says since when.
-    waiting_since: float | None = None
-    # This is the id that the record is stored under. A pack keeps that id as its jobs get done.
-    id: str = ""
-    # These are the ids of the parts that a pack has handed on.
-    part_ids: list[str] = field(default_factory=list)
-    # This is the store's own description of a schedule, which `Store.differs` needs.
-    described: Any = None
-    # `status` shows this text in place of the entry's last error.
-    complaint: str | None = None
-    # This says whether a cron job has lost firings to a full buffer since it was last resumed.
-    has_overflowed: bool = False
-    # This says whether a worker holds the record.
-    is_held: bool = False
-    # If only some of a pack's jobs were selected, this has the others. A verb must leave those
-    # unchanged.
-    rest: JobRecord | None = None
-    # For a pack of dead jobs, these are the ids of the jobs that were resumed or removed alone.
-    tombstones: list[str] = field(default_factory=list)
-    # For a batch, this says how far a worker has counted its jobs.
-    count: BatchCount | None = None
 
-    def __post_init__(self) -> None:
-        self.id = self.id or self.record.id
+    @property
+    def is_live(self) -> bool:
+        """Whether it is neither finished nor removed. A dead job is live: it can be resumed."""
+        return bool(self.entries) and self.entries[0].state != "finished"
+
+    def filtered(self, matches: Callable[[Entry], bool]) -> Self | None:
+        """Keep only the entries that pass the test. Return None if none does."""
+        return self if any(map(matches, self.entries)) else None
+
+    def note_holder(self, since: float, worker: str) -> None:
+        """Record in its running entries which worker runs them, and since when."""
+        self.entries = [
+            replace(one, running_since=utc(since), worker=worker) if one.state == "running" else one
+            for one in self.entries
+        ]
+
+
+@dataclass
+class FoundAgent(Found):
+    record: AgentRecord
+
+
+@dataclass
+class FoundCron(Found):
+    record: CronRecord
+    # The store's own description of the schedule, which `Store.differs` needs.
+    described: Any = None
+    # Since when its open run has been waiting for a worker.
+    waiting_since: float | None = None
+    # What `status` shows in place of the entry's last error.
+    complaint: str | None = None
+    # Whether it has lost firings to a full buffer since it was last resumed.
+    has_overflowed: bool = False
 
     def note_skips(self, log: FiringLog, dropped_since: Drops, *, are_recent: bool) -> None:
-        """Put a cron job's count of skipped firings into its entry.
+        """Put the count of skipped firings into the entry.
 
         `dropped_since` counts those that the server dropped after `log` was written.
         """
@@ -80,24 +70,27 @@ class Found:
                 "its latest firings were skipped again and again; see `nextcall runs`"
             )
 
-    def note_holder(self, since: float, worker: str) -> None:
-        """Record in its running entries which worker runs them, and since when."""
-        self.entries = [
-            replace(one, running_since=utc(since), worker=worker) if one.state == "running" else one
-            for one in self.entries
-        ]
-
     def report_skipping(self, why: str) -> None:
-        """Have `status` report a cron job's skipped firings, unless it has some other trouble."""
+        """Have `status` report the skipped firings, unless the cron job has some other trouble."""
         if self.entries[0].trouble in (None, "skipping"):
             self.entries, self.complaint = [replace(self.entries[0], trouble="skipping")], why
 
-    def filtered(self, matches: Callable[[Entry], bool]) -> "Found | None":
-        """Keep only the entries that pass the test. Return None if none does."""
+
+@dataclass
+class FoundJobs(Found):
+    """A job, or the jobs that a pack has left. A pack keeps its `id` as its jobs get done."""
+
+    record: JobRecord
+    # Whether a worker holds the record.
+    is_held: bool = False
+    part_ids: list[str] = field(default_factory=list)
+    # If only some of a pack's jobs were selected, these are the others. A verb must leave them be.
+    rest: JobRecord | None = None
+
+    def filtered(self, matches: Callable[[Entry], bool]) -> Self | None:
         selected = list(map(matches, self.entries))
         if all(selected) or not any(selected):
             return self if any(selected) else None
-        assert isinstance(self.record, JobRecord)
         pack, others = self.record, [not one for one in selected]
         return replace(
             self,
@@ -106,21 +99,50 @@ class Found:
             rest=pack.only(list(compress(pack.items, others))),
         )
 
-    @property
-    def is_batch(self) -> bool:
-        return is_batch(self.record)
 
-    @property
-    def member_of(self) -> str | None:
-        return self.record.member_of if isinstance(self.record, JobRecord) else None
+@dataclass
+class FoundDead(FoundJobs):
+    record: DeadJobs
+    # The ids of the pack's jobs that were resumed or removed alone.
+    tombstones: list[str] = field(default_factory=list)
 
-    @property
-    def is_live(self) -> bool:
-        """Whether it is neither finished nor removed.
 
-        A dead job is live, since it can be resumed.
-        """
-        return bool(self.entries) and self.entries[0].state != "finished"
+@dataclass
+class FoundBatch(FoundJobs):
+    record: BatchRecord
+    # How far a worker has counted its jobs.
+    count: BatchCount | None = None
+
+
+@dataclass
+class Unreadable(Found):
+    """Stands for what is stored under one of our ids and cannot be read. It can be removed."""
+
+    why: str
+
+    @classmethod
+    def of(cls, id: str, why: str) -> "Unreadable":
+        parsed = ids.of(id)
+        kind: Any = "job" if parsed.kind == "dead" else parsed.kind
+        entry = Entry.of(
+            id,
+            kind,
+            CallData(parsed.name),
+            queue="",
+            state="dead" if parsed.kind == "dead" else "waiting",
+            last_error=one_line(f"it cannot be read: {why}", ERROR_CHARS),
+            trouble="unknown",
+        )
+        return cls(id, [entry], why)
+
+
+def found_jobs(id: str, entries: Iterable[Entry], record: JobRecord) -> FoundJobs:
+    """Return the kind of `FoundJobs` that fits the record."""
+    if isinstance(record, DeadJobs):
+        return FoundDead(id, list(entries), record)
+    if isinstance(record, BatchRecord):
+        return FoundBatch(id, list(entries), record)
+    return FoundJobs(id, list(entries), record)
 
 
 def once_each(found: Iterable[Found], kinds: Sequence[str]) -> list[Found]:

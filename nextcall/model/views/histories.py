@@ -5,11 +5,12 @@ from dataclasses import replace
 
 from nextcall.calls.call import CallData
 from nextcall.model.agents.record import AgentRecord
+from nextcall.model.crons.firings import FiringEnded
 from nextcall.model.crons.log import Drops, FiringLog
 from nextcall.model.crons.record import CronRecord
-from nextcall.model.jobs.record import Ended, JobHeartbeat
+from nextcall.model.jobs.heartbeats import Ended, JobHeartbeat, RunNote
 from nextcall.model.outcomes import Ending
-from nextcall.model.views.runs import Ran, RunNote
+from nextcall.model.views.runs import Ran
 
 
 def of_agent(sent: AgentRecord, report: AgentRecord, began: float, ended: float) -> Iterator[Ran]:
@@ -103,7 +104,7 @@ def _only_the_last(heartbeat: JobHeartbeat, ended: Ended | None, until: float) -
     return [RunNote(attempts.last_run, seconds, attempt, ending, attempts.error)]
 
 
-def of_firing(cron: CronRecord, at: float, ended: Ended, closed: float) -> list[Ran]:
+def of_firing(cron: CronRecord, at: float, ended: FiringEnded, closed: float) -> list[Ran]:
     """Return the firings that the server dropped just before this one, and then its own runs."""
     log = ended.log or FiringLog()
     rows = of_gap(cron, log.gap_at, log.gap)

@@ -4,13 +4,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from nextcall.base.text import one_line
 from nextcall.calls.call import Call, CallData, fields_as_json
-from nextcall.model.outcomes import Ending, Outcome
-
-# A job or a cron run keeps notes on this many of its latest runs, with this much of each error.
-KEPT_RUNS = 6
-_ERROR_CHARS = 120
+from nextcall.model.outcomes import Ending
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,25 +46,3 @@ class Ran:
 
     def as_json(self) -> dict[str, Any]:
         return fields_as_json(self)
-
-
-@dataclass(slots=True)
-class RunNote:
-    """A note on one run.
-
-    Temporal keeps only an activity's last attempt, so we keep these in the heartbeat details.
-    """
-
-    at: float
-    seconds: float
-    attempt: int
-    ending: Ending
-    error: str | None
-
-
-def with_note(notes: list[RunNote], outcome: Outcome, attempt: int, now: float) -> list[RunNote]:
-    if outcome.is_put_back:
-        return notes
-    at, seconds = round(now - outcome.seconds, 3), round(outcome.seconds, 4)
-    error = outcome.error and one_line(outcome.error, _ERROR_CHARS)
-    return [*notes, RunNote(at, seconds, attempt, outcome.ending, error)][-KEPT_RUNS:]

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from nextcall.base.times import format_duration
+from nextcall.model.heartbeats import Trouble
 from nextcall.model.store import QueueStatus
-from nextcall.model.views.entries import Entry, Trouble
-from nextcall.model.views.found import Found
+from nextcall.model.views.entries import Entry
+from nextcall.model.views.found import Found, FoundCron
 
 # An entry is reported as overdue once it is this many seconds late.
 OVERDUE = 60.0
@@ -65,9 +66,12 @@ def _problem(found: Found, entry: Entry, now: float, *, is_queue_paused: bool) -
     """
     if entry.state == "paused" and entry.trouble not in ("paused by an error", "stuck"):
         return None
+    cron = found if isinstance(found, FoundCron) else None
     if entry.trouble and not (is_queue_paused and entry.trouble == "skipping"):
-        return Problem(entry.trouble, entry.id, str(found.complaint or entry.last_error))
-    due = found.waiting_since or (entry.next_run.timestamp() if entry.next_run else now)
+        return Problem(entry.trouble, entry.id, str((cron and cron.complaint) or entry.last_error))
+    due = entry.next_run.timestamp() if entry.next_run else now
+    if cron and cron.waiting_since:
+        due = cron.waiting_since
     if now - due > OVERDUE and not is_queue_paused:
         return Problem("overdue", entry.id, f"due {format_duration(round(now - due))} ago")
     return None

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from nextcall.base.clock import clock
-from nextcall.declaring.decisions import after_agent, may_reuse_turn
+from nextcall.declaring.agent_steps import after_agent, may_reuse_turn
 from nextcall.model import records
 from nextcall.model.outcomes import Outcome, Progress
 from nextcall.running.run import Run, Runner

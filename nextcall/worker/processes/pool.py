@@ -7,8 +7,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from math import inf
 
+from nextcall.base.environment import LOST_AFTER
 from nextcall.base.errors import NextcallError
-from nextcall.base.limits import LOST_AFTER
 from nextcall.base.log import log
 from nextcall.model.supervision import LastHeartbeat, ProcessDeath, must_kill
 from nextcall.worker.child import messages
@@ -193,7 +193,7 @@ class ProcessPool:
             process.retire("a run in it should have ended by now")
         if now > process.kill_at:
             process.kill("out of time")
-        elif must_kill(runs, now) and not process.may_be_busy_otherwise(now):
+        elif must_kill(runs, now, LOST_AFTER) and not process.may_be_busy_otherwise(now):
             process.kill("overdue")
         elif not runs and process.ignores_its_work(now):
             log.error("job process %d is killed, since it begins none of its work", process.pid)
@@ -249,6 +249,6 @@ class ProcessPool:
 
         Even an idle process has one, because it may get work just before we freeze.
         """
-        latest = LastHeartbeat(time.monotonic()).kill_at
+        latest = LastHeartbeat(time.monotonic(), LOST_AFTER).kill_at
         self._deadlines = {process.pid: min(latest, process.kill_at) for process in self._processes}
         self._watchdog.tell(self._deadlines)

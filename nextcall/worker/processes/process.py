@@ -16,7 +16,7 @@ from typing import Literal
 import psutil
 
 from nextcall.base.clock import clock
-from nextcall.base.limits import LOST_AFTER
+from nextcall.base.environment import LOST_AFTER
 from nextcall.base.log import log
 from nextcall.base.processes import describe_exit, python_command
 from nextcall.model.supervision import (

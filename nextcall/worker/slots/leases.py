@@ -10,8 +10,8 @@ from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice import v1 as service
 
 from nextcall.base.background import BackgroundTasks
+from nextcall.base.environment import LOST_AFTER
 from nextcall.base.errors import ThrottledError, UnavailableError
-from nextcall.base.limits import LOST_AFTER
 from nextcall.client import placeholders
 from nextcall.client.server import GoneError, Server
 from nextcall.declaring.registry import Queue

@@ -5,6 +5,10 @@ that another could run.
 """
 
 import asyncio
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from math import ceil, inf
 
 from temporalio.worker import (
     CustomSlotSupplier,
@@ -14,6 +18,11 @@ from temporalio.worker import (
     SlotReserveContext,
 )
 
+from nextcall.declaring.registry import Queue
+from nextcall.model.jobs.packs import Pace, Sizing
+from nextcall.model.jobs.rates import Windows
+from nextcall.worker.slots.turns import Workload
+
 # An idle worker keeps only one poll open, so that two packs go to two workers. A backlog of single
 # jobs needs more, so up to `_POLLS` are allowed for `_STREAM` seconds after each such job.
 _POLLS = 4
@@ -22,39 +31,82 @@ _STREAM = 0.1
 MOST_POLLS = 16
 
 
+@dataclass(frozen=True)
+class Capacity:
+    """How much of one queue's work this worker can take at once."""
+
+    queue: Queue
+    concurrency: int
+    processes: int
+
+    @property
+    def has_limits(self) -> bool:
+        return bool(self.queue.limit or self.queue.limit_per_group)
+
+    @cached_property
+    def slots(self) -> int:
+        """One task more than a limit is fetched, so that a freed lease is used at once."""
+        return min(self.concurrency, (self.queue.limit or self.concurrency) + 1)
+
+    @cached_property
+    def slots_of_a_group(self) -> int:
+        return min(filter(None, (self.concurrency, self.queue.limit, self.queue.limit_per_group)))
+
+    def sizing(self, pace: Pace) -> Sizing:
+        return Sizing(pace.seconds, self.slots_of_a_group, self.processes, self.queue.rate or inf)
+
+    def taken_by(self, load: Workload) -> int:
+        """Return how many slots a task counts as taking. The worker polls while some are left."""
+        if load.is_batch or load.waits_for_group:
+            return 0
+        if not load.has_begun:
+            return self._taken_before_its_turn(max(1, len(load.waiting)))
+        wanted = 1
+        if load.pace:
+            wanted = self.sizing(load.pace).demand(len(load.waiting), len(load.turns), load.elapsed)
+        return max(0, wanted - sum(turn.is_stuck for turn in load.turns))
+
+    def _taken_before_its_turn(self, runs: int) -> int:
+        if self.queue.rate:
+            # Fetch no more tasks than two windows can start. The others wait on the server, where
+            # priorities and fairness apply to them.
+            return ceil(self.slots * min(1, runs / (2 * Windows.of(self.queue.rate).starts)))
+        # Without limits, a pack will soon fill the slots, and other workers should get the next.
+        return 1 if self.has_limits else min(runs, self.concurrency)
+
+
 class PollThrottle(CustomSlotSupplier):
     """Gives the SDK a permit to poll whenever the queue has a free slot in this worker."""
 
-    def __init__(self, size: int) -> None:
-        self.size = self._free = size
-        # Each open poll counts as taking a slot too.
+    def __init__(self, capacity: Capacity, loads: Collection[Workload]) -> None:
+        self._capacity = capacity
+        self._loads = loads
         self._polls: set[SlotPermit] = set()
         self._used: set[SlotPermit] = set()
         self._stream_until = 0.0
         self._loop = asyncio.get_running_loop()
         self._changed = asyncio.Event()
 
-    def count(self, slots: int) -> None:
-        """Add to the count of taken slots. A negative number subtracts."""
-        self._free -= slots
-        self._wake_if_due()
+    def _may_poll(self) -> bool:
+        if len(self._polls) >= (_POLLS if self._loop.time() < self._stream_until else 1):
+            return False
+        # An open poll counts as taking a slot, and so does an activity that is no task yet.
+        taken = len(self._polls) + max(0, len(self._used) - len(self._loads))
+        return taken + sum(map(self._capacity.taken_by, self._loads)) < self._capacity.slots
 
-    def _wake_if_due(self) -> None:
+    def reconsider(self) -> None:
+        """Call this whenever a task may have come to take fewer slots."""
         if self._may_poll():
             self._changed.set()
 
     def expect_more(self) -> None:
         self._stream_until = self._loop.time() + _STREAM
-        self._wake_if_due()
+        self.reconsider()
 
     def disregard_open_polls(self) -> None:
         """Poll as if none were open. The SDK has no way to cancel one."""
         self._polls.clear()
-        self._wake_if_due()
-
-    def _may_poll(self) -> bool:
-        most = _POLLS if self._loop.time() < self._stream_until else 1
-        return len(self._polls) < min(most, self._free)
+        self.reconsider()
 
     async def reserve_slot(self, ctx: SlotReserveContext) -> SlotPermit:
         while not self._may_poll():
@@ -75,40 +127,9 @@ class PollThrottle(CustomSlotSupplier):
     def _use(self, permit: SlotPermit) -> None:
         self._polls.discard(permit)
         self._used.add(permit)
-        self.count(1)
+        self.reconsider()
 
     def _release(self, permit: SlotPermit) -> None:
         self._polls.discard(permit)
-        self.count(-1 if permit in self._used else 0)
         self._used.discard(permit)
-
-
-class Demand:
-    """The number of slots that one task counts as taking. It begins at one."""
-
-    def __init__(self, throttle: PollThrottle) -> None:
-        self._throttle = throttle
-        self._wanted = self._counted = 1
-        self._stuck = 0
-        self._is_closed = False
-
-    def set(self, slots: int) -> None:
-        self._wanted = slots
-        self._count()
-
-    def discount(self, stuck: int) -> None:
-        """Stop counting this many runs, which are stuck and have given up their slots."""
-        self._stuck = stuck
-        self._count()
-
-    def close(self) -> None:
-        """Go back to the one slot that the SDK is about to release."""
-        self._wanted, self._stuck = 1, 0
-        self._count()
-        self._is_closed = True
-
-    def _count(self) -> None:
-        if not self._is_closed:
-            counted = max(0, self._wanted - self._stuck)
-            self._throttle.count(counted - self._counted)
-            self._counted = counted
+        self.reconsider()

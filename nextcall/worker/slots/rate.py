@@ -1,4 +1,4 @@
-"""Enforces a queue's `rate` across all workers. `model/rates.py` has the arithmetic.
+"""Enforces a queue's `rate` across all workers. `model/jobs/rates.py` has the arithmetic.
 
 Temporal's own rate limit would count a pack as one job, and is divided among a queue's partitions.
 """
@@ -12,9 +12,9 @@ from nextcall.base.background import BackgroundTasks
 from nextcall.base.clock import clock
 from nextcall.base.errors import UnavailableError
 from nextcall.client import placeholders, queues
+from nextcall.client.server import Server
 from nextcall.model import ids
 from nextcall.model.jobs.rates import CATCH_UP, Allowance, Windows
-from nextcall.worker.state import WorkerState
 
 # A window is reserved this long before it begins, so that its first start is on time.
 _AHEAD = 0.1
@@ -30,10 +30,10 @@ _GATHER = 0.01
 
 
 class RateLimiter:
-    def __init__(self, worker: WorkerState, queue: str, rate: float) -> None:
-        self.windows = Windows.of(rate)
-        self._worker = worker
-        self._prefix = ids.own_queue(worker.registry.app, f"rate/{ids.digest([queue, rate])}")
+    def __init__(self, server: Server, app: str, queue: str, rate: float) -> None:
+        self._windows = Windows.of(rate)
+        self._server = server
+        self._prefix = ids.own_queue(app, f"rate/{ids.digest([queue, rate])}")
         self._allowances: deque[Allowance] = deque()
         # This is the first window that we have not tried to reserve.
         self._untried = 0
@@ -54,7 +54,7 @@ class RateLimiter:
             allowance.drop_missed(now)
         while self._allowances and not self._allowances[0].left:
             self._allowances.popleft()
-        untried_at = self.windows.begins(self._untried)
+        untried_at = self._windows.begins(self._untried)
         is_near = now > untried_at - max(_AHEAD, self._lead)
         if is_near and (self._reserving is None or self._reserving.done()):
             self._reserving = asyncio.create_task(self._reserve_window())
@@ -80,7 +80,7 @@ class RateLimiter:
         await asyncio.gather(*self._releases)
 
     async def _reserve_window(self) -> None:
-        windows, server = self.windows, self._worker.server
+        windows, server = self._windows, self._server
         # A window that is nearly over is not worth reserving.
         ahead, began = max(_AHEAD / 2, self._lead), time.monotonic()
         number = max(self._untried, windows.number_at(clock.now() + ahead))
@@ -103,15 +103,15 @@ class RateLimiter:
             self._releases.start(self._release_later(id, run_id, lasts))
 
     async def _first_start(self, number: int) -> float:
-        begins, server = self.windows.begins(number), self._worker.server
-        if not self.windows.is_sparse:
+        begins, server = self._windows.begins(number), self._server
+        if not self._windows.is_sparse:
             return begins
         earliest = max(begins, clock.now())
         before = await queues.describe(server, f"{self._prefix}/{number - 1}", whole=True)
         if before is None:
             return earliest
         last_start: float = await server.decode(float, before.input.payloads[0])
-        return max(earliest, last_start + self.windows.interval)
+        return max(earliest, last_start + self._windows.interval)
 
     async def _release_later(self, id: str, run_id: str, seconds: float) -> None:
         """Delete a window's placeholder after a while.
@@ -122,4 +122,4 @@ class RateLimiter:
             await asyncio.wait_for(self._is_closing.wait(), seconds)
             return
         with suppress(UnavailableError):
-            await placeholders.delete(self._worker.server, id, run_id)
+            await placeholders.delete(self._server, id, run_id)

@@ -14,6 +14,7 @@ from nextcall.model.agents.record import AgentRecord
 from nextcall.model.agents.signals import Signal, receive
 from nextcall.model.commands import Command
 from nextcall.model.outcomes import Outcome
+from nextcall.model.views import show
 
 RETURNED, UPDATED = CallData("a", ["returned"]), CallData("a", ["updated"])
 VERBS = st.lists(st.sampled_from(["pause", "resume", "run_now", "update", "remove", "add"]))
@@ -64,7 +65,7 @@ def test_the_operator_wins(verbs, outcome, catch_up):
 def test_a_signal_that_saw_a_report_is_applied_after_it(verbs, outcome):
     in_order = receive(during_a_run([], outcome), list(map(signal, verbs)), 3, None, None)
     together = during_a_run(verbs, outcome, run_token="run_token")
-    assert together.entry() == in_order.entry()
+    assert show.agent(together) == show.agent(in_order)
 
 
 @given(st.lists(OUTCOMES.filter(lambda outcome: outcome.ending != "ok"), max_size=30))

@@ -6,13 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nextcall.base.limits import ERROR_CHARS, PACK_BYTES, PACK_JOBS, TRACEBACK_CHARS
-from nextcall.declaring.decisions import after_job
 from nextcall.model import ids, records
 from nextcall.model.jobs.attempts import Attempts
+from nextcall.model.jobs.decisions import after_job
 from nextcall.model.jobs.parts import regroup
-from nextcall.model.jobs.record import JobRecord
+from nextcall.model.jobs.record import DeadJobs, JobRecord
 from nextcall.model.options import Settings
 from nextcall.model.outcomes import Outcome
+from nextcall.model.views import show
 
 NOW = 1000.0
 SETTINGS = Settings.of({"attempts": 3, "backoff": 10})
@@ -71,12 +72,12 @@ def test_each_job_goes_on_as_it_would_have_alone(outcomes, spent):
     for part, item in [(one, item) for one in parts for item in one.items]:
         outcome = outcomes[item[0]]
         one, other = (after_job(pack.attempts, outcome, SETTINGS, NOW, end) for end in (0, 1))
-        assert (part.death is not None) == (one.step == "dead")
+        assert isinstance(part, DeadJobs) == (one.step == "dead")
         assert part.attempts.spent == one.attempts.spent
         assert part.attempts.isolated == outcome.isolate
         assert part.failure(item).error == outcome.error
         assert part.current(item).run_key == pack.current(item).run_key
-        if part.death:
+        if isinstance(part, DeadJobs):
             assert part.failure(item).traceback == outcome.traceback
         else:
             waits = [one.attempts.retry_at - NOW, other.attempts.retry_at - NOW]
@@ -99,7 +100,7 @@ def test_a_retry_leaves_each_job_its_last_error():
     errors = [f"OSError: {n}" for n in range(4)]
     (failed,) = after(pack_of(4, 1), [Outcome("failed", error=error) for error in errors])
     (waiting,) = after(failed, [Outcome("retry")] * 4)
-    assert [entry.last_error for entry in waiting.entries()] == errors
+    assert [entry.last_error for entry in show.jobs(waiting)] == errors
 
 
 @given(st.sampled_from(["x", '"', "я", "\n", "😀"]))
@@ -116,8 +117,8 @@ def test_the_longest_arguments_and_errors_fit_a_payload(letter):
 def test_each_dead_job_has_an_id_that_leads_to_its_pack_and_is_revived_afresh(jobs):
     pack = pack_of(jobs, spent=2)
     (dead,) = after(pack, [Outcome("failed", error="OSError")] * jobs)
-    entry_ids = {entry.id for entry in dead.entries()}
+    entry_ids = {entry.id for entry in show.jobs(dead)}
     assert len(entry_ids) == jobs and set(map(ids.dead_pack_of, entry_ids)) == {dead.id}
     alive = dead.revived(NOW)
     assert alive.items == pack.items and alive.id != pack.id
-    assert {(e.state, e.runs, e.last_error) for e in alive.entries()} == {("waiting", 0, None)}
+    assert {(e.state, e.runs, e.last_error) for e in show.jobs(alive)} == {("waiting", 0, None)}

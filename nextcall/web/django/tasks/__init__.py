@@ -12,6 +12,7 @@ from nextcall.declaring.declarations import Declared
 from nextcall.model import ids, options
 from nextcall.model.jobs.record import JobRecord
 from nextcall.model.options import Settings
+from nextcall.model.views import show
 from nextcall.model.views.entries import Entry
 from nextcall.web.django import get_app
 from nextcall.web.django.outbox import DjangoOutbox
@@ -169,5 +170,5 @@ def _entry(task: Any, result_id: str) -> Entry | None:
         return entry
     waiting = app.aio.outbox.find(id) if isinstance(app.aio.outbox, DjangoOutbox) else None
     if isinstance(waiting, JobRecord):
-        return next(waiting.entries())
+        return next(show.jobs(waiting))
     return app.get(id)  # Its row may have been sent since the first look.

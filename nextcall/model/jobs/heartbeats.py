@@ -1,0 +1,131 @@
+"""What is stored about jobs while they run, and once they have ended."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import Field
+
+from nextcall.base.text import one_line
+from nextcall.model.current import BatchResult
+from nextcall.model.heartbeats import Heartbeat
+from nextcall.model.jobs.attempts import Attempts
+from nextcall.model.jobs.batches import BatchCount
+from nextcall.model.jobs.record import DeadJobs, JobRecord
+from nextcall.model.outcomes import Ending, Outcome, Progress
+
+_Jobs = TypeVar("_Jobs", bound=JobRecord)
+_Part = Annotated[DeadJobs | JobRecord, Field(union_mode="left_to_right")]
+
+# A job or a cron run keeps notes on this many of its latest runs, with this much of each error.
+KEPT_RUNS = 6
+_ERROR_CHARS = 120
+
+
+@dataclass(slots=True)
+class RunNote:
+    """A note on one run, since Temporal keeps only an activity's last attempt."""
+
+    at: float
+    seconds: float
+    attempt: int
+    ending: Ending
+    error: str | None
+
+
+@dataclass(slots=True)
+class JobHeartbeat(Heartbeat):
+    """A job's heartbeat details, which Temporal keeps from one delivery to the next.
+
+    Only the methods here change them.
+    """
+
+    attempts: Annotated[Attempts, Field(alias="tally")] = field(default_factory=Attempts)
+    # The deliveries that a worker has answered. Each other delivery means that a worker was lost.
+    answered: int = 0
+    # Only a single job has these.
+    runs: list[RunNote] = field(default_factory=list)
+
+    # The places of a pack's remaining jobs, or None if all remain, and of those that are running.
+    left: list[int] | None = None
+    running: list[int] = field(default_factory=list)
+    # The parts that a pack is about to hand on, without their arguments. If its worker is lost
+    # meanwhile, the next one stores the very same parts, so that no job ends up in two.
+    handing_on: list[_Part] = field(default_factory=list)
+    # The parts that it has handed on, which a list may not show yet, and how many jobs have died.
+    part_ids: Annotated[list[str], Field(alias="children")] = field(default_factory=list)
+    died: int = 0
+
+    # How far a batch has counted its jobs.
+    count: BatchCount | None = None
+
+    def remaining(self, record: _Jobs) -> _Jobs:
+        """Return the record without the jobs that are done or handed on."""
+        left = None if self.left is None else set(self.left)
+        items = [item for item in record.items if left is None or item[0] in left]
+        return record.only(items, self.attempts)
+
+    def put_back(self, attempts: Attempts, delivery: int) -> "JobHeartbeat":
+        """Return the details that Temporal should keep for the next delivery."""
+        return replace(
+            self, attempts=attempts, answered=delivery, waiting=False, stuck=None, running=[]
+        )
+
+    def note_delivery(self, delivery: int, now: float, chance: float) -> bool:
+        """Count the deliveries that no worker answered as losses. Return whether there were any."""
+        lost, self.answered = delivery - 1 - self.answered, delivery - 1
+        if lost > 0:
+            self.attempts = self.attempts.after_losses(lost, now, chance)
+        return lost > 0
+
+    def note_run(self, outcome: Outcome, ended_at: float) -> None:
+        self.progress = outcome.progress
+        if not outcome.is_put_back:
+            at, seconds = round(ended_at - outcome.seconds, 3), round(outcome.seconds, 4)
+            error = outcome.error and one_line(outcome.error, _ERROR_CHARS)
+            note = RunNote(at, seconds, self.attempts.spent + 1, outcome.ending, error)
+            self.runs = [*self.runs, note][-KEPT_RUNS:]
+
+    def note_places(self, left: Iterable[int], running: list[int]) -> None:
+        self.left, self.running = list(left), running
+
+    def note_handing_on(self, parts: Sequence[JobRecord]) -> None:
+        self.handing_on = [part.without_arguments() for part in parts]
+
+    def note_handed_on(self) -> None:
+        parts, self.handing_on = self.handing_on, []
+        dead = [part for part in parts if isinstance(part, DeadJobs)]
+        self.part_ids = self.part_ids + [
+            part.id for part in parts if not isinstance(part, DeadJobs)
+        ]
+        self.died += sum(len(part.items) for part in dead)
+
+    def note_count(self, count: BatchCount, *, has_advanced: bool = False) -> None:
+        """A batch waits ever longer for one record, and starts afresh with the next."""
+        self.count = count
+        if has_advanced:
+            self.attempts = Attempts()
+
+
+@dataclass(slots=True, kw_only=True)
+class Ended:
+    """The result of a job's activity. `dead` is the id of the dead job that it left, if any."""
+
+    v: Literal[1] = 1
+    result: Any = None
+    dead: str | None = None
+    heartbeat: Annotated[JobHeartbeat, Field(alias="pulse")] = field(default_factory=JobHeartbeat)
+
+
+def succeeded(attempts: Attempts, outcome: Outcome, runs: Sequence[RunNote] = ()) -> Ended:
+    heartbeat = JobHeartbeat(progress=outcome.progress, attempts=attempts, runs=list(runs))
+    return Ended(result=outcome.result, heartbeat=heartbeat)
+
+
+def died(attempts: Attempts, dead_id: str | None, runs: Sequence[RunNote] = ()) -> Ended:
+    return Ended(dead=dead_id, heartbeat=JobHeartbeat(attempts=attempts, runs=list(runs)))
+
+
+def batch_ended(result: BatchResult) -> Ended:
+    heartbeat = JobHeartbeat(progress=Progress(result.total, result.total))
+    return Ended(result=asdict(result), heartbeat=heartbeat)
