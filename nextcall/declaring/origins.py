@@ -1,18 +1,15 @@
-"""Records which run of which module made a declaration, to tell a reload from a clash of names."""
+"""Says which module made a declaration, to tell a reload from a clash of names."""
 
 import inspect
 import os
-import sys
 from dataclasses import dataclass
 from types import CodeType
 
 
 @dataclass(frozen=True, eq=False)
 class Origin:
+    # The module's file if it has one, so that a script is the same module under both its names.
     module: str
-    file: str | None
-    # Each import or reload gives the module a new spec.
-    spec: object
     # Each run of the module's text has its own code object, as each cell of a notebook does.
     code: CodeType
 
@@ -24,25 +21,11 @@ class Origin:
             frame = frame.f_back
         if frame is None:
             return None
-        names = frame.f_globals
-        file = names.get("__file__")
-        path = os.path.abspath(file) if file else None
-        is_imported = getattr(sys.modules.get(names.get("__name__", "")), "__dict__", None) is names
-        spec = names.get("__spec__") if is_imported else None
-        return cls(names.get("__name__", ""), path, spec, frame.f_code)
+        file = frame.f_globals.get("__file__")
+        module = os.path.abspath(file) if file else frame.f_globals.get("__name__", "")
+        return cls(module, frame.f_code)
 
-    @property
-    def was_reloaded(self) -> bool:
-        """Whether the module has been reloaded, or imported anew, since this run of it."""
-        current = getattr(sys.modules.get(self.module), "__spec__", None)
-        return self.spec is not None and current is not None and current is not self.spec
 
-    def is_same_script(self, other: "Origin") -> bool:
-        """Whether both are one file under two names, as when a worker imports the main script."""
-        return self.file is not None and self.file == other.file and self.module != other.module
-
-    def is_run_again_by(self, other: "Origin") -> bool:
-        """Whether the other is a later run in the same module, such as a notebook's next cell."""
-        return (self.module, self.file) == (other.module, other.file) and (
-            self.code is not other.code
-        )
+def is_rerun(new: Origin | None, old: Origin | None) -> bool:
+    """Whether `new` is a later run of the same module, and so may replace what `old` declared."""
+    return bool(new and old and new.module == old.module and new.code is not old.code)

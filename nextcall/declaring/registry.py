@@ -9,7 +9,7 @@ from nextcall.base.times import per_second
 from nextcall.calls.call import Call, CallData, check_name
 from nextcall.declaring.declarations import Declaration, Declared
 from nextcall.declaring.headers import OnAdd
-from nextcall.declaring.origins import Origin
+from nextcall.declaring.origins import Origin, is_rerun
 from nextcall.declaring.tracing import Tracer
 from nextcall.model import options as opts
 from nextcall.model.options import Options
@@ -69,9 +69,7 @@ class Registry:
     on_stop: list[Callable[..., Any]] = field(default_factory=list)
     on_add: list[OnAdd] = field(default_factory=list)
     tracer: Tracer | None = None
-    # These record where things were declared, so that reloading a module replaces them. They hold
-    # the last run of each module, each queue by its name, and each hook by its `id`.
-    latest_runs: dict[str, Origin] = field(default_factory=dict)
+    # Where each queue and each hook was declared, by the queue's name and the hook's `id`.
     queue_origins: dict[str, Origin | None] = field(default_factory=dict)
     hook_origins: dict[int, Origin | None] = field(default_factory=dict)
 
@@ -83,7 +81,7 @@ class Registry:
         names = (declaration.name, *declaration.aliases)
         replaced = [self.functions[name] for name in names if name in self.functions]
         for taken in replaced:
-            if not _replaces(declaration, taken):
+            if not is_rerun(declaration.origin, taken.origin):
                 name = next(name for name in names if self.functions.get(name) is taken)
                 where = getattr(taken.fn, "__module__", "?")
                 raise InvalidError(
@@ -98,30 +96,11 @@ class Registry:
                     f"{declaration.name} needs arguments, which its schedule cannot give; "
                     "declare it with enabled=False, and add a call"
                 )
-        for outdated in (*replaced, *self._left_by_reload(declaration.origin)):
+        for outdated in replaced:
             self._forget(outdated)
         if schedule:
             self.schedules[declaration.name] = schedule
         self.functions |= dict.fromkeys(names, declaration)
-
-    def _left_by_reload(self, origin: Origin | None) -> list[Declared]:
-        """Return the functions that a module declared before it was reloaded.
-
-        The reload declares anew those that the module still has.
-        """
-        if origin is None:
-            return []
-        previous = self.latest_runs.get(origin.module)
-        # We make a new dict, because a draft copy of the registry shares the old one with the real
-        # registry.
-        self.latest_runs = self.latest_runs | {origin.module: origin}
-        if previous is None or not previous.was_reloaded:
-            return []
-        return [
-            one
-            for one in self.all()
-            if one.origin and one.origin.module == origin.module and _is_from_its_module(one)
-        ]
 
     def _forget(self, declaration: Declared) -> None:
         for name in (declaration.name, *declaration.aliases):
@@ -136,23 +115,25 @@ class Registry:
         if queue == unbounded:
             self.queues.setdefault(queue.name, queue)
             return
-        origin = self.queue_origins.get(queue.name)
-        is_outdated = origin is not None and origin.was_reloaded
+        origin = Origin.of_caller()
+        is_outdated = is_rerun(origin, self.queue_origins.get(queue.name))
         if not is_outdated and self.queues.get(queue.name, unbounded) not in (unbounded, queue):
             raise InvalidError(f"the queue {queue.name!r} is declared twice, with other limits")
         self.queues[queue.name] = queue
-        self.queue_origins = self.queue_origins | {queue.name: Origin.of_caller()}
+        # A new dict, because a draft copy of the registry shares the old one.
+        self.queue_origins = self.queue_origins | {queue.name: origin}
 
     def add_hook(self, hooks: list[Callable[..., Any]], hook: Callable[..., Any]) -> None:
-        """Add to a list of hooks, dropping the hooks of modules that were reloaded since."""
-        origins = self.hook_origins
-        for old in list(hooks):
-            origin = origins.get(id(old))
-            if origin and origin.was_reloaded:
-                hooks.remove(old)
-                del origins[id(old)]
+        """Add to a list of hooks, in place of one with the same module and name."""
+        origin = Origin.of_caller()
+        hooks[:] = [
+            old
+            for old in hooks
+            if _name_of(old) != _name_of(hook)
+            or not is_rerun(origin, self.hook_origins.get(id(old)))
+        ]
         hooks.append(hook)
-        origins[id(hook)] = Origin.of_caller()
+        self.hook_origins[id(hook)] = origin
 
     def find(self, name: str) -> Declared | None:
         found = self.functions.get(name)
@@ -229,24 +210,5 @@ def describe_non_call(value: object) -> str:
     return "the function itself" if is_function else type(value).__name__
 
 
-def _replaces(new: Declared, old: Declared) -> bool:
-    """Whether `new` is a later version of `old`, and not another function with the same name."""
-    if new.origin is None or old.origin is None:
-        return False
-    if old.origin.was_reloaded or old.origin.is_same_script(new.origin):
-        return True
-    return (
-        old.origin.is_run_again_by(new.origin)
-        and _is_from_its_module(old)
-        and getattr(old.fn, "__qualname__", None) == getattr(new.fn, "__qualname__", None)
-    )
-
-
-def _is_from_its_module(declaration: Declared) -> bool:
-    """Whether the module that declared the function also defines it.
-
-    It does not when a library declares a function on the module's behalf, as for a Django task.
-    """
-    function = getattr(declaration.fn, "func", declaration.fn)
-    module = getattr(function, "__module__", None)
-    return declaration.origin is not None and declaration.origin.module == module
+def _name_of(hook: object) -> str:
+    return getattr(hook, "__qualname__", type(hook).__qualname__)

@@ -52,19 +52,18 @@ def test_a_module_that_is_imported_anew_replaces_its_functions(app, load):
     assert [one.fn() for one in app.declared()] == [2]
 
 
-def test_what_an_edit_removed_is_gone_after_a_reload(app, load):
-    load(
-        "@app.cron('@daily', aliases=['post'])\ndef send(): ...\n@app.cron('@daily')\ndef x(): ..."
-    )
+def test_a_replaced_function_takes_its_aliases_and_its_schedule_with_it(app, load):
+    load("@app.cron('@daily', aliases=['post'])\ndef send(): ...")
     load(SEND.format(2))
     assert (list(app.registry.functions), app.registry.schedules) == (["send"], {})
 
 
-def test_a_function_may_move_to_another_module(app, load):
-    load(SEND.format(1))
-    load("")
-    load(SEND.format(2), "shop_more")
-    assert [one.fn() for one in app.declared()] == [2]
+def test_hooks_that_share_a_name_are_all_kept_and_never_doubled(app, load):
+    for _ in range(2):
+        module = load("app.on_stop(lambda entry: 1)\napp.on_stop(lambda entry: 2)")
+    runpy.run_path(module.__file__, run_name="__main__")
+    load("app.on_stop(lambda entry: 3)", "shop_more")
+    assert [hook(None) for hook in app.registry.on_stop] == [1, 2, 3]
 
 
 def test_a_reload_keeps_the_schedules_of_a_toml_file(app, load, tmp_path):
