@@ -3,14 +3,13 @@
 import functools
 import inspect
 import sys
+from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from inspect import Parameter
 from keyword import iskeyword
 from types import FunctionType, MethodType
 from typing import Any
-
-from nextcall.calls import wrappers
-from nextcall.calls.wrappers import Forwarding
 
 POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
@@ -26,7 +25,7 @@ _TRANSPARENT = (staticmethod, type(functools.cache(len)))
 
 @dataclass(frozen=True)
 class Interface:
-    """The parameters that a caller fills. One that a decorator always supplies is left out."""
+    """The parameters that a caller may fill."""
 
     parameters: list[Parameter]
     returns: Any = Parameter.empty
@@ -34,10 +33,15 @@ class Interface:
     namespace: dict[str, Any] = field(default_factory=dict)
     # A decorator or a partial may supply these parameters, so a caller can leave them out.
     maybe_supplied: frozenset[str] = frozenset()
-    # A decorator may put positional arguments of its own before the caller's.
-    may_shift: bool = False
-    # A decorator may care whether an argument comes by position or by keyword.
+    # Those of them that it would supply by keyword.
+    by_keyword: frozenset[str] = frozenset()
+    # A wrapper that takes `*args` may care whether an argument comes by position or by keyword.
     keeps_positions: bool = False
+
+    def without(self, supplied: Collection[str]) -> "Interface":
+        """Return what is left for the caller, when the decorators supply exactly these."""
+        kept = [one for one in self.parameters if one.name not in supplied]
+        return replace(self, parameters=kept, maybe_supplied=frozenset())
 
 
 def interface(fn: Any) -> Interface:
@@ -53,7 +57,7 @@ def interface(fn: Any) -> Interface:
     # `functools.wraps` copies `__signature__` to the wrapper, for which it may be wrong.
     states_its_own = stated is not None and stated != _stated(wrapped)
     if wrapped is not None and not states_its_own:
-        return _through_proxy(fn, wrapped) if _is_proxy(fn) else _through_wrapper(fn, wrapped)
+        return _through_wrapper(fn, interface(wrapped))
     if stated is None and (method := _call_method(fn)):
         return _without_leading(interface(method), 1)
     signature = _signature(fn, follow_wrapped=True)
@@ -116,81 +120,73 @@ def _with_bound_keywords(inner: Interface, keywords: dict[str, Any]) -> Interfac
         inner,
         parameters=sorted(parameters, key=lambda one: one.kind),
         maybe_supplied=inner.maybe_supplied.union(keywords),
+        by_keyword=inner.by_keyword.union(keywords),
     )
 
 
-def _is_proxy(fn: object) -> bool:
-    """Whether it was made by `wrapt`, or by a class that works the same way."""
-    return type(fn) is not FunctionType and hasattr(fn, "_self_wrapper")
-
-
-def _through_proxy(proxy: Any, wrapped: Any) -> Interface:
-    """Read a `wrapt` proxy, whose wrapper is a function of `(wrapped, instance, args, kwargs)`."""
-    wrapper, forwarding = proxy._self_wrapper, Forwarding()
-    if type(wrapper) is FunctionType and wrapper.__code__.co_argcount == 4:
-        target, _, args, kwargs = wrapper.__code__.co_varnames[:4]
-        forwarding = wrappers.read(wrapper, wrapped, args, kwargs, {target: wrapped})
-    return _compose(_ANYTHING, forwarding, interface(wrapped))
-
-
-def _through_wrapper(wrapper: Any, wrapped: Any) -> Interface:
-    inner = interface(wrapped)
+def _through_wrapper(wrapper: Any, inner: Interface) -> Interface:
     if type(wrapper) in _TRANSPARENT:
         return inner
+    # A proxy made by `wrapt` hands whatever it gets to its `_self_wrapper`.
+    if type(wrapper) is not FunctionType and hasattr(wrapper, "_self_wrapper"):
+        return _join(_ANYTHING, _keywords_in(wrapper._self_wrapper), inner)
     function = entry_function(wrapper)
     if function is None:
-        return _compose(_ANYTHING, Forwarding(), inner)
+        return _join(_ANYTHING, set(), inner)
     own = list(_signature(function, follow_wrapped=False).parameters.values())
-    known = {}
     if function is not wrapper and own and own[0].kind in POSITIONAL:
-        known[own.pop(0).name] = wrapper
-    args, kwargs = (next((one.name for one in own if one.kind is kind), "") for kind in VARIADIC)
-    return _compose(own, wrappers.read(function, wrapped, args, kwargs, known), inner)
+        del own[0]
+    return _join(own, _keywords_in(function), inner)
 
 
-def _compose(own: list[Parameter], forwarding: Forwarding, inner: Interface) -> Interface:
+def _keywords_in(function: Any) -> set[str]:
+    """Return the strings that a wrapper holds, which are the keywords that it can add or take."""
+    held: list[object] = []
+    for constant in getattr(getattr(function, "__code__", None), "co_consts", ()):
+        held += constant if isinstance(constant, tuple) else [constant]
+    for cell in getattr(function, "__closure__", None) or ():
+        with suppress(ValueError):  # The cell is still empty.
+            held.append(cell.cell_contents)
+    return {one for one in held if type(one) is str and one.isidentifier() and not iskeyword(one)}
+
+
+def _join(own: list[Parameter], keywords: set[str], inner: Interface) -> Interface:
     """Join the wrapper's named parameters with those that its `*args` and `**kwargs` pass on to."""
-    named = [_annotate(one, forwarding, inner) for one in own if one.kind not in VARIADIC]
+    behind = {one.name: one for one in inner.parameters}
+    named = {
+        one.name: one.replace(annotation=behind.get(one.name, one).annotation)
+        for one in own
+        if one.kind not in VARIADIC
+    }
+    optional = frozenset(name for name, one in named.items() if one.default is not Parameter.empty)
     collects = {one.kind for one in own if one.kind in VARIADIC}
-    optional = frozenset(one.name for one in named if one.default is not Parameter.empty)
     if not collects:
-        return Interface(named, inner.returns, inner.namespace, optional)
-    settled = forwarding.keywords | {one.name for one in named}
-    reached = [
-        one
-        for one in _without_leading(inner, len(forwarding.leading or ())).parameters
-        if one.name not in settled and (one.kind not in VARIADIC or one.kind in collects)
-    ]
+        return Interface([*named.values()], inner.returns, inner.namespace, optional, optional)
+    reached = {
+        name: one
+        for name, one in behind.items()
+        if name not in named and (one.kind not in VARIADIC or one.kind in collects)
+    }
+    parameters = [*named.values(), *reached.values()]
     if Parameter.VAR_KEYWORD not in collects:
-        named = [_positional_only(one) for one in named]
-        reached = [_positional_only(one) for one in reached if one.kind != Parameter.KEYWORD_ONLY]
-    taken = forwarding.taken_keywords - settled - {one.name for one in reached}
-    extra = [
-        Parameter(name, Parameter.KEYWORD_ONLY, default=_UNKNOWN_DEFAULT)
-        for name in sorted(taken)
-        if name.isidentifier() and not iskeyword(name)
-    ]
-    is_unclear = forwarding.leading is None or forwarding.may_pass_more
-    maybe_supplied = inner.maybe_supplied | optional | forwarding.possible_keywords
-    if is_unclear:
-        maybe_supplied |= {one.name for one in reached}
-    keeps_positions = inner.keeps_positions or is_unclear or forwarding.reads_args
+        parameters = [
+            _positional_only(one)
+            for one in parameters
+            if one.name in named or one.kind is not Parameter.KEYWORD_ONLY
+        ]
+    elif not any(one.kind is Parameter.VAR_KEYWORD for one in parameters):
+        # The wrapper may take a keyword for its own use.
+        parameters += [
+            Parameter(name, Parameter.KEYWORD_ONLY, default=_UNKNOWN_DEFAULT)
+            for name in sorted(keywords - named.keys() - behind.keys())
+        ]
     return replace(
         inner,
-        parameters=sorted([*named, *reached, *extra], key=lambda one: one.kind),
-        maybe_supplied=maybe_supplied,
-        may_shift=inner.may_shift or forwarding.leading is None,
-        keeps_positions=keeps_positions and Parameter.VAR_POSITIONAL in collects,
+        parameters=sorted(parameters, key=lambda one: one.kind),
+        maybe_supplied=optional.union(reached),
+        by_keyword=inner.by_keyword | optional | keywords,
+        keeps_positions=Parameter.VAR_POSITIONAL in collects,
     )
-
-
-def _annotate(own: Parameter, forwarding: Forwarding, inner: Interface) -> Parameter:
-    """Give a wrapper's parameter the annotation of the one that it is passed on to."""
-    targets = {one.name: one for one in inner.parameters}
-    positional = [one for one in inner.parameters if one.kind in POSITIONAL]
-    passed_on = zip(forwarding.leading or (), positional, strict=False)
-    targets |= {name: target for name, target in passed_on if name is not None}
-    return own.replace(annotation=targets.get(own.name, own).annotation)
 
 
 def _positional_only(one: Parameter) -> Parameter:

@@ -16,13 +16,27 @@ from nextcall.calls.arguments import Converter
 from nextcall.calls.call import Call, CallData
 from nextcall.calls.callables import POSITIONAL, VARIADIC
 
+_NAME_THE_SUPPLIED = (
+    'if a decorator supplies arguments, name them in the declaration, as in supplied=["session"], '
+    "or else write supplied=[]"
+)
+
 
 class Signature:
     """Converts the arguments of one function to JSON and back."""
 
-    def __init__(self, name: str, fn: Callable[..., Any]) -> None:
+    def __init__(
+        self, name: str, fn: Callable[..., Any], supplied: Sequence[str] | None = None
+    ) -> None:
         self.name = name
+        self.supplied = supplied
         self._interface = callables.interface(fn)
+        if supplied is not None:
+            known = [one.name for one in self._interface.parameters]
+            if unknown := min(set(supplied).difference(known), default=None):
+                advice = hint(unknown, known)
+                raise InvalidError(f"supplied names {unknown!r}, which {name}() lacks{advice}")
+            self._interface = self._interface.without(supplied)
         self._parameters = {one.name: one for one in self._interface.parameters}
         named = [one for one in self._parameters.values() if one.kind not in VARIADIC]
         self.names = [one.name for one in named]
@@ -137,10 +151,7 @@ class Signature:
     @cached_property
     def _positional(self) -> list[str]:
         """The parameters that a caller can fill by position."""
-        names = [one.name for one in self._parameters.values() if one.kind in POSITIONAL]
-        if self._interface.may_shift:
-            return [name for name in names if name in self._converters]
-        return names
+        return [one.name for one in self._parameters.values() if one.kind in POSITIONAL]
 
     def dump(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> CallData:
         return CallData(self.name, *self._convert(args, kwargs, Converter.dump))
@@ -176,6 +187,19 @@ class Signature:
             keys = named.keys()
             if len(keys) == len(args) + len(kwargs) and self.needed <= keys <= converters.keys():
                 return [], {key: convert(converters[key], named[key]) for key in keys}
+        try:
+            return self._convert_each(args, kwargs, convert)
+        except InvalidError as error:
+            if self._interface.maybe_supplied <= self._interface.by_keyword:
+                raise
+            raise InvalidError(f"{error}; {_NAME_THE_SUPPLIED}") from None
+
+    def _convert_each(
+        self,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        convert: Callable[[Converter, Any], Any],
+    ) -> tuple[list[Any], dict[str, Any]]:
         owners = self._owners(args, kwargs)
         self._refuse_misfit(owners, args, kwargs)
         owners += [self._rest] * (len(args) - len(owners))
@@ -199,18 +223,37 @@ class Signature:
 
     def _owners(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[str]:
         """Return the parameter that each positional argument fills, except for those in `*args`."""
-        names = self._positional
-        if self._interface.may_shift:
-            # We could not read the decorator, so we assume that it supplies what the call leaves
-            # out. Usually those are the first parameters: `f(7)` gives the 7 to `id` in
-            # `def f(session, id)`. The exception is `def f(id: int, session)`, where the parameters
-            # that the call would fill are annotated and the rest are not.
-            left_out = [n for n in names[len(args) :] if n in self.required and n not in kwargs]
-            if any(map(self._is_annotated, left_out)) or not all(
-                map(self._is_annotated, names[: len(args)])
-            ):
-                names = names[len(left_out) :]
-        return names[: len(args)]
+        supplied = self._supplied(len(args), kwargs)
+        return [name for name in self._positional if name not in supplied][: len(args)]
+
+    def _supplied(self, count: int, kwargs: Mapping[str, Any]) -> set[str]:
+        """Return the positional parameters that a call leaves to its function's decorators.
+
+        Only the shape of the call counts, and never its values, so the worker reads it the same.
+        """
+        for supplied in self._ways_to_supply:
+            names = [name for name in self._positional if name not in supplied]
+            left_out = {name for name in names[count:] if name in self.required} - kwargs.keys()
+            has_room = count <= len(names) or self._rest
+            # A caller may override a keyword that a decorator supplies, but not a position.
+            taken = {*names[:count], *(supplied - self._interface.by_keyword)}
+            if has_room and not left_out and taken.isdisjoint(kwargs):
+                return supplied
+        return set()
+
+    @cached_property
+    def _ways_to_supply(self) -> list[set[str]]:
+        """What the decorators may supply, in the order that docs/api.md gives."""
+        offered = [name for name in self._positional if name in self._interface.maybe_supplied]
+        unusable = {name for name in offered if name not in self._converters}
+        required = [name for name in offered if name in self.required and name not in unusable]
+        unannotated = {name for name in required if not self._is_annotated(name)}
+        by_keyword = {name for name in required if name in self._interface.by_keyword}
+        ways = [unannotated] if len(unannotated) < len(required) else []
+        ways += [set(), by_keyword]
+        for count in range(1, len(required) + 1):
+            ways += [set(required[:count]), by_keyword.union(required[:count])]
+        return [unusable | way for way in ways]
 
     def _is_annotated(self, name: str) -> bool:
         return self._parameters[name].annotation is not Parameter.empty
@@ -228,9 +271,10 @@ class Signature:
                 raise InvalidError(f"{self.name}() has no parameter {key!r}{hint(key, self.names)}")
         if len(args) > len(owners) and not self._rest:
             raise InvalidError(f"{self.name}(): too many positional arguments")
+        expected = self.needed.union(self._positional) - self._supplied(len(args), kwargs)
         for name in self.required:
             is_given = name in owners or (name in kwargs and name in self._keywords)
-            if name in self.needed and not is_given:
+            if name in expected and not is_given:
                 raise InvalidError(f"{self.name}(): missing a required argument: {name!r}")
 
     def identifying_call(self, call: CallData, names: Iterable[str] | None = None) -> CallData:

@@ -37,8 +37,11 @@ class Declaration(Generic[P, R]):
             raise InvalidError(f"a {type(fn).__name__} has no name of its own; give it name=")
         self.name = check_name(given.pop("name", getattr(fn, "__name__", None)), "name")
         self.aliases = opts.names(given.pop("aliases", ()), "aliases")
+        supplied = given.pop("supplied", None)
         self.options = opts.check(kind, given, _OFFERED[kind])
-        self.signature = Signature(self.name, fn)
+        self.signature = Signature(
+            self.name, fn, None if supplied is None else opts.names(supplied, "supplied")
+        )
         # Only the outermost function counts, because a plain wrapper may itself run the coroutine
         # or generator that it wraps.
         entry = callables.entry_function(fn)

@@ -36,6 +36,7 @@ class _Common(TypedDict, total=False):
 class _Declared(_Common, total=False):
     name: str
     aliases: Sequence[str]
+    supplied: str | Sequence[str]
     timeout: Duration
 
 

@@ -140,6 +140,7 @@ def _action(registry: Registry, alias: str, table: Table, given: Table) -> None:
         raise InvalidError(f"action: no job is declared with the name {name!r}{advice}")
     not_inherited = ("enabled", "expires", "group")
     inherited = {key: value for key, value in job.options.items() if key not in not_inherited}
+    inherited["supplied"] = job.signature.supplied
     cron_job = Declaration("cron", job.fn, {**inherited, **given, "name": alias})
     params = _field(table, "params", Table) or {}
     with _errors_prefixed("params"):

@@ -156,7 +156,7 @@ def by_merging(fn):
 def last_by_position(fn):
     @functools.wraps(fn)
     def wrapper(*args):
-        return fn(*args, "db")
+        return fn(*args, "a session")
 
     return wrapper
 
@@ -208,12 +208,59 @@ def test_a_decorator_may_supply_an_argument_by_keyword(decorator, annotation):
 def test_a_decorator_may_supply_the_last_argument():
     app = App("shop")
 
-    @app.job
     @last_by_position
     def report(day: date, db: str):
         return [db, day.year]
 
-    assert results(app, report(DAY)) == [["db", 2027]]
+    with pytest.raises(InvalidError, match="supplied="):
+        app.job(name="unsaid")(report)(DAY)
+    assert results(app, app.job(supplied="db")(report)(DAY)) == [["a session", 2027]]
+
+
+def appending(fn):
+    @functools.wraps(fn)
+    def wrapper(*args, **kwargs):
+        args = (*args, "a session")
+        return fn(*args, **kwargs)
+
+    return wrapper
+
+
+@supplied_annotations
+@pytest.mark.parametrize("tenants", [inspect.Parameter.empty, str])
+@pytest.mark.parametrize("supplied", [None, "db"])
+def test_one_call_written_two_ways_is_never_two_agents(annotation, tenants, supplied):
+    app = App("shop")
+
+    @app.agent(every="1h", supplied=supplied)
+    @appending
+    def sync(tenant: tenants, db: annotation): ...
+
+    with app.testing():
+        id = app.add(sync("acme"))
+        try:
+            outcome = app.add(sync(tenant="acme"))
+        except InvalidError as error:
+            outcome = str(error)
+    assert outcome == id or (supplied is None and "supplied=" in outcome)
+
+
+@pytest.mark.parametrize("annotation", [inspect.Parameter.empty, sqlite3.Connection])
+def test_an_optional_argument_may_follow_a_supplied_one_by_position(annotation):
+    app = App("shop")
+
+    @app.job
+    @first_by_position
+    def report(db: annotation, day: date, step: int = 0):
+        return [db, day.year, step]
+
+    stored_by_name = Call("report", day="2027-01-01", step=1)
+    assert results(app, report(DAY, 1), stored_by_name) == [["db", 2027, 1]] * 2
+
+
+def test_supplied_must_name_a_parameter():
+    with pytest.raises(InvalidError, match="supplied names 'bd'"):
+        App("shop").job(supplied="bd")(first_by_position(year_in))
 
 
 @supplied_annotations
@@ -254,14 +301,14 @@ def test_a_cron_job_needs_no_argument_that_its_decorator_supplies(decorator):
 def test_a_decorator_that_supplies_nothing_leaves_every_check_in_place(decorator):
     app = App("shop")
 
-    @app.job
+    @app.job(supplied=[])
     @decorator
     def year(day: date):
         return day.year
 
     with pytest.raises(InvalidError, match="missing a required argument: 'day'"):
         year()
-    assert year(DAY).kwargs == {"day": "2027-01-01"}
+    assert year(day=DAY).kwargs == {"day": "2027-01-01"}
     assert results(app, year(DAY)) == [2027]
 
 
@@ -402,7 +449,7 @@ class Unfinished(pydantic.BaseModel):
     ],
 )
 def test_an_unusable_annotation_is_an_error_that_names_its_parameter(annotation):
-    @App("shop").job
+    @App("shop").job(supplied=[])
     @logged
     def broken(value: annotation): ...
 
