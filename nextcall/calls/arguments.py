@@ -3,11 +3,11 @@
 import math
 import types
 import typing
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from datetime import datetime, time
 from functools import cached_property, lru_cache
-from itertools import product
+from itertools import chain, product
 from typing import Any
 
 import pydantic
@@ -44,22 +44,11 @@ class Converter:
             return value
         if self._takes_floats and type(value) is float and math.isfinite(value):
             return value
-        sent = values.read_iterators(value, self.what)
+        sent = values.take(value, self.what)
         if self._takes_anything and values.is_json(sent):
             return sent
-        values.refuse_lossy(sent, self.what)
         valid = self._validate(SchemaValidator.validate_python, self._validator, (sent,))
         return self._store(sent, valid, from_json=False)
-
-    def correct(self, value: object, plain: Any) -> Any:
-        """Return `plain`, which is the value's usual JSON, if that reads back as the value.
-
-        Otherwise, as for a model whose aliases work only one way, write it by the annotation.
-        """
-        with suppress(InvalidError):
-            if self._lost_in(plain, value) is None:
-                return plain
-        return self._write(value)
 
     def load(self, stored: Any) -> Any:
         if type(stored) in self.plain_types or (self._takes_floats and type(stored) is float):
@@ -92,8 +81,8 @@ class Converter:
         return self._replace_datetimes(stored, zones.timestamp)
 
     def _store(self, sent: object, valid: object, *, from_json: bool) -> Any:
-        values.refuse_lossy(valid, self.what)
-        stored = self._write(valid)
+        values.take(valid, self.what)
+        stored = self.round_trip(valid)
         reason = comparison.lost_in_validation(sent, valid, from_json=from_json)
         # Text that a custom type parses, and then writes back the same, has lost nothing.
         is_parsed = type(sent) is str and not isinstance(valid, str | bytes) and stored == sent
@@ -101,15 +90,32 @@ class Converter:
             raise self._changed(reason)
         return stored
 
-    def _write(self, valid: object) -> Any:
-        """Try each way of serializing the value, and return the first that reads back the same."""
+    def round_trip(self, valid: object, *preferred: Any) -> Any:
+        """Return the first JSON that reads back as exactly this value, or raise if none does."""
+        reason = (
+            "its JSON cannot be read back; pass plain JSON values, "
+            "or annotate it with a type that pydantic reads back from JSON"
+        )
+        for stored in chain(preferred, self._spellings(valid)):
+            try:
+                lost = comparison.lost_in_transit(valid, self.load(stored))
+            except InvalidError:
+                continue
+            except PydanticSerializationError:
+                lost = "it holds text that is not valid Unicode; pass that as bytes"
+            if lost is None:
+                return stored
+            reason = lost
+        raise self._changed(reason)
+
+    def _spellings(self, valid: object) -> Iterator[Any]:
+        """Yield the value's JSON in each way that pydantic can write it, the best first."""
         parts = list(values.walk(valid))
         kinds = set(map(type, parts))
         has_times = any(issubclass(kind, datetime | time) for kind in kinds)
         has_sets = any(issubclass(kind, set | frozenset) for kind in kinds)
         has_models = any(issubclass(kind, pydantic.BaseModel) for kind in kinds)
         has_generated = has_models and any(map(_generated_fields, parts))
-        reason = None
         # A model's unset fields should stay unset, and its aliases may work only one way.
         for by_alias, omit_unset in product((True, False), (True, False)):
             exclude_unset = omit_unset and not has_generated
@@ -120,21 +126,7 @@ class Converter:
                 stored = zones.add_names(valid, stored, self.what)
             if has_sets:
                 stored = values.rewrite(valid, stored, _sort_if_set)
-            with suppress(InvalidError):
-                if (reason := self._lost_in(stored, valid)) is None:
-                    return stored
-        raise self._changed(
-            reason
-            or "its JSON cannot be read back; pass plain JSON values, "
-            "or annotate it with a type that pydantic reads back from JSON"
-        )
-
-    def _lost_in(self, stored: Any, value: object) -> str | None:
-        """Return why this JSON would not arrive as the value, or None if it would."""
-        try:
-            return comparison.lost_in_transit(value, self.load(stored))
-        except PydanticSerializationError:
-            return "it holds text that is not valid Unicode; pass that as bytes"
+            yield stored
 
     def _serialize(self, valid: object, *, by_alias: bool, exclude_unset: bool) -> Any:
         try:

@@ -55,7 +55,7 @@ class Call(Generic[_Result]):
         originals: dict[int | str, object] = {}
 
         def dump(place: int | str, value: object, what: str) -> Any:
-            sent = values.read_iterators(value, what)
+            sent = values.take(value, what)
             if values.is_json(sent):
                 return sent
             stored = arguments.dump_unannotated(sent, what)

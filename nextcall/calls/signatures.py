@@ -125,13 +125,15 @@ class Signature:
         If no JSON would do that, as when the annotation is wrong, return the value's usual JSON.
         """
         what = "its result"
-        if self._interface.returns is Parameter.empty or values.is_json(value):
-            return values.jsonable(value, what)
-        value = values.read_iterators(value, what)
+        value = values.take(value, what)
+        if values.is_json(value):
+            return value
         plain = values.jsonable(value, what)
+        if self._interface.returns is Parameter.empty:
+            return plain
         # This calls the user's validators, and the job has succeeded whatever they raise.
         with suppress(Exception):
-            return self._result_converter.correct(value, zones.add_names(value, plain, what))
+            return self._result_converter.round_trip(value, zones.add_names(value, plain, what))
         return plain
 
     def load_result(self, stored: Any) -> Any:

@@ -28,63 +28,57 @@ class IteratorItems(list[Any]):
     """What an iterator gave. Unlike the iterator, it can be compared with what would arrive."""
 
 
-def read_iterators(value: Any, what: str, depth: int = 0) -> Any:
-    """Return the value, with each iterator in its lists, tuples and dicts replaced by its items."""
+def take(value: object, what: str) -> Any:
+    """Return the value with each iterator in its lists, tuples and dicts replaced by its items.
+
+    This refuses the values that pydantic would write without an error, but could not read back.
+    """
+
+    def visit(part: Any, depth: int, may_replace: bool) -> Any:
+        kind = type(part)
+        if kind in PLAIN:
+            return part
+        if depth >= ARGUMENT_DEPTH:
+            raise InvalidError(f"{what} is nested more than {ARGUMENT_DEPTH} deep; flatten it")
+        depth += 1
+        if kind is dict:
+            return {key: visit(item, depth, may_replace) for key, item in part.items()}
+        if kind is list or kind is tuple:
+            return kind([visit(item, depth, may_replace) for item in part])
+        if may_replace and isinstance(part, Iterator):
+            # An item and its comma take two bytes or more, so an endless iterator is stopped here.
+            items = IteratorItems(
+                visit(item, depth, True) for item in islice(part, ARGUMENT_BYTES // 2)
+            )
+            if len(items) == ARGUMENT_BYTES // 2:
+                raise InvalidError(
+                    f"{what} holds an iterator of over {ARGUMENT_BYTES // 1024} KiB; "
+                    "store the data elsewhere and pass its id"
+                )
+            return items
+        _refuse_lossy(part, what)
+        for item in _parts(part):
+            visit(item, depth, False)
+        return part
+
+    return visit(value, 0, True)
+
+
+def _refuse_lossy(value: object, what: str) -> None:
+    if isinstance(value, datetime) and value.utcoffset() is None:
+        raise InvalidError(f"{what} holds a naive datetime; give it a time zone")
+    if isinstance(value, float) and not math.isfinite(value):
+        raise InvalidError(f"{what} holds {value}, which JSON cannot carry")
+    if isinstance(value, _SECRETS):
+        raise InvalidError(f"{what} holds a secret; pass its name, and look it up in the job")
+
+
+def is_json(value: Any) -> bool:
+    """Whether a value that `take` gave consists only of the types that parsing JSON gives."""
     kind = type(value)
-    if kind in PLAIN:
-        return value
-    if depth >= ARGUMENT_DEPTH:
-        raise _too_deep(what)
     if kind is dict:
-        return {key: read_iterators(part, what, depth + 1) for key, part in value.items()}
-    if kind is list or kind is tuple:
-        return kind([read_iterators(part, what, depth + 1) for part in value])
-    if not isinstance(value, Iterator):
-        return value
-    # An item and its comma take two bytes or more, so an endless iterator is stopped here.
-    most = ARGUMENT_BYTES // 2
-    items = IteratorItems(read_iterators(part, what, depth + 1) for part in islice(value, most))
-    if len(items) == most:
-        raise InvalidError(
-            f"{what} holds an iterator of over {ARGUMENT_BYTES // 1024} KiB; "
-            "store the data elsewhere and pass its id"
-        )
-    return items
-
-
-def is_json(value: Any, depth: int = 0) -> bool:
-    """Whether it consists only of the types that parsing JSON gives."""
-    kind = type(value)
-    if kind in PLAIN:
-        return True
-    if kind is float:
-        return math.isfinite(value)
-    if kind is dict and all(type(key) is str for key in value):
-        value = value.values()
-    elif kind is not list:
-        return False
-    return depth < ARGUMENT_DEPTH and all(is_json(part, depth + 1) for part in value)
-
-
-def refuse_lossy(value: object, what: str, depth: int = 0) -> None:
-    """Refuse the values that pydantic would write without an error, but could not read back."""
-    if type(value) in PLAIN:
-        return
-    if depth >= ARGUMENT_DEPTH:
-        raise _too_deep(what)
-    if type(value) is not dict and type(value) is not list:
-        if isinstance(value, datetime) and value.utcoffset() is None:
-            raise InvalidError(f"{what} holds a naive datetime; give it a time zone")
-        if isinstance(value, float) and not math.isfinite(value):
-            raise InvalidError(f"{what} holds {value}, which JSON cannot carry")
-        if isinstance(value, _SECRETS):
-            raise InvalidError(f"{what} holds a secret; pass its name, and look it up in the job")
-    for part in _parts(value):
-        refuse_lossy(part, what, depth + 1)
-
-
-def _too_deep(what: str) -> InvalidError:
-    return InvalidError(f"{what} is nested more than {ARGUMENT_DEPTH} deep; flatten it")
+        return all(type(key) is str and is_json(part) for key, part in value.items())
+    return all(map(is_json, value)) if kind is list else kind in PLAIN or kind is float
 
 
 def _parts(value: object) -> Iterable[Any]:
@@ -153,9 +147,7 @@ def rewrite(value: object, stored: Any, change: Callable[[Any, Any], Any]) -> An
 
 
 def jsonable(value: object, what: str) -> Any:
-    if type(value) in PLAIN:
-        return value
-    refuse_lossy(value, what)
+    """Return the usual JSON of a value that `take` gave."""
     try:
         return to_jsonable_python(value, by_alias=True, bytes_mode="base64")
     except Exception as error:

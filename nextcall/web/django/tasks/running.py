@@ -58,7 +58,7 @@ def _run(result: Any, settings: Settings) -> list[Any]:
 def _storable(job_result: list[Any]) -> list[Any]:
     """Raise if the result cannot be stored. A job would still succeed, but a task must fail."""
     stored: list[Any] = json.loads(json.dumps(job_result))
-    values.measure(values.jsonable(stored, "the task's result"), "the task's result")
+    values.measure(values.take(stored, "the task's result"), "the task's result")
     return stored
 
 
