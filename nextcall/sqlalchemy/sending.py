@@ -9,13 +9,17 @@ from typing import Any, TypeVar
 
 import sqlalchemy as sa
 from sqlalchemy.exc import DBAPIError
-from sqlalchemy.util import await_only
 
 from nextcall.base.errors import UnavailableError
 from nextcall.base.log import log
 from nextcall.base.loops import PerProcess, hub
 from nextcall.outbox.sender import Destination, Sender
 from nextcall.sqlalchemy.table import Begin, SQLAlchemyTable, begin_on, begin_on_borrowed
+
+try:
+    from sqlalchemy.util import await_
+except ImportError:  # SQLAlchemy 2.0 has only this name, which later versions deprecate.
+    from sqlalchemy.util import await_only as await_
 
 _T = TypeVar("_T")
 
@@ -93,7 +97,7 @@ def _await(work: Coroutine[Any, Any, _T]) -> _T:
 
     That runs in a greenlet, from which sync code can await on the session's loop.
     """
-    return await_only(hub().run(_within_patience(work)))
+    return await_(hub().run(_within_patience(work)))
 
 
 async def _within_patience(work: Coroutine[Any, Any, _T]) -> _T:
