@@ -23,13 +23,22 @@ from nextcall.model.records import Record
 from nextcall.outbox.packing import Places
 from nextcall.sqlalchemy.relay import DatabaseRelay
 from nextcall.sqlalchemy.sending import CommitSender, describe
-from nextcall.sqlalchemy.sessions import binds_of, sync_or_async_session, sync_session, until_commit
+from nextcall.sqlalchemy.sessions import (
+    bind_for_writing,
+    binds_of,
+    sync_or_async_session,
+    sync_session,
+    until_commit,
+)
 
 
 @dataclass
 class _PendingRows:
-    """The rows that one transaction has written."""
+    """The rows that one transaction has written. All of them go through one connection."""
 
+    bind: sa.Engine | sa.Connection
+    connection: sa.Connection
+    table: sa.Table
     send: Callable[[str], None]
     token: str = field(default_factory=ids.token)
     places: Places = field(default_factory=Places)
@@ -104,35 +113,38 @@ class SQLAlchemyOutbox:
         """
         if not new:
             return
-        bind, table = self._home(session)
-        # Unlike `session.execute`, this flushes nothing, so it also works during a flush.
-        connection = session.connection(bind_arguments={"bind": bind})
-        send = partial(self._sender.send, bind, table)
-        batch = until_commit(session, (self, bind), partial(_PendingRows, send))
+        batch = until_commit(session, self, partial(self._begin_batch, session))
+        # Asking for the connection again makes it join any savepoint that has begun since. Unlike
+        # `session.execute`, this flushes nothing, so it also works during a flush.
+        connection = session.connection(bind_arguments={"bind": batch.bind})
         for record in new:
             batch.places.assign(record)
         common = {"batch": batch.token, "created": clock.now()}
         rows = [{"entry": one.id, "record": records.dump(one).decode(), **common} for one in new]
-        connection.execute(sa.insert(table), rows)
+        connection.execute(sa.insert(batch.table), rows)
 
-    def _home(self, session: Session) -> tuple[sa.Engine | sa.Connection, sa.Table]:
-        """Return the bind and the table to write to.
-
-        A test's session may have an engine of its own.
-        """
+    def _begin_batch(self, session: Session) -> _PendingRows:
         first_table = next(iter(self._tables.values()))
+        bind = self._choose_bind(session, first_table)
+        table = self._tables.get(bind.engine, first_table)
+        connection = session.connection(bind_arguments={"bind": bind})
+        return _PendingRows(bind, connection, table, partial(self._sender.send, bind, table))
+
+    def _choose_bind(self, session: Session, table: sa.Table) -> sa.Engine | sa.Connection:
+        """Return the bind to write to, preferring one whose engine the workers relay from."""
+        # A session with `binds=` names an engine for each model, and our table has no model.
+        relayed = [one for one in binds_of(session) if one.engine in self._tables]
         try:
-            bind = session.get_bind(clause=sa.insert(first_table))
+            bind = bind_for_writing(session, table)
         except UnboundExecutionError:
-            # A session with `binds=` names an engine for each model, and our table has no model.
-            known = [one for one in binds_of(session) if one.engine in self._tables]
-            if not known:
+            if not relayed:
                 raise InvalidError(
                     "the session has no engine for the outbox table; "
                     "bind it to the engine that use_outbox was given"
                 ) from None
-            bind = known[0]
-        return bind, self._tables.get(bind.engine, first_table)
+            return relayed[0]
+        # An engine that we do not know may still lead to the same database, as a test's does.
+        return bind if bind.engine in self._tables or not relayed else relayed[0]
 
     def relay(self, older_than: float) -> int:
         sent = 0

@@ -1,13 +1,14 @@
-"""Checks what is passed as `session=`, and notices when a session has committed."""
+"""Checks what is passed as `session=`, asks where it writes, and follows its transactions."""
 
 from collections.abc import Callable
 from typing import Protocol, TypeVar
 
-from sqlalchemy import Connection, Engine, event
+from sqlalchemy import Connection, Engine, Table, event, update
 from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session
 from sqlalchemy.orm import Session, SessionTransaction, scoped_session
 
 from nextcall.base.errors import InvalidError
+from nextcall.sqlalchemy.commit_order import commit_last
 
 _INFO_KEY = "nextcall.transaction"
 
@@ -39,7 +40,22 @@ def binds_of(session: Session) -> list[Engine | Connection]:
     return list(binds.values())
 
 
+def bind_for_writing(session: Session, table: Table) -> Engine | Connection:
+    """Ask the session where it would write to the table.
+
+    SQLAlchemy's recipe for read replicas sends a statement to the primary only during a flush, or
+    if it is an UPDATE or a DELETE. So we give `get_bind` both signs, though we mean to INSERT.
+    """
+    was_flushing, session._flushing = session._flushing, True
+    try:
+        return session.get_bind(clause=update(table))
+    finally:
+        session._flushing = was_flushing
+
+
 class _CommitListener(Protocol):
+    connection: Connection
+
     def committed(self) -> None: ...
 
 
@@ -52,8 +68,14 @@ class _Watcher:
     def __init__(self, session: Session) -> None:
         self.listeners: dict[object, _CommitListener] = {}
         self._has_committed = False
+        event.listen(session, "after_begin", self.order_commits)
         event.listen(session, "after_commit", self._after_commit)
         event.listen(session, "after_transaction_end", self._after_transaction_end)
+
+    def order_commits(self, session: Session, *event_arguments: object) -> None:
+        if outermost := session.get_transaction():
+            for listener in self.listeners.values():
+                commit_last(outermost, listener.connection)
 
     def _after_commit(self, session: Session) -> None:
         # SQLAlchemy also sends this event when a savepoint is released.
@@ -74,11 +96,12 @@ class _Watcher:
 def until_commit(session: Session, key: object, make: Callable[[], _W]) -> _W:
     """Return the value for this key in the session's transaction, and make it if there is none.
 
-    Its `committed` method is called if the transaction commits.
+    Its `connection` is committed last, and its `committed` method is called if that succeeds.
     """
     if _INFO_KEY not in session.info:
         session.info[_INFO_KEY] = _Watcher(session)
     listeners: dict[object, _W] = session.info[_INFO_KEY].listeners
     if key not in listeners:
         listeners[key] = make()
+        session.info[_INFO_KEY].order_commits(session)
     return listeners[key]
