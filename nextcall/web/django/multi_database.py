@@ -6,7 +6,7 @@ once they all exist. So the job needs every commit, and survives a crash after t
 """
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import timedelta
 
@@ -25,31 +25,23 @@ from nextcall.web.django.transactions import CommitHook
 _LONGEST_TRANSACTION = timedelta(days=7)
 
 
-def write_witnesses(
-    others: Sequence[Connection],
-    home: DjangoTable,
-    batch: str,
-    has_table: Callable[[Connection], bool],
-) -> str | None:
+def write_witnesses(others: Sequence[Connection], home: DjangoTable, batch: str) -> str | None:
     """Give each transaction a witness, and return the value for the job row's `awaits`."""
-    awaited = [_write_one(connection, home, batch, has_table(connection)) for connection in others]
+    awaited = [_write_one(connection, home, batch) for connection in others]
     return json.dumps(awaited) if awaited else None
 
 
-def _write_one(
-    connection: Connection, home: DjangoTable, batch: str, has_table: bool
-) -> tuple[str, str]:
+def _write_one(connection: Connection, home: DjangoTable, batch: str) -> tuple[str, str]:
     token = ids.token()
 
     def write_to(table: DjangoTable) -> None:
         table.rows.create(entry=token, record="", batch=batch)
 
-    if has_table:
-        # A read-only replica has the table, and refuses the row.
-        with suppress(DatabaseError), transaction.atomic(using=connection.alias):
-            write_to(DjangoTable(connection.alias))
-            return connection.alias, token
-    # This hook goes first, so that the witness is there when the batch is sent.
+    with suppress(DatabaseError), transaction.atomic(using=connection.alias):
+        write_to(DjangoTable(connection.alias))
+        return connection.alias, token
+    # A read-only replica has the table, and refuses the row. So its witness goes beside the job's
+    # row once it has committed. The hook goes first, so that this is done before the batch is sent.
     CommitHook(lambda: write_to(home)).register(connection, first=True)
     return home.alias, token
 

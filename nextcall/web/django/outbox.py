@@ -1,13 +1,13 @@
 """`add` inside a transaction: a row that commits with it, and is sent after."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from weakref import WeakKeyDictionary
 
 from django.core.exceptions import ImproperlyConfigured
-from django.db import DEFAULT_DB_ALIAS, Error, connections, router
+from django.db import Error, connections, router
 from django.db.backends.base.base import BaseDatabaseWrapper as Connection
 
 from nextcall.app import App
@@ -20,7 +20,7 @@ from nextcall.outbox.sender import Sender
 from nextcall.web.django import multi_database
 from nextcall.web.django.connections import refresh
 from nextcall.web.django.models import OutboxRow
-from nextcall.web.django.table import DjangoTable
+from nextcall.web.django.table import DjangoTable, is_migrated
 from nextcall.web.django.transactions import CommitHook, open_transactions, waiting_hooks
 
 # After finding that a database has no outbox table, we wait this long before we check again.
@@ -58,8 +58,9 @@ class DjangoOutbox:
         transactions = open_transactions()
         if not transactions:
             return False
-        home = self._home(transactions)
-        others = [connection for connection in transactions if connection is not home]
+        for connection in transactions:
+            self._require_table(connection)
+        home, *others = transactions
         batch = self._batches().get(home)
         if batch is None:
             batch = self._batches()[home] = _PendingRows(home.alias)
@@ -69,26 +70,22 @@ class DjangoOutbox:
             entry=record.id,
             record=records.dump(record).decode(),
             batch=batch.token,
-            awaits=multi_database.write_witnesses(
-                others, batch.table, batch.token, self._has_table
-            ),
+            awaits=multi_database.write_witnesses(others, batch.table, batch.token),
         )
         for connection in transactions:
             self._send_on_commit(batch, connection)
         return True
 
-    def _home(self, transactions: Sequence[Connection]) -> Connection:
-        """Choose the connection to write the row on, preferring one that is in a transaction."""
-        for connection in (*transactions, connections[DEFAULT_DB_ALIAS]):
-            if self._has_table(connection):
-                return connection
-        # It may have been migrated a moment ago, so the next `add` looks again.
-        self._without_table_until.clear()
-        alias = transactions[0].alias
-        raise ImproperlyConfigured(
-            f"add() inside a transaction needs the table nextcall_outbox, and the database "
-            f"{alias!r} lacks it; run `manage.py migrate --database {alias}`"
-        )
+    def _require_table(self, connection: Connection) -> None:
+        """Refuse a transaction that no row of ours can join, since a crash would lose its job."""
+        alias = connection.alias
+        self._without_table_until.pop(alias, None)  # It may have been migrated a moment ago.
+        if not self._has_table(connection):
+            raise ImproperlyConfigured(
+                f"add() inside a transaction needs the table nextcall_outbox, and the database "
+                f"{alias!r} lacks it or has an older one; "
+                f"run `manage.py migrate --database {alias}`"
+            )
 
     def _has_table(self, connection: Connection) -> bool:
         alias = connection.alias
@@ -97,10 +94,7 @@ class DjangoOutbox:
         is_unused = connection.settings_dict["ENGINE"] == "django.db.backends.dummy"
         if is_unused or time.monotonic() < self._without_table_until.get(alias, 0):
             return False
-        # The usual case needs no query. On SQLite, a transaction that begins with a read fails at
-        # once if it meets another writer, where one that begins with a write would wait.
-        is_usual = alias == DEFAULT_DB_ALIAS and router.allow_migrate_model(alias, OutboxRow)
-        if is_usual or OutboxRow._meta.db_table in connection.introspection.table_names():
+        if is_migrated(connection):
             self._with_table.add(alias)
             return True
         self._without_table_until[alias] = time.monotonic() + _LOOK_AGAIN
@@ -135,7 +129,7 @@ class DjangoOutbox:
         del self._batches()[home]
         if batch.other_aliases:
             multi_database.release_committed(batch.table.rows.filter(batch=batch.token))
-            for alias in {batch.table.alias, *batch.committed_aliases} & self._with_table:
+            for alias in {batch.table.alias, *batch.committed_aliases}:
                 multi_database.discard_leftovers(DjangoTable(alias).rows.filter(batch=batch.token))
         return True
 

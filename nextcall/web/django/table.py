@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from django.conf import settings
-from django.db import transaction
+from django.db import OperationalError, transaction
+from django.db.backends.base.base import BaseDatabaseWrapper as Connection
 from django.db.models import Q, QuerySet
 
 from nextcall.outbox.table import IDS_PER_QUERY, Claim, Row
@@ -57,6 +58,26 @@ class DjangoTable:
 
     def fail(self, id: int, error: str) -> None:
         self.rows.filter(pk=id).update(error=error)
+
+
+def is_migrated(connection: Connection) -> bool:
+    """Whether the database has the outbox table, with every column. A transaction stays usable."""
+    table, columns = OutboxRow._meta.db_table, [str(one.column) for one in OutboxRow._meta.fields]
+    with connection.cursor() as cursor:
+        if connection.vendor != "sqlite":
+            if table not in connection.introspection.table_names(cursor):
+                return False
+            found = connection.introspection.get_table_description(cursor, table)
+            return {column.name for column in found}.issuperset(columns)
+        # On SQLite, a transaction that begins with a read fails at once if it meets another writer,
+        # where one that begins with a write would wait. EXPLAIN does not count as a read.
+        try:
+            cursor.execute(f"EXPLAIN SELECT {', '.join(columns)} FROM {table}")
+        except OperationalError as error:
+            if str(error).startswith("no such"):
+                return False
+            raise
+        return True
 
 
 def delete_all(rows: QuerySet[OutboxRow]) -> int:
