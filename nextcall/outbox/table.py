@@ -39,7 +39,8 @@ class Table(Protocol):
         """Return the rows that wait to be sent and have an id above `after`, in that order.
 
         A row that was claimed later than `before` is left out. With a `batch`, only its rows are
-        read. Without one, a row that was written later than `before` is left out too.
+        read. Without one, a row that was written later than `before` is left out too, unless
+        its date is in the future. A process that cannot reach Temporal dates rows by its own clock.
         """
 
     def claim(self, claims: Sequence[Claim], now: float) -> bool:

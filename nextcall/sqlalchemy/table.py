@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, contextmanager
 
 import sqlalchemy as sa
 
+from nextcall.base.clock import clock
 from nextcall.outbox.table import IDS_PER_QUERY, Claim, Row
 
 # Django's outbox has other columns, and may be in the same database, so the names differ.
@@ -69,11 +70,12 @@ class SQLAlchemyTable:
 
     def read(self, *, after: int, limit: int, batch: str | None, before: float) -> list[Row]:
         row = self._table.c
+        is_due = (row.created <= before) | (row.created > clock.now())
         query = sa.select(row.id, row.entry, row.record, row.claimed_at, row.checkpoint).where(
             row.id > after,
             row.error.is_(None),
             row.claimed_at.is_(None) | (row.claimed_at <= before),
-            row.batch == batch if batch else row.created <= before,
+            row.batch == batch if batch else is_due,
         )
         with self._begin() as connection:
             found = connection.execute(query.order_by(row.id).limit(limit))

@@ -1,6 +1,22 @@
-from datetime import datetime
+from datetime import UTC, datetime
 
+from django.conf import settings
 from django.db import models
+
+from nextcall.base.clock import clock
+
+
+def as_stored(seconds: float) -> datetime:
+    """Convert a time to the form of `timezone.now()`.
+
+    With USE_TZ off, that is naive and in the zone of the process.
+    """
+    moment = datetime.fromtimestamp(seconds, UTC)
+    return moment if settings.USE_TZ else moment.astimezone().replace(tzinfo=None)
+
+
+def now_by_temporal() -> datetime:
+    return as_stored(clock.now())
 
 
 class OutboxRow(models.Model):
@@ -8,10 +24,11 @@ class OutboxRow(models.Model):
 
     entry: "models.CharField[str, str]" = models.CharField(max_length=255, db_index=True)
     record: "models.TextField[str, str]" = models.TextField()
-    created: "models.DateTimeField[datetime, datetime]" = models.DateTimeField(auto_now_add=True)
-    # If the row can never be sent, this says why. Such a row is kept, and skipped. Release 0.1
-    # writes "" for no error and sends those rows without a claim, so we write NULL, which hides a
-    # row from its relay.
+    created: "models.DateTimeField[datetime, datetime]" = models.DateTimeField(
+        default=now_by_temporal
+    )
+    # If the row can never be sent, this says why. Such a row is kept, and skipped. No error is
+    # NULL, or "" in a row that release 0.1.0 stored.
     error: "models.TextField[str | None, str | None]" = models.TextField(null=True)
     # The rows of one transaction share this token.
     batch: "models.CharField[str | None, str | None]" = models.CharField(

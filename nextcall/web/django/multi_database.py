@@ -13,10 +13,9 @@ from datetime import timedelta
 from django.db import DatabaseError, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper as Connection
 from django.db.models import Q, QuerySet
-from django.utils import timezone
 
 from nextcall.model import ids
-from nextcall.web.django.models import OutboxRow
+from nextcall.web.django.models import OutboxRow, now_by_temporal
 from nextcall.web.django.table import DjangoTable, delete_all
 from nextcall.web.django.transactions import CommitHook
 
@@ -66,4 +65,4 @@ def discard_leftovers(rows: QuerySet[OutboxRow]) -> None:
 
 
 def discard_abandoned(table: DjangoTable) -> None:
-    discard_leftovers(table.rows.filter(created__lt=timezone.now() - _LONGEST_TRANSACTION))
+    discard_leftovers(table.rows.filter(created__lt=now_by_temporal() - _LONGEST_TRANSACTION))

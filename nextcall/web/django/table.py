@@ -1,15 +1,15 @@
 """The outbox table of one Django database."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
 
-from django.conf import settings
 from django.db import OperationalError, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper as Connection
 from django.db.models import Q, QuerySet
 
 from nextcall.outbox.table import IDS_PER_QUERY, Claim, Row
-from nextcall.web.django.models import OutboxRow
+from nextcall.web.django.models import OutboxRow, as_stored, now_by_temporal
+
+_HAS_NO_ERROR = Q(error=None) | Q(error="")
 
 
 class DjangoTable:
@@ -21,10 +21,11 @@ class DjangoTable:
         return OutboxRow.objects.using(self.alias)
 
     def read(self, *, after: int, limit: int, batch: str | None, before: float) -> list[Row]:
+        is_due = Q(created__lte=as_stored(before)) | Q(created__gt=now_by_temporal())
         rows = self.rows.filter(
-            Q(error=None) | Q(error=""),
+            _HAS_NO_ERROR,
             Q(claimed_at=None) | Q(claimed_at__lte=before),
-            Q(batch=batch) if batch else Q(created__lte=_as_stored(before)),
+            Q(batch=batch) if batch else is_due,
             awaits=None,
             pk__gt=after,
         ).exclude(record="")  # A row with no record is a witness.
@@ -46,7 +47,6 @@ class DjangoTable:
             record=claim.record,
             checkpoint=claim.checkpoint,
             claimed_at=now,
-            error=None,
         )
         if not updated:
             return False
@@ -94,12 +94,3 @@ def _delete(rows: QuerySet[OutboxRow], ids: Sequence[int]) -> int:
         delete_all(rows.filter(pk__in=ids[start : start + IDS_PER_QUERY]))
         for start in range(0, len(ids), IDS_PER_QUERY)
     )
-
-
-def _as_stored(seconds: float) -> datetime:
-    """Convert a time to the form of `timezone.now()`.
-
-    With USE_TZ off, that is naive and in the zone of the process.
-    """
-    moment = datetime.fromtimestamp(seconds, UTC)
-    return moment if settings.USE_TZ else moment.astimezone().replace(tzinfo=None)

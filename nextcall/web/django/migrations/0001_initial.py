@@ -1,5 +1,7 @@
 from django.db import migrations, models
 
+from nextcall.web.django.models import now_by_temporal
+
 
 class Migration(migrations.Migration):
     initial = True
@@ -16,7 +18,7 @@ class Migration(migrations.Migration):
                 ),
                 ("entry", models.CharField(db_index=True, max_length=255)),
                 ("record", models.TextField()),
-                ("created", models.DateTimeField(auto_now_add=True)),
+                ("created", models.DateTimeField(default=now_by_temporal)),
                 ("error", models.TextField(default="")),
             ],
             options={"db_table": "nextcall_outbox"},

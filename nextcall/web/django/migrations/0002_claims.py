@@ -64,7 +64,7 @@ class OnEveryDatabase(migrations.operations.base.Operation):
 class Migration(migrations.Migration):
     dependencies = (("nextcall", "0001_initial"),)
 
-    # Every column may be NULL, so a process of the previous release can still write its rows.
+    # Every column may be NULL, so the rows that are already stored need no new values.
     operations = (
         OnEveryDatabase(
             migrations.AlterField("OutboxRow", "error", models.TextField(null=True)),
