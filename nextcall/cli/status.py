@@ -38,6 +38,8 @@ def status(*, app: AppOption = None, as_json: JsonOption = False) -> int:
     if others := groups[_MOST_GROUPS:]:
         kinds = ", ".join(sorted({one.kind for one in others}))
         print(f"And {sum(len(one.ids) for one in others):,} more ({kinds}); --json shows all.")
+    if any(one.kind == "unsendable" for one in found.problems):  # A terminal cuts `why` short.
+        print("Delete an unsendable outbox row, or mend the cause and set its error to NULL.")
     return 1
 
 

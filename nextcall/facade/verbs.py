@@ -351,7 +351,8 @@ class Facade:
     async def status(self) -> Status:
         """Return each queue's workers and backlog, and all that is not running as it should."""
         self.import_included()
-        return await hub().run(status(self.registry, self.store))
+        outboxes = [one for one in (self.outbox, self.session_outbox) if one]
+        return await hub().run(status(self.registry, self.store, outboxes))
 
     @_on_hub
     async def apply(

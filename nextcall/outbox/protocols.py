@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 from nextcall.base.errors import InvalidError
 from nextcall.calls.call import Call
 from nextcall.model.records import Record
+from nextcall.outbox.table import Database
 
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session
@@ -17,10 +18,13 @@ AnySession: TypeAlias = "SyncSession | AsyncSession | async_scoped_session[Any]"
 
 
 class Relayed(Protocol):
-    """What a worker asks of every outbox."""
+    """What a worker and `status` ask of every outbox."""
 
     def relay(self, older_than: float) -> int:
         """Send the rows that their commit did not, and return how many."""
+
+    def databases(self) -> list[Database]:
+        """Return the databases that may hold rows, without connecting to any."""
 
 
 class Outbox(Relayed, Protocol):

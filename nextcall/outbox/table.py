@@ -1,11 +1,13 @@
 """What the outbox needs from a database."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 # This is below the number of parameters that every database takes in one query.
 IDS_PER_QUERY = 900
+# `status` reads at most this many failed rows from each database.
+MOST_FAILED_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,25 @@ class Claim:
     entry: str
     record: str
     checkpoint: str
+
+
+@dataclass(frozen=True)
+class FailedRow:
+    """A row that can never be sent."""
+
+    id: int
+    entry: str
+    error: str
+
+
+@dataclass(frozen=True)
+class Database:
+    """A database with an outbox table, as `status` sees it."""
+
+    name: str
+    table: str
+    # It blocks, and is called on a thread that ends right after it.
+    failed_rows: Callable[[], list[FailedRow]]
 
 
 class Table(Protocol):

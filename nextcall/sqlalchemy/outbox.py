@@ -21,6 +21,7 @@ from nextcall.facade.bulk import in_chunks
 from nextcall.model import ids, records
 from nextcall.model.records import Record
 from nextcall.outbox.packing import Places
+from nextcall.outbox.table import Database
 from nextcall.sqlalchemy.relay import DatabaseRelay
 from nextcall.sqlalchemy.sending import CommitSender, describe
 from nextcall.sqlalchemy.sessions import (
@@ -145,6 +146,9 @@ class SQLAlchemyOutbox:
             return relayed[0]
         # An engine that we do not know may still lead to the same database, as a test's does.
         return bind if bind.engine in self._tables or not relayed else relayed[0]
+
+    def databases(self) -> list[Database]:
+        return [relay.database for relay in self._relays.values()]
 
     def relay(self, older_than: float) -> int:
         sent = 0

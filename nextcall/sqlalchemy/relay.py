@@ -1,13 +1,18 @@
 """Sends the rows that their commit did not, from one database. A worker calls it on a thread."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import TypeVar
 
 import sqlalchemy as sa
 from sqlalchemy.util import greenlet_spawn
 
 from nextcall.base.loops import LoopThread, PerProcess
 from nextcall.outbox.sender import Destination, Sender
+from nextcall.outbox.table import Database
 from nextcall.sqlalchemy.table import SQLAlchemyTable, begin_on
+
+_T = TypeVar("_T")
 
 # An async engine's queries run here. A sender blocks this loop while it waits for Temporal.
 _relay_loop = PerProcess(lambda: LoopThread("nextcall-relay-async"))
@@ -19,11 +24,19 @@ class DatabaseRelay:
         self._sender = Sender(destination)
         self._table = SQLAlchemyTable(table, partial(begin_on, self._connect))
         self._own_pool = PerProcess(lambda: engine.pool.recreate())
+        self.database = Database(
+            engine.url.database or engine.name,
+            table.fullname,
+            partial(self._run, self._table.failed_rows),
+        )
 
     def relay(self, older_than: float) -> int:
+        return self._run(partial(self._sender.relay, self._table, older_than))
+
+    def _run(self, queries: Callable[[], _T]) -> _T:
         if not self._engine.dialect.is_async:
-            return self._sender.relay(self._table, older_than)
-        return _relay_loop().wait(greenlet_spawn(self._sender.relay, self._table, older_than))
+            return queries()
+        return _relay_loop().wait(greenlet_spawn(queries))
 
     def _connect(self) -> sa.Connection:
         if not self._engine.dialect.is_async:

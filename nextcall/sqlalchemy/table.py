@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager
 import sqlalchemy as sa
 
 from nextcall.base.clock import clock
-from nextcall.outbox.table import IDS_PER_QUERY, Claim, Row
+from nextcall.outbox.table import IDS_PER_QUERY, MOST_FAILED_ROWS, Claim, FailedRow, Row
 
 # Django's outbox has other columns, and may be in the same database, so the names differ.
 NAME = "nextcall_sqlalchemy_outbox"
@@ -125,3 +125,10 @@ class SQLAlchemyTable:
         update = sa.update(self._table).where(self._table.c.id == id).values(error=error)
         with self._begin() as connection:
             connection.execute(update)
+
+    def failed_rows(self) -> list[FailedRow]:
+        row = self._table.c
+        query = sa.select(row.id, row.entry, row.error).where(row.error.is_not(None))
+        with self._begin() as connection:
+            found = connection.execute(query.order_by(row.id).limit(MOST_FAILED_ROWS))
+            return [FailedRow(*values) for values in found]

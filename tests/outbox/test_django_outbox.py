@@ -56,8 +56,8 @@ def test_what_savepoints_leave_travels_as_one_pack_under_the_ids_that_add_gave(s
     assert sorted(map(tuple, site.notes("ran"))) == sorted(answer["ids"].items())
 
 
-def test_the_previous_releases_rows_are_sent_once_and_its_relay_sees_none_of_ours(site):
-    assert site.step("rows_of_the_previous_release") == [4, 0]
+def test_the_previous_releases_rows_are_sent_once(site):
+    assert site.step("rows_of_the_previous_release") == [[], 0]
     assert site.ran() == ["new", "sent False", "sent True", "unsent False", "unsent True"]
 
 
@@ -66,12 +66,40 @@ def test_a_row_that_cannot_be_sent_keeps_its_error_and_holds_up_no_other(site):
     assert site.ran() == ["behind it"]
 
 
+def test_status_shows_a_row_that_can_never_be_sent_whatever_other_databases_do(site):
+    id = site.step("write_a_broken_row")
+    try:
+        ((shown, why),) = site.step("status_with_a_database_out_of_reach")
+        printed = site.cli("status", status=1).stdout
+    finally:
+        assert site.step("delete_the_broken_row") == []
+    assert shown == id
+    for words in ("not a record", "nextcall_outbox", "billing", "NULL"):
+        assert words in why
+        assert words in " ".join(printed.split())
+
+
+def test_a_web_machine_whose_clock_is_ahead_does_not_delay_the_relay(site):
+    ahead, sent = site.step("add_on_a_clock_that_is_ahead")
+    assert (ahead <= 0, sent) == (True, 1)
+
+
+def test_an_add_in_a_transaction_on_an_unmigrated_database_is_refused(site):
+    answer = site.step("adds_on_unmigrated_databases")
+    for alias, refusal in answer["refusals"]:
+        assert f"run `manage.py migrate --database {alias}`" in refusal
+    assert (answer["rows"], site.ran()) == (0, ["default"])
+
+
+def test_a_first_add_waits_for_another_writer_though_it_looks_for_the_table(site):
+    site.step("first_add_beside_another_writer")
+    assert site.ran() == ["waited"]
+
+
 def test_a_job_needs_the_commit_of_every_database_that_was_in_a_transaction(site):
     assert site.step("several_databases") == 0
-    site.noted(6, "ran")
+    site.noted(4, "ran")
     assert site.ran() == [
-        "archive",
-        "archive in default",
         "billing",
         "billing in default",
         "default in billing",

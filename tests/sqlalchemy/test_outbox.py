@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import os
 import signal
+import threading
 import time
 from contextlib import ExitStack
 from unittest.mock import Mock
@@ -239,6 +240,54 @@ def test_a_database_error_after_the_commit_does_not_fail_it(make_shop, caplog):
     assert "the disk is full" in caplog.text
     assert "private argument" not in caplog.text
     assert len(shop.rows()) == 1
+
+
+def test_status_shows_a_row_that_can_never_be_sent(shop):
+    row = {"batch": "b", "created": 0, "entry": f"{shop.name}/job/-/work/k", "record": "{}"}
+    with shop.observer.begin() as connection:
+        connection.execute(shop.module.outbox.insert(), row)
+    assert shop.app.status().healthy
+    shop.app.aio.session_outbox.relay(0)
+    (problem,) = shop.do(shop.verbs.status()).problems
+    assert (problem.kind, problem.id) == ("unsendable", row["entry"])
+    printed = " ".join(shop.cli("status", status=1).stdout.split())
+    for words in ("not a record", "nextcall_sqlalchemy_outbox", "NULL"):
+        assert words in problem.why
+        assert words in printed
+
+
+def test_status_works_though_some_databases_cannot_be_read(make_shop, caplog, monkeypatch):
+    monkeypatch.setattr("nextcall.outbox.unsendable._PATIENCE", 1)
+    shop = make_shop(SQLITE)
+    row = {"batch": "b", "created": 0, "entry": "e", "record": "{}", "error": "it is broken"}
+    with shop.observer.begin() as connection:
+        connection.execute(shop.module.outbox.insert(), row)
+    test_has_ended = threading.Event()
+    for engine in (
+        sa.create_engine(f"sqlite:///{shop.folder}/no-table.db"),
+        sa.create_engine(f"sqlite:///{shop.folder}/no-folder/shop.db"),
+        sa.create_engine("sqlite:///silent", creator=test_has_ended.wait),
+    ):
+        use_outbox(shop.app, engine, shop.module.Base.metadata)
+    try:
+        assert [problem.id for problem in shop.app.status().problems] == ["e"]
+    finally:
+        test_has_ended.set()
+    for reason in ("no such table", "unable to open", "did not answer"):
+        assert reason in caplog.text
+
+
+def test_the_relay_does_not_wait_for_a_row_that_a_fast_clock_dated(make_shop):
+    shop = make_shop(SQLITE)
+    with shop.observer.begin() as connection:
+        shop.add(Session(connection), "ada")
+        connection.execute(shop.module.outbox.update().values(created=time.time() + 120))
+    assert shop.app.aio.session_outbox.relay(2) == 1
+
+
+def test_an_async_commit_needs_no_name_that_sqlalchemy_has_deprecated(service):
+    code = "import sqlalchemy.util as u; hasattr(u, 'await_') and delattr(u, 'await_only')"
+    service.python("-c", f"import sqlalchemy.ext.asyncio; {code}; import nextcall.sqlalchemy")
 
 
 def test_one_worker_relays_djangos_outbox_too_from_the_same_database(make_shop):

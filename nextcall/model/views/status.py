@@ -24,7 +24,7 @@ class Change:
 
 @dataclass(frozen=True)
 class Problem:
-    kind: Trouble | Literal["overdue", "drifted", "unserved"]
+    kind: Trouble | Literal["overdue", "drifted", "unserved", "unsendable"]
     id: str
     why: str
 

@@ -17,6 +17,7 @@ from nextcall.model import ids, records
 from nextcall.model.records import Record
 from nextcall.outbox.packing import Places
 from nextcall.outbox.sender import Sender
+from nextcall.outbox.table import Database, FailedRow
 from nextcall.web.django import multi_database
 from nextcall.web.django.connections import refresh
 from nextcall.web.django.models import OutboxRow
@@ -171,6 +172,17 @@ class DjangoOutbox:
             if not is_expected:
                 self._without_table_until[alias] = time.monotonic() + _LOOK_AGAIN
             return 0
+
+    def databases(self) -> list[Database]:
+        table = OutboxRow._meta.db_table
+        return [Database(alias, table, partial(self._failed_rows, alias)) for alias in connections]
+
+    def _failed_rows(self, alias: str) -> list[FailedRow]:
+        connection = connections[alias]
+        try:
+            return DjangoTable(alias).failed_rows() if self._has_table(connection) else []
+        finally:
+            connection.close()
 
     def find(self, entry: str) -> Record | None:
         """Return the record with this id, if it waits in the outbox to be sent."""

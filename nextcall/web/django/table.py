@@ -6,7 +6,7 @@ from django.db import OperationalError, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper as Connection
 from django.db.models import Q, QuerySet
 
-from nextcall.outbox.table import IDS_PER_QUERY, Claim, Row
+from nextcall.outbox.table import IDS_PER_QUERY, MOST_FAILED_ROWS, Claim, FailedRow, Row
 from nextcall.web.django.models import OutboxRow, as_stored, now_by_temporal
 
 _HAS_NO_ERROR = Q(error=None) | Q(error="")
@@ -58,6 +58,10 @@ class DjangoTable:
 
     def fail(self, id: int, error: str) -> None:
         self.rows.filter(pk=id).update(error=error)
+
+    def failed_rows(self) -> list[FailedRow]:
+        rows = self.rows.exclude(_HAS_NO_ERROR).order_by("pk").values_list("pk", "entry", "error")
+        return [FailedRow(id, entry, str(error)) for id, entry, error in rows[:MOST_FAILED_ROWS]]
 
 
 def is_migrated(connection: Connection) -> bool:

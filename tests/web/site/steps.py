@@ -4,10 +4,13 @@ import json
 import os
 import sys
 import threading
-from contextlib import contextmanager, suppress
+import time
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from datetime import timedelta
+from unittest.mock import patch
 
+from django.core.exceptions import ImproperlyConfigured
 from django.core.management import call_command
 from django.db import connection, connections, transaction
 from django.test import Client
@@ -15,6 +18,7 @@ from django.utils import timezone
 from shop import HERE, app, forever, once, until, work
 from tasks import ends, foreign, second_try, starts_slowly, summary
 
+from nextcall.base.clock import clock
 from nextcall.base.loops import hub
 from nextcall.client import deduplication
 from nextcall.model import records
@@ -190,10 +194,97 @@ def rows_of_the_previous_release():
     settle()
     with crashing_in(DjangoTable, "read"), transaction.atomic():
         app.add(work("new"))
-    seen_by_the_old_relay = OutboxRow.objects.filter(error="").count()
+    unsendable = unsendable_rows()
     app.aio.outbox.relay(older_than=0)
     settle()
-    return [seen_by_the_old_relay, rows()]
+    return [unsendable, rows()]
+
+
+def unsendable_rows():
+    return [[one.id, one.why] for one in app.status().problems if one.kind == "unsendable"]
+
+
+def write_a_broken_row():
+    with transaction.atomic(using="billing"):
+        id = app.add(work("broken"), key="broken")
+        OutboxRow.objects.using("billing").update(record="{}")
+    return id
+
+
+def status_with_a_database_out_of_reach():
+    connections.settings["default"]["NAME"] = "no/such/database"
+    return unsendable_rows()
+
+
+def delete_the_broken_row():
+    OutboxRow.objects.using("billing").delete()
+    return unsendable_rows()
+
+
+def add_on_a_clock_that_is_ahead():
+    """Return by how much the row's date is ahead of Temporal's clock."""
+    real_time = time.time
+    with (
+        patch("time.time", lambda: real_time() + 120),
+        patch("django.utils.timezone.now", lambda now=timezone.now: now() + timedelta(minutes=2)),
+        crashing_in(DjangoTable, "read"),
+        transaction.atomic(),
+    ):
+        clock.adopt(-120)
+        app.add(work("ahead"))
+    clock.adopt(0)
+    ahead = OutboxRow.objects.get().created.timestamp() - time.time()
+    # A process that has never reached Temporal has only its own clock.
+    OutboxRow.objects.update(created=timezone.now() + timedelta(minutes=2))
+    sent = app.aio.outbox.relay(older_than=2)
+    settle()
+    return [ahead, sent]
+
+
+def refusal_in(*aliases):
+    with ExitStack() as blocks:
+        for alias in aliases:
+            blocks.enter_context(transaction.atomic(using=alias))
+        try:
+            app.add(work(" and ".join(aliases)))
+        except ImproperlyConfigured as error:
+            return str(error)
+    return None
+
+
+def adds_on_unmigrated_databases():
+    refusals = [["archive", refusal_in("archive")], ["archive", refusal_in("default", "archive")]]
+    call_command("migrate", "nextcall", "0001", verbosity=0)
+    app.aio.outbox = type(app.aio.outbox)(app)  # It has not seen the table yet.
+    refusals.append(["default", refusal_in("default")])
+    call_command("migrate", "nextcall", "zero", verbosity=0)
+    refusals.append(["default", refusal_in("default")])
+    call_command("migrate", verbosity=0)
+    assert refusal_in("default") is None
+    settle()
+    return {"refusals": refusals, "rows": rows()}
+
+
+def first_add_beside_another_writer():
+    """The other writer commits only once our transaction has come to its INSERT."""
+    is_writing, is_inserting = threading.Event(), threading.Event()
+
+    def write():
+        with transaction.atomic():
+            OutboxRow.objects.update(error=None)
+            is_writing.set()
+            is_inserting.wait(60)
+
+    def report(execute, sql, *others):
+        if sql.startswith("INSERT"):
+            is_inserting.set()
+        return execute(sql, *others)
+
+    threading.Thread(target=write).start()
+    is_writing.wait(60)
+    with connection.execute_wrapper(report), transaction.atomic():
+        app.add(work("waited"))
+    settle()
 
 
 def a_row_that_is_refused():
@@ -209,7 +300,7 @@ def a_row_that_is_refused():
 
 
 def several_databases():
-    for outer, inner in (("default", "billing"), ("billing", "default"), ("default", "archive")):
+    for outer, inner in (("default", "billing"), ("billing", "default")):
         with transaction.atomic(using=outer):
             with transaction.atomic(using=inner):
                 app.add(work(f"{inner} in {outer}"))
@@ -218,11 +309,10 @@ def several_databases():
         with rolled_back(outer), transaction.atomic(using=inner):
             app.add(work("the outer block rolled back"))
         app.aio.outbox.relay(older_than=0)
-    for alias in ("billing", "archive"):
-        with rolled_back(alias):
-            app.add(work("its only block rolled back"))
-        with transaction.atomic(using=alias):
-            app.add(work(alias))
+    with rolled_back("billing"):
+        app.add(work("its only block rolled back"))
+    with transaction.atomic(using="billing"):
+        app.add(work("billing"))
     assert Client().get("/nested").status_code == 200
     app.aio.outbox.relay(older_than=0)
     settle()
@@ -327,6 +417,22 @@ def times_with_the_servers_clock_off_by(seconds):
         moments = (result.enqueued_at, result.started_at, result.finished_at)
         times.append([moment.timestamp() for moment in moments])
     return times
+
+
+def error_class_that_was_stored_under_its_former_path():
+    result = ends.enqueue("too large")
+    finished(result)
+    get = app.get
+
+    def get_as_stored_before(id):
+        entry = get(id)
+        traceback = entry.traceback.replace("nextcall.base.errors.", "nextcall.model.errors.")
+        assert traceback != entry.traceback
+        return replace(entry, traceback=traceback)
+
+    app.get = get_as_stored_before
+    result.refresh()
+    return result.errors[0].exception_class.__name__
 
 
 def foreign_result(id):
