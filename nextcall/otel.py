@@ -1,7 +1,9 @@
 """OpenTelemetry spans for each add and each run, by the conventions for messaging."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
 
 from opentelemetry import context, propagate, trace
 from opentelemetry.trace import Link, SpanKind, StatusCode
@@ -13,6 +15,16 @@ from nextcall.model.outcomes import Outcome
 
 # Baggage is left behind: it may be large, and nothing of the caller should reach a run unasked.
 _NOT_PASSED_ON = ("baggage",)
+
+
+@dataclass
+class _Tally:
+    calls: int = 0
+
+
+# It belongs to the add that is under way. The current span will not do to find that add, because
+# the user's generator of calls may be inside a span of its own.
+_tally: ContextVar[_Tally] = ContextVar("tally")
 
 
 def instrument(app: App, tracer_provider: trace.TracerProvider | None = None) -> None:
@@ -32,12 +44,26 @@ class _Tracer:
     def __init__(self, tracer: trace.Tracer) -> None:
         self._tracer = tracer
 
-    def add_span(self, name: str | None, queue: str | None) -> AbstractContextManager[object]:
-        return self._tracer.start_as_current_span(
+    @contextmanager
+    def add_span(self, name: str | None, queue: str | None) -> Iterator[None]:
+        with self._tracer.start_as_current_span(
             f"send {queue}" if queue else "send",
             kind=SpanKind.PRODUCER,
             attributes=_attributes("send", name, queue),
-        )
+        ) as span:
+            token = _tally.set(tally := _Tally())
+            try:
+                yield
+            except Exception as error:
+                span.set_attribute("error.type", type(error).__qualname__)
+                raise
+            finally:
+                _tally.reset(token)
+                if name is None:  # The conventions forbid a count on the span of one message.
+                    span.set_attribute("messaging.batch.message_count", tally.calls)
+
+    def count_calls(self, count: int) -> None:
+        _tally.get(_Tally()).calls += count
 
     def run(
         self,

@@ -15,6 +15,9 @@ class Tracer(Protocol):
         `name` is None when many calls are added at once.
         """
 
+    def count_calls(self, count: int) -> None:
+        """Note that the add whose span is open has come to so many more calls."""
+
     def run(
         self, current: Current, execute: Callable[[], tuple[Outcome, BaseException | None]]
     ) -> Outcome:

@@ -47,7 +47,7 @@ class Bulk:
         sending.set_result(0)
         try:
             try:
-                for count, records in self._plan(calls):
+                for count, records in self.plan(calls):
                     kept = [one for one in records if not (outbox and outbox.takes(one))]
                     stored += sending.result()
                     sending = hub().start(self._send(kept, count))
@@ -61,14 +61,17 @@ class Bulk:
         stored = 0
         try:
             async for chunk in in_chunks(calls):
-                for count, records in self._plan(chunk):
+                for count, records in self.plan(chunk):
                     stored += await hub().run(self._send(records, count))
         except Exception as error:
             raise PartlyAddedError(stored, error) from error
         return stored
 
-    def _plan(self, calls: Iterable[Call]) -> Iterator[tuple[int, list[Record]]]:
-        return plans.plan_many(self.registry, calls, self.options, self.now)
+    def plan(self, calls: Iterable[Call]) -> Iterator[tuple[int, list[Record]]]:
+        for count, records in plans.plan_many(self.registry, calls, self.options, self.now):
+            if self.registry.tracer:
+                self.registry.tracer.count_calls(count)
+            yield count, records
 
     async def _send(self, records: list[Record], count: int) -> int:
         await each(records, self._put_patiently, at_once=8)

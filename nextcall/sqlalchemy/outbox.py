@@ -16,7 +16,6 @@ from nextcall.base.errors import InvalidError, PartlyAddedError
 from nextcall.base.log import log
 from nextcall.base.loops import hub
 from nextcall.calls.call import Call
-from nextcall.declaring import plans
 from nextcall.facade.bulk import in_chunks
 from nextcall.model import ids, records
 from nextcall.model.records import Record
@@ -77,7 +76,7 @@ class SQLAlchemyOutbox:
         session = sync_session(session, "add_many")
         bulk, stored = self._app.aio.bulk(options), 0
         try:
-            for count, planned in plans.plan_many(bulk.registry, calls, bulk.options, bulk.now):
+            for count, planned in bulk.plan(calls):
                 self._write(session, planned)
                 stored += count
         except Exception as error:
@@ -94,7 +93,7 @@ class SQLAlchemyOutbox:
         bulk, stored = self._app.aio.bulk(options), 0
         try:
             async for chunk in in_chunks(calls):
-                for count, planned in plans.plan_many(bulk.registry, chunk, bulk.options, bulk.now):
+                for count, planned in bulk.plan(chunk):
                     await self._write_async(session, planned)
                     stored += count
         except Exception as error:
