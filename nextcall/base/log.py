@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from nextcall.base.errors import InvalidError
+from nextcall.base.sentry import hide_variables_from_sentry
 from nextcall.base.tracebacks import format_traceback, users_frames
 
 
@@ -18,6 +19,10 @@ class _NeverDisabled(logging.Logger):
     """
 
     disabled = property(lambda self: False, lambda self, value: None)
+
+    def handle(self, record: logging.LogRecord) -> None:
+        hide_variables_from_sentry()
+        super().handle(record)
 
 
 log = logging.getLogger("nextcall")

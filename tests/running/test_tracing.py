@@ -1,5 +1,11 @@
 """OpenTelemetry's spans and Sentry's events, from a real worker."""
 
+import asyncio
+
+import pytest
+
+from nextcall import InvalidError, PartlyAddedError
+
 JOBS = "running/traced_jobs.py"
 
 
@@ -33,6 +39,38 @@ def test_a_failure_and_a_timeout_are_errors_and_a_retry_is_not(service):
     }
 
 
+def sends_of(service, s, attribute):
+    s.provider.force_flush()
+    return [span.get(attribute) for span in service.notes("span") if "send" in span["name"]]
+
+
+def test_the_span_of_an_add_that_fails_has_the_errors_type(offline):
+    s = offline.use(JOBS)
+    with s.app.testing():
+        s.app.add(s.work("well"))
+        with pytest.raises(InvalidError):
+            s.app.add(s.work("well"), delay="soon")
+        with pytest.raises(PartlyAddedError):
+            s.app.add_many([s.work("well"), "no call"])
+    assert sends_of(offline, s, "error.type") == [None, "InvalidError", "PartlyAddedError"]
+
+
+def test_only_the_span_of_many_calls_says_how_many(offline):
+    s = offline.use(JOBS)
+
+    async def stream():
+        for number in range(1200):
+            yield s.work(str(number))
+
+    with s.app.testing():
+        s.app.add(s.work("well"))
+        s.app.add_many([])
+        s.app.add_many(s.work(how) for how in "abc")
+        s.app.batch([s.work("a"), s.work("b")], then=s.work("then"))
+        asyncio.run(s.app.aio.add_many(stream()))
+    assert sends_of(offline, s, "messaging.batch.message_count") == [None, 0, 3, 2, 1200]
+
+
 def test_an_agents_runs_are_traces_of_their_own_with_a_link(service):
     s = service.use(JOBS)
     s.app.add(s.count())
@@ -47,3 +85,17 @@ def test_sentry_gets_each_failure_once_with_the_jobs_name(service):
     s.app.add_many([s.work("fails"), s.work("retries"), s.work("well"), s.dawdle()])
     service.drain()
     assert sorted(service.notes("event")) == [["dawdle", False], ["work", True]]
+
+
+def test_no_event_for_sentry_holds_a_jobs_arguments(service):
+    s = service.use(JOBS)
+    service.open("sentry")
+    card = "4111-1111"
+    s.app.add_many([s.charge(card), s.charge(card), s.refund(card)])
+    s.app.add(s.charge(card), key="alone")
+    service.drain()
+    events = "\n".join(service.notes("whole event"))
+    for words in ("ask_the_bank", "it is too late", "is dead", "nobody listens"):
+        assert words in events
+    assert card not in events
+    assert '"vars"' not in events

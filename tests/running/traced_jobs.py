@@ -1,5 +1,6 @@
 """A service that writes each finished span, and each event for Sentry, to the ledger."""
 
+import json
 import logging
 import time
 
@@ -10,7 +11,7 @@ from sentry_sdk.integrations.logging import LoggingIntegration
 from sentry_sdk.transport import Transport
 
 import nextcall.otel
-from nextcall import Call, Retry
+from nextcall import Call, Fatal, Retry
 from tests.kit import first_time, is_open, make_app, note
 
 
@@ -33,6 +34,7 @@ class InMemory(Transport):
     def capture_envelope(self, envelope):
         if event := envelope.get_event():
             note("event", event["extra"].get("nextcall_name"), "exception" in event)
+            note("whole event", json.dumps(event))
 
 
 app = make_app()
@@ -66,3 +68,24 @@ def dawdle() -> None:
 @app.agent(every=0)
 def count(number: int = 0) -> Call | None:
     return None if number else count(1)
+
+
+@app.job(attempts=1)
+def charge(card: str) -> None:
+    def ask_the_bank(number):
+        raise OSError("the bank is closed")
+
+    try:
+        ask_the_bank(card)
+    except OSError as error:
+        raise ExceptionGroup("no bank would take it", [error]) from error
+
+
+@app.job
+def refund(card: str) -> None:
+    raise Fatal("it is too late")
+
+
+@app.on_stop
+def tell_someone(entry) -> None:
+    raise OSError("nobody listens")
