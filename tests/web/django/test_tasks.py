@@ -47,5 +47,9 @@ def test_a_results_times_are_in_order_when_the_servers_clock_differs(site, secon
     assert (succeeded, failed) == (sorted(succeeded), sorted(failed))
 
 
+def test_an_error_of_ours_that_an_earlier_release_stored_still_has_its_class(site):
+    assert site.step("error_class_that_was_stored_under_its_former_path") == "InvalidError"
+
+
 def test_djangos_test_cases_see_their_jobs_with_any_choice_of_databases(site):
     assert "Ran 7 tests" in site.python("steps.py", "unit_tests").stderr
