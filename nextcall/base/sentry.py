@@ -29,4 +29,10 @@ def _without_variables(event: dict[str, Any], hint: object) -> dict[str, Any]:
             frame.pop("vars", None)
     # Without this key, Sentry would go on to attach our own stack, with its variables.
     event["threads"] = {"values": []}
+    # A query's parameters may hold the arguments too, and those of the outbox's INSERT always do.
+    crumbs = event.get("breadcrumbs", {}).get("values", [])
+    for place, crumb in enumerate(crumbs):
+        if "db.params" in (data := crumb.get("data") or {}):
+            # The program's own events share the breadcrumb, so we change a copy.
+            crumbs[place] = {**crumb, "data": {**data, "db.params": None}}
     return event

@@ -95,7 +95,7 @@ def test_no_event_for_sentry_holds_a_jobs_arguments(service):
     s.app.add(s.charge(card), key="alone")
     service.drain()
     events = "\n".join(service.notes("whole event"))
-    for words in ("ask_the_bank", "it is too late", "is dead", "nobody listens"):
+    for words in ("ask_the_bank", "SELECT ?", "it is too late", "is dead", "nobody listens"):
         assert words in events
     assert card not in events
     assert '"vars"' not in events

@@ -5,6 +5,7 @@ import logging
 import time
 
 import sentry_sdk
+import sqlalchemy as sa
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 from sentry_sdk.integrations.logging import LoggingIntegration
@@ -75,6 +76,8 @@ def charge(card: str) -> None:
     def ask_the_bank(number):
         raise OSError("the bank is closed")
 
+    with sa.create_engine("sqlite://").connect() as connection:
+        connection.execute(sa.text("SELECT :card"), {"card": card})
     try:
         ask_the_bank(card)
     except OSError as error:
@@ -88,4 +91,5 @@ def refund(card: str) -> None:
 
 @app.on_stop
 def tell_someone(entry) -> None:
-    raise OSError("nobody listens")
+    if entry.name == "charge":
+        raise OSError("nobody listens")
