@@ -1,11 +1,13 @@
 """What the outbox needs from a database."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 # This is below the number of parameters that every database takes in one query.
 IDS_PER_QUERY = 900
+# `status` reads at most this many failed rows from each database.
+MOST_FAILED_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,25 @@ class Claim:
     checkpoint: str
 
 
+@dataclass(frozen=True)
+class FailedRow:
+    """A row that can never be sent."""
+
+    id: int
+    entry: str
+    error: str
+
+
+@dataclass(frozen=True)
+class Database:
+    """A database with an outbox table, as `status` sees it."""
+
+    name: str
+    table: str
+    # It blocks, and is called on a thread that ends right after it.
+    failed_rows: Callable[[], list[FailedRow]]
+
+
 class Table(Protocol):
     """The outbox table of one database. Each method commits before it returns."""
 
@@ -39,7 +60,8 @@ class Table(Protocol):
         """Return the rows that wait to be sent and have an id above `after`, in that order.
 
         A row that was claimed later than `before` is left out. With a `batch`, only its rows are
-        read. Without one, a row that was written later than `before` is left out too.
+        read. Without one, a row that was written later than `before` is left out too, unless
+        its date is in the future. A process that cannot reach Temporal dates rows by its own clock.
         """
 
     def claim(self, claims: Sequence[Claim], now: float) -> bool:

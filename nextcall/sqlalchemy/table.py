@@ -5,7 +5,8 @@ from contextlib import AbstractContextManager, contextmanager
 
 import sqlalchemy as sa
 
-from nextcall.outbox.table import IDS_PER_QUERY, Claim, Row
+from nextcall.base.clock import clock
+from nextcall.outbox.table import IDS_PER_QUERY, MOST_FAILED_ROWS, Claim, FailedRow, Row
 
 # Django's outbox has other columns, and may be in the same database, so the names differ.
 NAME = "nextcall_sqlalchemy_outbox"
@@ -69,11 +70,12 @@ class SQLAlchemyTable:
 
     def read(self, *, after: int, limit: int, batch: str | None, before: float) -> list[Row]:
         row = self._table.c
+        is_due = (row.created <= before) | (row.created > clock.now())
         query = sa.select(row.id, row.entry, row.record, row.claimed_at, row.checkpoint).where(
             row.id > after,
             row.error.is_(None),
             row.claimed_at.is_(None) | (row.claimed_at <= before),
-            row.batch == batch if batch else row.created <= before,
+            row.batch == batch if batch else is_due,
         )
         with self._begin() as connection:
             found = connection.execute(query.order_by(row.id).limit(limit))
@@ -123,3 +125,10 @@ class SQLAlchemyTable:
         update = sa.update(self._table).where(self._table.c.id == id).values(error=error)
         with self._begin() as connection:
             connection.execute(update)
+
+    def failed_rows(self) -> list[FailedRow]:
+        row = self._table.c
+        query = sa.select(row.id, row.entry, row.error).where(row.error.is_not(None))
+        with self._begin() as connection:
+            found = connection.execute(query.order_by(row.id).limit(MOST_FAILED_ROWS))
+            return [FailedRow(*values) for values in found]
