@@ -125,5 +125,5 @@ def test_a_batch_that_ends_while_it_is_being_read_is_not_taken_for_abandoned(ser
     s.app.wait(id)
     until(lambda: hub().wait(batches.read_seal(server, read_too_early.record)) is None)
     monkeypatch.setattr(batches, "LOST_AFTER", 0)
-    (entry,) = hub().wait(batches.with_progress(server, read_too_early, None)).entries
+    (entry,) = hub().wait(batches.with_progress(server, read_too_early)).entries
     assert (entry.state, entry.trouble) == ("finished", None)
