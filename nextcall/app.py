@@ -36,6 +36,7 @@ from nextcall.model.options import (
 )
 from nextcall.model.records import Record
 from nextcall.model.views.entries import Entry
+from nextcall.model.views.found import Found
 from nextcall.model.views.runs import Ran
 from nextcall.model.views.selection import Filters
 from nextcall.model.views.status import Change, Status
@@ -253,8 +254,8 @@ class App:
         with self._adding(call, options):
             job = waiter.plan(call, options)
             self._refuse_in_transaction("run() would wait for a job that starts after its commit")
-            id = hub().wait(self.aio.put(job))
-        return waiter.result_of(self._wait(waiter, id))
+            found = hub().wait(waiter.put(job))
+        return waiter.result_of(self._wait(waiter, found, for_this_call=True))
 
     def wait(
         self,
@@ -267,12 +268,12 @@ class App:
     ) -> Entry:
         """Wait until the entry is finished, dead or paused by an error, and return it."""
         waiter = self.aio.waiter(timeout)
-        entry = hub().wait(waiter.find(target, group, key))
-        return entry if entry.has_ended else self._wait(waiter, entry.id)
+        found = hub().wait(waiter.find(target, group, key))
+        return self._wait(waiter, found, for_this_call=False)
 
-    def _wait(self, waiter: Waiter, id: str) -> Entry:
-        self.aio.before_waiting(id, waiter.timeout)
-        return hub().wait(waiter.wait(id))
+    def _wait(self, waiter: Waiter, found: Found, *, for_this_call: bool) -> Entry:
+        self.aio.before_waiting(found, waiter.timeout)
+        return hub().wait(waiter.wait(found, for_this_call=for_this_call))
 
     def _refuse_in_transaction(self, why: str) -> None:
         if self.is_in_transaction():

@@ -51,6 +51,8 @@ def export(app: App, *, plain: bool) -> Iterator[str]:
         for found in scanned:
             if isinstance(found, Unreadable):
                 unreadable.append(found)
+            elif isinstance(found, FoundJobs) and found.is_removed:
+                continue
             elif isinstance(found, FoundAgent | FoundCron | FoundJobs) and found.is_live:
                 count += 1
                 record = found.record

@@ -14,6 +14,7 @@ from nextcall.client.server import GoneError
 from nextcall.model.jobs.attempts import Attempts
 from nextcall.model.jobs.batches import BatchCount, BatchRecord, Seal
 from nextcall.model.jobs.heartbeats import batch_ended
+from nextcall.model.views.selection import Selection
 
 # A worker holds a batch for this long without progress, and then puts it back on its queue.
 _HELD_FOR = 5.0
@@ -35,7 +36,7 @@ async def run_batch(task: JobTask, record: BatchRecord) -> Answer:
             seal = await _wait_for_seal(task, record)
             if seal and seal.error:
                 return _put_back(task, _WHILE_ABANDONED)
-            if seal is None or not await _count_jobs(task, seal):
+            if seal is None or not await _count_jobs(task, record, seal):
                 return _put_back(
                     task, min(2.0 ** min(task.details.attempts.waits, 9), _LONGEST_WAIT)
                 )
@@ -58,7 +59,7 @@ async def _wait_for_seal(task: JobTask, record: BatchRecord) -> Seal | None:
     return seal
 
 
-async def _count_jobs(task: JobTask, seal: Seal) -> bool:
+async def _count_jobs(task: JobTask, record: BatchRecord, seal: Seal) -> bool:
     """Count the records in order as they close, and return True once all have.
 
     The count is kept in the heartbeat details.
@@ -80,8 +81,34 @@ async def _count_jobs(task: JobTask, seal: Seal) -> bool:
         else:
             task.details.note_count(count := count.after(state), has_advanced=True)
             until = time.monotonic() + _HELD_FOR
-    task.details.note_count(replace(count, total=seal.total))
+    if (final := await _settled(task, record, count)) is None:
+        return False
+    task.details.note_count(replace(final, total=seal.total))
     return True
+
+
+async def _settled(task: JobTask, batch: BatchRecord, count: BatchCount) -> BatchCount | None:
+    """Return the count with the jobs that the seal does not lead to, or None while one is open.
+
+    Those are the dead jobs that were resumed, and the parts of records past their retention.
+    """
+    store = task.worker.store
+    if not count.dead and not count.has_gaps:
+        return count
+    await store.let_lists_catch_up()
+    resumed = await batches.states_of_resumed(store.server, batch)
+    if any(state.open_as for state in resumed):
+        return None
+    count = count.plus(resumed)
+    if not count.has_gaps:
+        return count
+    found = await store.scan(["job", "dead"], Selection(group=batch.group))
+    left = [
+        entry for one in found if one.belongs_to(batch) and one.is_live for entry in one.entries
+    ]
+    if any(entry.state != "dead" for entry in left):
+        return None
+    return replace(count, dead=max(count.dead, len(left)))
 
 
 async def _conclude(task: JobTask, record: BatchRecord) -> Answer:

@@ -12,6 +12,7 @@ from nextcall.model.jobs.packs import Sizing, divide
 from nextcall.model.jobs.rates import DISPATCH
 from nextcall.model.jobs.record import Item, JobRecord
 from nextcall.model.outcomes import Outcome
+from nextcall.model.supervision import REMOVAL_NOTICE
 from nextcall.worker.child.messages import RunJobs
 from nextcall.worker.processes.work import NOT_STARTED, Work
 from nextcall.worker.slots.turns import Turn
@@ -27,11 +28,11 @@ class ChunkFeeder:
     Each job leaves it through `take_ended` or `take_surplus`.
     """
 
-    def __init__(self, task: JobTask, pack: JobRecord, timeout: float, first_turn: Turn) -> None:
+    def __init__(self, task: JobTask, pack: JobRecord, timeout: float) -> None:
         self._task = task
         self._pack = pack
         self._timeout = timeout
-        self._isolated = first_turn.process.isolated
+        self._isolated = False
         self._pace = task.queue.paces[pack.name]
         self._waiting = task.load.waiting
         self._chunks: dict[Work, list[Item]] = {}
@@ -43,6 +44,9 @@ class ChunkFeeder:
         capacity = task.queue.capacity
         self._is_limited = capacity.slots_of_a_group < capacity.concurrency or bool(task.queue.rate)
         self._all_ended = asyncio.Event()
+
+    def begin(self, first_turn: Turn) -> None:
+        self._isolated = first_turn.process.isolated
         self._add_sender(first_turn)
         self._adjust()
 
@@ -81,6 +85,27 @@ class ChunkFeeder:
         surplus = [self._waiting.pop() for _ in range(waiting - keep)][::-1]
         self._task.queue.throttle.reconsider()
         return divide(surplus, sizing.part_sizes(len(surplus), is_limited=self._is_limited))
+
+    def remove_waiting(self, job_ids: set[str]) -> list[Item]:
+        """Give up those of these jobs that have not started, and return them."""
+        items = list(self._waiting)
+        self._waiting.clear()
+        self._waiting.extend(item for item in items if self._pack.id_of(item) not in job_ids)
+        return [item for item in items if self._pack.id_of(item) in job_ids]
+
+    def stop_running(self, job_ids: set[str]) -> list[Item]:
+        """End the runs of these jobs as those of removed ones, and return the jobs that had one."""
+        stopped = []
+        for work, items in self._chunks.items():
+            position = work.running_position()
+            # Once no other job of the chunk can start, stopping it touches only this one.
+            is_last = time.monotonic() > work.start.request.start_by
+            if position is not None and is_last and self._pack.id_of(items[position]) in job_ids:
+                work.ask_to_stop()
+                loop = asyncio.get_running_loop()
+                loop.call_later(REMOVAL_NOTICE, work.interrupt, Outcome("removed"))
+                stopped.append(items[position])
+        return stopped
 
     def _sizing(self) -> Sizing:
         return self._task.queue.capacity.sizing(self._pace)

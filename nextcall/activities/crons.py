@@ -15,7 +15,6 @@ from nextcall.activities.answers import (
 from nextcall.activities.jobs import (
     answer_losses,
     carry_out,
-    count_losses,
     needs_isolation,
     run_in_turn,
 )
@@ -73,9 +72,8 @@ def _complete(task: JobTask, firing: Firing, ended: FiringEnded) -> Complete:
 async def _attempt(task: JobTask, firing: Firing) -> Answer | None:
     """Return the answer that a queued job would get, or None if the firing is dropped."""
     registry, run_id = task.worker.registry, task.info.workflow_run_id or ""
-    job = firing.cron.job(firing.at, run_id)
-    if (after_loss := count_losses(task, job)) != "run":
-        return await answer_losses(task, job, after_loss)
+    if answer := await answer_losses(task, firing.cron.job(firing.at, run_id)):
+        return answer
     turn = await task.take_turn(isolated=needs_isolation(task, settings_for(registry, firing.cron)))
     if turn is None:
         return put_back_without_a_run(task)

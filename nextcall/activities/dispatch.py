@@ -33,9 +33,9 @@ from nextcall.base.errors import InvalidError
 from nextcall.base.limits import FORMAT
 from nextcall.client.server import GoneError
 from nextcall.model import ids, records
+from nextcall.model.agents.heartbeats import AgentHeartbeat
 from nextcall.model.agents.record import AgentRecord
 from nextcall.model.crons.firings import Firing
-from nextcall.model.heartbeats import Heartbeat
 from nextcall.model.jobs.attempts import Attempts
 from nextcall.model.jobs.batches import BatchRecord
 from nextcall.model.jobs.heartbeats import Ended, JobHeartbeat
@@ -93,7 +93,7 @@ class _Dispatcher:
     def _choose_for(self, given: AgentRecord | Firing | JobRecord) -> tuple[Task[Any], _Steps]:
         if isinstance(given, AgentRecord):
             load = Workload(ids.of(given.id).group)
-            agent_task = Task(self._worker, self._queue, load, Heartbeat())
+            agent_task = Task(self._worker, self._queue, load, AgentHeartbeat())
             return agent_task, run_agent(agent_task, given)
         if isinstance(given, Firing):
             task = self._job_task(Workload(ids.of(given.cron.id).group), Attempts())
@@ -130,6 +130,8 @@ async def _send(task: Task[Any], answer: Answer) -> None:
     async with task.worker.server.asking() as client:
         handle = client.get_async_activity_handle(task_token=task.info.task_token)
         match answer:
+            case _ if task.heartbeats.removed_at:
+                await handle.report_cancellation()
             case Complete():
                 await handle.complete(answer.result)
             case Fail():

@@ -1,7 +1,6 @@
 """Runs one queued job. It retries as the same activity, and counts attempts in its heartbeats."""
 
 import random
-from collections.abc import Iterable
 from dataclasses import replace
 
 from nextcall.activities.answers import (
@@ -20,20 +19,21 @@ from nextcall.client import queues
 from nextcall.declaring.settings import settings_for
 from nextcall.model.jobs.attempts import Attempts
 from nextcall.model.jobs.decisions import AfterLoss, Decision, after_job, after_lost_worker
-from nextcall.model.jobs.heartbeats import died, succeeded
+from nextcall.model.jobs.heartbeats import Ended, died, succeeded
 from nextcall.model.jobs.record import JobRecord
+from nextcall.model.notices import Notice
 from nextcall.model.options import Settings
 from nextcall.model.outcomes import Outcome
 from nextcall.model.views import show
 from nextcall.model.views.entries import Entry
 from nextcall.worker.child.messages import RunJobs
-from nextcall.worker.hooks import call_hooks, call_hooks_once_stored
+from nextcall.worker.hooks import call_hooks, call_hooks_once_stored, leave_notice
 from nextcall.worker.slots.turns import Turn
 
 
 async def run_job(task: JobTask, job: JobRecord) -> Answer:
-    if (step := count_losses(task, job)) != "run":
-        return await answer_losses(task, job, step)
+    if answer := await answer_losses(task, job):
+        return answer
     settings = settings_for(task.worker.registry, job)
     turn = await task.take_turn(isolated=needs_isolation(task, settings))
     if turn is None:
@@ -51,13 +51,19 @@ def count_losses(task: JobTask, job: JobRecord) -> AfterLoss:
     return after_lost_worker(attempts, clock.now(), is_pack=job.is_pack) if was_lost else "run"
 
 
-async def answer_losses(task: JobTask, job: JobRecord, step: AfterLoss) -> Answer:
-    """Return the answer for jobs that must wait or die after lost workers."""
-    attempts = task.details.attempts
+async def answer_losses(task: JobTask, job: JobRecord) -> Answer | None:
+    """Return the answer for a job that must not run now, after a lost worker. Else return None."""
+    step = count_losses(task, job)
+    for dead in task.details.handing_on:  # It has died, and its worker was about to store that.
+        return await store_as_dead(task, job, dead.attempts, dead.failure(job.items[0]).traceback)
     if step == "dead":
-        return await store_as_dead(task, job, attempts)
-    expect_redelivery(task, attempts.retry_at)
-    return PutBack(attempts)
+        return await store_as_dead(task, job, task.details.attempts)
+    return wait_after_losses(task) if step == "wait" else None
+
+
+def wait_after_losses(task: JobTask) -> PutBack:
+    expect_redelivery(task, task.details.attempts.retry_at)
+    return PutBack(task.details.attempts)
 
 
 def needs_isolation(task: JobTask, settings: Settings) -> bool:
@@ -81,7 +87,7 @@ async def carry_out(task: JobTask, job: JobRecord, decision: Decision, outcome: 
         return await store_as_dead(task, job, decision.attempts, outcome.traceback)
     ended = succeeded(decision.attempts, outcome, task.details.runs)
     if not task.info.workflow_id:  # A cron job goes on after a run that succeeded.
-        await _call_on_stop_hooks(task, job, show.jobs(job, ended=ended))
+        await _call_hooks_for_success(task, job, ended)
     return Complete(ended)
 
 
@@ -92,35 +98,40 @@ async def store_as_dead(
     server, attempts = task.worker.server, replace(attempts, trouble="failing")
     run_id = task.info.activity_run_id or task.info.workflow_run_id or ""
     dead = job.dead(attempts, traceback, run_id)
-    # The heartbeat makes sure that nobody has removed the job meanwhile.
+    task.details.note_handing_on([dead])
+    # The heartbeat also makes sure that nobody has removed the job meanwhile.
     if not await task.store_details():
         return put_back_without_a_run(task)
+
+    async def store() -> None:
+        await queues.start(server, dead)
+        await leave_notice(task.worker, Notice(dead_id=dead.id))
+
     can_store = await server.has_standalone_activities()
-    if can_store and not await task.keep_trying(lambda: queues.start(server, dead)):
+    if not can_store:
+        await call_hooks(task.worker, show.jobs(dead))
+    elif not await task.keep_trying(store):
         return put_back_without_a_run(task)
     task.worker.metrics.count_dead(job.name, len(job.items))
     log.error("%s is dead (%s): %s", job.name, dead.id, attempts.error)
-    await _call_on_stop_hooks(task, job, show.jobs(dead))
     return Fail(died(attempts, dead.id if can_store else None, task.details.runs))
 
 
-async def _call_on_stop_hooks(task: JobTask, job: JobRecord, entries: Iterable[Entry]) -> None:
-    """Call the `on_stop` hooks.
+async def _call_hooks_for_success(task: JobTask, job: JobRecord, ended: Ended) -> None:
+    """For a keyed job they wait until its activity has closed.
 
-    For a keyed job they wait until its activity has closed, because until then a hook's `add` of
-    the same key would do nothing.
+    Until then, a hook's `add` of the same key would do nothing.
     """
-    info = task.info
 
     async def once_closed() -> list[Entry] | None:
-        seen = await queues.describe(
-            task.worker.server, info.activity_id, info.activity_run_id or ""
-        )
-        return None if seen and seen.info.status == queues.OPEN else list(entries)
+        seen = await queues.describe(task.worker.server, task.id, task.info.activity_run_id or "")
+        if seen and seen.info.status == queues.OPEN:
+            return None
+        return [] if seen and queues.was_removed(seen) else list(show.jobs(job, ended=ended))
 
-    if task.heartbeats.is_gone:
+    if task.heartbeats.is_over:
         return
-    if job.packable or info.workflow_id:
-        await call_hooks(task.worker, entries)
+    if job.packable:
+        await call_hooks(task.worker, show.jobs(job, ended=ended))
     else:
         call_hooks_once_stored(task.worker, once_closed)

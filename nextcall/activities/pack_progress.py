@@ -5,12 +5,14 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 
 from nextcall.activities.answers import JobTask
-from nextcall.base.limits import PACK_BYTES
+from nextcall.base.limits import PACK_BYTES, WRITES_AT_ONCE
 from nextcall.base.loops import each
 from nextcall.client import queues
 from nextcall.model import records
 from nextcall.model.jobs.packs import MOST_PARTS
-from nextcall.model.jobs.record import Item, JobRecord
+from nextcall.model.jobs.record import DeadJobs, Item, JobRecord
+from nextcall.model.notices import Notice
+from nextcall.worker.hooks import leave_notice
 
 # Progress is saved this often, which bounds how many jobs run again when a whole worker is lost.
 _SAVE_INTERVAL = 0.2
@@ -23,6 +25,7 @@ class PackProgress:
         self._task = task
         self._pack = pack
         self._remaining = {item[0]: item for item in task.details.remaining(pack).items}
+        self._expired = 0
         self._saved_at = time.monotonic()
         self._one_at_a_time = asyncio.Lock()
         # After a failure, `handing_on` must keep naming the parts that may have been stored.
@@ -32,13 +35,17 @@ class PackProgress:
     def remaining(self) -> list[Item]:
         return list(self._remaining.values())
 
-    def drop(self, items: Iterable[Item]) -> None:
+    def drop(self, items: Iterable[Item], *, expired: int = 0) -> None:
+        self._expired += expired
         for item in items:
             del self._remaining[item[0]]
 
     def update_details(self, running: list[int]) -> None:
         """Put the remaining and the running jobs into the details, for the next heartbeat."""
         self._task.details.note_places(self._remaining, running)
+        # They count in the heartbeat that drops them, so that a lost worker counts none twice.
+        self._task.details.note_expired(self._expired)
+        self._expired = 0
 
     def save_if_due(self, running: list[int]) -> None:
         details, now = self._task.details, time.monotonic()
@@ -71,9 +78,7 @@ class PackProgress:
         self.update_details(details.running)
         if not await task.store_details():
             return False
-        if await task.keep_trying(
-            lambda: each(parts, lambda one: queues.start_part(server, one), 4)
-        ):
+        if await task.keep_trying(lambda: each(parts, self._store, WRITES_AT_ONCE)):
             self.drop(item for part in parts for item in part.items)
             details.note_handed_on()
             self.update_details(details.running)
@@ -83,6 +88,11 @@ class PackProgress:
             await queues.remove_parts(server, task.info.activity_id, parts)
             return False
         return not details.handing_on
+
+    async def _store(self, part: JobRecord) -> None:
+        await queues.start_part(self._task.worker.server, part)
+        if isinstance(part, DeadJobs):
+            await leave_notice(self._task.worker, Notice(dead_id=part.id))
 
 
 def _heartbeat_sized(parts: Sequence[JobRecord]) -> Iterator[list[JobRecord]]:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import random
 from collections.abc import Iterator
+from contextlib import suppress
 
 from nextcall.activities.answers import (
     Answer,
@@ -14,12 +15,14 @@ from nextcall.activities.answers import (
     put_back_without_a_run,
 )
 from nextcall.activities.chunks import ChunkFeeder
-from nextcall.activities.jobs import answer_losses, count_losses, needs_isolation
+from nextcall.activities.jobs import count_losses, needs_isolation, wait_after_losses
 from nextcall.activities.pack_progress import PackProgress
+from nextcall.base.errors import UnavailableError
 from nextcall.base.log import log, log_quickly
+from nextcall.client import pack_removal
 from nextcall.declaring.settings import settings_for
 from nextcall.model.jobs.decisions import after_job
-from nextcall.model.jobs.heartbeats import Ended, JobHeartbeat, succeeded
+from nextcall.model.jobs.heartbeats import pack_ended, succeeded
 from nextcall.model.jobs.packs import divide, share_of_rate, shrinking_sizes
 from nextcall.model.jobs.parts import regroup
 from nextcall.model.jobs.record import DeadJobs, Item, JobRecord
@@ -28,10 +31,10 @@ from nextcall.model.outcomes import Outcome, cannot_run_here
 from nextcall.model.views import show
 from nextcall.model.views.entries import Entry
 from nextcall.worker.hooks import call_hooks
-from nextcall.worker.slots.turns import Turn
 
 # Unsuccessful jobs are handed on at least this often, so that a slow job holds up no retry.
 _FAILURES_WAIT = 1.0
+_REMOVALS_INTERVAL = 1.0
 
 
 async def run_pack(task: JobTask, pack: JobRecord) -> Answer:
@@ -44,8 +47,8 @@ async def run_pack(task: JobTask, pack: JobRecord) -> Answer:
         parts = divide(remaining, shrinking_sizes(len(remaining), most=1, least=1))
         await progress.hand_on([pack.part(items, attempts) for items in parts])
         return _conclude(task, progress)
-    if step != "run":
-        return await answer_losses(task, pack, step)
+    if step == "wait":
+        return wait_after_losses(task)
     if task.worker.registry.find(pack.name) is None:
         why = f"no function is declared with the name {pack.name!r}"
         return leave_to_another(task, cannot_run_here(why))
@@ -55,25 +58,19 @@ async def run_pack(task: JobTask, pack: JobRecord) -> Answer:
         later = progress.remaining[share_of_rate(len(progress.remaining), rate) :]
         if later and not await progress.hand_on([pack.part(later, attempts)]):
             return put_back_without_a_run(task)
-    task.load.waiting.extend(progress.remaining)
-    task.load.pace = task.queue.paces[pack.name]
-    turn = await task.take_turn(isolated=needs_isolation(task, settings))
-    if turn is None:
-        return put_back_without_a_run(task)
-    await _PackRun(task, pack, settings, progress).run(turn)
+    await _PackRun(task, pack, settings, progress).run()
     return _conclude(task, progress)
 
 
 def _conclude(task: JobTask, progress: PackProgress) -> Answer:
-    if progress.remaining:  # The server could not be reached to store the parts.
-        progress.update_details(running=[])
+    progress.update_details(running=[])
+    if progress.remaining:  # They got no turn, or could not be stored as parts.
         return put_back_without_a_run(task)
-    heartbeat = JobHeartbeat(part_ids=task.details.part_ids, died=task.details.died)
-    return Complete(Ended(heartbeat=heartbeat))
+    return Complete(pack_ended(task.details))
 
 
 class _PackRun:
-    """Runs a pack from its first turn until every job is done or handed on."""
+    """Runs a pack until every job is done or handed on."""
 
     def __init__(
         self, task: JobTask, pack: JobRecord, settings: Settings, progress: PackProgress
@@ -83,14 +80,38 @@ class _PackRun:
         self._settings = settings
         self._progress = progress
         self._unsuccessful: list[tuple[Item, Outcome]] = []
+        task.load.waiting.extend(progress.remaining)
+        task.load.pace = task.queue.paces[pack.name]
+        self._feeder = ChunkFeeder(task, pack, settings.timeout)
 
-    async def run(self, turn: Turn) -> None:
-        pack, progress = self._pack, self._progress
-        feeder = ChunkFeeder(self._task, pack, self._settings.timeout, turn)
+    async def run(self) -> None:
+        task = self._task
+        removing = asyncio.create_task(self._serve_removals())
+        try:
+            if turn := await task.take_turn(isolated=needs_isolation(task, self._settings)):
+                self._feeder.begin(turn)
+                await self._follow_chunks()
+        finally:
+            removing.cancel()
+
+    async def _serve_removals(self) -> None:
+        """Take out the jobs that `remove` asks for. Most packs end before we first look."""
+        task = self._task
+        while True:
+            await asyncio.sleep(_REMOVALS_INTERVAL)
+            with suppress(UnavailableError):
+                if job_ids := await pack_removal.asked_for(task.worker.server, task.id):
+                    self._progress.drop(waiting := self._feeder.remove_waiting(job_ids))
+                    running = self._feeder.stop_running(job_ids)
+                    task.details.note_removed(item[0] for item in waiting + running)
+                    task.heartbeats.send_soon()
+
+    async def _follow_chunks(self) -> None:
+        pack, progress, feeder = self._pack, self._progress, self._feeder
         handed_on_at = 0.0
         # Parts are stored and hooks are called in the background, because this loop must keep
         # saving progress.
-        background: list[asyncio.Task[None]] = []
+        background: list[asyncio.Task[object]] = []
         in_background = self._task.worker.background.start
         while not feeder.is_done:
             await feeder.wait()
@@ -110,10 +131,14 @@ class _PackRun:
 
         Return the finished jobs' entries if there is a hook to call.
         """
+        if removed := set(self._task.details.removed):
+            self._progress.drop(item for item, _ in ended if item[0] in removed)
+            ended = [pair for pair in ended if pair[0][0] not in removed]
         done = [pair for pair in ended if pair[1].is_done]
         self._unsuccessful += [pair for pair in ended if not pair[1].is_done]
-        self._progress.drop(item for item, _ in done)
-        if not self._task.worker.registry.on_stop or self._task.heartbeats.is_gone:
+        expired = sum(outcome.ending == "expired" for _, outcome in done)
+        self._progress.drop((item for item, _ in done), expired=expired)
+        if not self._task.worker.registry.on_stop or self._task.heartbeats.is_over:
             return []
         return [entry for result in done for entry in self._finished_entries(*result)]
 
@@ -138,4 +163,3 @@ class _PackRun:
                 for item in part.items:
                     facts = (part.name, part.entry_id(item), part.failure(item).error)
                     log_quickly(logging.ERROR, "%s is dead (%s): %s", facts)
-        await call_hooks(self._task.worker, (entry for part in dead for entry in show.jobs(part)))

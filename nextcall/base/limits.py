@@ -10,6 +10,7 @@ PACK_JOBS = 5000
 # `add_many` begins with smaller packs, so that work starts soon, and on several workers.
 FIRST_PACK_JOBS = 1000
 PACK_BYTES = 1024 * 1024
+FILTER_CHARS = 1000
 ERROR_CHARS = 600
 TRACEBACK_CHARS = 8000
 # The verb `runs` returns at most this many rows.

@@ -83,15 +83,17 @@ def utc(stamp: float | None) -> datetime | None:
     return None if stamp is None else datetime.fromtimestamp(stamp, UTC)
 
 
-def retry_after(value: Duration | None, now: float) -> float | None:
-    """Return the seconds to wait, from a duration or a Retry-After header.
+def retry_after(value: Duration | datetime | None, now: float) -> float | None:
+    """Return the seconds to wait, from a duration, a datetime or a Retry-After header.
 
-    Return None for a value that is neither.
+    Return None for any other value, and for a datetime without a time zone.
     """
     try:
         if isinstance(value, timedelta):
             value = value.total_seconds()
-        if isinstance(value, int | float) and value < 0:
+        if isinstance(value, datetime):
+            wait = instant(value, "after") - now
+        elif isinstance(value, int | float) and value < 0:
             wait = 0.0
         elif isinstance(value, str) and re.fullmatch(_NUMBER, value.strip()):
             wait = float(value)

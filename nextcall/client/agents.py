@@ -1,6 +1,7 @@
 """Agents in Temporal: one workflow each, which is only ever signalled, never terminated."""
 
 import asyncio
+from collections.abc import AsyncIterator
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
@@ -27,10 +28,10 @@ from nextcall.client.executions import RUNNING
 from nextcall.client.holders import is_held, note_holder
 from nextcall.client.server import GoneError, Server
 from nextcall.model import ids, names, records
+from nextcall.model.agents.heartbeats import AgentHeartbeat
 from nextcall.model.agents.record import AgentRecord
 from nextcall.model.agents.signals import Signal, receive
 from nextcall.model.commands import Command
-from nextcall.model.heartbeats import Heartbeat
 from nextcall.model.records import check_same
 from nextcall.model.views import show
 from nextcall.model.views.found import Found, FoundAgent
@@ -128,11 +129,12 @@ async def read(server: Server, id: str) -> Found | None:
     return result
 
 
-def found(agent: AgentRecord, heartbeat: Heartbeat | None = None) -> FoundAgent:
+def found(agent: AgentRecord, heartbeat: AgentHeartbeat | None = None) -> FoundAgent:
+    agent = heartbeat.applied_to(agent) if heartbeat else agent
     return FoundAgent(agent.id, show.agent(agent, heartbeat), agent)
 
 
-async def state(server: Server, id: str) -> tuple[AgentRecord, Heartbeat | None] | None:
+async def state(server: Server, id: str) -> tuple[AgentRecord, AgentHeartbeat | None] | None:
     """Return the agent as it will be once a worker has caught up with its history."""
     known = await _state_and_activity(server, id)
     return known[:2] if known else None
@@ -140,7 +142,7 @@ async def state(server: Server, id: str) -> tuple[AgentRecord, Heartbeat | None]
 
 async def _state_and_activity(
     server: Server, id: str
-) -> tuple[AgentRecord, Heartbeat | None, Any] | None:
+) -> tuple[AgentRecord, AgentHeartbeat | None, Any] | None:
     try:
         seen = await executions.describe_between_tasks(server, id)
         info = seen.workflow_execution_info
@@ -154,7 +156,7 @@ async def _state_and_activity(
         return None
     for activity in filter(is_held, seen.pending_activities if info.status == RUNNING else ()):
         details = activity.heartbeat_details.payloads
-        heartbeat = await server.decode(Heartbeat, details[0]) if details else Heartbeat()
+        heartbeat = await server.decode(AgentHeartbeat, details[0]) if details else AgentHeartbeat()
         return agent, heartbeat, activity
     return agent, None, None
 
@@ -194,6 +196,13 @@ async def listed(server: Server, prefix: str, condition: str) -> dict[str, Agent
         info.execution.workflow_id: await _memo_of(server, info)
         async for info in executions.listed(server, prefix, condition)
     }
+
+
+async def ended_under(server: Server, id: str) -> AsyncIterator[AgentRecord]:
+    """Yield the agents that have finished or were removed under this id."""
+    async for info in executions.listed(server, id, "ExecutionStatus = 'Completed'"):
+        if info.execution.workflow_id == id and (agent := await _memo_of(server, info)):
+            yield agent
 
 
 async def _memo_of(server: Server, info: Any) -> AgentRecord | None:

@@ -42,6 +42,13 @@ async def note_producer_alive(server: Server, batch: BatchRecord) -> None:
 
 async def store_seal(server: Server, batch: BatchRecord, seal: Seal) -> None:
     await _create_placeholder(server, batch, "seal", note=seal)
+    if not await is_open(server, batch):  # `remove` has looked for the seal too early.
+        await delete_seal(server, batch)
+
+
+async def is_open(server: Server, batch: BatchRecord) -> bool:
+    found = await queues.read(server, batch.id)
+    return bool(found and found.is_live and found.record.life == batch.life)
 
 
 async def delete_seal(server: Server, batch: BatchRecord) -> None:
@@ -64,34 +71,80 @@ async def name_in_seal(server: Server, jobs: JobRecord) -> str:
     return f"{jobs.id} {seen.run_id}" if seen else jobs.id
 
 
-async def state_of(server: Server, name: str) -> RecordState:
+async def note_resumed(server: Server, jobs: JobRecord, run_id: str) -> None:
+    """Tell the batch of these jobs, if it is still open, that they are dead no longer.
+
+    The placeholder times out at once, but Temporal keeps it for the namespace's retention.
+    """
+    name = f"{jobs.id} {run_id}" if ids.of(jobs.id).is_keyed_job else jobs.id
+    prefix = _resumed_prefix(jobs.id, jobs.member_of)
+    await placeholders.create(server, prefix + ids.digest(name), "resumed", lasts=1, note=name)
+
+
+def _resumed_prefix(some_id: str, batch_life: str | None) -> str:
+    return ids.own_queue(ids.app_of(some_id), f"batch/{batch_life}/resumed/")
+
+
+async def states_of_resumed(server: Server, batch: BatchRecord) -> list[RecordState]:
+    """Return what to add to a batch's count for the dead jobs that were resumed."""
+
+    async def first_state(note_id: str) -> RecordState:
+        seen = await queues.describe(server, note_id, whole=True)
+        name: str = await server.decode(str, seen.input.payloads[0]) if seen else ""
+        return await state_of(server, name, was_resumed=True) if name else RecordState()
+
+    prefix = _resumed_prefix(batch.id, batch.life)
+    note_ids = set(await queues.listed(server, prefix, "ActivityType = 'nextcall.resumed'"))
+    states = await each(note_ids, first_state)
+    part_ids = [part_id for state in states for part_id in state.part_ids]
+    walked = await _walk(server, part_ids, parts_of_open=True, at_once=16)
+    return states + [state for _, state in walked]
+
+
+async def state_of(server: Server, name: str, *, was_resumed: bool = False) -> RecordState:
     """Read what has become of a record that a seal lists, or of one of its parts.
 
-    If Temporal no longer has it, it ended before the namespace's retention, and its jobs count as
-    finished.
+    A job that has died counts as dead, even if it was resumed under the same id. With
+    `was_resumed` we read what came of that, and take the death back.
     """
     id, _, run_id = name.partition(" ")
     if ids.of(id).is_keyed_job and not run_id and await replacements.is_under_way(server, id):
         return RecordState(id, remaining=1)
     seen = await queues.describe(server, id, run_id, whole=True)
     if seen is None:
-        return RecordState()
-    if seen.info.status == queues.CANCELED and run_id:
-        # It was replaced, so the batch waits for the new job under the same id.
-        return RecordState(part_ids=(id,))
-    if ended := await queues.how_it_ended(server, seen):
-        dead = ended.heartbeat.died + bool(ended.dead)
-        return RecordState(dead=dead, part_ids=tuple(ended.heartbeat.part_ids))
-    heartbeat = await queues.heartbeat_of(server, seen) or JobHeartbeat()
-    left = heartbeat.remaining(await queues.input_of(server, seen))
-    part_ids = tuple(heartbeat.part_ids)
+        return RecordState(is_missing=True)
+    jobs = await queues.input_of(server, seen)
+    if jobs.is_resumed and not was_resumed:
+        return RecordState(dead=len(jobs.items))
+    state = await _state_of_described(server, seen, jobs, may_follow_its_key=bool(run_id))
+    return replace(state, dead=state.dead - len(jobs.items)) if was_resumed else state
+
+
+async def _state_of_described(
+    server: Server, seen: Any, jobs: JobRecord, *, may_follow_its_key: bool
+) -> RecordState:
+    ended = await queues.how_it_ended(server, seen)
+    details = ended.heartbeat if ended else await queues.heartbeat_of(server, seen)
+    details = details or JobHeartbeat()
+    state = RecordState(
+        dead=details.died,
+        removed=len(details.removed),
+        expired=details.expired,
+        part_ids=tuple(details.part_ids),
+    )
+    if ended:
+        return replace(state, dead=state.dead + bool(ended.dead))
+    left = details.remaining(jobs)
     if seen.info.status == queues.OPEN:
-        open_as = left.id if left.items else id
-        return RecordState(open_as, len(left.items), heartbeat.died, part_ids=part_ids)
-    if rest := await queues.rest_of(server, seen):
-        removed = max(len(left.items) - len(rest.items), 0)
-        return RecordState(dead=heartbeat.died, removed=removed, part_ids=(*part_ids, rest.id))
-    return RecordState(dead=heartbeat.died, removed=len(left.items), part_ids=part_ids)
+        open_as = left.id if left.items else seen.info.activity_id
+        return replace(state, open_as=open_as, remaining=len(left.items))
+    if seen.outcome.failure.message == queues.DIED:
+        return RecordState(dead=1)
+    if seen.info.canceled_reason == queues.REPLACED and may_follow_its_key:
+        return RecordState(part_ids=(jobs.id,))  # The batch waits for the new job with that key.
+    rest = await queues.rest_of(server, seen)
+    removed = state.removed + max(len(left.items) - (len(rest.items) if rest else 0), 0)
+    return replace(state, removed=removed, part_ids=state.part_ids + ((rest.id,) if rest else ()))
 
 
 async def with_progress(server: Server, found: FoundBatch) -> Found:
@@ -115,12 +168,11 @@ async def with_progress(server: Server, found: FoundBatch) -> Found:
         return replace(found, record=batch.sealed(Seal(0, [], why), BatchCount()), entries=[entry])
     walked = await _walk(server, count.uncounted(seal), parts_of_open=True, at_once=16)
     states = [state for _, state in walked]
+    if count.total is None and count.plus(states).dead:
+        states += await states_of_resumed(server, batch)
     remaining = {state.open_as: state.remaining for state in states if state.open_as}
     entry = show.open_batch(batch, seal.total, sum(remaining.values()), seal.error)
-    so_far = BatchCount(
-        dead=count.dead + sum(state.dead for state in states),
-        removed=count.removed + sum(state.removed for state in states),
-    )
+    so_far = replace(count.plus(states), roots_begun=0, parts=(), total=None)
     record = batch.sealed(replace(seal, roots=list(remaining)), so_far)
     return replace(found, record=record, entries=[entry])
 
@@ -133,12 +185,7 @@ async def count_all_closed(server: Server, count: BatchCount, seal: Seal) -> Bat
     fits_a_heartbeat = sum(len(name.encode()) + 3 for name in still_open) < 1.5 * PACK_BYTES
     if not fits_a_heartbeat:
         return count
-    return BatchCount(
-        roots_begun=len(seal.roots),
-        parts=still_open,
-        dead=count.dead + sum(state.dead for state in closed),
-        removed=count.removed + sum(state.removed for state in closed),
-    )
+    return replace(count.plus(closed), roots_begun=len(seal.roots), parts=still_open)
 
 
 async def _walk(

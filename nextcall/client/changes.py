@@ -17,15 +17,17 @@ _LONGEST_POLL = 10.0
 _PAUSE = 0.25
 
 
-async def until_closed(server: Server, id: str, at_most: float = _LONGEST_POLL) -> None:
+async def until_closed(
+    server: Server, id: str, run_id: str = "", at_most: float = _LONGEST_POLL
+) -> None:
     """Wait for the activity with this id to close. Raises GoneError if there is none."""
     with suppress(TimeoutError):
         async with asyncio.timeout(at_most):
-            request = service.PollActivityExecutionRequest(activity_id=id)
+            request = service.PollActivityExecutionRequest(activity_id=id, run_id=run_id)
             await server.rpc("poll_activity_execution", request)
 
 
-async def of_job(server: Server, id: str) -> AsyncGenerator[None, None]:
+async def of_job(server: Server, id: str, run_id: str) -> AsyncGenerator[None, None]:
     """Yield whenever the job may have ended.
 
     If it is in a pack, or is about to replace another job, it has no open activity to poll, and we
@@ -33,7 +35,7 @@ async def of_job(server: Server, id: str) -> AsyncGenerator[None, None]:
     """
     while True:
         try:
-            await until_closed(server, id)
+            await until_closed(server, id, run_id)
         except GoneError:
             pass
         except UnavailableError:  # The server may be restarting.

@@ -11,7 +11,7 @@ from functools import partial
 from nextcall.base.clock import clock
 from nextcall.base.limits import WRITES_AT_ONCE
 from nextcall.base.loops import each
-from nextcall.client import placeholders, queues
+from nextcall.client import batches, placeholders, queues
 from nextcall.client.server import Server
 from nextcall.model import ids
 from nextcall.model.jobs.record import DeadJobs
@@ -43,9 +43,12 @@ async def revive(server: Server, found: FoundDead) -> bool:
     alive = dead.revived(clock.now())
     if not ids.is_pack(dead.id):
         # The run that died may not have closed yet, since it is stored as dead first.
-        await queues.terminate(server, alive.id, "dead", dead.death.run_id)
-    if not await queues.start(server, alive, reuse_id=True) and not ids.is_pack(dead.id):
+        await queues.terminate(server, alive.id, queues.DIED, dead.death.run_id)
+    run_id = await queues.start(server, alive, reuse_id=True)
+    if run_id is None and not ids.is_pack(dead.id):
         return False
+    if alive.member_of:
+        await batches.note_resumed(server, alive, run_id or "")
     await remove(server, found, "resumed")
     return True
 

@@ -52,8 +52,10 @@ async def put(server: Server, record: Record, checkpoint: str) -> None:
     if isinstance(record, Replacement):
         await replacements.add_from_outbox(server, record)
     elif isinstance(record, JobRecord):
-        if not reuse_id or await _must_be_stored(server, record, checkpoint):
-            await queues.start(server, record, reuse_id=reuse_id, request_id=record.life)
+        if not reuse_id:
+            await queues.start(server, record, reuse_id=False, request_id=record.life)
+        elif await _must_be_stored(server, record, checkpoint):
+            await replacements.add(server, record, request_id=record.life)
     elif await _must_be_stored(server, record, checkpoint):
         if isinstance(record, CronRecord):
             await schedules.add(server, record)
@@ -88,7 +90,7 @@ async def _latest_job(server: Server, id: str) -> _Latest:
     seen = await queues.describe(server, id, whole=True)
     if seen is None:
         return _Latest(_UNUSED)
-    if seen.info.status == queues.OPEN:
+    if seen.info.status == queues.OPEN and not queues.is_being_cancelled(seen):
         return _Latest(_LIVE, is_live=True)
     try:
         job = await queues.input_of(server, seen)

@@ -171,12 +171,10 @@ async def _jobs_runs(server: Server, id: str) -> AsyncGenerator[list[Ran], None]
     if latest is None:
         return
     yield await _activitys_runs(server, latest)
-    request = service.ListActivityExecutionsRequest(query=f"ActivityId = '{id}'", page_size=_PAGE)
-    async for page in server.pages("list_activity_executions", request):
-        for info in page.executions:
-            if info.run_id != latest.info.run_id:
-                seen = await queues.describe(server, id, info.run_id, whole=True)
-                yield await _activitys_runs(server, seen) if seen else []
+    async for run_id in queues.run_ids(server, id):
+        if run_id != latest.info.run_id:
+            seen = await queues.describe(server, id, run_id, whole=True)
+            yield await _activitys_runs(server, seen) if seen else []
 
 
 async def _activitys_runs(server: Server, seen: Any) -> list[Ran]:

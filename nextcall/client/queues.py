@@ -1,11 +1,16 @@
 """Queued jobs in Temporal: a standalone activity for each job, pack or dead job."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
 from temporalio.api.common.v1 import ActivityType, Priority
-from temporalio.api.enums.v1 import ActivityExecutionStatus, ActivityIdReusePolicy
+from temporalio.api.enums.v1 import (
+    ActivityExecutionStatus,
+    ActivityIdReusePolicy,
+    PendingActivityState,
+)
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice import v1 as service
 from temporalio.service import RPCStatusCode
@@ -28,9 +33,12 @@ from nextcall.model.views.found import FoundBatch, FoundJobs, found_jobs
 _Status = ActivityExecutionStatus
 OPEN = _Status.ACTIVITY_EXECUTION_STATUS_RUNNING
 _FAILED = _Status.ACTIVITY_EXECUTION_STATUS_FAILED
-# Only a job that was replaced is canceled.
-CANCELED = _Status.ACTIVITY_EXECUTION_STATUS_CANCELED
-TERMINATED = _Status.ACTIVITY_EXECUTION_STATUS_TERMINATED
+_CANCELED = _Status.ACTIVITY_EXECUTION_STATUS_CANCELED
+_TERMINATED = _Status.ACTIVITY_EXECUTION_STATUS_TERMINATED
+# The reasons for which we cancel an activity.
+REMOVED, REPLACED = "removed", "replaced"
+# The reason for which `resume` terminates a run that has died and not closed yet.
+DIED = "dead"
 _ALLOW_DUPLICATE = ActivityIdReusePolicy.ACTIVITY_ID_REUSE_POLICY_ALLOW_DUPLICATE
 _REJECT_DUPLICATE = ActivityIdReusePolicy.ACTIVITY_ID_REUSE_POLICY_REJECT_DUPLICATE
 # When `remove` terminates a pack, the reason has this text, followed by the id of the part that
@@ -40,8 +48,8 @@ _OTHERS_WENT_ON = "; its other jobs went on as "
 
 async def start(
     server: Server, jobs: JobRecord, *, reuse_id: bool | None = None, request_id: str | None = None
-) -> bool:
-    """Store a record as an activity. Return False if its id is taken.
+) -> str | None:
+    """Store a record as an activity. Return its run id, or None if its id is taken.
 
     Unless `reuse_id` says otherwise, only a keyed job's id is free again after its end. So it is
     harmless to store any other record twice.
@@ -71,7 +79,8 @@ async def start(
     if not is_dead and (delay := jobs.due - clock.now()) > 0:
         request.start_delay.FromTimedelta(timedelta(seconds=delay))
     taken = RPCStatusCode.ALREADY_EXISTS
-    return await server.rpc("start_activity_execution", request, taken) is not None
+    answer = await server.rpc("start_activity_execution", request, taken)
+    return str(answer.run_id) if answer else None
 
 
 async def terminate(server: Server, id: str, reason: str, run_id: str = "") -> bool:
@@ -84,6 +93,34 @@ async def terminate(server: Server, id: str, reason: str, run_id: str = "") -> b
         return await server.rpc("terminate_activity_execution", request, closed) is not None
     except GoneError:
         return False
+
+
+async def cancel(server: Server, id: str, reason: str, run_id: str = "") -> bool:
+    """Cancel an activity. Return False if it has closed, or was cancelled already.
+
+    A waiting one closes at once. One that a worker holds stays open, and so keeps its id, until its
+    runs have ended. It is not retried.
+    """
+    request = service.RequestCancelActivityExecutionRequest(
+        activity_id=id, run_id=run_id, reason=reason, request_id=ids.token()
+    )
+    try:
+        too_late = RPCStatusCode.FAILED_PRECONDITION
+        return await server.rpc("request_cancel_activity_execution", request, too_late) is not None
+    except GoneError:
+        return False
+
+
+def was_removed(seen: Any) -> bool:
+    """Whether a described activity was removed, by us or in Temporal's UI."""
+    is_cancelled = seen.info.status == _CANCELED or is_being_cancelled(seen)
+    reason = seen.info.canceled_reason
+    is_ours = reason == REMOVED or seen.info.status == _TERMINATED
+    return bool(is_ours or (is_cancelled and reason != REPLACED))
+
+
+def is_being_cancelled(seen: Any) -> bool:
+    return bool(seen.info.run_state == PendingActivityState.PENDING_ACTIVITY_STATE_CANCEL_REQUESTED)
 
 
 async def describe(server: Server, id: str, run_id: str = "", *, whole: bool = False) -> Any:
@@ -100,8 +137,8 @@ async def describe(server: Server, id: str, run_id: str = "", *, whole: bool = F
         return None
 
 
-async def is_open(server: Server, id: str) -> bool:
-    seen = await describe(server, id)
+async def is_open(server: Server, id: str, run_id: str = "") -> bool:
+    seen = await describe(server, id, run_id)
     return bool(seen and seen.info.status == OPEN)
 
 
@@ -109,11 +146,11 @@ async def restore(server: Server, jobs: JobRecord) -> bool:
     """Bring back what is missing or was removed, but not what has run since."""
     await server.require_standalone_activities("queued jobs")
     seen = await describe(server, jobs.id, whole=jobs.is_pack)
-    if seen and seen.info.status not in (TERMINATED, CANCELED):
+    if seen and not was_removed(seen) and seen.info.status != _CANCELED:
         return False
     rest = await rest_of(server, seen) if seen else None
     if rest is None:
-        return await start(server, jobs, reuse_id=True)
+        return bool(await start(server, replace(jobs, is_resumed=False), reuse_id=True))
     # Only some jobs were removed from this pack, and to store it whole would repeat the others.
     kept = {item[0] for item in rest.items}
     removed = [item for item in jobs.items if item[0] not in kept]
@@ -147,11 +184,10 @@ async def remove(server: Server, found: FoundJobs) -> bool:
 
     Any other jobs of their pack are first stored as a part.
     """
-    reason = "removed"
-    if found.rest:
-        await start_part(server, rest := found.rest.part(found.rest.items))
-        reason += _OTHERS_WENT_ON + rest.id
-    return await terminate(server, found.id, reason)
+    if found.rest is None:
+        return await cancel(server, found.id, REMOVED)
+    await start_part(server, rest := found.rest.part(found.rest.items))
+    return await terminate(server, found.id, REMOVED + _OTHERS_WENT_ON + rest.id)
 
 
 async def remove_parts(server: Server, pack_id: str, parts: Sequence[JobRecord]) -> None:
@@ -159,17 +195,18 @@ async def remove_parts(server: Server, pack_id: str, parts: Sequence[JobRecord])
     seen = await describe(server, pack_id, whole=True)
     kept = _id_of_rest(seen) if seen else None
     unwanted = [part.id for part in parts if part.id != kept]
-    await each(unwanted, lambda id: terminate(server, id, "removed"))
+    await each(unwanted, lambda id: cancel(server, id, REMOVED))
 
 
-async def read(server: Server, id: str) -> FoundJobs | None:
-    seen = (
-        await describe(server, id, whole=True) if await server.has_standalone_activities() else None
-    )
-    if seen is None or (seen.info.status == TERMINATED and not _id_of_rest(seen)):
+async def read(server: Server, id: str, run_id: str = "") -> FoundJobs | None:
+    """Read the jobs under an id. For a job that has died, return its dead job."""
+    if not await server.has_standalone_activities():
+        return None
+    seen = await describe(server, id, run_id, whole=True)
+    if seen is None or (seen.info.status != OPEN and was_removed(seen) and not _id_of_rest(seen)):
         return None
     try:
-        found = await decode(server, seen)
+        found = await _decode(server, seen)
     except InvalidError:
         if seen.info.status != _FAILED:
             raise
@@ -177,30 +214,45 @@ async def read(server: Server, id: str) -> FoundJobs | None:
     return await read(server, found) if isinstance(found, str) else found
 
 
-async def decode(server: Server, seen: Any) -> FoundJobs | str | None:
+async def _decode(server: Server, seen: Any) -> FoundJobs | str | None:
     """Return what a described activity holds, or the dead job's id if its job has died."""
     id, jobs = seen.info.activity_id, await input_of(server, seen)
     if seen.info.status == OPEN:
         return await _decode_open(server, seen, jobs)
-    if seen.info.status == TERMINATED and (rest_id := _id_of_rest(seen)):
+    if rest_id := _id_of_rest(seen):
         return FoundJobs(id, [], jobs, part_ids=[rest_id])
     ended = await how_it_ended(server, seen)
     if ended is None:
         return None
     if jobs.is_pack:
-        return FoundJobs(id, [], jobs, part_ids=ended.heartbeat.part_ids)
+        taken_out = _ids_at(jobs, ended.heartbeat.removed)
+        return FoundJobs(id, [], jobs, part_ids=ended.heartbeat.part_ids, taken_out=taken_out)
     return ended.dead or found_jobs(id, show.jobs(jobs, ended=ended), jobs)
 
 
 async def _decode_open(server: Server, seen: Any, jobs: JobRecord) -> FoundJobs:
     heartbeat = await heartbeat_of(server, seen) or JobHeartbeat(attempts=jobs.attempts)
-    left, is_held = heartbeat.remaining(jobs), seen.info.run_state in HELD
-    found = found_jobs(seen.info.activity_id, show.jobs(left, heartbeat if is_held else None), left)
-    found.is_held, found.part_ids = is_held, heartbeat.part_ids
+    is_held, is_removed = seen.info.run_state in HELD, was_removed(seen)
+    left = heartbeat.remaining(jobs, is_held=is_held)
+    if is_removed and jobs.is_pack:
+        left = left.only([item for item in left.items if item[0] in heartbeat.running])
+    taken_out = _ids_at(jobs, heartbeat.removed)
+    entries = [
+        show.as_removed(entry) if is_removed or entry.id in taken_out else entry
+        for entry in show.jobs(left, heartbeat if is_held else None)
+        if entry.state == "running" or not is_removed
+    ]
+    found = found_jobs(seen.info.activity_id, entries, left)
+    found.run_id, found.is_held, found.is_removed = seen.run_id, is_held, is_being_cancelled(seen)
+    found.part_ids, found.taken_out = heartbeat.part_ids, taken_out
     if isinstance(found, FoundBatch):
         found.count = heartbeat.count
     note_holder(found, seen.info if is_held else None)
     return found
+
+
+def _ids_at(pack: JobRecord, places: Sequence[int]) -> list[str]:
+    return [pack.id_of((place, [], {})) for place in places]
 
 
 async def input_of(server: Server, seen: Any) -> JobRecord:
@@ -215,9 +267,19 @@ async def heartbeat_of(server: Server, seen: Any) -> JobHeartbeat | None:
 
 async def how_it_ended(server: Server, seen: Any) -> Ended | None:
     """Return a described activity's answer, even a dead job's, or None if it has none."""
+    if was_removed(seen):
+        return None
     outcome = seen.outcome
     details = outcome.result.payloads or outcome.failure.application_failure_info.details.payloads
     return await server.decode(Ended, details[0]) if details else None
+
+
+async def run_ids(server: Server, id: str) -> AsyncIterator[str]:
+    """Yield the run ids of the activities that have had this id, as far as a list shows them."""
+    request = service.ListActivityExecutionsRequest(query=f"ActivityId = '{id}'", page_size=100)
+    async for page in server.pages("list_activity_executions", request):
+        for info in page.executions:
+            yield info.run_id
 
 
 async def listed(server: Server, prefix: str, condition: str) -> list[str]:

@@ -2,15 +2,13 @@
 
 from typing import Any
 
-from temporalio.api.workflowservice import v1 as service
 from temporalio.common import WorkflowIDConflictPolicy
-from temporalio.service import RPCStatusCode
 
+from nextcall.base.clock import clock
 from nextcall.client import executions, queues
 from nextcall.client.server import GoneError, Server
 from nextcall.model import ids, names
 from nextcall.model.jobs.record import JobRecord, Replacement
-from nextcall.model.records import AnyJobs
 from nextcall.model.views import show
 from nextcall.model.views.found import FoundJobs
 
@@ -20,9 +18,26 @@ _MOST_EVENTS = 500
 _MOST_BYTES = 2 * 1024 * 1024
 
 
-async def add(server: Server, job: Replacement) -> None:
-    if await is_under_way(server, job.id) or not await queues.start(server, job):
-        await _send(server, job)
+async def add(server: Server, job: JobRecord, *, request_id: str | None = None) -> str | None:
+    """Store any job, or have it wait for the one with its key.
+
+    Return its run id, which is empty while it waits. Return None if the other job stands for it.
+    """
+    if isinstance(job, Replacement) and job.cancels:
+        run_id = None if await is_under_way(server, job.id) else await queues.start(server, job)
+        return run_id or await _send(server, job)
+    if await is_waiting(server, job.id):
+        return None
+    if run_id := await queues.start(server, job, request_id=request_id):
+        return run_id
+    if isinstance(job, Replacement):
+        return await _send(server, job)
+    # A job that was removed keeps its id until its run has ended.
+    old = await queues.describe(server, job.id) if ids.of(job.id).is_keyed_job else None
+    is_on_its_way_out = old and (queues.is_being_cancelled(old) or queues.was_removed(old))
+    if is_on_its_way_out and not await is_waiting(server, job.id):
+        return await _send(server, job.as_replacement(clock.now(), cancels=False))
+    return None
 
 
 async def add_from_outbox(server: Server, job: Replacement) -> None:
@@ -31,6 +46,8 @@ async def add_from_outbox(server: Server, job: Replacement) -> None:
     A later version that has not run yet is kept.
     """
     if any(one.life == job.life for one in await _received(server, job.id)):
+        return
+    if not job.cancels and await is_waiting(server, job.id):
         return
     found = await read(server, job.id)
     if found and found.id == job.id and found.is_live:
@@ -41,8 +58,11 @@ async def add_from_outbox(server: Server, job: Replacement) -> None:
     await _send(server, job)
 
 
-async def _send(server: Server, job: JobRecord) -> None:
-    """Hand the job to the workflow, and cancel the old one. Neither step needs a worker."""
+async def _send(server: Server, job: Replacement) -> str:
+    """Hand the job to the workflow, and cancel the old one. Neither step needs a worker.
+
+    Return an empty run id.
+    """
     old, workflow = await queues.describe(server, job.id), await _running_workflow(server, job.id)
     how: dict[str, Any] = {"start_signal": names.REPLACE, "start_signal_args": [job]}
     if workflow and (
@@ -54,29 +74,12 @@ async def _send(server: Server, job: JobRecord) -> None:
         await client.start_workflow(
             names.REPLACEMENT_WORKFLOW, id=job.id, task_queue=task_queue, **how
         )
-    if old and old.info.status == queues.OPEN:
-        await _cancel(server, old)
+    if job.cancels and old and old.info.status == queues.OPEN:
+        await queues.cancel(server, job.id, queues.REPLACED, old.run_id)
+    return ""
 
 
-async def _cancel(server: Server, old: Any) -> None:
-    """Cancel a job.
-
-    A waiting job closes at once, and a running one after that run, with no retry.
-    """
-    request = service.RequestCancelActivityExecutionRequest(
-        activity_id=old.info.activity_id,
-        run_id=old.run_id,
-        request_id=old.run_id,
-        reason="replaced",
-    )
-    try:
-        has_closed = RPCStatusCode.FAILED_PRECONDITION
-        await server.rpc("request_cancel_activity_execution", request, has_closed)
-    except GoneError:
-        return
-
-
-async def try_to_store(server: Server, job: JobRecord) -> bool:
+async def try_to_store(server: Server, job: Replacement) -> bool:
     """Store the new job for the workflow.
 
     Return False while the old job is still running, or if a newer version has come meanwhile.
@@ -86,8 +89,9 @@ async def try_to_store(server: Server, job: JobRecord) -> bool:
     if await _holds(server, old, job):
         return True
     if old and old.info.status == queues.OPEN:
-        if await is_under_way(server, job.id):  # Otherwise the open job was added after a removal.
-            await _cancel(server, old)
+        # Without the workflow, the open job is one that was added after a removal.
+        if job.cancels and await is_under_way(server, job.id):
+            await queues.cancel(server, job.id, queues.REPLACED, old.run_id)
         if await queues.is_open(server, job.id):
             return False
     # The old job has closed, so every version that was added while it ran can be seen by now.
@@ -97,7 +101,7 @@ async def try_to_store(server: Server, job: JobRecord) -> bool:
     if (versions and versions[-1].life != job.life) or not await queues.start(server, job):
         return False
     if await _was_removed(server, job.id) and (stored := await _describe_if_latest(server, job)):
-        await queues.terminate(server, job.id, "removed", stored.run_id)
+        await queues.cancel(server, job.id, queues.REMOVED, stored.run_id)
     return True
 
 
@@ -140,30 +144,44 @@ async def _holds(server: Server, seen: Any, job: JobRecord) -> bool:
     return bool(seen and (await queues.input_of(server, seen)).life == job.life)
 
 
-async def _received(server: Server, id: str) -> list[JobRecord]:
+async def _received(server: Server, id: str) -> list[Replacement]:
     """Return the versions that the latest workflow for this id was given, oldest first."""
     payloads = []
     for event in await executions.events(server, id):
         payloads += event.workflow_execution_started_event_attributes.input.payloads
         payloads += event.workflow_execution_signaled_event_attributes.input.payloads
-    return [await server.decode(AnyJobs, one) for one in payloads]
+    return [await server.decode(Replacement, one) for one in payloads]
 
 
 async def read(server: Server, id: str) -> FoundJobs | None:
     """Read a job with a key, as it will be once any replacement has been stored."""
     for _ in range(2):  # If nothing is found, a replacement may have begun between the two reads.
         newest = await _received(server, id) if await is_under_way(server, id) else []
-        if (found := await queues.read(server, id)) or newest:
+        found = await queues.read(server, id)
+        if newest or (found and not found.is_removed):
             break
     if not newest:
         return found
     replacement = newest[-1]
     if found and found.record.life == replacement.life:
         return found  # The workflow has stored it already.
-    if found and found.id == id and found.is_held:
+    if found and found.id == id and found.is_live and not (replacement.cancels or found.is_removed):
+        return found
+    if found and found.id == id and found.is_live and found.is_held:
         # The old job is shown until its run ends.
         return FoundJobs(id, found.entries, replacement)
     return FoundJobs(id, list(show.jobs(replacement)), replacement)
+
+
+async def is_cancelled_by_a_removal(server: Server, id: str, run_id: str) -> bool:
+    """Tell a worker why the job that it holds was cancelled.
+
+    A job that was replaced cannot be cancelled again, so removing it only ends the workflow.
+    """
+    if not ids.of(id).is_keyed_job or not await is_under_way(server, id):
+        return True
+    seen = await queues.describe(server, id, run_id)
+    return seen is None or queues.was_removed(seen)
 
 
 async def remove(server: Server, id: str) -> bool:

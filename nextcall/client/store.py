@@ -12,6 +12,7 @@ from nextcall.client import (
     cron_entries,
     dead,
     deduplication,
+    earlier,
     history,
     pack_removal,
     pauses,
@@ -30,11 +31,13 @@ from nextcall.model.agents.record import AgentRecord
 from nextcall.model.commands import Command
 from nextcall.model.crons.record import CronRecord
 from nextcall.model.jobs.batches import BatchRecord, Seal
-from nextcall.model.jobs.record import JobRecord, Replacement
+from nextcall.model.jobs.record import JobRecord
 from nextcall.model.records import Record
 from nextcall.model.store import QueueStatus
+from nextcall.model.views import show
 from nextcall.model.views.found import (
     Found,
+    FoundAgent,
     FoundBatch,
     FoundCron,
     FoundDead,
@@ -68,13 +71,11 @@ class TemporalStore:
     async def sync_clock(self) -> None:
         await self._clock_setter.sync()
 
-    async def _start(self, jobs: JobRecord, waiting_since: float | None = None) -> None:
+    async def _start(self, jobs: JobRecord, waiting_since: float | None = None) -> str | None:
         async with self._admissions["job"].slot(waiting_since):
-            if isinstance(jobs, Replacement):
-                await replacements.add(self.server, jobs)
-            elif not await replacements.is_waiting(self.server, jobs.id):
-                await queues.start(self.server, jobs)
+            run_id = await replacements.add(self.server, jobs)
         self._scanner.note_write(jobs.id)
+        return run_id
 
     async def put(self, record: Record, *, pack: bool = False) -> str:
         if isinstance(record, JobRecord):
@@ -106,7 +107,10 @@ class TemporalStore:
 
     async def open_batch(self, batch: BatchRecord) -> bool:
         self._scanner.note_write(batch.id)
-        return await queues.start(self.server, batch)
+        return bool(await queues.start(self.server, batch))
+
+    async def is_open(self, batch: BatchRecord) -> bool:
+        return await batches.is_open(self.server, batch)
 
     async def put_member(self, jobs: JobRecord) -> str:
         await self._start(jobs)
@@ -118,9 +122,31 @@ class TemporalStore:
     async def seal_batch(self, batch: BatchRecord, seal: Seal) -> None:
         await batches.store_seal(self.server, batch, seal)
 
-    def changes(self, id: str) -> AsyncGenerator[None, None]:
-        watch = changes.of_agent if ids.of(id).kind == "agent" else changes.of_job
-        return watch(self.server, id)
+    async def put_to_wait_for(self, job: JobRecord) -> Found | None:
+        if (run_id := await self._start(job)) is None:
+            return await self.read(job.id)
+        return FoundJobs(job.id, list(show.jobs(job)), job, run_id)
+
+    async def read_again(self, found: Found) -> Found | None:
+        id = found.entries[0].id
+        is_keyed = isinstance(found, FoundJobs) and ids.of(id).is_keyed_job
+        run_id = found.run_id if isinstance(found, FoundJobs) and is_keyed else ""
+        if run_id and (again := await self._read_stored(id, run_id)):
+            return again
+        latest = await self.read(id)
+        if not (is_keyed or isinstance(found, FoundAgent)) or found.is_same_as(latest):
+            return latest
+        if run_id or isinstance(latest, Unreadable):
+            return None
+        async with self.server.within(_SCAN_DEADLINE):
+            await self._scanner.let_lists_catch_up()
+            return await earlier.read(self.server, found)
+
+    def changes(self, found: Found) -> AsyncGenerator[None, None]:
+        id = found.entries[0].id
+        if isinstance(found, FoundJobs):
+            return changes.of_job(self.server, id, found.run_id if id == found.id else "")
+        return changes.of_agent(self.server, id)
 
     async def read(self, id: str) -> Found | None:
         if pack_id := ids.dead_pack_of(id):
@@ -133,13 +159,15 @@ class TemporalStore:
             return next(filter(None, alone), None)
         return found
 
-    async def _read_stored(self, id: str) -> Found | None:
+    async def _read_stored(self, id: str, run_id: str = "") -> Found | None:
         """Read what Temporal has under exactly this id, without looking into packs."""
         read_job = replacements.read if ids.of(id).is_keyed_job else queues.read
         read = {"agent": agents.read, "cron": cron_entries.read}.get(ids.of(id).kind, read_job)
         try:
             async with self.server.within(_ENTRY_DEADLINE):
-                found = await read(self.server, id)
+                found = await (
+                    queues.read(self.server, id, run_id) if run_id else read(self.server, id)
+                )
                 if isinstance(found, FoundBatch) and found.is_live:
                     return await batches.with_progress(self.server, found)
                 return found
@@ -181,6 +209,10 @@ class TemporalStore:
             was_there = await dead.remove(self.server, found, "removed")
             self._note_tombstones(found)
             return was_there
+        if isinstance(found, FoundBatch):
+            was_there = await queues.terminate(self.server, found.id, queues.REMOVED)
+            await batches.delete_seal(self.server, found.record)
+            return was_there
         if found.rest:
             self._scanner.note_write(found.rest.part(found.rest.items).id)
             async with self.server.within(_SCAN_DEADLINE):
@@ -188,10 +220,7 @@ class TemporalStore:
                 return await pack_removal.remove(self.server, found.id, job_ids)
         is_keyed = ids.of(found.id).is_keyed_job
         had_replacement = is_keyed and await replacements.remove(self.server, found.id)
-        was_there = await queues.remove(self.server, found)
-        if isinstance(found, FoundBatch):
-            await batches.delete_seal(self.server, found.record)
-        return was_there or had_replacement
+        return await queues.remove(self.server, found) or had_replacement
 
     async def _drop_unreadable(self, id: str) -> bool:
         kind = ids.of(id).kind

@@ -61,6 +61,7 @@ async def has_backlog(server: Server, app: str, queues: list[str]) -> bool:
     It pauses between requests, to stay within the server's rate limit.
     """
     places = [(name, WORKFLOWS) for name in _agents_queues(app)]
+    places.append((ids.own_queue(app, names.AGENTS), ACTIVITIES))
     places += [
         (ids.task_queue(app, one), kind) for one in queues for kind in (ACTIVITIES, WORKFLOWS)
     ]

@@ -10,6 +10,7 @@ from nextcall.base.times import seconds
 from nextcall.calls.call import Call, CallData
 from nextcall.declaring import headers
 from nextcall.declaring.agent_steps import placement_for_new_function
+from nextcall.declaring.current import running
 from nextcall.declaring.declarations import Declared
 from nextcall.declaring.registry import Registry, Schedule
 from nextcall.model import ids
@@ -80,7 +81,11 @@ def plan(
         )
         if "if_exists" in added and not keyed:
             raise InvalidError("if_exists= is about the job with the same key; add key= or key_by=")
-        return job.as_replacement(now) if added.get("if_exists") == "replace" else job
+        if added.get("if_exists") == "replace":
+            return job.as_replacement(now)
+        run = running.get() if keyed else None
+        is_own_key = run is not None and run.id in candidates(registry, id)
+        return job.as_replacement(now, cancels=False) if is_own_key else job
 
     identity = found.signature.identifying_call(data) if found else data.without_zone_names()
     first = None if keyed else _digest(identity)

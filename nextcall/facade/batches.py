@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from nextcall.base.environment import LOST_AFTER
-from nextcall.base.errors import InvalidError, PartlyAddedError, UnavailableError
+from nextcall.base.errors import InvalidError, NotFoundError, PartlyAddedError, UnavailableError
 from nextcall.base.limits import ERROR_CHARS, PACK_BYTES
 from nextcall.base.loops import hub
 from nextcall.base.text import one_line
@@ -14,6 +14,7 @@ from nextcall.calls.call import Call
 from nextcall.declaring import plans
 from nextcall.declaring.registry import Registry
 from nextcall.facade.bulk import Bulk
+from nextcall.facade.changing import Changer
 from nextcall.facade.finding import Finder
 from nextcall.model.jobs.batches import Seal
 from nextcall.model.jobs.record import JobRecord
@@ -99,6 +100,7 @@ class Producer:
                 f"a batch takes queued jobs, and {jobs.call.name} is {NOUNS[jobs.kind]}"
             )
         await self._open(jobs.queue)
+        await self._stop_if_removed()
         jobs = await self._finder.under_former_name(jobs)
         jobs.member_of = self._record.life
         if self._seal_bytes > PACK_BYTES:
@@ -112,12 +114,24 @@ class Producer:
             self._seal_bytes += len(root.encode()) + 3
         return jobs.id
 
+    async def _stop_if_removed(self) -> None:
+        if not await self._store.is_open(self._record):
+            raise _RemovedError
+
+    async def _clear_up_after_removal(self) -> NotFoundError:
+        """Remove the jobs that `remove` has missed, and return the error to raise."""
+        await Changer(self._finder, "remove", dry_run=False).apply_to_jobs_of(self._record)
+        return NotFoundError(f"the batch {self._record.id} was removed while its jobs were added")
+
     async def _finish(self) -> None:
         try:
             await self._open(None)
+            await self._stop_if_removed()
             await self._store.seal_batch(self._record, self._seal(None))
         except _TakenError:
             pass
+        except _RemovedError:
+            raise await self._clear_up_after_removal() from None
         finally:
             self._stop_reporting()
 
@@ -130,6 +144,8 @@ class Producer:
         cause = error.__cause__ if isinstance(error, PartlyAddedError) else error
         if isinstance(cause, _TakenError):
             return None
+        if isinstance(cause, _RemovedError):
+            return await self._clear_up_after_removal()
         if not self._is_open:
             return cause
         why = one_line(f"its producer stopped with {type(cause).__name__}: {cause}", ERROR_CHARS)
@@ -148,3 +164,7 @@ class Producer:
 
 class _TakenError(Exception):
     """Another producer has just opened a batch with the same key."""
+
+
+class _RemovedError(Exception):
+    """Someone has removed the batch."""

@@ -1,6 +1,5 @@
 """`remove`, `pause` and `resume`, on one entry or on all that match some filters."""
 
-import asyncio
 from dataclasses import dataclass, replace
 
 from nextcall.base.errors import InvalidError
@@ -10,7 +9,7 @@ from nextcall.facade.finding import Finder, Key, Target, refuse_job, refuse_unre
 from nextcall.facade.sync import refuse_if_declared
 from nextcall.model import ids
 from nextcall.model.commands import Command, Verb
-from nextcall.model.jobs.packs import SLICE
+from nextcall.model.jobs.batches import BatchRecord
 from nextcall.model.views.entries import Entry
 from nextcall.model.views.found import (
     Found,
@@ -25,8 +24,6 @@ from nextcall.model.views.selection import Filters, Selection
 
 # A change by filters lists the entries at most this many times.
 _ROUNDS = 20
-# We wait this many times for a running pack to split, and then change it anyway.
-_PATIENT_ROUNDS = 6
 
 
 @dataclass(frozen=True)
@@ -49,10 +46,6 @@ class Changer:
             raise InvalidError(f"{verb} takes one entry or filters, not both")
         self.finder.refuse_unless_own_id(target)
         found = await self.finder.one(target, selection.group, key)
-        for _ in range(_PATIENT_ROUNDS):
-            if found and self._must_wait_for_split(found):
-                await asyncio.sleep(SLICE)
-                found = await self.finder.one(target, selection.group, key)
         if verb != "remove":
             refuse_unreadable(found)
         if verb == "pause":
@@ -70,33 +63,24 @@ class Changer:
 
         The batch is removed first. Otherwise it would see its jobs end, and add its `then`.
         """
-        if not isinstance(found, FoundBatch):
-            return []
-        return await self._apply_to_matching(Selection(group=found.record.group), found.record.life)
+        return await self.apply_to_jobs_of(found.record) if isinstance(found, FoundBatch) else []
+
+    async def apply_to_jobs_of(self, batch: BatchRecord) -> list[Entry]:
+        return await self._apply_to_matching(Selection(group=batch.group), batch)
 
     async def _apply_to_matching(
-        self, selection: Selection, member_of: str | None = None
+        self, selection: Selection, batch: BatchRecord | None = None
     ) -> list[Entry]:
-        """Apply the verb to all that match.
-
-        With `member_of`, only the jobs of the batch with that `life` match.
-        """
+        """Apply the verb to all that match. With a batch, only its jobs do."""
         kinds = self._kinds(selection)
         done: dict[str, Entry] = {}
         tried: set[str] = set()
-        for round in range(_ROUNDS):
+        for _ in range(_ROUNDS):
             found = await self.finder.all(selection, kinds, thorough=True)
-            found = [one for one in found if not member_of or _is_member(one, member_of)]
+            found = [one for one in found if not batch or one.belongs_to(batch)]
             found = [one for one in found if one.id not in tried and self._affects(one)]
-            ready = [
-                one
-                for one in found
-                if round >= _PATIENT_ROUNDS or not self._must_wait_for_split(one)
-            ]
-            tried.update(one.id for one in ready)
-            done.update((entry.id, entry) for entry in await self._act_on_each(ready))
-            if len(ready) < len(found):
-                await asyncio.sleep(SLICE)
+            tried.update(one.id for one in found)
+            done.update((entry.id, entry) for entry in await self._act_on_each(found))
             # A pack may hand its jobs on while we list, so look until there is nothing new.
             if self.dry_run or not any(isinstance(one, FoundJobs) for one in found):
                 break
@@ -120,24 +104,20 @@ class Changer:
                     changed += one.entries + await self._apply_to_members(one)
         return changed
 
-    def _must_wait_for_split(self, found: Found) -> bool:
-        """Whether we should wait for this pack to split, which it soon will.
-
-        Taking jobs out of a running pack would repeat the others.
-        """
-        is_partly_selected = isinstance(found, FoundJobs) and found.is_held and found.rest
-        return bool(is_partly_selected) and not self.dry_run
-
     def _kinds(self, selection: Selection) -> list[str]:
+        kinds: tuple[str, ...]
         if self.verb == "remove":
-            return selection.kinds(*ids.KINDS)
+            # Agents and cron jobs keep their last error too, and nobody expects to lose them by it.
+            only_jobs = selection.error and not selection.kind
+            kinds = ("job", "dead") if only_jobs else ids.KINDS
+            return [kind for kind in selection.kinds(*kinds) if kind in kinds]
         about_jobs = selection.kind == "job" or selection.state == "dead"
         if self.verb == "pause" and about_jobs:
             raise InvalidError("queued jobs cannot be paused; remove them, or pause their queue")
         # Resuming a group only undoes its pause. Dead jobs are revived only if the filters ask for
         # them.
         revives = self.verb == "resume" and (about_jobs or selection.names or selection.error)
-        kinds = ["agent", "cron", "dead"] if revives else ["agent", "cron"]
+        kinds = ("agent", "cron", "dead") if revives else ("agent", "cron")
         return [kind for kind in selection.kinds(*kinds) if kind in kinds]
 
     def _affects(self, found: Found) -> bool:
@@ -148,7 +128,7 @@ class Changer:
             return found.entries[0].state in ("paused", "dead") or has_overflowed
         if self.verb == "remove" and isinstance(found, FoundCron):
             refuse_if_declared(self.finder.registry, found.record)
-        return found.is_live
+        return found.is_live and not (isinstance(found, FoundJobs) and found.is_removed)
 
     async def _act(self, found: Found) -> bool:
         store = self.finder.store
@@ -159,7 +139,3 @@ class Changer:
         if self.verb == "resume" and isinstance(found, FoundDead):
             return await store.revive(found)
         return await store.drop(found)
-
-
-def _is_member(found: Found, batch_life: str) -> bool:
-    return isinstance(found, FoundJobs) and found.record.member_of == batch_life

@@ -33,6 +33,7 @@ from nextcall.model.options import DEFAULT_QUEUE, AddOptions, RunOptions, Update
 from nextcall.model.records import Record
 from nextcall.model.store import Store
 from nextcall.model.views.entries import Entry
+from nextcall.model.views.found import Found
 from nextcall.model.views.runs import Ran
 from nextcall.model.views.selection import Filters
 from nextcall.model.views.status import Change, Status
@@ -73,10 +74,10 @@ class Facade:
         self.import_included = import_included
         self.registry = registry
         # `testing()` replaces these three. The second takes a request's `after_response` jobs in
-        # place of the web pool, and the third is called before each wait, with its id and timeout.
+        # place of the web pool, and the third is called before each wait, with its timeout.
         self.get_store = store
         self.take_response_jobs: Callable[[list[JobRecord]], None] | None = None
-        self.before_waiting: Callable[[str, float | None], None] = lambda id, timeout: None
+        self.before_waiting: Callable[[Found, float | None], None] = lambda found, timeout: None
         # The Django app sets the first, and `nextcall.sqlalchemy.use_outbox` the second.
         self.outbox: Outbox | None = None
         self.session_outbox: SessionOutbox | None = None
@@ -189,8 +190,8 @@ class Facade:
         waiter = self.waiter(timeout)
         await self.sync_clock()
         with self.add_span(call, options):
-            id = await self.put(waiter.plan(call, options))
-        return waiter.result_of(await self._wait(waiter, id))
+            found = await hub().run(waiter.put(waiter.plan(call, options)))
+        return waiter.result_of(await self._wait(waiter, found, for_this_call=True))
 
     async def wait(
         self,
@@ -203,15 +204,15 @@ class Facade:
     ) -> Entry:
         """Wait until the entry is finished, dead or paused by an error, and return it."""
         waiter = self.waiter(timeout)
-        entry = await hub().run(waiter.find(target, group, key))
-        return entry if entry.has_ended else await self._wait(waiter, entry.id)
+        found = await hub().run(waiter.find(target, group, key))
+        return await self._wait(waiter, found, for_this_call=False)
 
     def waiter(self, timeout: Duration | None) -> Waiter:
         return Waiter.of(self._finder, timeout)
 
-    async def _wait(self, waiter: Waiter, id: str) -> Entry:
-        self.before_waiting(id, waiter.timeout)
-        return await hub().run(waiter.wait(id))
+    async def _wait(self, waiter: Waiter, found: Found, *, for_this_call: bool) -> Entry:
+        self.before_waiting(found, waiter.timeout)
+        return await hub().run(waiter.wait(found, for_this_call=for_this_call))
 
     def add_span(self, call: object, options: Mapping[str, Any]) -> AbstractContextManager[object]:
         """Return the span of an add, if the app is traced.

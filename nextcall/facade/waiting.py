@@ -16,9 +16,11 @@ from nextcall.base.errors import (
 from nextcall.base.times import Duration, format_duration, seconds
 from nextcall.calls.call import Call
 from nextcall.declaring import plans
+from nextcall.declaring.current import running
 from nextcall.facade.finding import Finder, Key, Target, describe_target, refuse_unreadable
-from nextcall.model.jobs.record import JobRecord
+from nextcall.model.jobs.record import JobRecord, Replacement
 from nextcall.model.views.entries import Entry
+from nextcall.model.views.found import Found, FoundJobs
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,11 @@ class Waiter:
 
     @classmethod
     def of(cls, finder: Finder, timeout: Duration | None) -> "Waiter":
+        if run := running.get():
+            raise InvalidError(
+                f"{run.name} cannot wait for other work, which may need its slot; "
+                "call the function directly, or use a batch with then="
+            )
         return cls(finder, None if timeout is None else seconds(timeout, "timeout"))
 
     def plan(self, call: Call, options: Mapping[str, Any]) -> JobRecord:
@@ -47,7 +54,12 @@ class Waiter:
             declared.signature.prepare_result()
         return job
 
-    async def find(self, target: Target, group: str | None, key: Key) -> Entry:
+    async def put(self, job: JobRecord) -> Found:
+        """Store the job of `run`."""
+        job = await self.finder.under_former_name(job)
+        return _required(await self.finder.store.put_to_wait_for(job), job.id)
+
+    async def find(self, target: Target, group: str | None, key: Key) -> Found:
         """Return the entry that `wait` was asked about."""
         self.finder.refuse_unless_own_id(target)
         found = await self.finder.one(target, group, key)
@@ -57,31 +69,46 @@ class Waiter:
             raise NotFoundError(f"there is no entry {shown}; it is unknown, or was removed")
         if found.entries[0].kind == "cron":
             raise InvalidError(f"{found.id} is a cron job, which never ends; see its `runs`")
-        return found.entries[0]
+        return found
 
-    async def wait(self, id: str) -> Entry:
+    async def wait(self, found: Found, *, for_this_call: bool) -> Entry:
+        """Return the entry once it has ended."""
+        id = found.entries[0].id
+        if found.entries[0].has_ended:
+            return found.entries[0]
         try:
             async with (
                 asyncio.timeout(self.timeout),
-                aclosing(self.finder.store.changes(id)) as changes,
+                aclosing(self.finder.store.changes(found)) as changes,
             ):
                 async for _ in changes:
                     with suppress(UnavailableError):  # The wait goes on through an outage.
-                        if entry := await self._if_ended(id):
-                            return entry
+                        found = await self._read_again(found, for_this_call=for_this_call)
+                    if found.entries[0].has_ended:
+                        break
         except TimeoutError:
             # If the timeout is short or zero, we may not have read the entry yet.
-            if entry := await self._if_ended(id):
-                return entry
+            found = await self._read_again(found, for_this_call=for_this_call)
+        if found.entries[0].has_ended:
+            return found.entries[0]
         within = "" if self.timeout is None else f" within {format_duration(self.timeout)}"
         raise WaitTimeoutError(f"{id} has not ended{within}; it goes on", id)
 
-    async def _if_ended(self, id: str) -> Entry | None:
-        found = await self.finder.store.read(id)
-        refuse_unreadable(found)
-        if found is None or not found.entries:
-            raise NotFoundError(f"{id} was removed, or finished in a pack, which keeps no results")
-        return found.entries[0] if found.entries[0].has_ended else None
+    async def _read_again(self, found: Found, *, for_this_call: bool) -> Found:
+        """Go on to what has replaced a job, or to an agent that was added anew during its last run.
+
+        With `for_this_call`, a replacement will do only if it has the same arguments.
+        """
+        store, id = self.finder.store, found.entries[0].id
+        if (again := await store.read_again(found)) is not None:
+            return _required(again, id)
+        latest = _required(await store.read(id), id)
+        if isinstance(latest, FoundJobs) and isinstance(found, FoundJobs):
+            if not (isinstance(latest.record, Replacement) and latest.record.cancels):
+                raise NotFoundError(f"{id} was removed")
+            if for_this_call and latest.record.items != found.record.items:
+                raise NotFoundError(f"{id} was replaced by a job with other arguments")
+        return latest
 
     def result_of(self, entry: Entry) -> Any:
         """Return the job's result, or raise `JobError`.
@@ -92,3 +119,10 @@ class Waiter:
             raise JobError(entry)
         declared = self.finder.registry.find(entry.name)
         return declared.signature.load_result(entry.result) if declared else entry.result
+
+
+def _required(found: Found | None, id: str) -> Found:
+    refuse_unreadable(found)
+    if found is None or not found.entries:
+        raise NotFoundError(f"{id} was removed, or finished in a pack, which keeps no results")
+    return found

@@ -21,13 +21,14 @@ Headers = dict[str, str]
 class BatchResult:
     """The value of `current().batch`.
 
-    A job that was removed counts as neither finished nor dead.
+    A job that was removed is in none of the counts but `total`.
     """
 
     id: str
     total: int
     finished: int
     dead: int
+    expired: int = 0
 
 
 class Current:

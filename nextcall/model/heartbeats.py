@@ -6,9 +6,17 @@ from typing import Literal
 from nextcall.base.limits import SUSPICIOUS_LOSSES
 from nextcall.model.outcomes import Progress
 
-# "lost", "skipping" and "abandoned" are worked out when an entry is read, and are never stored.
+# "lost", "retrying", "skipping" and "abandoned" are never stored, but worked out on reading.
 Trouble = Literal[
-    "failing", "stuck", "lost", "skipping", "abandoned", "unknown", "paused by an error", "dead"
+    "failing",
+    "stuck",
+    "lost",
+    "retrying",
+    "skipping",
+    "abandoned",
+    "unknown",
+    "paused by an error",
+    "dead",
 ]
 
 

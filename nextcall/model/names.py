@@ -15,6 +15,7 @@ CRON_WORKFLOW = "nextcall.cron"
 REPLACEMENT_WORKFLOW = "nextcall.replacement"
 # This names both the signal and the activity of the replacement workflow.
 REPLACE = "nextcall.replace"
+NOTICE = "nextcall.notice"
 
 # Agents start on a task queue of their own, so that a bulk add does not hold up running ones.
 NEW_AGENTS = "new-agents"

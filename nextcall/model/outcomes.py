@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, Literal
 
 from nextcall.base.limits import LONGEST_BACKOFF
@@ -12,15 +13,15 @@ from nextcall.calls.call import CallData
 class Retry(Exception):  # noqa: N818
     """Run the same call again later, without spending an attempt.
 
-    `after` is a duration or a Retry-After header's value. Without a usable one, the back-off
-    applies.
+    `after` is a duration, a datetime or a Retry-After header's value. Without a usable one, the
+    back-off applies.
     """
 
     # A subclass may leave out `__init__`, and then the back-off applies.
-    given: Duration | None = None
+    given: Duration | datetime | None = None
     after: float | None = None
 
-    def __init__(self, after: Duration | None = None) -> None:
+    def __init__(self, after: Duration | datetime | None = None) -> None:
         super().__init__(after)
         self.given = after
         self.after = retry_after(after, time.time())
@@ -89,6 +90,10 @@ class Outcome:
         The function was not called, or was cut short through no fault of its own.
         """
         return self.ending in ("unknown", "returned", "removed")
+
+    def retries_after(self, before: int) -> int:
+        """Return how many runs in a row have now raised `Retry` without naming a wait."""
+        return before + 1 if self.ending == "retry" and self.wait is None else 0
 
 
 def timed_out(timeout: float) -> Outcome:

@@ -53,6 +53,9 @@ class Store(Protocol):
     async def open_batch(self, batch: BatchRecord) -> bool:
         """Store a batch, before its jobs. Return False if a batch with its key is open."""
 
+    async def is_open(self, batch: BatchRecord) -> bool:
+        """Whether this very batch has neither ended nor been removed."""
+
     async def put_member(self, jobs: JobRecord) -> str:
         """Store jobs of a batch, and return the name under which its seal should list them."""
 
@@ -63,7 +66,13 @@ class Store(Protocol):
 
     async def read(self, id: str) -> Found | None: ...
 
-    def changes(self, id: str) -> AsyncGenerator[None, None]:
+    async def put_to_wait_for(self, job: JobRecord) -> Found | None:
+        """Store a job. Return it, or the job with its key that stands for it."""
+
+    async def read_again(self, found: Found) -> Found | None:
+        """Read this very entry again, even if another has had its id since."""
+
+    def changes(self, found: Found) -> AsyncGenerator[None, None]:
         """Yield whenever the entry may have ended. Stop if nothing can change any more."""
 
     async def scan(

@@ -1,7 +1,10 @@
 """Turns what a function returned or raised into the run's `Outcome`."""
 
+from contextlib import suppress
+
 from nextcall.base.errors import BadCallError, InvalidError
 from nextcall.base.limits import ERROR_CHARS, TRACEBACK_CHARS
+from nextcall.base.log import log
 from nextcall.base.text import one_line
 from nextcall.base.times import retry_after
 from nextcall.base.tracebacks import describe, format_traceback
@@ -75,7 +78,10 @@ def of_unknown(error: Exception) -> Outcome:
 
 def _wait_of(retry: Retry, now: float) -> float | None:
     """Return the wait that a `Retry` asks for. A subclass may have set `after` to anything."""
-    try:
-        return retry_after(retry.after if retry.given is None else retry.given, now)
-    except Exception:
-        return None
+    asked, wait = retry.after if retry.given is None else retry.given, None
+    with suppress(Exception):
+        wait = retry_after(asked, now)
+    if wait is None and asked is not None:
+        why = "it is no duration, Retry-After header or datetime with a zone"
+        log.warning("Retry(after=%.100r) backs off instead, since %s", asked, why)
+    return wait

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 
 from nextcall.model.current import BatchResult
-from nextcall.model.jobs.batches import BatchRecord, Seal
+from nextcall.model.jobs.batches import BatchCount, BatchRecord, RecordState, Seal
+from nextcall.model.jobs.heartbeats import Ended
 from nextcall.model.views import show
 from nextcall.model.views.found import FoundBatch
 
@@ -14,16 +15,26 @@ class OpenBatch:
     seal: Seal | None = None
     # These are the ids of its jobs that have not ended.
     remaining: set[str] = field(default_factory=set)
-    dead: int = 0
-    removed: int = 0
+    count: BatchCount = field(default_factory=BatchCount)
+
+    def note_end(self, id: str, ended: Ended | None) -> None:
+        """`ended` is None for a job that was removed."""
+        self.remaining.remove(id)
+        state = RecordState(removed=1)
+        if ended:
+            state = RecordState(dead=bool(ended.dead), expired=ended.heartbeat.expired)
+        self.count = self.count.plus([state])
+
+    def note_resumed(self, id: str) -> None:
+        self.remaining.add(id)
+        self.count = self.count.plus([RecordState(dead=-1)])
 
     @property
     def result(self) -> BatchResult | None:
         """The batch's result, or None until it has ended."""
         if self.seal is None or self.seal.error or self.remaining:
             return None
-        total = self.seal.total
-        return BatchResult(self.record.id, total, total - self.dead - self.removed, self.dead)
+        return self.count.result(self.record.id, self.seal.total)
 
     def found(self) -> FoundBatch:
         total, error = (self.seal.total, self.seal.error) if self.seal else (None, None)

@@ -26,6 +26,7 @@ from nextcall.model.jobs.heartbeats import Ended, died, succeeded
 from nextcall.model.jobs.record import DeadJobs, JobRecord
 from nextcall.model.outcomes import Outcome
 from nextcall.model.views import show
+from nextcall.model.views.found import Found
 from nextcall.model.views.runs import Ran
 from nextcall.running.hooks import call_on_stop
 from nextcall.running.lifespan import hold_lifespan
@@ -115,14 +116,16 @@ class Testing:
         self._run_due(until, lambda: False)
         self._memory.clock = max(self._memory.clock, until)
 
-    def _advance_until_ended(self, id: str, timeout: float | None) -> None:
+    def _advance_until_ended(self, awaited: Found, timeout: float | None) -> None:
         """Move the clock until the entry ends, for `wait` and `run`.
 
         Those report the errors of the entry and of a batch's jobs, so only others are raised here.
         """
 
+        id = awaited.id
+
         def has_ended() -> bool:
-            found = self._memory.found(id)
+            found = self._memory.found_again(awaited) or self._memory.found(id)
             return not found or not found.entries or found.entries[0].has_ended
 
         until = self._memory.clock + (_LONGEST_WAIT if timeout is None else timeout)

@@ -42,7 +42,7 @@ class Memory:
         self.added: list[Call] = []
         self.stored: dict[str, AgentRecord | JobRecord | Schedule] = {}
         self.ended: dict[str, tuple[JobRecord, Ended]] = {}
-        # These are the runs in progress, by their entry's id. There are several if one waits.
+        # The run in progress, by its entry's id.
         self.running: dict[str, Current] = {}
         # This has every run and every skipped firing, in order.
         self.history: list[Ran] = []
@@ -51,6 +51,10 @@ class Memory:
         self._batches: dict[str, OpenBatch] = {}
         # These are the ids of the jobs that came in a pack, which keeps no results.
         self._packed: set[str] = set()
+        # The jobs that have added their own key, and the next run that each has asked for.
+        self._successors: dict[str, JobRecord] = {}
+        # How each agent and each keyed job has ended, by its `life`, since ids are used again.
+        self._endings: dict[str | None, Found | None] = {}
         self._agenda: list[tuple[float, int, int, str]] = []
         self._count = itertools.count()
 
@@ -62,6 +66,8 @@ class Memory:
 
     def save(self, id: str, item: AgentRecord | JobRecord | Schedule) -> None:
         self.stored[id] = item
+        if isinstance(item, AgentRecord) and item.ended:
+            self._endings[item.life] = self.found(id)
         if (due := self._due(item)) is not None:
             priority = (item.cron if isinstance(item, Schedule) else item).priority
             heapq.heappush(self._agenda, (max(due, self.clock), priority, next(self._count), id))
@@ -97,9 +103,7 @@ class Memory:
             for job in (new.only([item]) for item in new.items):
                 if len(new.items) > 1:
                     self._packed.add(job.id)
-                if isinstance(job, Replacement) or job.id not in self.stored:
-                    self._tell_to_stop(job.id)
-                    self.save(job.id, job)
+                self._put_job(job)
                 for batch in self._batches.values():
                     if batch.record.life == job.member_of:
                         batch.remaining.add(job.id)
@@ -119,6 +123,17 @@ class Memory:
             self.save(new.id, schedule)
         return new.id
 
+    def _put_job(self, job: JobRecord) -> None:
+        if job.id not in self.stored or (isinstance(job, Replacement) and job.cancels):
+            self._tell_to_stop(job.id)
+            self._successors.pop(job.id, None)
+            self.save(job.id, job)
+        elif isinstance(job, Replacement):
+            self._successors.setdefault(job.id, job)
+
+    async def put_to_wait_for(self, job: JobRecord) -> Found | None:
+        return self.found(await self.put(job))
+
     async def amend(self, cron: CronRecord) -> bool:
         return cron.id in self.stored and bool(await self.put(cron))
 
@@ -131,6 +146,9 @@ class Memory:
 
     async def open_batch(self, batch: BatchRecord) -> bool:
         return self._batches.setdefault(batch.id, OpenBatch(batch)).record is batch
+
+    async def is_open(self, batch: BatchRecord) -> bool:
+        return batch.id in self._batches and self._batches[batch.id].record is batch
 
     async def put_member(self, jobs: JobRecord) -> str:
         return await self.put(jobs)
@@ -148,21 +166,24 @@ class Memory:
         del self.stored[job.id]
         if ended and (ended.dead or job.id not in self._packed):
             self.ended[job.id] = (job, ended)
+            if ids.of(job.id).is_keyed_job:
+                self._endings[job.life] = self.found(job.id)
+        if (successor := self._successors.pop(job.id, None)) and ended:
+            self.save(job.id, successor)
         for batch in [one for one in self._batches.values() if job.id in one.remaining]:
-            batch.remaining.remove(job.id)
-            batch.dead += bool(ended and ended.dead)
-            batch.removed += ended is None
+            batch.note_end(job.id, ended)
             self._end_if_over(batch)
 
     def _end_if_over(self, batch: OpenBatch) -> None:
         if result := batch.result:
             del self._batches[result.id]
             self.ended[result.id] = (batch.record, batch_ended(result))
+            self._endings[batch.record.life] = self.found(result.id)
             if then := batch.record.then_after(result, self.clock):
                 self.added.append(Call.shown(then.call(then.items[0])))
                 self.save(then.id, then)
 
-    async def changes(self, id: str) -> AsyncGenerator[None, None]:
+    async def changes(self, found: Found) -> AsyncGenerator[None, None]:
         """Yield once, since the clock was already moved as far as it may go."""
         yield
 
@@ -188,6 +209,13 @@ class Memory:
 
     async def read(self, id: str) -> Found | None:
         return self.found(id)
+
+    async def read_again(self, found: Found) -> Found | None:
+        return self.found_again(found)
+
+    def found_again(self, found: Found) -> Found | None:
+        latest = self.found(found.id)
+        return latest if found.is_same_as(latest) else self._endings.get(found.life)
 
     def found(self, id: str) -> Found | None:
         if id in self._batches:
@@ -261,6 +289,9 @@ class Memory:
         if alive.id in self.stored:
             return False
         self.save(alive.id, alive)
+        for batch in self._batches.values():
+            if found.belongs_to(batch.record):
+                batch.note_resumed(alive.id)
         return await self.drop(found)
 
     async def runs(self, id: str, last: int) -> list[Ran] | None:

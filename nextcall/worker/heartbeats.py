@@ -19,7 +19,7 @@ from nextcall.base.background import BackgroundTasks
 from nextcall.base.clock import clock
 from nextcall.base.environment import LOST_AFTER
 from nextcall.base.errors import UnavailableError
-from nextcall.client import executions, queues
+from nextcall.client import executions, queues, replacements
 from nextcall.client.server import GoneError, Server
 from nextcall.model.heartbeats import Heartbeat
 from nextcall.model.supervision import LastHeartbeat
@@ -39,11 +39,11 @@ class HeartbeatSender(Generic[Details]):
         self.last_heartbeat = LastHeartbeat(
             time.monotonic(), timeout.total_seconds() if timeout else LOST_AFTER
         )
-        # This is true once an agent's workflow has asked its run to stop.
+        # Whether the run was asked to stop, by an agent's workflow, a replacement or a removal.
         self.cancel_requested = False
-        # This is true once the server no longer has the activity with this worker. If that is
-        # because someone removed it, `removed_at` is when we learned of it.
+        # Whether the server no longer has the activity with this worker.
         self.is_gone = False
+        # When we learned that someone has removed the job.
         self.removed_at: float | None = None
         self._server = server
         self._last_heartbeat_by_wall_clock = self._info.started_time.timestamp()
@@ -53,6 +53,11 @@ class HeartbeatSender(Generic[Details]):
         self._sending: asyncio.Task[None] | None = None
         self._looks = BackgroundTasks()
         self._looked_at = -inf
+
+    @property
+    def is_over(self) -> bool:
+        """Whether nothing that the activity still does will count."""
+        return self.is_gone or self.removed_at is not None
 
     async def send(self) -> None:
         """Store the details now, or raise `UnavailableError`. Check `is_gone` afterwards."""
@@ -119,8 +124,16 @@ class HeartbeatSender(Generic[Details]):
             timed_out = (
                 clock.now() - self._last_heartbeat_by_wall_clock > self.last_heartbeat.timeout
             )
-            self.removed_at = None if timed_out else time.monotonic()
+            self.removed_at = self.removed_at or (None if timed_out else time.monotonic())
         else:
             self.last_heartbeat = LastHeartbeat(self._sent_at, self.last_heartbeat.timeout)
             self._last_heartbeat_by_wall_clock = wall_clock
             self.cancel_requested |= answer.cancel_requested
+            if self.cancel_requested and not self.removed_at and await self._is_removed():
+                self.removed_at = time.monotonic()
+
+    async def _is_removed(self) -> bool:
+        id, run_id = self._info.activity_id, self._info.activity_run_id or ""
+        if self._info.workflow_id:
+            return False
+        return await replacements.is_cancelled_by_a_removal(self._server, id, run_id)

@@ -1,11 +1,20 @@
-"""Has a job process call the `on_stop` hooks."""
+"""Has a job process call the `on_stop` hooks.
+
+For dead jobs and paused agents the call is owed at least once, so a notice is stored first. Those
+that have finished are far too many for that.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 
-from nextcall.base.errors import UnavailableError
+from temporalio import activity
+
+from nextcall.base.errors import NextcallError, UnavailableError
+from nextcall.base.limits import MOST_LOSSES, SUSPICIOUS_LOSSES
 from nextcall.base.log import log
+from nextcall.client import notices
+from nextcall.model.notices import Notice
 from nextcall.model.views.entries import Entry
 from nextcall.worker.state import WorkerState
 
@@ -13,20 +22,21 @@ from nextcall.worker.state import WorkerState
 _PATIENCE = 30.0
 
 
-async def call_hooks(worker: WorkerState, entries: Iterable[Entry]) -> None:
+async def call_hooks(worker: WorkerState, entries: Iterable[Entry], isolated: bool = False) -> bool:
+    """Return False if there was no process for them, or if it died before they had returned."""
     if not worker.registry.on_stop or not (entries := list(entries)):
-        return
+        return True
+    process = await worker.processes.reserve(isolated=isolated, give_up=lambda: False)
+    if process is None:
+        return False
     try:
         async with asyncio.timeout(_PATIENCE):
-            process = await worker.processes.reserve(isolated=False, give_up=lambda: False)
-            if process is None:
-                return
-            try:
-                await process.call_hooks(entries)
-            finally:
-                worker.processes.release(process)
+            return await process.call_hooks(entries)
     except TimeoutError:
         log.error("an on_stop hook has run for %g s; going on without it", _PATIENCE)
+        return True
+    finally:
+        worker.processes.release(process)
 
 
 def call_hooks_once_stored(
@@ -47,3 +57,33 @@ def call_hooks_once_stored(
 
     if worker.registry.on_stop:
         worker.background.start(wait_and_call())
+
+
+async def leave_notice(worker: WorkerState, notice: Notice) -> None:
+    if worker.registry.on_stop:
+        await notices.store(worker.server, worker.registry.app, notice)
+        worker.stay_for(1)
+
+
+async def answer_notice(worker: WorkerState, notice: Notice) -> None:
+    """The activity of a notice. If it fails, or its worker is lost, Temporal delivers it again."""
+    attempt = activity.info().attempt
+    if attempt > MOST_LOSSES:
+        log.error("the on_stop hooks for %s never returned; giving up", notice.subject)
+        return
+
+    async def wait_and_call() -> bool:
+        while (entries := await notices.entries(worker.server, notice)) is None:
+            await asyncio.sleep(0.1)
+        return await call_hooks(worker, entries, isolated=attempt > SUSPICIOUS_LOSSES)
+
+    calling = asyncio.create_task(wait_and_call())
+    try:
+        while not calling.done():
+            worker.stay_for(1)
+            await asyncio.wait([calling], timeout=0.5)
+            activity.heartbeat()
+    finally:
+        calling.cancel()
+    if not calling.result():
+        raise NextcallError("the process of the on_stop hooks died")

@@ -11,11 +11,13 @@ from temporalio.client import Client
 
 from nextcall.base.limits import FOREVER
 from nextcall.client import replacements
-from nextcall.client.server import Server
 from nextcall.model import ids, names
 from nextcall.model.jobs.record import Replacement
+from nextcall.model.notices import Notice
+from nextcall.worker import hooks
 from nextcall.worker.slots.polling import MOST_POLLS
 from nextcall.worker.slots.queue import ServedQueue
+from nextcall.worker.state import WorkerState
 from nextcall.workflows.agent import AgentWorkflow
 from nextcall.workflows.cron import CronWorkflow
 from nextcall.workflows.replacement import ReplacementWorkflow
@@ -48,27 +50,32 @@ def for_queue(client: Client, app: str, served: ServedQueue, run: Callable[..., 
     )
 
 
-def for_agents(client: Client, server: Server, app: str, purpose: str) -> sdk.Worker:
+def for_agents(client: Client, worker: WorkerState, purpose: str) -> sdk.Worker:
     """Make the SDK worker for one of the agents' two task queues.
 
-    The one for `AGENTS` also stores replacement jobs, whatever their queue.
+    The one for `AGENTS` also stores replacement jobs and answers notices, whatever their queue.
     """
 
     @activity.defn(name=names.REPLACE)
     async def store_replacement(job: Replacement) -> bool:
-        return await replacements.try_to_store(server, job)
+        return await replacements.try_to_store(worker.server, job)
+
+    @activity.defn(name=names.NOTICE)
+    async def answer_notice(notice: Notice) -> None:
+        await hooks.answer_notice(worker, notice)
 
     return sdk.Worker(
         client,
         build_id=_BUILD_ID,
-        task_queue=ids.own_queue(app, purpose),
+        task_queue=ids.own_queue(worker.registry.app, purpose),
         workflows=[AgentWorkflow, ReplacementWorkflow],
-        activities=[store_replacement] if purpose == names.AGENTS else [],
+        activities=[store_replacement, answer_notice] if purpose == names.AGENTS else [],
         activity_task_poller_behavior=sdk.PollerBehaviorSimpleMaximum(1),
         # The workflows are ours and import only `model`; the sandbox would halve their speed.
         workflow_runner=sdk.UnsandboxedWorkflowRunner(),
         max_concurrent_workflow_tasks=20,
         max_cached_workflows=400 if purpose == names.NEW_AGENTS else 1000,
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=3),
+        graceful_shutdown_timeout=timedelta(seconds=2),
         nonsticky_to_sticky_poll_ratio=0.4,
     )

@@ -6,9 +6,9 @@ from math import inf
 from typing import Protocol
 
 from nextcall.base.background import BackgroundTasks
-from nextcall.client.clocks import ClockSetter
 from nextcall.client.pause_watcher import PauseWatcher
 from nextcall.client.server import Server
+from nextcall.client.store import TemporalStore
 from nextcall.declaring.registry import Registry
 from nextcall.worker.metrics import Metrics
 from nextcall.worker.options import WorkerOptions
@@ -23,11 +23,10 @@ class Supervised(Protocol):
 class WorkerState:
     registry: Registry
     options: WorkerOptions
-    server: Server
+    store: TemporalStore
     processes: ProcessPool
     metrics: Metrics
     pauses: PauseWatcher
-    clock_setter: ClockSetter
     # These are the activities that this worker holds.
     tasks: set[Supervised] = field(default_factory=set)
     # These go on after their task has ended. The worker waits for them before it exits.
@@ -36,6 +35,10 @@ class WorkerState:
     stop_by: float = inf
     # With `--drain`, the worker does not count as idle before this time.
     busy_until: float = 0
+
+    @property
+    def server(self) -> Server:
+        return self.store.server
 
     @property
     def is_stopping(self) -> bool:

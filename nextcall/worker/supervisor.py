@@ -19,7 +19,6 @@ from nextcall.base.errors import InvalidError, NextcallError, UnavailableError
 from nextcall.base.log import log
 from nextcall.base.loops import hub
 from nextcall.client import clocks, state_attribute, task_queues
-from nextcall.client.clocks import ClockSetter
 from nextcall.client.pause_watcher import PauseWatcher
 from nextcall.client.server import new_runtime
 from nextcall.declaring.registry import Queue
@@ -91,10 +90,9 @@ class Supervisor:
         setup = messages.Setup(source, threads, measures_runs=bool(options.metrics))
         metrics = Metrics(self._meter(), app.registry)
         self._processes = ProcessPool(setup, options, metrics.observe)
-        server = self._store.server
-        pauses, clock_setter = PauseWatcher(server, app.name), ClockSetter(server, app.name)
+        pauses = PauseWatcher(self._store.server, app.name)
         self._state = WorkerState(
-            app.registry, options, server, self._processes, metrics, pauses, clock_setter
+            app.registry, options, self._store, self._processes, metrics, pauses
         )
         outboxes = (app.aio.outbox, app.aio.session_outbox)
         self._relays = [Relay(outbox, self._state) for outbox in outboxes if outbox]
@@ -157,8 +155,8 @@ class Supervisor:
             pollers.for_queue(client, self._app.name, queue, self._activity_for(self._state, queue))
             for queue in queues
         ]
-        server, purposes = self._store.server, (names.NEW_AGENTS, names.AGENTS)
-        for_agents = [pollers.for_agents(client, server, self._app.name, one) for one in purposes]
+        purposes = (names.NEW_AGENTS, names.AGENTS)
+        for_agents = [pollers.for_agents(client, self._state, one) for one in purposes]
         polling = [asyncio.create_task(poller.run()) for poller in for_queues + for_agents]
         self._is_polling = True
         log.info("worker of %s serves %s", self._app.name, ", ".join(self._queue_names))
@@ -258,7 +256,7 @@ class Supervisor:
             failed, _ = await asyncio.wait(
                 polling, timeout=_IDLE_TICK, return_when=asyncio.FIRST_COMPLETED
             )
-            await self._state.clock_setter.sync()
+            await self._store.sync_clock()
             is_done = bool(failed) or (self._options.drain and await self._is_drained())
             if is_done and not self._state.is_stopping:
                 self.stop()

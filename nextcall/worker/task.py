@@ -103,7 +103,7 @@ class Task(Generic[Details]):
         has_waited = is_first and time.monotonic() > self._arrived_at + PATIENCE
         came_late = is_first and self._delay > self.heartbeats.last_heartbeat.timeout / 20
         max_age = 0 if has_waited else pause_watcher.MAX_AGE
-        await self.worker.clock_setter.sync()
+        await self.worker.store.sync_clock()
         try:
             if has_waited or came_late:
                 self.details.note_condition(waiting=False, stuck=None, progress=None)
@@ -157,8 +157,8 @@ class Task(Generic[Details]):
         return False
 
     async def store_details(self) -> bool:
-        """Send heartbeats until one arrives. Return False once the activity is no longer ours."""
-        return await self.keep_trying(self.heartbeats.send)
+        """Send heartbeats until one arrives. Return False once the activity is lost or removed."""
+        return await self.keep_trying(self.heartbeats.send) and not self.heartbeats.removed_at
 
     def supervise(self, now: float) -> None:
         """End the runs that must end, and send a heartbeat if one is due."""
@@ -207,8 +207,9 @@ class Task(Generic[Details]):
     def _kill_at(self) -> float:
         """Return the time by which a run must be gone.
 
-        A removed job will not start anywhere else, so losing the server sets it no deadline.
+        A job that was terminated will not start anywhere else, and so has no such deadline.
         """
         heartbeats = self.heartbeats
-        cut_off_at = heartbeats.last_heartbeat.kill_at if heartbeats.removed_at is None else inf
+        was_terminated = heartbeats.is_gone and heartbeats.removed_at
+        cut_off_at = inf if was_terminated else heartbeats.last_heartbeat.kill_at
         return min(cut_off_at, self.worker.stop_by + UNWIND)

@@ -10,7 +10,8 @@ from temporalio.common import RawValue, RetryPolicy, SearchAttributeKey
 from temporalio.exceptions import ActivityError, CancelledError
 from temporalio.exceptions import TimeoutError as TimedOut
 
-from nextcall.model import ids, names
+from nextcall.model import ids, names, records
+from nextcall.model.agents.heartbeats import AgentHeartbeat
 from nextcall.model.agents.record import AgentRecord
 from nextcall.model.agents.signals import Signal, receive
 from nextcall.model.commands import Command
@@ -120,6 +121,8 @@ def _report_after(error: ActivityError, sent: AgentRecord, started: float) -> Ag
     if isinstance(error.cause, TimedOut):
         # A worker of format 1 dropped the request, and the patch lets its histories replay.
         keeps_request = sent.paused and workflow.patched("lost while paused")
-        return sent.after_loss(started, workflow.time(), keeps_request=keeps_request)
+        details = next(iter(error.cause.last_heartbeat_details), None)
+        so_far = records.adapter(AgentHeartbeat).validate_python(details or {}).so_far or sent
+        return so_far.after_loss(started, workflow.time(), keeps_request=keeps_request)
     failure = Outcome("failed", error=f"the worker failed: {error.cause}"[:500])
     return sent.after(failure, started, workflow.time())

@@ -68,6 +68,8 @@ class AgentRecord:
     reruns: Reruns = field(default_factory=Reruns)
     runs: int = 0
     failures: int = 0
+    # How many times in a row the run raised `Retry` without naming a wait.
+    retries: int = 0
     # These say how many times the agent's worker was lost, and whether the agent may have hung or
     # crashed a job process. A successful run resets both.
     losses: int = 0
@@ -198,7 +200,7 @@ class AgentRecord:
             after.clock = replace(self.clock, at=None)
         if command.call:
             after.call, after.version, after.failures = command.call, command.token, 0
-            after.losses = 0
+            after.losses = after.retries = 0
             after.clock = replace(after.clock, retry_at=None)
             after.options = after.options.with_declared(command.declared or self.options.declared)
         if command.at is not None:
@@ -242,15 +244,15 @@ class AgentRecord:
             if outcome.error:
                 new.last_error, new.trouble = outcome.error, "unknown"
             return new
+        new.retries = outcome.retries_after(self.retries)
         if self.reruns.owed:
             return new._after_rerun(outcome, started, now)
         new.served, new.waits, new.last_run = self.asked, 0, started
         if outcome.ending == "ok":
             new._advance(outcome, now, self)
         elif outcome.ending == "retry":
-            new._postpone(
-                now + wait_without_an_attempt(outcome, backoff(1, self.failures + 1), 0, 0), self
-            )
+            usual = backoff(1, self.failures + new.retries)
+            new._postpone(now + wait_without_an_attempt(outcome, usual, 0, 0), self)
         elif outcome.ending == "failed":
             new.failures, new.last_error, new.trouble = self.failures + 1, outcome.error, "failing"
             new._postpone(now + backoff(1, new.failures + new.losses), self)
@@ -281,7 +283,7 @@ class AgentRecord:
             if not self.failures:
                 new.last_error = new.trouble = None
         elif outcome.ending == "retry":
-            wait = wait_without_an_attempt(outcome, backoff(1, reruns.failures + 1), 0, 0)
+            wait = wait_without_an_attempt(outcome, backoff(1, reruns.failures + new.retries), 0, 0)
             new.reruns = replace(reruns, due=now + wait)
         elif outcome.ending == "failed":
             failures = reruns.failures + 1
@@ -345,7 +347,7 @@ class AgentRecord:
         new.ended = None if new.asked > new.served or new.reruns.owed else report.ended
         new.call, new.progress = report.call, report.progress
         new.queue, new.priority = report.queue, report.priority
-        new.failures, new.waits = report.failures, report.waits
+        new.failures, new.retries, new.waits = report.failures, report.retries, report.waits
         new.losses, new.isolated = report.losses, report.isolated
         new.last_error, new.halts = report.last_error, report.halts
         new.paused = self.paused or report.halts > self.halts

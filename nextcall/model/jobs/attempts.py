@@ -16,6 +16,8 @@ class Attempts:
 
     # This counts the failed runs, which are limited by the `attempts` option.
     spent: int = 0
+    # How many times in a row the job raised `Retry` without naming a wait.
+    retries: int = 0
     # This counts how many times in a row the job was put back on its queue.
     waits: int = 0
     # This counts how many times in a row the worker that held the job was lost.
@@ -60,7 +62,9 @@ class Attempts:
             error=outcome.error or self.error,
             trouble=self.trouble,
         )
-        wait = backoff(settings.backoff, self.spent + 1, settings.max_backoff) * (1 - chance / 4)
+        new.retries = outcome.retries_after(self.retries)
+        setbacks = self.spent + max(new.retries, 1)
+        wait = backoff(settings.backoff, setbacks, settings.max_backoff) * (1 - chance / 4)
         if outcome.ending == "retry":
             new.retry_at = now + wait_without_an_attempt(outcome, wait, 0, chance)
             return new

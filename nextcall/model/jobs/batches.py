@@ -2,9 +2,10 @@
 
 The jobs report to nobody. The batch goes through the records that hold them, waits for each to
 close, and then goes on to the parts that it handed on. A closed record never changes, so each job
-is counted once, whatever was repeated.
+is counted once, whatever was repeated. Last, it goes through the dead jobs that were resumed.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from nextcall.model.current import BatchResult
@@ -35,6 +36,9 @@ class RecordState:
     remaining: int = 0
     dead: int = 0
     removed: int = 0
+    expired: int = 0
+    # Whether it has passed the namespace's retention, so that we know nothing of it.
+    is_missing: bool = False
     # These are the ids of the records that took over some of its jobs.
     part_ids: tuple[str, ...] = ()
 
@@ -48,6 +52,9 @@ class BatchCount:
     parts: tuple[str, ...] = ()
     dead: int = 0
     removed: int = 0
+    expired: int = 0
+    # Whether any record was missing.
+    has_gaps: bool = False
     # The total is copied here once all jobs are counted, because the seal is then deleted.
     total: int | None = None
 
@@ -58,18 +65,24 @@ class BatchCount:
 
     def after(self, state: RecordState) -> "BatchCount":
         """Return the count after the record that `next_name` named has closed."""
-        return BatchCount(
-            roots_begun=self.roots_begun + (not self.parts),
-            parts=(*self.parts[:-1], *state.part_ids),
-            dead=self.dead + state.dead,
-            removed=self.removed + state.removed,
+        begun, parts = self.roots_begun + (not self.parts), (*self.parts[:-1], *state.part_ids)
+        return replace(self.plus([state]), roots_begun=begun, parts=parts)
+
+    def plus(self, states: Sequence[RecordState]) -> "BatchCount":
+        return replace(
+            self,
+            dead=self.dead + sum(state.dead for state in states),
+            removed=self.removed + sum(state.removed for state in states),
+            expired=self.expired + sum(state.expired for state in states),
+            has_gaps=self.has_gaps or any(state.is_missing for state in states),
         )
 
     def uncounted(self, seal: Seal) -> list[str]:
         return [*self.parts, *seal.roots[self.roots_begun :]]
 
     def result(self, id: str, total: int) -> BatchResult:
-        return BatchResult(id, total, total - self.dead - self.removed, self.dead)
+        finished = total - self.dead - self.removed - self.expired
+        return BatchResult(id, total, finished, self.dead, self.expired)
 
 
 @dataclass(slots=True, kw_only=True)

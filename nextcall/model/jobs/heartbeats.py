@@ -49,21 +49,27 @@ class JobHeartbeat(Heartbeat):
     # The places of a pack's remaining jobs, or None if all remain, and of those that are running.
     left: list[int] | None = None
     running: list[int] = field(default_factory=list)
-    # The parts that a pack is about to hand on, without their arguments. If its worker is lost
-    # meanwhile, the next one stores the very same parts, so that no job ends up in two.
+    # The parts or the dead job that are about to be stored, without their arguments. If the worker
+    # is lost meanwhile, the next one stores the very same, so that no job ends up in two places.
     handing_on: list[_Part] = field(default_factory=list)
     # The parts that it has handed on, which a list may not show yet, and how many jobs have died.
     part_ids: Annotated[list[str], Field(alias="children")] = field(default_factory=list)
     died: int = 0
+    # How many jobs have expired, and the places of those that `remove` has had taken out of a pack.
+    expired: int = 0
+    removed: list[int] = field(default_factory=list)
 
     # How far a batch has counted its jobs.
     count: BatchCount | None = None
 
-    def remaining(self, record: _Jobs) -> _Jobs:
-        """Return the record without the jobs that are done or handed on."""
-        left = None if self.left is None else set(self.left)
-        items = [item for item in record.items if left is None or item[0] in left]
-        return record.only(items, self.attempts)
+    def remaining(self, record: _Jobs, *, is_held: bool = False) -> _Jobs:
+        """Return the record without the jobs that are done, handed on or removed.
+
+        While a worker holds it, a removed job remains until its run has ended.
+        """
+        left = {item[0] for item in record.items} if self.left is None else set(self.left)
+        left -= set(self.removed).difference(self.running if is_held else ())
+        return record.only([item for item in record.items if item[0] in left], self.attempts)
 
     def put_back(self, attempts: Attempts, delivery: int) -> "JobHeartbeat":
         """Return the details that Temporal should keep for the next delivery."""
@@ -88,6 +94,12 @@ class JobHeartbeat(Heartbeat):
 
     def note_places(self, left: Iterable[int], running: list[int]) -> None:
         self.left, self.running = list(left), running
+
+    def note_expired(self, jobs: int) -> None:
+        self.expired += jobs
+
+    def note_removed(self, places: Iterable[int]) -> None:
+        self.removed = sorted({*self.removed, *places})
 
     def note_handing_on(self, parts: Sequence[JobRecord]) -> None:
         self.handing_on = [part.without_arguments() for part in parts]
@@ -119,11 +131,17 @@ class Ended:
 
 def succeeded(attempts: Attempts, outcome: Outcome, runs: Sequence[RunNote] = ()) -> Ended:
     heartbeat = JobHeartbeat(progress=outcome.progress, attempts=attempts, runs=list(runs))
+    heartbeat.note_expired(outcome.ending == "expired")
     return Ended(result=outcome.result, heartbeat=heartbeat)
 
 
 def died(attempts: Attempts, dead_id: str | None, runs: Sequence[RunNote] = ()) -> Ended:
     return Ended(dead=dead_id, heartbeat=JobHeartbeat(attempts=attempts, runs=list(runs)))
+
+
+def pack_ended(details: JobHeartbeat) -> Ended:
+    """Only what became of the jobs is kept."""
+    return Ended(heartbeat=replace(details, attempts=Attempts(), left=None, running=[]))
 
 
 def batch_ended(result: BatchResult) -> Ended:

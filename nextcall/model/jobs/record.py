@@ -54,6 +54,8 @@ class JobRecord:
     # under.
     first_id: str | None = None
     resumed_at: float | None = None
+    # Whether `resume` stored this very record. That is not true of its parts.
+    is_resumed: bool = False
     # The jobs share `headers`. A job with other headers has them in `own_headers`, under its place.
     headers: Headers = field(default_factory=dict)
     own_headers: dict[int, Headers] = field(default_factory=dict)
@@ -157,6 +159,7 @@ class JobRecord:
         part = replace(
             self.only(items, replace(attempts, error=failures[0].error)),
             generation=self.generation + 1,
+            is_resumed=False,
             failures=[],
             failure_of={},
         )
@@ -187,8 +190,8 @@ class JobRecord:
         death = Death(id=ids.of_dead(self.id, run_id), run_id=run_id, traceback=traceback)
         return DeadJobs(**self._common_fields(attempts=attempts), death=death)
 
-    def as_replacement(self, now: float) -> "Replacement":
-        return Replacement(**self._common_fields(), added_at=now)
+    def as_replacement(self, now: float, *, cancels: bool = True) -> "Replacement":
+        return Replacement(**self._common_fields(), added_at=now, cancels=cancels)
 
     def _common_fields(self, **changes: Any) -> dict[str, Any]:
         return {one.name: getattr(self, one.name) for one in fields(JobRecord)} | changes
@@ -196,10 +199,12 @@ class JobRecord:
 
 @dataclass(slots=True, kw_only=True)
 class Replacement(JobRecord):
-    """A job that was added with if_exists="replace"."""
+    """A job that is stored once the one that has its key has ended."""
 
     replaces: Literal[True] = True
     added_at: float
+    # With if_exists="replace", that one is cancelled. A job that adds its own key is not.
+    cancels: bool = True
 
 
 @dataclass(slots=True, kw_only=True)
@@ -233,6 +238,7 @@ class DeadJobs(JobRecord):
         """Return the jobs as a record to run, with a fresh set of attempts."""
         alive = JobRecord(**self._common_fields(resumed_at=now))
         alive = alive.part(self.items, Attempts(retry_at=now), [Failure(None)] * len(self.items))
+        alive.is_resumed = True
         if self.is_cron_run:
             alive.root, alive.first_id = ids.of_resumed_cron_run(self.root, self.id), self.root
         return alive

@@ -34,6 +34,17 @@ class Found:
         """Keep only the entries that pass the test. Return None if none does."""
         return self if any(map(matches, self.entries)) else None
 
+    @property
+    def life(self) -> str | None:
+        """The token that tells an agent or a job from the others that have had its id."""
+        return None
+
+    def is_same_as(self, other: "Found | None") -> bool:
+        return other is not None and other.life == self.life
+
+    def belongs_to(self, batch: BatchRecord) -> bool:
+        return False
+
     def note_holder(self, since: float, worker: str) -> None:
         """Record in its running entries which worker runs them, and since when."""
         self.entries = [
@@ -45,6 +56,10 @@ class Found:
 @dataclass
 class FoundAgent(Found):
     record: AgentRecord
+
+    @property
+    def life(self) -> str:
+        return self.record.life
 
 
 @dataclass
@@ -81,11 +96,24 @@ class FoundJobs(Found):
     """A job, or the jobs that a pack has left. A pack keeps its `id` as its jobs get done."""
 
     record: JobRecord
+    # The store's token for these very jobs, since a key may be used again.
+    run_id: str = ""
     # Whether a worker holds the record.
     is_held: bool = False
+    # Whether it was removed, and is only here because a run has not ended.
+    is_removed: bool = False
+    # The ids of the jobs that a worker has taken out of the pack for `remove`.
+    taken_out: list[str] = field(default_factory=list)
     part_ids: list[str] = field(default_factory=list)
     # If only some of a pack's jobs were selected, these are the others. A verb must leave them be.
     rest: JobRecord | None = None
+
+    @property
+    def life(self) -> str:
+        return self.record.life
+
+    def belongs_to(self, batch: BatchRecord) -> bool:
+        return self.record.member_of == batch.life
 
     def filtered(self, matches: Callable[[Entry], bool]) -> Self | None:
         selected = list(map(matches, self.entries))

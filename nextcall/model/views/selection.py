@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any, TypedDict, get_args
 
 from nextcall.base.errors import InvalidError
+from nextcall.base.limits import FILTER_CHARS
 from nextcall.base.text import hint
 from nextcall.base.times import Duration, instant, seconds
 from nextcall.calls.call import check_name
@@ -47,7 +48,7 @@ class Selection:
         checks: dict[str, Callable[[object, str], Any]] = {
             "kind": one_of(*get_args(Kind)),
             "state": one_of(*get_args(State)),
-            **dict.fromkeys(("group", "name", "queue", "error"), check_name),
+            **dict.fromkeys(("group", "name", "queue", "error"), _check_text),
             "since": check_since,
         }
         if unknown := filters.keys() - checks.keys():
@@ -85,6 +86,13 @@ class Selection:
         else:
             kinds = list(dict.fromkeys([*usual, self.kind] if self.kind else usual))
         return [kind for kind in kinds if self.kind in (None, "job" if kind == "dead" else kind)]
+
+
+def _check_text(value: object, option: str) -> str:
+    text = check_name(value, option)
+    if len(text) > FILTER_CHARS:
+        raise InvalidError(f"{option}= has {len(text):,} characters; the limit is {FILTER_CHARS:,}")
+    return text
 
 
 def _has_run_since(entry: Entry, since: float) -> bool:

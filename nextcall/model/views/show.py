@@ -7,11 +7,15 @@ from nextcall.base.times import utc
 from nextcall.model.agents.record import AgentRecord
 from nextcall.model.crons.record import CronRecord
 from nextcall.model.heartbeats import Heartbeat, Trouble, describe_losses, is_suspect
+from nextcall.model.jobs.attempts import Attempts
 from nextcall.model.jobs.batches import BatchRecord
 from nextcall.model.jobs.heartbeats import Ended, JobHeartbeat
 from nextcall.model.jobs.record import DeadJobs, Failure, Item, JobRecord
 from nextcall.model.outcomes import Progress
 from nextcall.model.views.entries import Entry, State
+
+# `status` reports an entry that has raised `Retry` with no wait this many times in a row.
+_LONG_STREAK = 8
 
 
 def agent(record: AgentRecord, heartbeat: Heartbeat | None = None) -> list[Entry]:
@@ -23,7 +27,7 @@ def agent(record: AgentRecord, heartbeat: Heartbeat | None = None) -> list[Entry
         return []
     is_running = heartbeat is not None and not heartbeat.waiting
     heartbeat = heartbeat or Heartbeat()
-    trouble, error = _diagnose(record.trouble, record.last_error, record.losses, heartbeat)
+    trouble, error = _diagnose(record, record.last_error, heartbeat)
     entry = Entry.of(
         record.id,
         "agent",
@@ -80,9 +84,7 @@ def cron(
         state = "running"
     elif open and attempts.last_run:
         state = "retrying"
-    trouble, error = _diagnose(
-        attempts.trouble, attempts.error, attempts.losses, live or Heartbeat()
-    )
+    trouble, error = _diagnose(attempts, attempts.error, live or Heartbeat())
     return Entry.of(
         record.id,
         "cron",
@@ -117,7 +119,7 @@ def _job(record: JobRecord, item: Item, heartbeat: Heartbeat | None, ended: Ende
     state = _state_of_job(record, heartbeat, ended)
     heartbeat = heartbeat or (ended.heartbeat if ended else Heartbeat())
     failure = Failure(attempts.error) if ended else record.failure(item)
-    trouble, error = _diagnose(attempts.trouble, failure.error, attempts.losses, heartbeat)
+    trouble, error = _diagnose(attempts, failure.error, heartbeat)
     return Entry.of(
         record.entry_id(item),
         "job",
@@ -162,11 +164,19 @@ def open_batch(
 
 
 def _diagnose(
-    trouble: Trouble | None, error: str | None, losses: int, heartbeat: Heartbeat
+    counts: Attempts | AgentRecord, error: str | None, heartbeat: Heartbeat
 ) -> tuple[Trouble | None, str | None]:
     """Return an entry's `trouble` and `last_error`, from the stored ones and a heartbeat."""
     if heartbeat.stuck:
         return "stuck", heartbeat.stuck
-    if is_suspect(losses):
-        return "lost", describe_losses(losses)
-    return trouble, error
+    if is_suspect(counts.losses):
+        return "lost", describe_losses(counts.losses)
+    if counts.retries >= _LONG_STREAK and counts.trouble != "unknown":
+        return "retrying", f"it has raised Retry {counts.retries} times in a row"
+    return counts.trouble, error
+
+
+def as_removed(entry: Entry) -> Entry:
+    if entry.trouble == "stuck":
+        return replace(entry, last_error=f"it was removed, and is {entry.last_error}")
+    return replace(entry, last_error="it was removed, and its run has not ended yet", trouble=None)

@@ -53,7 +53,7 @@ class JobProcess:
         self._observe = observe
         self._ids = itertools.count()
         self._free_rows = list(range(setup.threads))[::-1]
-        self._hook_calls: dict[int, asyncio.Future[None]] = {}
+        self._hook_calls: dict[int, asyncio.Future[bool]] = {}
         # These calls of hooks are still going, but we have stopped waiting for them.
         self._abandoned_hook_calls: set[int] = set()
         self._last_change_at = -inf
@@ -129,13 +129,13 @@ class JobProcess:
             self._finish(work)
         return work
 
-    async def call_hooks(self, entries: list[Entry]) -> None:
-        """Have it call the `on_stop` hooks, and wait until they return or the process dies."""
+    async def call_hooks(self, entries: list[Entry]) -> bool:
+        """Have it call the `on_stop` hooks. Return False if it dies before they have returned."""
         call, self.has_worked = next(self._ids), True
         self._hook_calls[call] = asyncio.get_running_loop().create_future()
         self._send(messages.CallHooks(call, entries))
         try:
-            await self._hook_calls[call]
+            return await self._hook_calls[call]
         except asyncio.CancelledError:
             self._abandoned_hook_calls.add(call)
             if len(self._abandoned_hook_calls) >= HOOK_THREADS:
@@ -184,7 +184,7 @@ class JobProcess:
             self._observe(filter(None, [work.end_with(death)]))
             self._finish(work)
         for call in self._hook_calls:
-            self._end_hook_call(call)
+            self._end_hook_call(call, has_returned=False)
         return None if was_closing else death
 
     def _send(self, message: messages.ToProcess) -> None:
@@ -207,7 +207,7 @@ class JobProcess:
             case messages.StartFailed():
                 self.start_failure = message.why
             case messages.HooksDone():
-                self._end_hook_call(message.call)
+                self._end_hook_call(message.call, has_returned=True)
             case messages.WorkDone():
                 self.works[message.work].durations = message.durations
                 self._observe(message.measurements)
@@ -222,7 +222,7 @@ class JobProcess:
         del self.works[work.start.work]
         self._free_rows.append(work.start.scoreboard_row)
 
-    def _end_hook_call(self, call: int) -> None:
+    def _end_hook_call(self, call: int, *, has_returned: bool) -> None:
         self._abandoned_hook_calls.discard(call)
         if (ended := self._hook_calls.get(call)) and not ended.done():
-            ended.set_result(None)
+            ended.set_result(has_returned)

@@ -69,7 +69,7 @@ class Work:
             self._send(messages.Stop(self.start.work, None))
 
     def interrupt(self, verdict: Outcome) -> None:
-        if self._verdict is None:
+        if self._verdict is None and not self.done.is_set():
             self._verdict, self._interrupted_at = verdict, time.monotonic()
             self._send(messages.Stop(self.start.work, verdict))
 
