@@ -50,7 +50,8 @@ class JobError(NextcallError):
         self.entry = entry
 
     def __str__(self) -> str:
-        return f"{self.entry.id} is {self.entry.state}: {self.entry.last_error}"
+        why = self.entry.last_error or self.entry.result_error
+        return f"{self.entry.id} is {self.entry.state}: {why}"
 
 
 class WaitTimeoutError(NextcallError, TimeoutError):

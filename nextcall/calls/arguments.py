@@ -1,6 +1,8 @@
 """Converts one argument by its annotation: to JSON in the caller, and back in the worker."""
 
 import math
+import operator
+import sys
 import types
 import typing
 from collections.abc import Callable, Generator, Iterator
@@ -11,13 +13,18 @@ from itertools import chain, product
 from typing import Any
 
 import pydantic
+import typing_extensions
 from pydantic_core import PydanticSerializationError, SchemaValidator, to_json
 
 from nextcall.base.errors import InvalidError
 from nextcall.base.text import one_line
-from nextcall.calls import comparison, schemas, values, zones
+from nextcall.calls import comparison, keys, schemas, values, zones
 
 _BYTES = pydantic.ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+
+class UndefinedError(InvalidError):
+    """An annotation names something that is not defined, though it may be later."""
 
 
 def reasons(error: pydantic.ValidationError) -> str:
@@ -31,8 +38,8 @@ class Converter:
 
     def __init__(self, what: str, annotation: Any) -> None:
         self.what = what
-        self._takes_anything = annotation is Any or annotation is object
-        self._takes_floats = self._takes_anything or annotation is float
+        self.takes_anything = annotation is Any or annotation is object
+        self._takes_floats = self.takes_anything or annotation is float
         # An argument of exactly one of these types is stored, and arrives, as it is.
         self.plain_types = _plain_types(annotation)
         self._adapter = _adapter(what, annotation)
@@ -45,16 +52,44 @@ class Converter:
         if self._takes_floats and type(value) is float and math.isfinite(value):
             return value
         sent = values.take(value, self.what)
-        if self._takes_anything and values.is_json(sent):
+        if self.takes_anything and values.is_json(sent):
             return sent
         valid = self._validate(SchemaValidator.validate_python, self._validator, (sent,))
         return self._store(sent, valid, from_json=False)
+
+    def dump_result(self, value: object, usual: Any) -> Any:
+        """Return JSON that reads back as the result, which is its `usual` JSON if that does."""
+        with suppress(InvalidError):
+            return self._round_trip(value, usual)
+        # The function promised only its annotated type, so a `Counter` may come back as a `dict`.
+        valid = self._validate(SchemaValidator.validate_python, self._validator, (value,))
+        if (reason := comparison.lost_in_validation(value, valid)) and valid != value:
+            raise self._changed(reason)
+        return self._round_trip(valid, usual)
+
+    def receive(self, stored: Any) -> Any:
+        """Like `load`, but refuse an argument that would lose keys, as in a call by name."""
+        arrived = self.load(stored)
+        if arrived is stored or not keys.is_any_lost(stored, arrived, self._aliases):
+            return arrived
+        # A key that is written but never read, as by a serializer, is no loss if it would be
+        # written the same again.
+        if any(keys.is_within(stored, written) for written in self._spellings(arrived)):
+            return arrived
+        raise self._changed(
+            "it has keys that its annotation would drop; declare them as fields or aliases, "
+            'or give the model extra="allow"'
+        )
+
+    @cached_property
+    def _aliases(self) -> schemas.Aliases:
+        return schemas.aliases(self._adapter.core_schema)
 
     def load(self, stored: Any) -> Any:
         if type(stored) in self.plain_types or (self._takes_floats and type(stored) is float):
             return stored
         json = to_json([stored])
-        if not self._takes_anything and zones.may_hold_names(json):
+        if not self.takes_anything and zones.may_hold_names(json):
             return self._load_zoned(stored)
         return self._read(SchemaValidator.validate_json, json)
 
@@ -82,7 +117,7 @@ class Converter:
 
     def _store(self, sent: object, valid: object, *, from_json: bool) -> Any:
         values.take(valid, self.what)
-        stored = self.round_trip(valid)
+        stored = self._round_trip(valid)
         reason = comparison.lost_in_validation(sent, valid, from_json=from_json)
         # Text that a custom type parses, and then writes back the same, has lost nothing.
         is_parsed = type(sent) is str and not isinstance(valid, str | bytes) and stored == sent
@@ -90,7 +125,7 @@ class Converter:
             raise self._changed(reason)
         return stored
 
-    def round_trip(self, valid: object, *preferred: Any) -> Any:
+    def _round_trip(self, valid: object, *preferred: Any) -> Any:
         """Return the first JSON that reads back as exactly this value, or raise if none does."""
         reason = (
             "its JSON cannot be read back; pass plain JSON values, "
@@ -155,7 +190,7 @@ class Converter:
 
     def _replace_datetimes(self, stored: Any, change: Callable[[str], Any]) -> Any:
         """Apply `change` to each string that names a zone, unless it is annotated as str."""
-        if self._takes_anything or not zones.may_hold_names(to_json(stored)):
+        if self.takes_anything or not zones.may_hold_names(to_json(stored)):
             return stored
         try:
             json = to_json([zones.without_names(stored)])
@@ -238,15 +273,43 @@ def _adapter(what: str, annotation: Any) -> pydantic.TypeAdapter[Any]:
         raise InvalidError(f"{cannot_travel}; annotate it as Iterable or list")
     try:
         # The tuple lets one config reach any annotation; pydantic refuses it on a bare model.
-        adapter = pydantic.TypeAdapter(tuple[annotation], config=_BYTES)
+        readable = _with_backported_typed_dicts(tuple[annotation])
+        adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(readable, config=_BYTES)
         adapter.rebuild(raise_errors=True)
     except pydantic.PydanticUndefinedAnnotation as error:
-        raise InvalidError(f"{what}: {error.message}; import it at run time") from None
+        raise UndefinedError(f"{what}: {error.message}; import it at run time") from None
+    except NameError as error:
+        raise UndefinedError(f"{what}: {error}; import it at run time") from None
     except Exception as error:
         if isinstance(error, pydantic.PydanticUserError) and error.code == "typed-dict-version":
             raise InvalidError(f"{what}: {error.message}") from None
         raise InvalidError(f"{cannot_travel}; pass an id or a pydantic model") from None
     return adapter
+
+
+def _with_backported_typed_dicts(annotation: Any, outer: tuple[type, ...] = ()) -> Any:
+    """Replace each `typing.TypedDict`, which pydantic refuses before Python 3.12.
+
+    One that contains itself is left for pydantic to refuse.
+    """
+    if sys.version_info >= (3, 12):
+        return annotation
+    if typing.is_typeddict(annotation) and annotation not in outer:
+        hints = typing.get_type_hints(annotation, include_extras=True)
+        fields = {}
+        for key, hint in hints.items():
+            is_marked = typing.get_origin(hint) in (typing.Required, typing.NotRequired)
+            is_optional = key in annotation.__optional_keys__ and not is_marked
+            field = _with_backported_typed_dicts(hint, (*outer, annotation))
+            fields[key] = typing.NotRequired[field] if is_optional else field
+        make: Any = typing_extensions.TypedDict
+        return make(annotation.__name__, fields)
+    old = typing.get_args(annotation)
+    new = tuple(_with_backported_typed_dicts(one, outer) for one in old)
+    if all(map(operator.is_, old, new)):
+        return annotation
+    origin = typing.get_origin(annotation)
+    return (typing.Union if origin is types.UnionType else origin)[new if new[1:] else new[0]]
 
 
 def _mentions_generator(annotation: Any) -> bool:

@@ -1,9 +1,9 @@
-"""Changes to pydantic's schemas, for the annotations that it writes but does not read back."""
+"""Reads pydantic's schemas, and changes those that it writes but does not read back."""
 
 from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic_core import CoreConfig, SchemaValidator, core_schema, to_json
 
@@ -30,6 +30,39 @@ def enum_validator(schema: Any) -> SchemaValidator:
     with suppress(TypeError):
         return SchemaValidator(schema, _CONFIG, _use_prebuilt=False)
     return SchemaValidator(schema, _CONFIG)
+
+
+class Aliases(NamedTuple):
+    # For each alias, the names of the fields that are read from it.
+    names: dict[str, list[str]]
+    # The keys from whose insides a field is read, with an `AliasPath`.
+    paths: set[str]
+
+
+def aliases(schema: Any) -> Aliases:
+    """Return the aliases that the schema's models, dataclasses and typed dicts read."""
+    found = Aliases({}, set())
+
+    def note(node: Schema) -> Schema:
+        if node["type"] not in ("model-fields", "typed-dict", "dataclass-args"):
+            return node
+        fields = node["fields"]
+        if isinstance(fields, list):
+            fields = {field["name"]: field for field in fields}
+        for name, field in fields.items():
+            # Pydantic writes an alias as a key, as one path, or as a list of paths.
+            alias = field.get("validation_alias") or name
+            path_or_paths: Any = [alias] if isinstance(alias, str) else alias
+            paths = path_or_paths if isinstance(path_or_paths[0], list) else [path_or_paths]
+            for key, *below in paths:
+                if below:
+                    found.paths.add(key)
+                else:
+                    found.names.setdefault(key, []).append(name)
+        return node
+
+    _rewrite(schema, note)
+    return found
 
 
 def _rewrite(node: Any, change: Callable[[Schema], Any]) -> Any:

@@ -10,9 +10,10 @@ from types import SimpleNamespace
 from typing import Any
 
 from nextcall.base.errors import InvalidError
+from nextcall.base.limits import ERROR_CHARS
 from nextcall.base.text import hint, one_line
 from nextcall.calls import callables, values, zones
-from nextcall.calls.arguments import Converter
+from nextcall.calls.arguments import Converter, UndefinedError
 from nextcall.calls.call import Call, CallData
 from nextcall.calls.callables import POSITIONAL, VARIADIC
 
@@ -57,6 +58,15 @@ class Signature:
             self._rest or has_positional_only or self._interface.keeps_positions
         )
 
+    def refuse_unusable(self) -> None:
+        """Raise for an annotation that cannot work, whatever is defined later."""
+        for name, one in self._parameters.items():
+            # The usual annotations are skipped, because a converter takes time to make.
+            is_plain = one.annotation in (Parameter.empty, *values.PLAIN)
+            if not is_plain and name not in self._interface.maybe_supplied:
+                with suppress(UndefinedError):
+                    self._make_converter(name)
+
     def prepare(self) -> None:
         """Raise now for an annotation that could never be used."""
         _ = self._converters
@@ -86,7 +96,9 @@ class Signature:
         except Exception as error:
             fix = "import it at run time" if isinstance(error, NameError) else "correct it"
             why = one_line(str(error), 200)
-            raise InvalidError(f"cannot read the annotation of {what}: {why}; {fix}") from None
+            # In a circular import, a module lacks its attributes for a while.
+            kind = UndefinedError if isinstance(error, NameError | AttributeError) else InvalidError
+            raise kind(f"cannot read the annotation of {what}: {why}; {fix}") from None
         # A generic wrapper's `*args: P.args` says nothing about the values.
         is_generic = isinstance(annotation, typing.ParamSpecArgs | typing.ParamSpecKwargs)
         return Converter(what, Any if is_generic else annotation)
@@ -119,22 +131,27 @@ class Signature:
         """Raise now for a return annotation that could never be used."""
         _ = self._result_converter
 
-    def dump_result(self, value: object) -> Any:
-        """Return the JSON of a result, written so that `load_result` gives the value back.
+    def dump_result(self, value: object) -> tuple[Any, str | None]:
+        """Return the JSON of a result, and the reason if it would not read back as the value.
 
-        If no JSON would do that, as when the annotation is wrong, return the value's usual JSON.
+        In that case the JSON is the value's usual one.
         """
         what = "its result"
         value = values.take(value, what)
-        if values.is_json(value):
-            return value
-        plain = values.jsonable(value, what)
-        if self._interface.returns is Parameter.empty:
-            return plain
-        # This calls the user's validators, and the job has succeeded whatever they raise.
-        with suppress(Exception):
-            return self._result_converter.round_trip(value, zones.add_names(value, plain, what))
-        return plain
+        is_json = values.is_json(value)
+        usual = value if is_json else values.jsonable(value, what)
+        values.measure(usual, what)
+        try:
+            converter = self._result_converter
+            if type(value) in converter.plain_types or (is_json and converter.takes_anything):
+                return value, None
+            stored = converter.dump_result(value, zones.add_names(value, usual, converter.what))
+            values.measure(stored, what)
+        except Exception as error:
+            # The user's validators were called, and the job has succeeded whatever they raise.
+            why = error if isinstance(error, InvalidError) else type(error).__name__
+            return usual, one_line(str(why), ERROR_CHARS)
+        return stored, None
 
     def load_result(self, stored: Any) -> Any:
         """Convert a stored result to the type that the function is annotated to return."""
@@ -159,7 +176,7 @@ class Signature:
         return CallData(self.name, *self._convert(args, kwargs, Converter.dump))
 
     def load(self, call: CallData) -> tuple[list[Any], dict[str, Any]]:
-        return self._convert(call.args, call.kwargs, Converter.load)
+        return self._convert(call.args, call.kwargs, Converter.receive)
 
     def check(self, call: CallData, originals: Mapping[int | str, Any] | None = None) -> CallData:
         """Make a call by name the same as one built from the function. See `Call.originals`."""

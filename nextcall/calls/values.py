@@ -2,10 +2,10 @@
 
 import dataclasses
 import math
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from array import array
+from collections import UserList, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView
 from datetime import datetime
-from itertools import islice
 from typing import Any
 
 import pydantic
@@ -21,6 +21,10 @@ PLAIN: frozenset[type] = frozenset({str, int, bool, type(None)})
 COLLECTIONS = (list, tuple, set, frozenset, deque)
 # JSON readers refuse a number with more digits than this, though writers write it.
 _LONGEST_NUMBER = 4300
+# Validation reads these in full too, to turn them into one of the `COLLECTIONS`.
+_CONVERTIBLE: tuple[Any, ...] = (range, array, UserList, MappingView)
+# `take` stops at this rough size. It is above the limit, which `measure` applies exactly.
+_MOST_WALKED = 2 * ARGUMENT_BYTES
 _SECRETS = (pydantic.SecretStr, pydantic.SecretBytes, pydantic.Secret)
 
 
@@ -32,36 +36,63 @@ def take(value: object, what: str) -> Any:
     """Return the value with each iterator in its lists, tuples and dicts replaced by its items.
 
     This refuses the values that pydantic would write without an error, but could not read back.
+    It also stops early at a value that is far too large, so the steps after it need no such care.
     """
+    size = 0
 
     def visit(part: Any, depth: int, may_replace: bool) -> Any:
+        nonlocal size
         kind = type(part)
+        # An item and its comma take two bytes or more. JSON repeats a part that is shared, so it
+        # counts each time.
+        size += 2 + len(part) if kind is str else 2
+        if size > _MOST_WALKED:
+            raise _too_large(what, f"over {_MOST_WALKED:,}")
         if kind in PLAIN:
             return part
         if depth >= ARGUMENT_DEPTH:
             raise InvalidError(f"{what} is nested more than {ARGUMENT_DEPTH} deep; flatten it")
         depth += 1
-        if kind is dict:
-            return {key: visit(item, depth, may_replace) for key, item in part.items()}
         if kind is list or kind is tuple:
             return kind([visit(item, depth, may_replace) for item in part])
+        if kind is dict:
+            return {count(key): visit(item, depth, may_replace) for key, item in part.items()}
         if may_replace and isinstance(part, Iterator):
-            # An item and its comma take two bytes or more, so an endless iterator is stopped here.
-            items = IteratorItems(
-                visit(item, depth, True) for item in islice(part, ARGUMENT_BYTES // 2)
-            )
-            if len(items) == ARGUMENT_BYTES // 2:
-                raise InvalidError(
-                    f"{what} holds an iterator of over {ARGUMENT_BYTES // 1024} KiB; "
-                    "store the data elsewhere and pass its id"
-                )
-            return items
+            return IteratorItems(visit(item, depth, True) for item in part)
         _refuse_lossy(part, what)
-        for item in _parts(part):
-            visit(item, depth, False)
+        if isinstance(part, str | bytes | bytearray):
+            size += len(part)
+        elif isinstance(part, Mapping):
+            for key, item in part.items():
+                count(key)
+                visit(item, depth, False)
+        elif isinstance(part, COLLECTIONS + _CONVERTIBLE):
+            for item in part:
+                visit(item, depth, False)
+        else:
+            for name, item in fields(part).items():
+                before = size
+                visit(item, depth, False)
+                # A model's unset fields are not stored, and an alias may be as short as one letter.
+                is_unset = (
+                    isinstance(part, pydantic.BaseModel) and name not in part.model_fields_set
+                )
+                size = before if is_unset else size + len('"a":')
         return part
 
-    return visit(value, 0, True)
+    def count(key: object) -> object:
+        nonlocal size
+        size += 3 + len(key) if isinstance(key, (str, bytes)) else 4  # With quotes and a colon.
+        return key
+
+    return value if type(value) in PLAIN else visit(value, 0, True)
+
+
+def _too_large(what: str, size: str) -> InvalidError:
+    return InvalidError(
+        f"{what} would take {size} bytes, and the limit is {ARGUMENT_BYTES // 1024} KiB; "
+        "store the data elsewhere and pass its id"
+    )
 
 
 def _refuse_lossy(value: object, what: str) -> None:
@@ -162,10 +193,7 @@ def measure(value: object, what: str) -> int:
         raise InvalidError(f"{what} cannot be written as JSON: {error}") from None
     size = len(json)
     if size > ARGUMENT_BYTES:
-        raise InvalidError(
-            f"{what} would take {size:,} bytes, and the limit is {ARGUMENT_BYTES // 1024} KiB; "
-            "store the data elsewhere and pass its id"
-        )
+        raise _too_large(what, f"{size:,}")
     if size > _LONGEST_NUMBER:
         try:
             from_json(json)

@@ -52,6 +52,7 @@ class Declaration(Generic[P, R]):
         self.origin: Origin | None = None
         if flags & (inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR):
             raise InvalidError(f"{self.name} is a generator, so its body would never run")
+        self.signature.refuse_unusable()
         self.check_key_by(self.options.get("key_by", ()))
 
     def check_key_by(self, names: Sequence[str]) -> None:

@@ -88,7 +88,7 @@ class Waiter:
 
         Even a finished job has an error if it expired, or if its result could not be stored.
         """
-        if entry.state != "finished" or entry.last_error:
+        if entry.state != "finished" or entry.last_error or entry.result_error:
             raise JobError(entry)
         declared = self.finder.registry.find(entry.name)
         return declared.signature.load_result(entry.result) if declared else entry.result

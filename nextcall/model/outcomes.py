@@ -76,6 +76,8 @@ class Outcome:
     ended_at: float | None = None
     # This is true if the run may have hung or crashed its process. The job must then run isolated.
     isolate: bool = False
+    # Why the result would not come back as it was returned. Only `run` minds that.
+    result_error: str | None = None
 
     @property
     def is_done(self) -> bool:

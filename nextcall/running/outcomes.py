@@ -5,7 +5,6 @@ from nextcall.base.limits import ERROR_CHARS, TRACEBACK_CHARS
 from nextcall.base.text import one_line
 from nextcall.base.times import retry_after
 from nextcall.base.tracebacks import describe, format_traceback
-from nextcall.calls import values
 from nextcall.calls.call import Call
 from nextcall.declaring.declarations import Declared
 from nextcall.declaring.registry import Registry, describe_non_call
@@ -23,11 +22,10 @@ def of_result(declared: Declared, value: object) -> Outcome:
     if isinstance(value, Retry | Fatal):
         return Outcome("fatal", error=f"returned {type(value).__name__}(...); raise it instead")
     try:
-        result = declared.signature.dump_result(value)
-        values.measure(result, "its result")
+        result, result_error = declared.signature.dump_result(value)
     except InvalidError as error:
         return Outcome("ok", error=f"it succeeded, but {error}")
-    return Outcome("ok", result=result)
+    return Outcome("ok", result=result, result_error=result_error)
 
 
 def of_next_call(

@@ -3,6 +3,8 @@
 import dataclasses
 import enum
 import itertools
+import tracemalloc
+import typing
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
@@ -18,9 +20,10 @@ import pydantic
 import pytest
 from typing_extensions import TypedDict
 
-from nextcall import App, Call, InvalidError
+from nextcall import App, Call, InvalidError, JobError
 from nextcall.calls.call import CallData, parse
 from nextcall.model import ids
+from nextcall.running import outcomes
 
 BERLIN, PARIS = ZoneInfo("Europe/Berlin"), ZoneInfo("Europe/Paris")
 MORNING = datetime(2027, 3, 27, 9, tzinfo=BERLIN)
@@ -481,7 +484,169 @@ def test_a_result_comes_back_as_it_was_returned(annotation, value):
     assert repr(result_of(annotation, value)[0]) == repr(value)
 
 
-def test_a_result_is_stored_as_its_usual_json_where_that_is_enough_or_nothing_is():
+def test_a_result_is_stored_as_its_usual_json_where_that_is_enough():
     assert result_of(User, User(userId=1))[1] == {"userId": 1, "note": ""}
-    assert result_of(dict, {"when": MORNING})[1] == {"when": MORNING_TEXT}
     assert result_of(list[date], iter([MORNING.date()]))[1] == ["2027-03-27"]
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value", "stored"),
+    [
+        (bytes | str, "abcd", "abcd"),
+        (str | bytes, b"abcd", "YWJjZA=="),
+        (list[str | Decimal], [Decimal("1.5")], ["1.5"]),
+        (dict, {"when": MORNING}, {"when": MORNING_TEXT}),
+        (Any, {1: "a"}, {"1": "a"}),
+        (Any, {1}, [1]),
+        (Row, {"id": 1, "name": "a", "extra": 2}, {"id": 1, "name": "a", "extra": 2}),
+        (User, Admin(userId=1), {"userId": 1, "note": "", "rights": 1}),
+        (Price, Price(cents=1), {"cents": 100}),
+        (int, "seven", "seven"),
+    ],
+)
+def test_run_raises_for_a_result_that_would_come_back_changed(annotation, value, stored):
+    with pytest.raises(JobError, match="the result of give") as raised:
+        result_of(annotation, value)
+    entry = raised.value.entry
+    assert (entry.state, entry.last_error, entry.result) == ("finished", None, stored)
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value", "expected"),
+    [
+        (dict[str, list[date]], defaultdict(list, a=[date.min]), {"a": [date.min]}),
+        (dict, Counter("a"), {"a": 1}),
+        (str, Markup("a"), "a"),
+        (float, 1, 1.0),
+        (User, {"userId": 1}, User(userId=1)),
+        (Any, (1, 2), [1, 2]),
+    ],
+)
+def test_a_result_may_become_its_annotated_type_if_it_loses_nothing(annotation, value, expected):
+    assert repr(result_of(annotation, value)[0]) == repr(expected)
+
+
+class Nested(pydantic.BaseModel, extra="allow"):
+    first: int = pydantic.Field(validation_alias=pydantic.AliasPath("numbers", 0))
+
+
+class Renamed(pydantic.BaseModel):
+    new: int
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def rename(cls, keys):
+        return {"new": keys.get("old", keys.get("new"))}
+
+
+def received(annotation, value):
+    """Return what a worker makes of a call from a service that lacks the function."""
+
+    @App("shop").job
+    def take(argument: annotation): ...
+
+    return take.signature.load(Call("take", argument=value).take())[1]["argument"]
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value"),
+    [
+        (User, {"userId": 1, "hunter2": 2}),
+        (User, {"userId": 1, "id": 2}),
+        (User, Admin(userId=1)),
+        (OneWay, OneWay(user_id=7)),
+        (Row, {"id": 1, "name": "a", "hunter2": 2}),
+        (Point, {"x": 1, "hunter2": 2}),
+        (dict[int, list[Team]], {"1": [{"lead": {"userId": 1, "hunter2": 2}}]}),
+        (set[Slot], [{"when": ZONED_TEXT, "hunter2": 2}]),
+        (pydantic.RootModel[list[User]], [{"userId": 1, "hunter2": 2}]),
+        (dict[int, str], {"1": "a", "01": "b"}),
+    ],
+)
+def test_a_worker_refuses_a_call_by_name_that_would_lose_a_key(annotation, value):
+    with pytest.raises(InvalidError, match=r"take\(argument=\).*keys") as raised:
+        received(annotation, value)
+    assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value"),
+    [
+        (Team, Team(lead=User(userId=1))),
+        (Session, Session()),
+        (OneWay, OneWay(user_id=0)),
+        (Nested, {"numbers": [1], "more": {"a": 1}}),
+        (Renamed, {"old": 1}),
+        (Pair, {"left": 1}),
+        (Row, {"name": "a", "id": 1}),
+    ],
+)
+def test_a_worker_accepts_every_key_that_the_annotation_reads(annotation, value):
+    assert received(annotation, value)
+
+
+class Line(typing.TypedDict, total=False):
+    day: typing.Required[date]
+    note: str
+
+
+class Order(typing.TypedDict):
+    lines: "list[Line] | None"
+
+
+def test_a_typed_dict_from_the_standard_library_works():
+    order = {"lines": [{"day": date(2027, 1, 1)}]}
+    assert arrival(Order, order) == result_of(Order, order)[0] == order
+    with pytest.raises(InvalidError, match="day"):
+        arrival(Line, {"note": "a"})
+
+
+def shared(wrap):
+    value = 0
+    for _ in range(40):
+        value = wrap(value)
+    return value
+
+
+@dataclasses.dataclass(repr=False)
+class Fork:
+    left: Any
+    right: Any
+
+
+HUGE = {
+    "a long list": lambda: [0] * 10_000_000,
+    "a long range": lambda: range(10**30),
+    "one text many times": lambda: ["a" * 100_000] * 2000,
+    "one key many times": lambda: [{"a" * 100_000: 0}] * 2000,
+    "shared lists": lambda: shared(lambda part: [part, part]),
+    "shared dicts": lambda: shared(lambda part: {"a": part, "b": part}),
+    "shared objects": lambda: shared(lambda part: Fork(part, part)),
+    "iterators of iterators": lambda: (iter(range(100_000)) for _ in itertools.count()),
+}
+
+
+@pytest.mark.parametrize("make", HUGE.values(), ids=HUGE)
+@pytest.mark.parametrize("way", ["by function", "by name", "as a result"])
+def test_a_huge_value_is_refused_before_it_is_read_in_full(make, way):
+    app, value = App("shop"), make()
+
+    @app.job
+    def take(argument: Iterable[Any]): ...
+
+    def give():
+        raise InvalidError(outcomes.of_result(take, value).error)
+
+    ways = {"by function": lambda: take(value), "by name": lambda: Call("take", value)}
+    tracemalloc.start()
+    try:
+        with pytest.raises(InvalidError, match="256 KiB"):
+            ways.get(way, give)()
+        assert tracemalloc.get_traced_memory()[1] < 40_000_000
+    finally:
+        tracemalloc.stop()
+
+
+def test_fields_that_are_not_stored_do_not_count_towards_the_size():
+    wide = pydantic.create_model("Wide", note=(str, "a" * 1000))
+    assert len(arrival(list[wide], [wide()] * 1000)) == 1000

@@ -435,23 +435,32 @@ class Unfinished(pydantic.BaseModel):
     totals: "Mapping[str, int]"
 
 
-@pytest.mark.parametrize(
-    "annotation",
-    [
-        "Mapping[str, int]",
-        "date.no_such",
-        "not an annotation at all",
-        "1 / 0",
-        sqlite3.Connection,
-        Generator[int, None, None],
-        Unfinished,
-        [int],
-    ],
-)
-def test_an_unusable_annotation_is_an_error_that_names_its_parameter(annotation):
-    @App("shop").job(supplied=[])
-    @logged
+@pytest.mark.parametrize("annotation", ["Mapping[str, int]", "date.no_such", Unfinished])
+def test_an_annotation_that_is_not_defined_yet_is_an_error_only_when_it_is_needed(annotation):
+    @App("shop").job
     def broken(value: annotation): ...
 
     with pytest.raises(InvalidError, match=r"broken\(value=\)"):
         broken.signature.prepare()
+
+
+@pytest.mark.parametrize(
+    "annotation",
+    ["not an annotation at all", "1 / 0", sqlite3.Connection, Generator[int, None, None], [int]],
+)
+def test_an_annotation_that_cannot_work_is_refused_at_its_declaration(annotation):
+    def broken(later: "Mapping[str, int]", value: annotation): ...
+
+    with pytest.raises(InvalidError, match=r"broken\(value=\)"):
+        App("shop").job(broken)
+
+
+def test_an_annotation_may_name_what_is_defined_below_the_function(monkeypatch):
+    app = App("shop")
+
+    @app.job
+    def year(day: "Later"):  # noqa: F821
+        return day.year
+
+    monkeypatch.setitem(globals(), "Later", date)
+    assert results(app, year(DAY)) == [2027]

@@ -80,6 +80,7 @@ class Ended:
     v: Literal[1] = 1
     ran: bool = True
     result: Any = None
+    result_error: str | None = None
     dead: str | None = None
     heartbeat: Annotated[JobHeartbeat, Field(alias="pulse")] = field(default_factory=JobHeartbeat)
     # For a cron run, the schedule's runs kept it busy between these two times.
@@ -302,6 +303,7 @@ class JobRecord:
             runs=attempts.spent + bool(ended),
             progress=heartbeat.progress,
             result=ended.result if ended else None,
+            result_error=ended.result_error if ended else None,
             traceback=failure.traceback,
             trouble="dead" if self.death else trouble,
         )
@@ -356,4 +358,4 @@ def batch_ended(result: BatchResult) -> Ended:
 
 def succeeded(attempts: Attempts, outcome: Outcome) -> Ended:
     heartbeat = JobHeartbeat(progress=outcome.progress, attempts=attempts)
-    return Ended(result=outcome.result, heartbeat=heartbeat)
+    return Ended(result=outcome.result, result_error=outcome.result_error, heartbeat=heartbeat)

@@ -41,6 +41,7 @@ class Entry:
     skipped: int = 0
     progress: Progress | None = None
     result: Any = None
+    result_error: str | None = None
     tz: str | None = None
     traceback: str | None = None
     trouble: Trouble | None = None
