@@ -8,12 +8,12 @@ from nextcall.base.log import log
 from nextcall.base.text import one_line
 from nextcall.base.times import retry_after
 from nextcall.base.tracebacks import describe, format_traceback
-from nextcall.calls import values
+from nextcall.calls.arguments import PastError, StaleError
 from nextcall.calls.call import Call
 from nextcall.declaring.declarations import Declared
 from nextcall.declaring.registry import Registry, describe_non_call
 from nextcall.model.current import Current
-from nextcall.model.outcomes import Fatal, Outcome, Retry, cannot_run_here
+from nextcall.model.outcomes import Ending, Fatal, Outcome, Retry, cannot_run_here
 
 
 def of_result(declared: Declared, value: object) -> Outcome:
@@ -26,11 +26,10 @@ def of_result(declared: Declared, value: object) -> Outcome:
     if isinstance(value, Retry | Fatal):
         return Outcome("fatal", error=f"returned {type(value).__name__}(...); raise it instead")
     try:
-        result = declared.signature.dump_result(value)
-        values.measure(result, "its result")
+        result, result_error = declared.signature.dump_result(value)
     except InvalidError as error:
         return Outcome("ok", error=f"it succeeded, but {error}")
-    return Outcome("ok", result=result)
+    return Outcome("ok", result=result, result_error=result_error)
 
 
 def of_next_call(
@@ -71,7 +70,14 @@ def of_error(error: BaseException, now: float, *, is_agent: bool) -> Outcome:
 
 
 def of_unknown(error: Exception) -> Outcome:
-    """Return the outcome when the function was not found, or its arguments could not be loaded."""
+    """Return the outcome when the function was not found, or its arguments could not be loaded.
+
+    That usually means that other code has added the call, as in a deploy, so it waits. But no
+    deploy will mend an argument that has gone stale.
+    """
+    if isinstance(error, StaleError):
+        ending: Ending = "fatal" if isinstance(error, PastError) else "failed"
+        return Outcome(ending, error=f"an argument is no longer valid: {error}")
     why = error if isinstance(error, InvalidError) else describe(error)
     return cannot_run_here(why)
 

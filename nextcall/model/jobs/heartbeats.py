@@ -125,6 +125,8 @@ class Ended:
 
     v: Literal[1] = 1
     result: Any = None
+    # Why the result would not read back as it was returned.
+    result_error: str | None = None
     dead: str | None = None
     heartbeat: Annotated[JobHeartbeat, Field(alias="pulse")] = field(default_factory=JobHeartbeat)
 
@@ -132,7 +134,7 @@ class Ended:
 def succeeded(attempts: Attempts, outcome: Outcome, runs: Sequence[RunNote] = ()) -> Ended:
     heartbeat = JobHeartbeat(progress=outcome.progress, attempts=attempts, runs=list(runs))
     heartbeat.note_expired(outcome.ending == "expired")
-    return Ended(result=outcome.result, heartbeat=heartbeat)
+    return Ended(result=outcome.result, result_error=outcome.result_error, heartbeat=heartbeat)
 
 
 def died(attempts: Attempts, dead_id: str | None, runs: Sequence[RunNote] = ()) -> Ended:

@@ -132,6 +132,7 @@ def _job(record: JobRecord, item: Item, heartbeat: Heartbeat | None, ended: Ende
         runs=attempts.spent + bool(ended),
         progress=heartbeat.progress,
         result=ended.result if ended else None,
+        result_error=ended.result_error if ended else None,
         traceback=failure.traceback,
         trouble="dead" if state == "dead" else trouble,
     )
