@@ -206,7 +206,7 @@ async def read(server: Server, id: str, run_id: str = "") -> FoundJobs | None:
     if seen is None or (seen.info.status != OPEN and was_removed(seen) and not _id_of_rest(seen)):
         return None
     try:
-        found = await _decode(server, seen)
+        found = await decode(server, seen)
     except InvalidError:
         if seen.info.status != _FAILED:
             raise
@@ -214,7 +214,7 @@ async def read(server: Server, id: str, run_id: str = "") -> FoundJobs | None:
     return await read(server, found) if isinstance(found, str) else found
 
 
-async def _decode(server: Server, seen: Any) -> FoundJobs | str | None:
+async def decode(server: Server, seen: Any) -> FoundJobs | str | None:
     """Return what a described activity holds, or the dead job's id if its job has died."""
     id, jobs = seen.info.activity_id, await input_of(server, seen)
     if seen.info.status == OPEN:

@@ -1,5 +1,6 @@
 """An agent's runs on real workers: which of them start, with what code and from what checkpoint."""
 
+import os
 import signal
 
 import pytest
@@ -54,3 +55,15 @@ def test_a_migration_goes_on_from_its_checkpoint_after_a_kill(service):
     steps = service.notes()
     assert len({tuple(step) for step in steps}) == len({key for _, key in steps}) == 201
     assert len(steps) < 201 + 90
+
+
+def test_quick_steps_are_stored_while_a_slow_one_follows_and_a_kill_does_not_repeat_them(service):
+    s = service.use("activities/removal_jobs.py")
+    worker = service.worker()
+    id = s.app.add(s.migrate())
+    service.entry(id, state="running", call=s.migrate(2), runs=2)
+    os.killpg(worker.pid, signal.SIGKILL)
+    service.open()
+    service.worker()
+    assert service.entry(id, state="finished").runs == 3
+    assert service.notes("step") == [0, 1, 2, 2]

@@ -4,12 +4,14 @@ import os
 import signal
 
 from nextcall.base.loops import hub
-from nextcall.client import batches, queues
+from nextcall.client import batches, placeholders, queues
+from nextcall.model.jobs.batches import Seal
 from tests.servers.choice import temporal_server
 from tests.support import ROOT
 from tests.waiting import until
 
 JOBS = "testing/service_jobs.py"
+_COMPLETED = "ExecutionStatus = 'Completed'"
 
 
 def test_a_batch_counts_each_job_once_through_killed_workers(service):
@@ -22,7 +24,11 @@ def test_a_batch_counts_each_job_once_through_killed_workers(service):
     service.worker()
     service.noted(1, "summary", timeout=120)
     *before, last = service.notes()
-    assert last == ["summary", "rows", {"id": id, "total": 6000, "finished": 5400, "dead": 600}]
+    assert last == [
+        "summary",
+        "rows",
+        {"id": id, "total": 6000, "finished": 5400, "dead": 600, "expired": 0},
+    ]
     assert {row for _, row in before} == {row for row in range(6000) if row % 10 != 3}
 
 
@@ -82,7 +88,7 @@ def test_batches_replacements_and_headers_survive_an_export(service, tmp_path):
         service.use(JOBS)
         worker = service.worker()
         service.cli("import", "jobs.jsonl", "--apply")
-        outcome = {"id": id, "total": 4, "finished": 3, "dead": 1}
+        outcome = {"id": id, "total": 4, "finished": 3, "dead": 1, "expired": 0}
         assert service.noted(1, "summary") == [["moved", outcome]]
         assert sorted(service.notes("loaded")) == [0, 1, 2]
         assert service.noted(2, "index") == [["in", 2], ["out", 2]]
@@ -101,7 +107,13 @@ def test_a_later_job_with_a_members_key_is_not_the_batchs(service):
     until(lambda: s.app.get(id).progress.done == 1)
     s.app.add(s.index("a", 2), key_by="document", delay="1h")
     s.app.remove(next(one.id for one in s.app.list(kind="job") if one.call == s.index("slow", 0)))
-    assert s.app.wait(id, timeout="1m").result == {"id": id, "total": 2, "finished": 1, "dead": 0}
+    assert s.app.wait(id, timeout="1m").result == {
+        "id": id,
+        "total": 2,
+        "finished": 1,
+        "dead": 0,
+        "expired": 0,
+    }
 
 
 def test_a_burst_of_large_replacements_with_no_worker_keeps_the_newest(service, tmp_path):
@@ -127,3 +139,31 @@ def test_a_batch_that_ends_while_it_is_being_read_is_not_taken_for_abandoned(ser
     monkeypatch.setattr(batches, "LOST_AFTER", 0)
     (entry,) = hub().wait(batches.with_progress(server, read_too_early)).entries
     assert (entry.state, entry.trouble) == ("finished", None)
+
+
+def test_a_batch_finds_the_jobs_of_records_that_have_passed_their_retention(service):
+    s = service.use("activities/removal_jobs.py")
+    s.app.batch([s.first_member(), *map(s.member, range(4))], then=s.then())
+    service.worker("members")
+    server, packs = s.app.temporal().server, f"{service.name}/job/-/member/"
+    until(lambda: s.app.list(state="dead") and s.app.list(state="retrying"))
+    for id in until(lambda: hub().wait(queues.listed(server, packs, _COMPLETED))):
+        hub().wait(placeholders.delete(server, id))
+        until(lambda id=id: hub().wait(queues.describe(server, id)) is None)
+    service.worker("batches", "default")
+    (batch,) = s.app.list(name="nextcall.batch", kind="job")
+    until(lambda: hub().wait(queues.describe(server, batch.id)).info.attempt > 1 or service.notes())
+    assert service.notes("then") == []
+    service.open()
+    assert service.noted(1, "then") == [{"total": 5, "finished": 4, "dead": 1}]
+
+
+def test_a_batch_that_was_removed_just_before_its_seal_leaves_none(service):
+    s = service.use(JOBS)
+    id = s.app.batch([s.load(0)])
+    store = s.app.temporal()
+    record = hub().wait(queues.read(store.server, id)).record
+    s.app.remove(id)
+    until(lambda: hub().wait(batches.read_seal(store.server, record)) is None)
+    hub().wait(store.seal_batch(record, Seal(0, [])))
+    until(lambda: hub().wait(batches.read_seal(store.server, record)) is None)

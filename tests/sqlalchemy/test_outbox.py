@@ -404,8 +404,14 @@ def test_bad_input_is_refused_and_nothing_is_stored(make_shop):
     assert not session.in_transaction()
 
 
-def test_importing_nextcall_does_not_import_sqlalchemy(service):
-    service.python("-c", "import sys, nextcall; assert 'sqlalchemy' not in sys.modules")
+def test_an_app_that_adds_a_job_loads_no_orm(service):
+    program = (
+        "import sys, nextcall; "
+        f"nextcall.App({service.name!r}).add(nextcall.Call('work')); "
+        "print(*{name.partition('.')[0] for name in sys.modules})"
+    )
+    loaded = set(service.python("-c", program).stdout.split())
+    assert loaded & {"temporalio", "sqlalchemy", "django"} == {"temporalio"}
 
 
 @pytest.mark.parametrize("name", ["mysql", "mariadb"])

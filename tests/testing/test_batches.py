@@ -14,7 +14,7 @@ def test_then_runs_once_after_every_job_has_finished_or_died(world):
     s = world
     id = s.app.batch((s.load(row) for row in range(200)), then=s.summary("rows"), group="acme")
     entry = s.app.wait(id, timeout="1m")
-    outcome = {"id": id, "total": 200, "finished": 180, "dead": 20}
+    outcome = {"id": id, "total": 200, "finished": 180, "dead": 20, "expired": 0}
     assert (entry.state, entry.result, entry.progress.done) == ("finished", outcome, 200)
     s.reach(lambda: s.notes("summary"))
     assert s.notes()[180:] == [["summary", "rows", outcome]]
@@ -30,7 +30,9 @@ def test_an_empty_batch_runs_then_at_once(world):
 
     id = asyncio.run(s.app.aio.batch(nothing(), then=s.summary("none")))
     s.reach(lambda: s.notes("summary"))
-    assert s.notes("summary") == [["none", {"id": id, "total": 0, "finished": 0, "dead": 0}]]
+    assert s.notes("summary") == [
+        ["none", {"id": id, "total": 0, "finished": 0, "dead": 0, "expired": 0}]
+    ]
 
 
 def test_a_key_makes_one_batch_and_its_progress_shows(world):
@@ -43,7 +45,9 @@ def test_a_key_makes_one_batch_and_its_progress_shows(world):
     (late,) = s.app.list(kind="job", name="load")
     s.app.remove(late.id)
     s.reach(lambda: s.notes("summary"))
-    assert s.notes("summary") == [["keyed", {"id": id, "total": 3, "finished": 2, "dead": 0}]]
+    assert s.notes("summary") == [
+        ["keyed", {"id": id, "total": 3, "finished": 2, "dead": 0, "expired": 0}]
+    ]
 
 
 def test_removing_a_batch_removes_its_jobs_and_no_others(world):
@@ -94,7 +98,11 @@ def test_a_batch_waits_for_the_job_that_replaced_one_of_its_own(world):
     id = s.app.batch([s.index("a", 1)], then=s.summary("a"), key_by="document", delay="1h")
     s.app.add(s.index("a", 2), key_by="document", delay="2s", if_exists="replace")
     s.reach(lambda: s.notes("summary"))
-    assert s.notes()[-1] == ["summary", "a", {"id": id, "total": 1, "finished": 1, "dead": 0}]
+    assert s.notes()[-1] == [
+        "summary",
+        "a",
+        {"id": id, "total": 1, "finished": 1, "dead": 0, "expired": 0},
+    ]
     assert s.notes("index") == [["in", 2], ["out", 2]]
 
 

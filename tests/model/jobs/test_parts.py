@@ -51,7 +51,7 @@ def after(pack, outcomes, settings=SETTINGS):
     """The parts, as they are read back from the server."""
     results = list(zip(pack.items, outcomes, strict=True))
     parts = regroup(pack, results, settings, lambda _: NOW, "run", random.Random(1).random)
-    return [records.load(JobRecord, records.dump(part)) for part in parts]
+    return [records.load(records.AnyJobs, records.dump(part)) for part in parts]
 
 
 def test_the_last_run_of_a_part_is_the_latest_start_of_its_jobs():
