@@ -13,9 +13,9 @@ BURST = 3 * ADDS_AT_ONCE
 def test_a_burst_of_jobs_that_cannot_be_packed_is_stored_a_few_at_a_time(service, monkeypatch):
     app, start, events = service.use("no_jobs.py").app, queues.start, []
 
-    async def watched_start(*arguments):
+    async def watched_start(*arguments, **options):
         events.append("in")
-        is_stored = await start(*arguments)
+        is_stored = await start(*arguments, **options)
         events.append("out" if is_stored else "refused")
         return is_stored
 
