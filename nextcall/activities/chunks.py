@@ -40,7 +40,7 @@ class ChunkFeeder:
         # Each sender is a loop that sends one chunk after another.
         self._senders = 0
         self._senders_wanted = 1
-        # This says whether the queue's limits allow fewer runs than this worker could start.
+        # Whether the queue's limits allow fewer runs than this worker could start.
         capacity = task.queue.capacity
         self._is_limited = capacity.slots_of_a_group < capacity.concurrency or bool(task.queue.rate)
         self._all_ended = asyncio.Event()

@@ -129,7 +129,7 @@ async def _call_hooks_for_success(task: JobTask, job: JobRecord, ended: Ended) -
             return None
         return [] if seen and queues.was_removed(seen) else list(show.jobs(job, ended=ended))
 
-    if task.heartbeats.is_over:
+    if task.heartbeats.is_over or not task.worker.registry.on_stop:
         return
     if job.packable:
         await call_hooks(task.worker, show.jobs(job, ended=ended))

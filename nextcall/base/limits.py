@@ -1,6 +1,6 @@
 """The numbers that several modules rely on. Times are in seconds."""
 
-# This is the latest format of stored records, which they have in their field `v`.
+# The latest format of stored records, which they have in their field `v`.
 FORMAT = 2
 
 ARGUMENT_BYTES = 256 * 1024

@@ -62,21 +62,26 @@ async def read_seal(server: Server, batch: BatchRecord) -> Seal | None:
     return await server.decode(Seal, seen.input.payloads[0]) if seen else None
 
 
-async def name_in_seal(server: Server, jobs: JobRecord) -> str:
-    """Return the name under which a seal lists this record.
+async def name_in_seal(server: Server, id: str, run_id: str | None) -> str:
+    """Return the name under which a seal lists a record. `run_id` is from `replacements.add`.
 
-    A job outside the batch may use the same key later, so a keyed job's name includes its run id.
+    A job outside the batch may use the same key later, so a keyed job's name includes its run id,
+    unless it has none yet.
     """
-    seen = await queues.describe(server, jobs.id) if ids.of(jobs.id).is_keyed_job else None
-    return f"{jobs.id} {seen.run_id}" if seen else jobs.id
+    if not ids.of(id).is_keyed_job:
+        return id
+    if run_id is None and not await replacements.is_waiting(server, id):
+        seen = await queues.describe(server, id)
+        run_id = seen.run_id if seen else None
+    return f"{id} {run_id}" if run_id else id
 
 
-async def note_resumed(server: Server, jobs: JobRecord, run_id: str) -> None:
+async def note_resumed(server: Server, jobs: JobRecord, run_id: str | None) -> None:
     """Tell the batch of these jobs, if it is still open, that they are dead no longer.
 
     The placeholder times out at once, but Temporal keeps it for the namespace's retention.
     """
-    name = f"{jobs.id} {run_id}" if ids.of(jobs.id).is_keyed_job else jobs.id
+    name = await name_in_seal(server, jobs.id, run_id)
     prefix = _resumed_prefix(jobs.id, jobs.member_of)
     await placeholders.create(server, prefix + ids.digest(name), "resumed", lasts=1, note=name)
 

@@ -48,7 +48,7 @@ async def revive(server: Server, found: FoundDead) -> bool:
     if run_id is None and not ids.is_pack(dead.id):
         return False
     if alive.member_of:
-        await batches.note_resumed(server, alive, run_id or "")
+        await batches.note_resumed(server, alive, run_id)
     await remove(server, found, "resumed")
     return True
 

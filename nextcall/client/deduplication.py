@@ -20,7 +20,7 @@ from nextcall.model.crons.record import CronRecord
 from nextcall.model.jobs.record import JobRecord, Replacement
 from nextcall.model.records import Record
 
-# These are two special checkpoints. Any other names the last entry that ended under the id.
+# Two special checkpoints. Any other names the last entry that ended under the id.
 _UNUSED = "unused"
 _LIVE = "live"
 
@@ -31,7 +31,7 @@ class _Latest:
 
     checkpoint: str
     is_live: bool = False
-    # This is the `life` of the record that made the entry.
+    # The `life` of the record that made the entry.
     life: str | None = None
 
 

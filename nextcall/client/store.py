@@ -113,8 +113,7 @@ class TemporalStore:
         return await batches.is_open(self.server, batch)
 
     async def put_member(self, jobs: JobRecord) -> str:
-        await self._start(jobs)
-        return await batches.name_in_seal(self.server, jobs)
+        return await batches.name_in_seal(self.server, jobs.id, await self._start(jobs))
 
     async def note_producer_alive(self, batch: BatchRecord) -> None:
         await batches.note_producer_alive(self.server, batch)

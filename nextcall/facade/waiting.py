@@ -28,7 +28,7 @@ class Waiter:
     """Waits for one entry, for at most `timeout`."""
 
     finder: Finder
-    # This is in seconds.
+    # In seconds.
     timeout: float | None
 
     @classmethod

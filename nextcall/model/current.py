@@ -80,9 +80,9 @@ class Current:
         self.interval = 0.0
         self.catch_up = False
         self.now: Callable[[], float] = time.time
-        # This is the last progress that the run reported.
+        # The last progress that the run reported.
         self.reported: Progress | None = None
-        # These are the agent calls that the run has built, so that a forgotten `return` is noticed.
+        # The agent calls that the run has built, so that a forgotten `return` is noticed.
         self.built: list[Call] = []
         self._due = due
         self._seed = seed

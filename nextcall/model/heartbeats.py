@@ -24,7 +24,7 @@ Trouble = Literal[
 class Heartbeat:
     """The details of an activity's heartbeats. Only their own methods change them."""
 
-    # This is true while the activity waits in the worker for its first turn.
+    # True while the activity waits in the worker for its first turn.
     waiting: bool = False
     # If a run was interrupted but has not ended, this is what `status` says about it.
     stuck: str | None = None

@@ -71,11 +71,11 @@ class Outcome:
     error: str | None = None
     traceback: str | None = None
     progress: Progress | None = None
-    # This is how long the run took.
+    # How long the run took.
     seconds: float = 0
-    # This is when it ended, by the worker's monotonic clock. It is None if there was no run.
+    # When it ended, by the worker's monotonic clock. It is None if there was no run.
     ended_at: float | None = None
-    # This is true if the run may have hung or crashed its process. The job must then run isolated.
+    # Whether the run may have hung or crashed its process. The job must then run isolated.
     isolate: bool = False
     # Why the result would not come back as it was returned. Only `run` minds that.
     result_error: str | None = None

@@ -27,7 +27,7 @@ class QueueStatus:
 class Store(Protocol):
     """The place that keeps records. That is Temporal, or memory in tests."""
 
-    # This says whether what is stored outlives this process.
+    # Whether what is stored outlives this process.
     durable: bool
 
     def now(self) -> float: ...

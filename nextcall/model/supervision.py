@@ -58,16 +58,16 @@ class RunInFlight:
 
     timeout: float
     times_out_at: float
-    # This is the last time at which the job process saw that the run was not blocked. It stands
-    # still while any thread holds the GIL, and for an `async def` run also while anything blocks
-    # the event loop.
+    # The last time at which the job process saw that the run was not blocked. It stands still while
+    # any thread holds the GIL, and for an `async def` run also while anything blocks the event
+    # loop.
     seen_at: float
     unwind: float
     # If the supervisor has interrupted the run, these say when, and which outcome the run gets.
     interrupted_at: float = inf
     verdict: Outcome | None = None
-    # This is true if the run's thread is known to be waiting for the GIL, which means that another
-    # thread holds it.
+    # Whether the run's thread is known to be waiting for the GIL, which means that another thread
+    # holds it.
     waits_for_gil: bool = False
 
     def is_overdue(self, now: float) -> bool:

@@ -13,7 +13,7 @@ from nextcall.model.views.found import FoundBatch
 class OpenBatch:
     record: BatchRecord
     seal: Seal | None = None
-    # These are the ids of its jobs that have not ended.
+    # The ids of its jobs that have not ended.
     remaining: set[str] = field(default_factory=set)
     count: BatchCount = field(default_factory=BatchCount)
 

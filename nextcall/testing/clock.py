@@ -60,7 +60,7 @@ class Testing:
         self._memory = Memory(float(int(time.time())) if now is None else instant(now, "now"))
         self._stack = ExitStack()
         self._is_open = False
-        # This is the error of the run that has just ended, which `advance` will raise.
+        # The error of the run that has just ended, which `advance` will raise.
         self._error: BaseException | None = None
 
     def __enter__(self) -> Self:

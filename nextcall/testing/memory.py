@@ -44,12 +44,12 @@ class Memory:
         self.ended: dict[str, tuple[JobRecord, Ended]] = {}
         # The run in progress, by its entry's id.
         self.running: dict[str, Current] = {}
-        # This has every run and every skipped firing, in order.
+        # Every run and every skipped firing, in order.
         self.history: list[Ran] = []
-        # This says whether each queue is paused. The key "*" stands for all other queues.
+        # Whether each queue is paused. The key "*" stands for all other queues.
         self._paused: dict[str, bool] = {}
         self._batches: dict[str, OpenBatch] = {}
-        # These are the ids of the jobs that came in a pack, which keeps no results.
+        # The ids of the jobs that came in a pack, which keeps no results.
         self._packed: set[str] = set()
         # The jobs that have added their own key, and the next run that each has asked for.
         self._successors: dict[str, JobRecord] = {}

@@ -34,13 +34,13 @@ class Schedule:
     cron: CronRecord
     times: Iterator[datetime] = field(default_factory=lambda: iter(()))
     next: float | None = None
-    # These are the firings that have not ended, oldest first.
+    # The firings that have not ended, oldest first.
     open: list[OpenFiring] = field(default_factory=list)
-    # This is how the last run ended.
+    # How the last run ended.
     last: FiringEnded | None = None
     runs: int = 0
     log: FiringLog = field(default_factory=FiringLog)
-    # This counts the firings that `overlap="skip"` has dropped.
+    # The number of firings that `overlap="skip"` has dropped.
     overlapped: int = 0
 
     def fire_after(self, now: float) -> None:

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class WorkerOptions:
-    # These are the queues to serve. If it is empty, the worker serves all that the app declares.
+    # The queues to serve. If it is empty, the worker serves all that the app declares.
     queues: Sequence[str]
     # This many runs go at once on each queue, over all job processes.
     concurrency: int
     processes: int
-    # This is in bytes, and applies to each job process.
+    # In bytes, for each job process.
     max_memory: int | None
     grace: float
     time_limit: float | None

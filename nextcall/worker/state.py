@@ -11,7 +11,6 @@ from nextcall.client.server import Server
 from nextcall.client.store import TemporalStore
 from nextcall.declaring.registry import Registry
 from nextcall.worker.metrics import Metrics
-from nextcall.worker.options import WorkerOptions
 from nextcall.worker.processes.pool import ProcessPool
 
 
@@ -22,12 +21,11 @@ class Supervised(Protocol):
 @dataclass
 class WorkerState:
     registry: Registry
-    options: WorkerOptions
     store: TemporalStore
     processes: ProcessPool
     metrics: Metrics
     pauses: PauseWatcher
-    # These are the activities that this worker holds.
+    # The activities that this worker holds.
     tasks: set[Supervised] = field(default_factory=set)
     # These go on after their task has ended. The worker waits for them before it exits.
     background: BackgroundTasks = field(default_factory=BackgroundTasks)

@@ -91,9 +91,7 @@ class Supervisor:
         metrics = Metrics(self._meter(), app.registry)
         self._processes = ProcessPool(setup, options, metrics.observe)
         pauses = PauseWatcher(self._store.server, app.name)
-        self._state = WorkerState(
-            app.registry, options, self._store, self._processes, metrics, pauses
-        )
+        self._state = WorkerState(app.registry, self._store, self._processes, metrics, pauses)
         outboxes = (app.aio.outbox, app.aio.session_outbox)
         self._relays = [Relay(outbox, self._state) for outbox in outboxes if outbox]
 

@@ -65,7 +65,7 @@ class AgentWorkflow:
         except TimeoutError:
             pass
         except asyncio.CancelledError:
-            # This is the UI's Cancel button. Closing at once could leave a run going.
+            # The UI's Cancel button. Closing at once could leave a run going.
             self.inbox.append(Signal("", Command(verb="remove", time=workflow.time(), token="")))
 
     async def _run(self) -> None:

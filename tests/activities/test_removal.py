@@ -56,3 +56,15 @@ def test_removing_one_job_of_a_running_pack_leaves_its_neighbours_running(servic
     assert sorted(service.notes("began")) == list(range(6))
     assert sorted(service.notes("ended")) == sorted(set(range(6)) - {removed})
     assert (service.notes("stopped"), s.app.list(state="dead")) == ([removed], [])
+
+
+def test_a_batch_waits_for_a_job_that_follows_a_removed_one(service):
+    s = service.use(JOBS)
+    service.worker()
+    s.app.add(s.slow(0), key_by="number")
+    service.noted(1, "began")
+    s.app.remove(name="slow")
+    s.app.batch([s.slow(0)], then=s.then(), key_by="number")
+    service.noted(2, "began")
+    service.open()
+    assert service.noted(1, "then") == [{"total": 1, "finished": 1}]

@@ -27,7 +27,7 @@ class Clock:
     token: str
     at: float | None = None
     anchor: float = 0
-    # This is set while a run waits to be tried again, and it takes precedence over the other times.
+    # Set while a run waits to be tried again. It takes precedence over the other times.
     retry_at: float | None = None
 
 
@@ -47,9 +47,9 @@ class AgentRecord:
     priority: int
     options: Layers
     clock: Clock
-    # This is a digest of the first add's arguments, or None if a key option was given.
+    # A digest of the first add's arguments, or None if a key option was given.
     first: str | None
-    # This is the `key_by` that was given to `add`, if any.
+    # The `key_by` that was given to `add`, if any.
     key_by: list[str] | None = None
     headers: Headers = field(default_factory=dict)
     # These tokens show whether the agent was changed while a run was in progress. `life` changes
@@ -60,7 +60,7 @@ class AgentRecord:
     run_token: Annotated[str, Field(alias="turn")] = ""
     paused: bool = False
     ended: Literal["finished", "removed"] | None = None
-    # These count the `run_now` requests that were made and that were carried out. An extra run is
+    # The number of `run_now` requests that were made and that were carried out. An extra run is
     # pending while `asked` is greater than `served`.
     asked: int = 0
     served: int = 0
@@ -70,24 +70,24 @@ class AgentRecord:
     failures: int = 0
     # How many times in a row the run raised `Retry` without naming a wait.
     retries: int = 0
-    # These say how many times the agent's worker was lost, and whether the agent may have hung or
-    # crashed a job process. A successful run resets both.
+    # How many times the agent's worker was lost, and whether the agent may have hung or crashed a
+    # job process. A successful run resets both.
     losses: int = 0
     isolated: bool = False
-    # This counts the runs that have paused the agent with an error. It shows whether a report's
-    # error is new, or was copied from the record that was sent.
+    # The number of runs that have paused the agent with an error. It shows whether a report's error
+    # is new, or was copied from the record that was sent.
     halts: int = 0
-    # This counts how many times in a row the run was put back on its queue.
+    # How many times in a row the run was put back on its queue.
     waits: int = 0
     last_run: float | None = None
     last_error: str | None = None
     trouble: Trouble | None = None
     progress: Progress | None = None
-    # This says whether the state's search attribute was registered, as of the add or the last run.
+    # Whether the state's search attribute was registered, as of the add or the last run.
     is_searchable: bool = False
-    # This holds an `add` that came during the run in progress. If that run turns out to be the
-    # last, the agent starts anew from this record. It is not stored, because replaying the
-    # workflow's signals restores it.
+    # An `add` that came during the run in progress. If that run turns out to be the last, the agent
+    # starts anew from this record. It is not stored, because replaying the workflow's signals
+    # restores it.
     restart: Annotated["AgentRecord | None", Field(exclude=True)] = field(
         default=None, compare=False
     )

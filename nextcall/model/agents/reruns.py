@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 class Reruns:
     """The runs that `run_now(at=)` has asked for. They go first, and leave the clock as it is."""
 
-    # These are the times of the pending runs, and when the first of them is due.
+    # The times of the pending runs, and when the first of them is due.
     owed: tuple[float, ...] = ()
     due: float = 0
     failures: int = 0
-    # These count the runs that have ended or were dropped, and those of them that succeeded.
+    # The number of runs that have ended or were dropped, and those of them that succeeded.
     gone: int = 0
     succeeded: int = 0
 

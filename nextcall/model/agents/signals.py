@@ -13,11 +13,11 @@ from nextcall.model.commands import Command
 class Signal:
     """A command or an `add` on its way to an agent's workflow."""
 
-    # This is the token of the last run whose report the sender had seen.
+    # The token of the last run whose report the sender had seen.
     run_token: Annotated[str, Field(alias="turn")]
     command: Annotated[Command | None, Field(alias="order")] = None
     add: AgentRecord | None = None
-    # This says whether the sender saw a run in progress.
+    # Whether the sender saw a run in progress.
     during_run: bool = False
 
     @property

@@ -42,14 +42,13 @@ class Firing:
     v: Literal[1] = 1
     kind: Literal["firing"] = "firing"
     cron: CronRecord
-    # These are the time that the firing is for, and the time at which the server started its
-    # workflow.
+    # The time that the firing is for, and the time at which the server started its workflow.
     at: float
     started: float
     # The schedule's earlier runs kept it busy between these two times.
     busy: tuple[float, float]
-    # This is the previous firing's log. It is empty for the first firing, and None if the previous
-    # one kept no log.
+    # The previous firing's log. It is empty for the first firing, and None if the previous one kept
+    # no log.
     previous: FiringLog | None = None
 
     def reason_to_skip(self, now: float) -> str | None:

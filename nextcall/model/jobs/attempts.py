@@ -14,16 +14,15 @@ _LONGEST_WAIT_AFTER_A_LOSS = 60.0
 class Attempts:
     """A job's attempts so far, and when it runs next."""
 
-    # This counts the failed runs, which are limited by the `attempts` option.
+    # The number of failed runs, which are limited by the `attempts` option.
     spent: int = 0
     # How many times in a row the job raised `Retry` without naming a wait.
     retries: int = 0
-    # This counts how many times in a row the job was put back on its queue.
+    # How many times in a row the job was put back on its queue.
     waits: int = 0
-    # This counts how many times in a row the worker that held the job was lost.
+    # How many times in a row the worker that held the job was lost.
     losses: int = 0
-    # This is true if the job may have hung or crashed a job process. It then runs in a process of
-    # its own.
+    # Whether the job may have hung or crashed a job process. It then runs in a process of its own.
     isolated: bool = False
     retry_at: float | None = None
     first_run: float | None = None

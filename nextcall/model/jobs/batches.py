@@ -20,7 +20,8 @@ class Seal:
     """What a batch's producer writes once it has stored all the jobs, or has given up."""
 
     total: int
-    # These name the records that hold the jobs: an id, and for a keyed job a space and its run id.
+    # The names of the records that hold the jobs: an id, and for a keyed job a space and its run
+    # id.
     roots: list[str]
     # If the producer gave up, this says why.
     error: str | None = None
@@ -39,7 +40,7 @@ class RecordState:
     expired: int = 0
     # Whether it has passed the namespace's retention, so that we know nothing of it.
     is_missing: bool = False
-    # These are the ids of the records that took over some of its jobs.
+    # The ids of the records that took over some of its jobs.
     part_ids: tuple[str, ...] = ()
 
 
@@ -47,7 +48,7 @@ class RecordState:
 class BatchCount:
     """How far a batch has got in counting its jobs."""
 
-    # These say how many of the seal's roots have been counted, and which of their parts have not.
+    # How many of the seal's roots have been counted, and which of their parts have not.
     roots_begun: int = 0
     parts: tuple[str, ...] = ()
     dead: int = 0

@@ -71,7 +71,7 @@ class Pace:
 class Sizing:
     """The sizing rules, for one pack at one moment."""
 
-    # This is how long one job takes, or None until one has ended.
+    # How long one job takes, or None until one has ended.
     pace: float | None
     # The worker and the queue's limits allow this many runs at once.
     slots: int

@@ -18,7 +18,7 @@ _WINDOW = 0.2
 class Windows:
     """The windows of one rate. Their numbers count from the Unix epoch."""
 
-    # These are the time from one start to the next, and the number of starts in a window.
+    # The time from one start to the next, and the number of starts in a window.
     interval: float
     starts: int
 

@@ -32,14 +32,14 @@ class JobRecord:
 
     v: Literal[1, 2] = 2
     kind: Literal["job"] = "job"
-    # This is the id of the first job. The ids of the other jobs, and of the pack, derive from it.
+    # The id of the first job. The ids of the other jobs, and of the pack, derive from it.
     root: str
     name: str
     items: list[Item]
     queue: str
     priority: int
     options: Options
-    # This is when the jobs are first due.
+    # When the jobs are first due.
     at: float
     # This token is made by `add`. It tells this job from others that had the same id.
     life: str
@@ -48,7 +48,7 @@ class JobRecord:
     # the distinct failures, and for each job's place the index of its own.
     failures: list[Failure] = field(default_factory=list)
     failure_of: dict[int, int] = field(default_factory=dict)
-    # This counts how many times these jobs were handed on from one record to another.
+    # How many times these jobs were handed on from one record to another.
     generation: int = 0
     # If this is a cron run that was resumed as a queued job, this is the id that it first ran
     # under.

@@ -15,7 +15,7 @@ class Ran:
     id: str
     name: str
     call: Call
-    # These are when the run began, and the time that it was scheduled for.
+    # When the run began, and the time that it was scheduled for.
     at: datetime
     scheduled_at: datetime
     seconds: float

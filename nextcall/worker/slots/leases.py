@@ -12,7 +12,7 @@ from temporalio.api.workflowservice import v1 as service
 from nextcall.base.background import BackgroundTasks
 from nextcall.base.environment import LOST_AFTER
 from nextcall.base.errors import ThrottledError, UnavailableError
-from nextcall.client import placeholders
+from nextcall.client import placeholders, queues
 from nextcall.client.server import GoneError, Server
 from nextcall.declaring.registry import Queue
 from nextcall.model import ids
@@ -65,7 +65,6 @@ class QueueLimits:
         self._keepers = BackgroundTasks()
         # Only we poll this task queue, and only to be able to heartbeat for our leases.
         self._own = ids.own_queue(app, f"leases/{ids.token()}")
-        self._tokens: dict[str, bytes] = {}
 
     async def take(self, group: str | None) -> list[Lease] | str:
         """Return the leases for one run, or else "group" or "queue" for the limit that is full."""
@@ -118,12 +117,9 @@ class QueueLimits:
 
     def _forget(self, lease_set: _LeaseSet) -> None:
         def drop() -> None:
-            if (
-                not lease_set.held
-                and not lease_set.asking
-                and lease_set.next_try < time.monotonic()
-            ):
-                self._lease_sets.pop(lease_set.name, None)
+            is_in_use = lease_set.held or lease_set.asking or lease_set.next_try > time.monotonic()
+            if not is_in_use and self._lease_sets.get(lease_set.name) is lease_set:
+                del self._lease_sets[lease_set.name]
 
         asyncio.get_running_loop().call_later(4 * _RETRY, drop)
 
@@ -165,7 +161,6 @@ class QueueLimits:
                         if await self._renew(lease):
                             renewed, lease.good_until = now, now + LOST_AFTER * 2 / 3
         lease.good_until = 0
-        self._tokens.pop(lease.run_id, None)
         with suppress(UnavailableError):  # If this fails, the lease's timeout frees it.
             await placeholders.delete(self._server, lease.id, lease.run_id)
         lease.lease_set.held.remove(lease)
@@ -177,18 +172,21 @@ class QueueLimits:
     async def _renew(self, lease: Lease) -> bool:
         """Send a heartbeat for a lease.
 
-        That needs a task token, which we poll for only now, because most leases are freed before
-        their first heartbeat.
+        Temporal takes one only for an activity that a poll has started. We poll only now, because
+        most leases are freed before their first heartbeat. Raises GoneError if the lease is lost.
         """
-        if lease.run_id not in self._tokens:
+        beat = service.RecordActivityTaskHeartbeatByIdRequest(
+            activity_id=lease.id, run_id=lease.run_id
+        )
+        try:
+            await self._server.rpc("record_activity_task_heartbeat_by_id", beat)
+        except GoneError:
+            if not await queues.is_open(self._server, lease.id, lease.run_id):
+                raise
             poll = service.PollActivityTaskQueueRequest(task_queue=TaskQueue(name=self._own))
             polling = self._server.rpc("poll_activity_task_queue", poll)
-            task = await asyncio.wait_for(polling, LOST_AFTER / 4)
-            self._tokens[task.activity_run_id] = task.task_token
-        if lease.run_id not in self._tokens:
+            await asyncio.wait_for(polling, LOST_AFTER / 4)
             return False
-        beat = service.RecordActivityTaskHeartbeatRequest(task_token=self._tokens[lease.run_id])
-        await self._server.rpc("record_activity_task_heartbeat", beat)
         return True
 
     async def close(self) -> None:

@@ -35,9 +35,9 @@ class RateLimiter:
         self._server = server
         self._prefix = ids.own_queue(app, f"rate/{ids.digest([queue, rate])}")
         self._allowances: deque[Allowance] = deque()
-        # This is the first window that we have not tried to reserve.
+        # The first window that we have not tried to reserve.
         self._untried = 0
-        # This is how long we allow for a reservation.
+        # How long we allow for a reservation.
         self._lead = 0.0
         self._reserving: asyncio.Task[None] | None = None
         self._releases = BackgroundTasks()
