@@ -6,11 +6,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from nextcall.base.errors import InvalidError, NextcallError, NotFoundError
+from nextcall.base.streams import open_closed_streams
 from nextcall.base.text import one_line
 
 
 def run(words: Sequence[str]) -> int:
     """Run one command, and return its exit status."""
+    open_closed_streams()
     if isinstance(sys.stdout, io.TextIOWrapper):  # So that a job's `print` reaches a log at once.
         sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
     import cyclopts

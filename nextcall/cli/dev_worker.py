@@ -3,6 +3,7 @@
 import sys
 
 from nextcall.base.log import start_logging
+from nextcall.base.streams import never_wait_for_readers
 from nextcall.cli import report_errors
 from nextcall.loading import AppSource
 from nextcall.model import records
@@ -14,6 +15,7 @@ def main(settings: str) -> None:
     source, options = records.adapter(tuple[AppSource, WorkerOptions]).validate_json(settings)
 
     def serve() -> int:
+        never_wait_for_readers()
         source.prepare_process()
         app = source.load()
         start_logging()

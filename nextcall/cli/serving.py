@@ -7,6 +7,7 @@ from cyclopts import Parameter
 
 from nextcall.base.errors import InvalidError
 from nextcall.base.log import start_logging
+from nextcall.base.streams import never_wait_for_readers
 from nextcall.base.text import hint
 from nextcall.cli import output
 from nextcall.cli.loading import AppOption, load_app, parse_call, require_spec
@@ -104,6 +105,7 @@ def worker(
     """Run jobs until SIGTERM."""
     from nextcall.worker import supervisor
 
+    never_wait_for_readers()
     source = AppSource.here(require_spec(app))
     loaded = source.load()
     start_logging()
