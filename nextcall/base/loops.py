@@ -6,8 +6,7 @@ import os
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextvars import ContextVar
+from concurrent.futures import Future
 from typing import Any, Generic, TypeVar, cast
 
 _T = TypeVar("_T")
@@ -111,30 +110,8 @@ def _park_in_forked_children(loop: asyncio.AbstractEventLoop) -> None:
     cast(Any, loop)._process_events = process_own_events
 
 
-# A run sets this, to learn which of its calls of `asyncio.to_thread` have not returned.
-thread_calls: ContextVar[set[Future[Any]] | None] = ContextVar("thread_calls", default=None)
-
-
-class _ReportingExecutor(ThreadPoolExecutor):
-    def submit(self, function: Callable[..., _T], /, *args: Any, **kwargs: Any) -> Future[_T]:
-        future = super().submit(function, *args, **kwargs)
-        if (calls := thread_calls.get()) is not None:
-            calls.add(future)
-            future.add_done_callback(calls.discard)
-        return future
-
-
-def _start_jobs_loop() -> LoopThread:
-    thread = LoopThread("nextcall-async")
-    thread.loop.set_default_executor(_ReportingExecutor(thread_name_prefix="asyncio"))
-    return thread
-
-
 # Everything that talks to Temporal runs here, and no user's code ever does.
 hub = PerProcess(lambda: LoopThread("nextcall"))
-
-# Users' `async def` functions run here, so one that blocks it holds up nothing of ours.
-jobs_loop = PerProcess(_start_jobs_loop)
 
 
 async def each(

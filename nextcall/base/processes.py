@@ -6,6 +6,7 @@ import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from contextvars import Context
 from typing import Any
 
 # This script waits for its input to close, which happens however we die. It then ends the process
@@ -35,6 +36,11 @@ def describe_exit(status: int) -> str:
     return f"was killed by {names.get(-status, f'signal {-status}')}"
 
 
+def start_apart(command: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
+    """Start a program in a session of its own. It does not count among a run's programs."""
+    return Context().run(lambda: subprocess.Popen(command, start_new_session=True, **options))
+
+
 @contextmanager
 def tethered(
     command: Sequence[str], *, patience: float = 1, **options: Any
@@ -43,15 +49,14 @@ def tethered(
 
     If it has exited by itself, what it put in the background is left alone.
     """
-    with subprocess.Popen(command, start_new_session=True, **options) as process:
+    with start_apart(command, **options) as process:
         watcher = None
         try:
-            watcher = subprocess.Popen(
+            watcher = start_apart(
                 ["/bin/sh", "-c", _WATCHER, str(process.pid)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
-                start_new_session=True,
             )
             yield process
         finally:

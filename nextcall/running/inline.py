@@ -12,7 +12,7 @@ from nextcall.model.options import DEFAULT_QUEUE, Settings
 from nextcall.model.outcomes import Outcome, timed_out
 from nextcall.model.supervision import UNWIND
 from nextcall.running.lifespan import hold_lifespan
-from nextcall.running.run import Run, Runner
+from nextcall.running.run import Run
 from nextcall.running.threads import ThreadPool
 from nextcall.running.timeouts import TimeoutWatcher
 
@@ -26,9 +26,8 @@ def run_inline(registry: Registry, lifespan: object, call: Call, group: str | No
     options = registry.options(found.name, scheduled=scheduled)
     timeout, queue = Settings.of(options).timeout, options.get("queue", DEFAULT_QUEUE)
     id = ids.make(registry.app, found.kind, group or options.get("group"), found.name, ids.NONE)
-    with hold_lifespan(lifespan, registry.guards) as services:
+    with hold_lifespan(registry, lifespan) as runner:
         current = Current(id, call.name, queue, 1, time.time(), ids.token(), {})
-        runner = Runner(registry, services)
         run = Run(runner, call.data, current, timeout, is_agent=found.kind == "agent")
         ended = ThreadPool(1, "nextcall").call(lambda: TimeoutWatcher().execute(run))
         try:

@@ -4,17 +4,16 @@ import asyncio
 import contextvars
 import ctypes
 import inspect
+import signal
 import threading
 import time
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future, wait
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 from nextcall.base.clock import clock
 from nextcall.base.errors import InvalidError
-from nextcall.base.loops import jobs_loop, thread_calls
 from nextcall.calls.call import CallData
 from nextcall.declaring.current import running
 from nextcall.declaring.decisions import expiry_of, settings_for
@@ -24,9 +23,15 @@ from nextcall.model.agents.record import AgentRecord
 from nextcall.model.current import Current
 from nextcall.model.jobs.record import Item, JobRecord
 from nextcall.model.outcomes import Interrupted, Outcome, expired
-from nextcall.running import outcomes
+from nextcall.running import outcomes, programs
+from nextcall.running.contexts import StartupContext
+from nextcall.running.event_loops import JobsLoop, RunThreads, background_loop
 from nextcall.running.logs import log_run
 from nextcall.running.managers import Managers, await_inside, call_inside
+
+# The signal that gets the main thread out of a blocking call. Hardly any program uses it, and a
+# process that has no handler for it ignores it.
+WAKE_UP = signal.SIGURG
 
 
 @dataclass
@@ -34,8 +39,11 @@ class Runner:
     """Makes the runs of one process."""
 
     registry: Registry
-    # This is what the app's lifespan yielded.
+    # What the app's lifespan yielded.
     services: Any = None
+    context: StartupContext = field(default_factory=StartupContext)
+    # It is a function, so that a process with no `async def` job starts no loop.
+    loop: Callable[[], JobsLoop] = background_loop
     now: Callable[[], float] = clock.now
 
     def for_job(self, job: JobRecord, item: Item, timeout: float) -> "Run":
@@ -69,14 +77,16 @@ class Run:
         # These three are by the monotonic clock. `TimeoutWatcher` keeps the last two up to date.
         self.started_at = self.seen_at = time.monotonic()
         self.times_out_at = self.started_at + timeout
-        self.is_on_loop = False
-        # This is the system's id of the event loop's thread, once the run has begun there.
+        # The event loop, while the run is on it.
+        self.loop: JobsLoop | None = None
+        # The system's id of the event loop's thread, once the run has begun there.
         self.loop_thread: int | None = None
         self.exception: BaseException | None = None
         # Once the run has been interrupted, this is the outcome that it gets.
         self.verdict: Outcome | None = None
         self._runner = runner
         self._is_agent = is_agent
+        self._programs = programs.Programs()
         self._lock = threading.Lock()
         # Calling this ends the user's function. It is set only while that function is running.
         self._end: Callable[[], object] | None = None
@@ -84,14 +94,15 @@ class Run:
 
     def execute(self, context: contextvars.Context | None = None) -> Outcome:
         """Run it to its end, and log that. This never raises."""
-        # In a new context, nothing of a request or of this thread's last run reaches the function.
-        context = contextvars.Context() if context is None else context
+        context = self._runner.context.new() if context is None else context
         if tracer := self._runner.registry.tracer:
             return context.run(tracer.run, self.current, lambda: (self._execute(), self.exception))
         return context.run(self._execute)
 
     def _execute(self) -> Outcome:
         outcome = self.verdict or self._outcome()
+        if self.verdict:
+            self._programs.end()
         outcome.progress = self.current.reported
         outcome.ended_at = time.monotonic()
         outcome.seconds = outcome.ended_at - self.started_at
@@ -105,10 +116,12 @@ class Run:
                 self.verdict, self.current.stopping = replace(verdict), True
                 self.current.timed_out = verdict.ending == "failed"
                 if end := self._end:
+                    self._programs.end_soon()
                     end()
 
     def _outcome(self) -> Outcome:
         running.set(self.current)
+        programs.of_this_run.set(self._programs)
         try:
             return call_inside(self._runner.registry.guards, self._load_and_call)
         except BaseException as error:
@@ -150,7 +163,7 @@ class Run:
     def _call(self, function: Callable[[], Any]) -> Any:
         thread = threading.get_ident()
         try:
-            self._allow_interrupt(lambda: _raise_in(thread, ctypes.py_object(Interrupted)))
+            self._allow_interrupt(lambda: _interrupt(thread))
             value = function()
         finally:
             with self._lock:
@@ -163,16 +176,12 @@ class Run:
         return value
 
     def _await(self, function: Callable[[], Awaitable[Any]], arounds: Managers) -> Any:
-        loop = jobs_loop().loop
-        # A future treats an exception whose truth value is false as a success. So we pass errors as
-        # part of its result.
-        ended: Future[tuple[Any, BaseException | None]] = Future()
-        on_threads: set[Future[Any]] = set()
+        loop, threads = self._runner.loop(), RunThreads()
 
         async def call() -> Any:
             task, self.loop_thread = asyncio.current_task(), threading.get_native_id()
             try:
-                self._allow_interrupt(lambda: loop.call_soon_threadsafe(cancel, task))
+                self._allow_interrupt(lambda: loop.call_soon(partial(cancel, task)))
                 return await function()
             finally:
                 self._end = None
@@ -181,30 +190,26 @@ class Run:
             if task and self._end:
                 task.cancel()
 
-        async def call_and_report() -> None:
-            thread_calls.set(on_threads)
-            try:
-                managers = [*self._runner.registry.guards, *arounds]
-                ended.set_result((await await_inside(managers, call), None))
-            except BaseException as error:
-                ended.set_result((None, error))
-
-        self.is_on_loop = True
-        asyncio.run_coroutine_threadsafe(call_and_report(), loop)
-        value, error = ended.result()
-        self.is_on_loop = False
-        if self.verdict:
+        managers = [*self._runner.registry.guards, *arounds]
+        self.loop = loop
+        try:
+            return loop.complete(partial(await_inside, managers, call), threads)
+        finally:
+            self.loop = None
             # Cancelling does not stop a call on a thread, and a retry must not start beside it.
-            wait(on_threads.copy())
-        if error is not None:
-            raise error
-        return value
+            threads.close(waits_for_calls=bool(self.verdict))
 
     def _allow_interrupt(self, end: Callable[[], object]) -> None:
         with self._lock:
             if self.verdict:
                 raise Interrupted
             self._end = end
+
+
+def _interrupt(thread: int) -> None:
+    _raise_in(thread, ctypes.py_object(Interrupted))
+    if thread == threading.main_thread().ident:
+        signal.pthread_kill(thread, WAKE_UP)
 
 
 def _raise_in(thread: int, exception: object) -> None:

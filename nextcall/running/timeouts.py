@@ -5,8 +5,8 @@ import threading
 import time
 from collections.abc import Callable
 
-from nextcall.base.loops import jobs_loop
 from nextcall.model.outcomes import Outcome, timed_out
+from nextcall.running import programs
 from nextcall.running.run import Run
 
 _TICK = 0.1
@@ -18,6 +18,7 @@ class TimeoutWatcher:
     """A thread that looks at every run in progress, ten times a second."""
 
     def __init__(self, after_each_look: Callable[[], None] = lambda: None) -> None:
+        programs.start_noting()
         self._after_each_look = after_each_look
         self._runs: set[Run] = set()
         # These runs have been given back the time that they lost. Each gets that only once, or two
@@ -50,8 +51,8 @@ class TimeoutWatcher:
             for run in runs:
                 self._look_at(run, has_neighbours=was_shared)
             self._extended &= runs
-            if any(run.is_on_loop for run in runs):
-                jobs_loop().loop.call_soon_threadsafe(self._see_loop)
+            for loop in filter(None, {run.loop for run in runs}):
+                loop.call_soon(self._see_loop)
             self._after_each_look()
             if not runs:
                 self._has_runs.clear()
@@ -63,7 +64,7 @@ class TimeoutWatcher:
 
     def _look_at(self, run: Run, *, has_neighbours: bool) -> None:
         now = time.monotonic()
-        seen_at = max(run.seen_at, self._loop_seen_at) if run.is_on_loop else now
+        seen_at = max(run.seen_at, self._loop_seen_at) if run.loop else now
         if has_neighbours and seen_at - run.seen_at > _STALL and run not in self._extended:
             self._extended.add(run)
             run.times_out_at += seen_at - run.seen_at

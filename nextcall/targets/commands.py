@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import IO, Any
 
 from nextcall.base.log import log
-from nextcall.base.processes import tethered
+from nextcall.base.processes import start_apart, tethered
 from nextcall.targets import php_errors, webasyst
 from nextcall.targets.secrets import Secrets, TargetError
 
@@ -88,14 +88,13 @@ def _discard_the_rest(pipe: IO[bytes]) -> None:
     A process that the command put in the background still writes to it, and would die if nobody
     read it.
     """
-    subprocess.run(
+    start_apart(
         ["/bin/sh", "-c", "exec 3<&0; cat <&3 &"],
         env={"PATH": os.defpath},
         stdin=pipe,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
-        start_new_session=True,
-    )
+    ).wait()
 
 
 def ending(status: int) -> str:

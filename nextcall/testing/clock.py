@@ -24,6 +24,7 @@ from nextcall.model.views.runs import Ran
 from nextcall.running.hooks import call_on_stop
 from nextcall.running.lifespan import hold_lifespan
 from nextcall.running.run import Run, Runner
+from nextcall.running.thread_locals import ThreadLocals
 from nextcall.testing.memory import Memory
 from nextcall.testing.schedule import OpenFiring, Schedule
 
@@ -69,10 +70,10 @@ class Testing:
                 setattr(verbs, name, stand_in)
             verbs.import_included()
             hub().wait(verbs.sync())
-            services = self._services
-            if services is None:
-                services = stack.enter_context(hold_lifespan(self._lifespan, verbs.registry.guards))
-            self._runner = Runner(verbs.registry, services, self._memory.now)
+            runner = Runner(verbs.registry, self._services)
+            if self._services is None:
+                runner = stack.enter_context(hold_lifespan(verbs.registry, self._lifespan))
+            self._runner = replace(runner, now=self._memory.now)
             self._memory.added.clear()
             self._stack, self._is_open = stack.pop_all(), True
         return self
@@ -154,7 +155,8 @@ class Testing:
     def _execute(self, run: Run, first_id: str | None = None) -> Outcome:
         """Execute a run, and record it. For a resumed cron run, `first_id` is the cron job's id."""
         current = self._memory.running[run.current.id] = run.current
-        outcome = replace(run.execute(), seconds=0)  # A run takes no virtual time.
+        with ThreadLocals():
+            outcome = replace(run.execute(), seconds=0)  # A run takes no virtual time.
         self._memory.running.pop(current.id, None)
         ran = Ran.of(
             current.id,
@@ -182,7 +184,9 @@ class Testing:
         latest = memory.stored[agent.id]
         assert isinstance(latest, AgentRecord)
         memory.save(agent.id, after := latest.after_report(report))
-        call_on_stop(registry, (after if after.life == agent.life else report).stop_entries(agent))
+        call_on_stop(
+            self._runner, (after if after.life == agent.life else report).stop_entries(agent)
+        )
 
     def _attempt(self, job: JobRecord, cron: CronRecord | None) -> Attempts | Ended | JobRecord:
         """Run a job once.
@@ -214,7 +218,7 @@ class Testing:
             return
         memory.end(job, after if isinstance(after, Ended) else self._store_dead(after))
         entries = job.entries(ended=after) if isinstance(after, Ended) else after.entries()
-        call_on_stop(self._verbs.registry, entries)
+        call_on_stop(self._runner, entries)
 
     def _run_schedule(self, schedule: Schedule) -> None:
         memory = self._memory
@@ -259,4 +263,4 @@ class Testing:
         )
         schedule.last, schedule.runs = ended, schedule.runs + 1
         if isinstance(after, JobRecord):
-            call_on_stop(self._verbs.registry, after.entries())
+            call_on_stop(self._runner, after.entries())

@@ -7,6 +7,7 @@ from typing import Any
 from nextcall.app import App
 from nextcall.web.pool import close_on_signals, pool_of
 from nextcall.web.requests import HeldJobs
+from nextcall.web.startup import site_of
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
@@ -18,6 +19,7 @@ class ASGIMiddleware:
         self.site = site
         self.app = app
         self._handles_shutdown = False
+        site_of(app).note_context()
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
@@ -31,6 +33,7 @@ class ASGIMiddleware:
         if not self._handles_shutdown:
             self._handles_shutdown = True
             close_on_signals(self.app)
+        site_of(self.app).note_loop()
         held, status = HeldJobs(self.app), 500
 
         async def watch(message: Message) -> None:
@@ -50,9 +53,15 @@ class ASGIMiddleware:
             message = await receive()
             if message["type"] == "lifespan.startup":
                 self._handles_shutdown = True
+                site_of(self.app).note_loop(has_lifespan=True)
                 pool_of(self.app).reopen()
             else:  # Close the pool first, before the site closes resources that the jobs use.
                 await asyncio.to_thread(pool_of(self.app).close)
             return message
 
-        await self.site(scope, watch, send)
+        async def watch_answer(message: Message) -> None:
+            if message["type"] == "lifespan.startup.complete":
+                site_of(self.app).note_context()
+            await send(message)
+
+        await self.site(scope, watch, watch_answer)

@@ -1,6 +1,7 @@
 """Queues the jobs that the web pool cannot finish. Until then, such a job is only in memory."""
 
 import asyncio
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
 
 from nextcall.app import App
@@ -8,7 +9,7 @@ from nextcall.base.errors import UnavailableError
 from nextcall.base.log import log
 from nextcall.base.loops import hub
 from nextcall.model.jobs.record import JobRecord
-from nextcall.running.hooks import call_on_stop
+from nextcall.model.views.entries import Entry
 from nextcall.running.threads import ThreadPool
 
 # A shutdown waits this long for Temporal to take the jobs.
@@ -16,8 +17,9 @@ _PATIENCE = 10.0
 
 
 class Overflow:
-    def __init__(self, app: App) -> None:
+    def __init__(self, app: App, call_hooks: Callable[[Iterable[Entry]], None]) -> None:
         self._app = app
+        self._call_hooks = call_hooks
         self._sending: set[Future[None]] = set()
         self._unstored: dict[str, JobRecord] = {}
         self._hook_thread = ThreadPool(1, "nextcall-hooks")
@@ -63,5 +65,5 @@ class Overflow:
     async def _announce_death(self, job: JobRecord) -> None:
         """Log a dead job and call the hooks. It is stored already, so a hook may resume it."""
         log.error("%s is dead (%s): %s", job.name, job.id, job.attempts.error)
-        called = self._hook_thread.call(lambda: call_on_stop(self._app.registry, job.entries()))
+        called = self._hook_thread.call(lambda: self._call_hooks(job.entries()))
         await asyncio.wrap_future(called)

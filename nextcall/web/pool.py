@@ -1,11 +1,11 @@
 """The threads that run jobs after a response. What they cannot run goes to its queue."""
 
+import asyncio
 import atexit
-import contextvars
 import random
 import signal
 import threading
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -18,13 +18,16 @@ from nextcall.declaring.decisions import after_job, settings_for
 from nextcall.declaring.registry import Queue, Registry
 from nextcall.facade.verbs import collecting
 from nextcall.model.jobs.record import JobRecord, succeeded
+from nextcall.model.outcomes import Outcome
+from nextcall.model.views.entries import Entry
+from nextcall.running import thread_locals
 from nextcall.running.hooks import call_on_stop
-from nextcall.running.lifespan import hold_lifespan
 from nextcall.running.run import Run, Runner
 from nextcall.running.threads import ThreadPool
 from nextcall.running.timeouts import TimeoutWatcher
 from nextcall.web.overflow import Overflow
 from nextcall.web.pauses import Pauses
+from nextcall.web.startup import Lifespan
 
 THREADS = 4
 # At most this many jobs wait for a thread. Any more go to their queues.
@@ -52,11 +55,9 @@ class Pool:
         self._is_closed = False
         self._threads = ThreadPool(THREADS, "nextcall-web")
         self._watcher = TimeoutWatcher()
-        self._overflow = Overflow(app)
+        self._overflow = Overflow(app, self._call_hooks)
         self._pauses = Pauses(app)
-        self._lifespan = ExitStack()
-        self._entering_lifespan = threading.Lock()
-        self._runner: Runner | None = None
+        self._lifespan = Lifespan(app)
         atexit.register(self.close)
 
     def submit(self, jobs: list[JobRecord]) -> None:
@@ -88,7 +89,7 @@ class Pool:
         request.has_thread = True
         try:
             while request.jobs:
-                self._run_next(self._enter_lifespan(), request)
+                self._run_next(self._lifespan.runner(), request)
         except BaseException:
             log.exception("cannot run jobs in this process; they go to their queues")
         with self._changed:
@@ -96,12 +97,9 @@ class Pool:
             self._requests.remove(request)
             self._changed.notify_all()
 
-    def _enter_lifespan(self) -> Runner:
-        with self._entering_lifespan:
-            if self._runner is None:
-                held = hold_lifespan(self._app.lifespan, self._app.registry.guards)
-                self._runner = Runner(self._app.registry, self._lifespan.enter_context(held))
-            return self._runner
+    def _call_hooks(self, entries: Iterable[Entry]) -> None:
+        if self._app.registry.on_stop:
+            call_on_stop(self._lifespan.runner(), entries)
 
     def _run_next(self, runner: Runner, request: _Request) -> None:
         paused = set(filter(self._pauses.is_paused, {job.queue for job in request.jobs.copy()}))
@@ -116,9 +114,9 @@ class Pool:
             settings = settings_for(runner.registry, job)
             run = runner.for_job(job, job.items[0], settings.timeout)
             self._running[run] = job
-        context = contextvars.Context()
+        context = runner.context.new()
         context.run(collecting.set, partial(self._collect, request))
-        outcome = self._watcher.execute(run, context)
+        outcome = _leaving_nothing(partial(self._watcher.execute, run, context))
         decision = after_job(job.attempts, outcome, settings, clock.now(), random.random())
         with self._changed:
             if self._running.pop(run, None) is None:  # A shutdown has queued it meanwhile.
@@ -129,7 +127,7 @@ class Pool:
                 dead = job.dead(decision.attempts, outcome.traceback, "")
                 self._overflow.send(dead, has_started=True)
         if decision.step == "done":
-            call_on_stop(runner.registry, job.entries(ended=succeeded(decision.attempts, outcome)))
+            call_on_stop(runner, job.entries(ended=succeeded(decision.attempts, outcome)))
 
     def _collect(self, request: _Request, registry: Registry, job: JobRecord) -> bool:
         """Take a job that one of the request's jobs has passed to `after_response`."""
@@ -162,13 +160,23 @@ class Pool:
                 self._overflow.send(self._running.popitem()[1], has_started=True)
         self._overflow.flush()
         if is_idle:
-            with self._entering_lifespan, suppress(Exception):
-                self._runner = None
-                self._lifespan.close()
+            self._lifespan.close()
 
     def reopen(self) -> None:
         """Accept jobs again, because a test client starts and stops the same site many times."""
         self._is_closed = False
+
+
+def _leaving_nothing(execute: Callable[[], Outcome]) -> Outcome:
+    """Execute a run, and keep what it stores in a `threading.local` from the next one."""
+    if not thread_locals.are_greenlets():
+        with thread_locals.ThreadLocals():
+            return execute()
+    greenlet = ThreadPool(1, "nextcall-web")
+    try:
+        return greenlet.call(execute).result()
+    finally:
+        greenlet.close(wait=False)
 
 
 @cache
@@ -185,13 +193,22 @@ def close_on_signals(app: App) -> None:
 
     uvicorn exits by that signal, so `atexit` never runs.
     """
+    loop = asyncio._get_running_loop()
+
+    def close_and_call(theirs: Callable[[], object]) -> None:
+        pool_of(app).close(grace=2)
+        if loop and loop.is_running():
+            loop.call_soon_threadsafe(theirs)
+        else:
+            theirs()
+
     for number in (signal.SIGTERM, signal.SIGINT):
         theirs = signal.getsignal(number)
         if callable(theirs) and threading.current_thread() is threading.main_thread():
 
             def ours(*received: Any, theirs: Any = theirs) -> None:
-                pool_of(app).close(grace=2)
-                theirs(*received)
+                # A handler holds up the site's loop, which the running jobs need in order to end.
+                threading.Thread(target=close_and_call, args=[partial(theirs, *received)]).start()
 
             signal.signal(number, ours)
 

@@ -7,12 +7,14 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 from nextcall.app import App
 from nextcall.web.pool import close_before_default_termination
 from nextcall.web.requests import HeldJobs
+from nextcall.web.startup import site_of
 
 
 class WSGIMiddleware:
     def __init__(self, site: WSGIApplication, app: App, /) -> None:
         self.site = site
         self.app = app
+        site_of(app).note_context()
         close_before_default_termination(app)
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:

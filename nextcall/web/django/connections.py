@@ -1,7 +1,14 @@
 """Makes sure that a job never gets a stale database connection."""
 
+import threading
+from weakref import WeakKeyDictionary
+
 from asgiref.sync import ThreadSensitiveContext, sync_to_async
 from django.db import connections
+from django.db.backends.base.base import BaseDatabaseWrapper as Connection
+
+# A thread's locals are cleared after each run. Its persistent connections wait here for the next.
+_between_runs: WeakKeyDictionary[threading.Thread, list[Connection]] = WeakKeyDictionary()
 
 
 def refresh(*, ping: bool) -> None:
@@ -19,10 +26,17 @@ def refresh(*, ping: bool) -> None:
 
 class FreshConnections:
     def __enter__(self) -> None:
+        present = {connection.alias for connection in connections.all(initialized_only=True)}
+        for connection in _between_runs.pop(threading.current_thread(), []):
+            if connection.alias not in present:
+                connections[connection.alias] = connection
         refresh(ping=True)
 
     def __exit__(self, *error: object) -> None:
         refresh(ping=False)
+        _between_runs[threading.current_thread()] = [
+            one for one in connections.all(initialized_only=True) if not one.in_atomic_block
+        ]
 
     async def __aenter__(self) -> None:
         """Give the job's queries a thread and a connection of their own, as for an async view."""

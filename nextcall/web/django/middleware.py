@@ -24,6 +24,7 @@ from nextcall.web.django.transactions import (
 )
 from nextcall.web.pool import close_before_default_termination, close_on_signals
 from nextcall.web.requests import HeldJobs
+from nextcall.web.startup import site_of
 from nextcall.web.wsgi import streamed
 
 
@@ -65,6 +66,7 @@ class AfterResponseMiddleware:
     def __init__(self, get_response: Callable[[HttpRequest], Any]) -> None:
         self._get_response = get_response
         self._handles_shutdown = False
+        site_of(get_app()).note_context()
         close_before_default_termination(get_app())
         if iscoroutinefunction(get_response):
             markcoroutinefunction(self)
@@ -75,19 +77,20 @@ class AfterResponseMiddleware:
         if isinstance(request, ASGIRequest) and not self._handles_shutdown:
             # This runs it on the server's own thread, which is the only one that may set signal
             # handlers.
-            async_to_sync(self._handle_shutdown)()
+            async_to_sync(self._join_server)()
         with _holding() as held:
             return _finish_with(self._get_response(request), held)
 
     async def _call_async(self, request: HttpRequest) -> Any:
-        await self._handle_shutdown()
+        await self._join_server()
         with _holding() as held:
             response = await self._get_response(request)
             if held.has_hooks:  # Only the thread of the request's sync code sees its connections.
                 await sync_to_async(run_hooks_of_finished_blocks)()
             return _finish_with(response, held)
 
-    async def _handle_shutdown(self) -> None:
+    async def _join_server(self) -> None:
+        site_of(get_app()).note_loop()
         if not self._handles_shutdown:
             self._handles_shutdown = True
             close_on_signals(get_app())

@@ -10,12 +10,15 @@ from nextcall.declaring.decisions import after_agent, may_reuse_turn
 from nextcall.model import records
 from nextcall.model.outcomes import Outcome, Progress
 from nextcall.running.run import Run, Runner
+from nextcall.running.thread_locals import ThreadLocals
 from nextcall.running.timeouts import TimeoutWatcher
 from nextcall.worker.child import messages, scoreboard
+from nextcall.worker.child.main_thread import signals_restored
 
 
 class Execution:
     measures_runs = False
+    is_isolated = False
 
     def __init__(
         self,
@@ -40,6 +43,7 @@ class Execution:
 
     def execute(self) -> messages.WorkDone:
         self._thread = threading.get_native_id()
+        self._thread_locals = ThreadLocals()
         if isinstance(self._request, messages.RunJobs):
             self._run_jobs(self._request)
         else:
@@ -104,9 +108,18 @@ class Execution:
         if is_late or self._is_stopped:
             statuses[position] = scoreboard.WAITING
             return None
-        outcome = self._watcher.execute(run)
+        if self.is_isolated:
+            with signals_restored():
+                outcome = self._watcher.execute(run)
+        else:
+            outcome = self._watcher.execute(run)
         if os.getpid() != self._pid:  # The job forked, and this is its child, which has returned.
             os._exit(0 if outcome.ending == "ok" else 1)
+        self._thread_locals.restore()
+        # Its traceback holds the function's variables, such as a connection with a lock.
+        run.exception = None
+        if run.verdict and self.is_isolated:
+            self._is_stopped = self._done.was_interrupted = True
         self._done.durations.append(outcome.seconds)
         if self.measures_runs:
             self._done.measurements.append(_measure(run, outcome))

@@ -15,22 +15,27 @@ from typing import Any
 from nextcall.base.clock import clock
 from nextcall.base.errors import InvalidError, NextcallError
 from nextcall.base.log import log, start_logging
+from nextcall.base.streams import open_closed_streams
 from nextcall.base.tracebacks import describe
 from nextcall.declaring.registry import Registry
 from nextcall.model.supervision import HOOK_THREADS
+from nextcall.running.event_loops import MainThreadLoop
 from nextcall.running.hooks import call_on_stop
 from nextcall.running.lifespan import hold_lifespan
+from nextcall.running.programs import Programs
 from nextcall.running.run import Runner
 from nextcall.running.threads import ThreadPool
 from nextcall.running.timeouts import TimeoutWatcher
 from nextcall.worker.child import messages
 from nextcall.worker.child.execution import Execution
+from nextcall.worker.child.main_thread import MainThread
 from nextcall.worker.child.scoreboard import Scoreboard
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 def main(descriptor: str) -> None:
+    open_closed_streams()
     channel = _Channel(int(descriptor))
     _leave_signals_to_the_supervisor()
     if isinstance(sys.stdout, io.TextIOWrapper):  # So that a job's `print` reaches a log at once.
@@ -38,6 +43,7 @@ def main(descriptor: str) -> None:
     setup = channel.receive()
     if not isinstance(setup, messages.Setup):
         return
+    Programs.process_mark = setup.mark
     lifespan = ExitStack()
     if runner := _start(setup, channel, lifespan):
         _Server(setup, channel, runner).serve()
@@ -55,12 +61,13 @@ def _start(setup: messages.Setup, channel: "_Channel", lifespan: ExitStack) -> R
         start_logging()
         _prepare_signatures(app.registry)
         doing = "the lifespan failed"
-        services = lifespan.enter_context(hold_lifespan(app.lifespan, app.registry.guards))
+        loop = MainThreadLoop() if setup.isolated else None
+        runner = lifespan.enter_context(hold_lifespan(app.registry, app.lifespan, loop))
     except BaseException as error:
         channel.send(messages.StartFailed(f"{doing}: {_explain(error)}"))
         return None
     channel.send(messages.Ready())
-    return Runner(app.registry, services)
+    return runner
 
 
 def _prepare_signatures(registry: Registry) -> None:
@@ -99,7 +106,7 @@ def _leave_signals_to_the_supervisor() -> None:
 
 
 class _Channel:
-    """Our end of the socket. The main thread reads it, and any thread may write."""
+    """Our end of the socket. One thread reads it, and any thread may write."""
 
     def __init__(self, descriptor: int) -> None:
         self._socket = socket.socket(fileno=descriptor)
@@ -136,12 +143,23 @@ class _Server:
         self._runner = runner
         self._scoreboard = Scoreboard(setup.scoreboard_descriptor)
         os.close(setup.scoreboard_descriptor)
-        self._job_threads = ThreadPool(setup.threads, "nextcall")
+        self._job_threads = (
+            MainThread() if setup.isolated else ThreadPool(setup.threads, "nextcall")
+        )
         self._hook_threads = ThreadPool(HOOK_THREADS, "nextcall-hooks")
         self._watcher = TimeoutWatcher(after_each_look=self._publish)
         self._executions: dict[int, Execution] = {}
 
     def serve(self) -> None:
+        if isinstance(main_thread := self._job_threads, MainThread):
+            obeying = ThreadPool(1, "nextcall-messages").call(self._obey)
+            obeying.add_done_callback(lambda _: main_thread.close())
+            main_thread.serve()
+            obeying.result()
+        else:
+            self._obey()
+
+    def _obey(self) -> None:
         while message := self._channel.receive():
             match message:
                 case messages.Start():
@@ -156,6 +174,7 @@ class _Server:
         row = self._scoreboard.row(start.scoreboard_row)
         execution = Execution(start, row, self._runner, self._watcher, self._channel.send)
         execution.measures_runs = self._setup.measures_runs
+        execution.is_isolated = self._setup.isolated
         self._executions[start.work] = execution
         self._job_threads.submit(partial(self._execute, execution))
 
@@ -170,7 +189,7 @@ class _Server:
         self._channel.send(done)
 
     def _call_hooks(self, message: messages.CallHooks) -> None:
-        call_on_stop(self._runner.registry, message.entries)
+        call_on_stop(self._runner, message.entries)
         self._channel.send(messages.HooksDone(message.call))
 
     def _publish(self) -> None:

@@ -33,6 +33,9 @@ class Setup:
     threads: int
     measures_runs: bool
     scoreboard_descriptor: int = -1
+    isolated: bool = False
+    # The programs that its runs start carry this in their environment.
+    mark: str = ""
 
 
 @dataclass
@@ -130,6 +133,7 @@ class WorkDone:
     work: int
     durations: list[float]
     measurements: list[Measurement]
+    was_interrupted: bool = False
 
 
 @dataclass

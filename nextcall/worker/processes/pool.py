@@ -44,7 +44,7 @@ class ProcessPool:
         self._isolation_failure: str | None = None
         self._isolation_retry_at = 0.0
         self._watchdog = Watchdog()
-        self._deadlines: dict[int, float] = {}
+        self._deadlines: dict[str, float] = {}
 
     @property
     def is_ready(self) -> bool:
@@ -144,7 +144,7 @@ class ProcessPool:
                 was_starting or time.monotonic() < process.idle_since + _EARLY
             )
             # If we were frozen, the watchdog has killed it in our place.
-            missed_deadline = time.monotonic() > self._deadlines[process.pid]
+            missed_deadline = time.monotonic() > self._deadlines[process.mark]
             death = await process.reap(missed_deadline=missed_deadline)
             self._processes.remove(process)
             if process.start_failure:
@@ -250,5 +250,5 @@ class ProcessPool:
         Even an idle process has one, because it may get work just before we freeze.
         """
         latest = LastHeartbeat(time.monotonic()).kill_at
-        self._deadlines = {process.pid: min(latest, process.kill_at) for process in self._processes}
+        self._deadlines = {one.mark: min(latest, one.kill_at) for one in self._processes}
         self._watchdog.tell(self._deadlines)

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import os
 import pickle
+import secrets
 import socket
 import subprocess
 import time
@@ -28,7 +29,7 @@ from nextcall.model.supervision import (
 )
 from nextcall.model.views.entries import Entry
 from nextcall.worker.child import messages, scoreboard
-from nextcall.worker.processes.watchdog import kill_group
+from nextcall.worker.processes.watchdog import kill_group, kill_with_programs
 from nextcall.worker.processes.work import Work
 
 # A process gets this long to close its lifespan and exit.
@@ -62,7 +63,6 @@ class JobProcess:
         self._killed_as: Literal["overdue", "out of time"] | None = None
         self._socket, theirs = socket.socketpair()
         descriptor = scoreboard.new_file(setup.threads)
-        self._setup = replace(setup, scoreboard_descriptor=descriptor)
         try:
             self._scoreboard = scoreboard.Scoreboard(descriptor)
             self._child = subprocess.Popen(
@@ -75,6 +75,10 @@ class JobProcess:
             theirs.close()
             os.close(descriptor)
         self.pid = self._child.pid
+        self.mark = f"{self.pid}-{secrets.token_hex(8)}"
+        self._setup = replace(
+            setup, scoreboard_descriptor=descriptor, isolated=isolated, mark=self.mark
+        )
 
     async def connect(self, on_ready: Callable[[], None]) -> None:
         reader, self._writer = await asyncio.open_unix_connection(sock=self._socket)
@@ -149,9 +153,9 @@ class JobProcess:
             self.state = "retiring"
             log.warning("job process %d gets no more work: %s", self.pid, why)
 
-    def close(self) -> None:
+    def close(self, patience: float = _CLOSING) -> None:
         """Tell it to close its lifespan and exit."""
-        self.state, self._close_by = "closing", time.monotonic() + _CLOSING
+        self.state, self._close_by = "closing", time.monotonic() + patience
         with suppress(OSError):
             self._writer.write_eof()
 
@@ -169,6 +173,8 @@ class JobProcess:
         """
         was_closing, self.state = self.state == "closing", "dead"
         if self._child.returncode or not was_closing:
+            kill_with_programs(self.mark)
+        else:  # A program that left the group was meant to stay, since its run ended by itself.
             kill_group(self.pid)
         # Whatever it managed to report before it died still counts.
         await asyncio.wait([self._reading], timeout=1)
@@ -211,7 +217,13 @@ class JobProcess:
             case messages.WorkDone():
                 self.works[message.work].durations = message.durations
                 self._observe(message.measurements)
-                self._finish(self.works[message.work])
+                if message.was_interrupted:
+                    # The threads of an isolated run must not go on beside its retry. So the work
+                    # ends only with the process.
+                    if self.state != "dead":
+                        self.close(UNWIND)
+                else:
+                    self._finish(self.works[message.work])
             case messages.Progressed() | messages.JobEnded() | messages.AgentStepped():
                 if work := self.works.get(message.work):
                     work.receive(message)

@@ -2,7 +2,10 @@
 
 A job process cannot do that itself, because a job that holds the GIL stops all its threads. So this
 file also runs as a small program of its own. Each line on its input lists every job process, as
-`pid:deadline`. It kills those whose deadline passes, and all of them when its input closes.
+`mark:deadline`. It kills those whose deadline passes, and all of them when its input closes.
+
+A job process's *mark* is its id and a random text, as `pid-text`. The programs that its runs start
+carry it in their environment (`running/programs.py`).
 """
 
 import os
@@ -33,12 +36,12 @@ class Watchdog:
     def pid(self) -> int:
         return self._process.pid
 
-    def tell(self, deadlines: dict[int, float]) -> None:
-        """Give each process's id, and the monotonic time at which to kill it."""
+    def tell(self, deadlines: dict[str, float]) -> None:
+        """Give each process's mark, and the monotonic time at which to kill it."""
         if self._process.poll() is not None:
             self._start()
         assert self._process.stdin
-        line = " ".join(f"{pid}:{deadline:.3f}" for pid, deadline in deadlines.items())
+        line = " ".join(f"{mark}:{deadline:.3f}" for mark, deadline in deadlines.items())
         with suppress(BrokenPipeError):
             self._process.stdin.write(f"{line}\n".encode())
 
@@ -47,28 +50,38 @@ class Watchdog:
 
 
 def kill_group(pid: int) -> None:
-    """Kill a job process, and whatever its jobs have started."""
+    """Kill a job process, and the programs that are still in its process group."""
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(pid, signal.SIGKILL)
 
 
+def kill_with_programs(mark: str) -> None:
+    """Like `kill_group`, but on Linux it also finds the programs that have left the group."""
+    kill_group(int(mark.partition("-")[0]))
+    wanted = f"NEXTCALL_RUN={mark}/".encode()
+    for pid in filter(str.isdigit, os.listdir("/proc") if sys.platform == "linux" else ()):
+        with suppress(OSError), open(f"/proc/{pid}/environ", "rb") as environment:
+            if wanted in environment.read():
+                os.kill(int(pid), signal.SIGKILL)
+
+
 def _watch() -> None:
-    deadlines: dict[int, float] = {}
+    deadlines: dict[str, float] = {}
     unread = b""
     while True:
         wait = max(0, min(deadlines.values()) - time.monotonic()) if deadlines else None
         if not select.select([0], [], [], wait)[0]:
-            kill_group(pid := min(deadlines, key=deadlines.__getitem__))
-            del deadlines[pid]
+            kill_with_programs(mark := min(deadlines, key=deadlines.__getitem__))
+            del deadlines[mark]
             continue
         if not (received := os.read(0, 65536)):
             break
         *lines, unread = (unread + received).split(b"\n")
         for line in lines:
             pairs = (word.split(b":") for word in line.split())
-            deadlines = {int(pid): float(deadline) for pid, deadline in pairs}
-    for pid in deadlines:
-        kill_group(pid)
+            deadlines = {mark.decode(): float(deadline) for mark, deadline in pairs}
+    for mark in deadlines:
+        kill_with_programs(mark)
 
 
 if __name__ == "__main__":

@@ -111,6 +111,13 @@ def test_djangos_tasks_have_priority_delay_queues_and_results(service):
     assert results == "-100 -100 1 READY FAILED\nZeroDivisionError slow {'item': 'tea'}\n"
 
 
+def test_a_persistent_connection_is_kept_from_one_run_to_the_next(service):
+    project = Project(service, "DATABASES['default']['CONN_MAX_AGE'] = None")
+    project.extend("jobs.py")
+    project.worker("--concurrency", "1")
+    assert [service.app.run(Call("count_uses")) for _ in range(3)] == [1, 2, 3]
+
+
 @pytest.mark.skipif(not POSTGRES, reason="no PostgreSQL: set TEST_POSTGRES_PORT, or run .ci/run")
 def test_neither_a_job_nor_a_hook_meets_a_stale_connection(service):
     admin = psycopg.connect(host="127.0.0.1", port=POSTGRES, user="postgres", autocommit=True)

@@ -169,6 +169,6 @@ def test_a_script_that_starts_the_worker_is_imported_by_its_job_processes(unruly
 
 
 def test_a_job_process_loads_neither_temporal_nor_the_command_line(unruly):
-    code = "import nextcall.worker.job_process, service, sys; print(*sys.modules)"
+    code = "import nextcall.worker.child.main, service, sys; print(*sys.modules)"
     loaded = set(unruly.service.python("-c", code).stdout.split())
     assert not loaded & {"temporalio", "cyclopts", "rich"}

@@ -1,5 +1,6 @@
 """Appended to the example's `orders/jobs.py`: jobs and hooks that use the database."""
 
+from django.db import connection
 from mysite.background import app
 from orders.models import Order
 
@@ -22,3 +23,12 @@ def plain_hook(entry):
 @app.on_stop
 async def async_hook(entry):
     print(f"async hook saw {await Order.objects.acount()}")
+
+
+@app.job(name="count_uses")
+def count_uses():
+    """A temporary table lasts as long as its connection."""
+    with connection.cursor() as cursor:
+        cursor.execute("CREATE TEMPORARY TABLE IF NOT EXISTS uses (one integer)")
+        cursor.execute("INSERT INTO uses VALUES (1)")
+        return cursor.execute("SELECT count(*) FROM uses").fetchone()[0]
