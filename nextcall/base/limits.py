@@ -1,10 +1,5 @@
 """The numbers that several modules rely on. Times are in seconds."""
 
-import os
-import re
-
-from nextcall.base.errors import InvalidError
-
 # This is the latest format of stored records, which they have in their field `v`.
 FORMAT = 2
 
@@ -15,6 +10,7 @@ PACK_JOBS = 5000
 # `add_many` begins with smaller packs, so that work starts soon, and on several workers.
 FIRST_PACK_JOBS = 1000
 PACK_BYTES = 1024 * 1024
+FILTER_CHARS = 1000
 ERROR_CHARS = 600
 TRACEBACK_CHARS = 8000
 # The verb `runs` returns at most this many rows.
@@ -38,10 +34,6 @@ FOREVER = 100 * 365 * 86400.0
 
 # Temporal gives a worker's runs and leases to another once it has been silent for this long.
 DEFAULT_LOST_AFTER = 40.0
-_GIVEN = os.environ.get("NEXTCALL_LOST_AFTER", str(DEFAULT_LOST_AFTER))
-if not re.fullmatch(r"[1-9]\d*(\.\d*)?s?", _GIVEN):
-    raise InvalidError(f"NEXTCALL_LOST_AFTER={_GIVEN!r} must be a number of seconds, from 1 up")
-LOST_AFTER = float(_GIVEN.removesuffix("s"))
 
 # After this many lost workers in a row, a job runs isolated and `status` reports it.
 SUSPICIOUS_LOSSES = 2

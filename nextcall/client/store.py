@@ -12,6 +12,7 @@ from nextcall.client import (
     cron_entries,
     dead,
     deduplication,
+    earlier,
     history,
     pack_removal,
     pauses,
@@ -29,13 +30,23 @@ from nextcall.model import ids
 from nextcall.model.agents.record import AgentRecord
 from nextcall.model.commands import Command
 from nextcall.model.crons.record import CronRecord
-from nextcall.model.jobs.batches import Seal
+from nextcall.model.jobs.batches import BatchRecord, Seal
 from nextcall.model.jobs.record import JobRecord
 from nextcall.model.records import Record
 from nextcall.model.store import QueueStatus
-from nextcall.model.views.entries import Selection
-from nextcall.model.views.found import Found, Unreadable, once_each
+from nextcall.model.views import show
+from nextcall.model.views.found import (
+    Found,
+    FoundAgent,
+    FoundBatch,
+    FoundCron,
+    FoundDead,
+    FoundJobs,
+    Unreadable,
+    once_each,
+)
 from nextcall.model.views.runs import Ran
+from nextcall.model.views.selection import Selection
 
 # These limit how long the work on one entry may take, and a scan of all entries.
 _ENTRY_DEADLINE = 30.0
@@ -60,13 +71,11 @@ class TemporalStore:
     async def sync_clock(self) -> None:
         await self._clock_setter.sync()
 
-    async def _start(self, jobs: JobRecord) -> None:
-        async with self._admissions["job"].slot():
-            if jobs.replaces:
-                await replacements.add(self.server, jobs)
-            elif not await replacements.is_waiting(self.server, jobs.id):
-                await queues.start(self.server, jobs)
+    async def _start(self, jobs: JobRecord, waiting_since: float | None = None) -> str | None:
+        async with self._admissions["job"].slot(waiting_since):
+            run_id = await replacements.add(self.server, jobs)
         self._scanner.note_write(jobs.id)
+        return run_id
 
     async def put(self, record: Record, *, pack: bool = False) -> str:
         if isinstance(record, JobRecord):
@@ -96,23 +105,48 @@ class TemporalStore:
             await deduplication.put(self.server, record, checkpoint)
         self._scanner.note_write(record.id)
 
-    async def open_batch(self, batch: JobRecord) -> bool:
+    async def open_batch(self, batch: BatchRecord) -> bool:
         self._scanner.note_write(batch.id)
-        return await queues.start(self.server, batch)
+        return bool(await queues.start(self.server, batch))
+
+    async def is_open(self, batch: BatchRecord) -> bool:
+        return await batches.is_open(self.server, batch)
 
     async def put_member(self, jobs: JobRecord) -> str:
         await self._start(jobs)
         return await batches.name_in_seal(self.server, jobs)
 
-    async def note_producer_alive(self, batch: JobRecord) -> None:
+    async def note_producer_alive(self, batch: BatchRecord) -> None:
         await batches.note_producer_alive(self.server, batch)
 
-    async def seal_batch(self, batch: JobRecord, seal: Seal) -> None:
+    async def seal_batch(self, batch: BatchRecord, seal: Seal) -> None:
         await batches.store_seal(self.server, batch, seal)
 
-    def changes(self, id: str) -> AsyncGenerator[None, None]:
-        watch = changes.of_agent if ids.of(id).kind == "agent" else changes.of_job
-        return watch(self.server, id)
+    async def put_to_wait_for(self, job: JobRecord) -> Found | None:
+        if (run_id := await self._start(job)) is None:
+            return await self.read(job.id)
+        return FoundJobs(job.id, list(show.jobs(job)), job, run_id)
+
+    async def read_again(self, found: Found) -> Found | None:
+        id = found.entries[0].id
+        is_keyed = isinstance(found, FoundJobs) and ids.of(id).is_keyed_job
+        run_id = found.run_id if isinstance(found, FoundJobs) and is_keyed else ""
+        if run_id and (again := await self._read_stored(id, run_id)):
+            return again
+        latest = await self.read(id)
+        if not (is_keyed or isinstance(found, FoundAgent)) or found.is_same_as(latest):
+            return latest
+        if run_id or isinstance(latest, Unreadable):
+            return None
+        async with self.server.within(_SCAN_DEADLINE):
+            await self._scanner.let_lists_catch_up()
+            return await earlier.read(self.server, found)
+
+    def changes(self, found: Found) -> AsyncGenerator[None, None]:
+        id = found.entries[0].id
+        if isinstance(found, FoundJobs):
+            return changes.of_job(self.server, id, found.run_id if id == found.id else "")
+        return changes.of_agent(self.server, id)
 
     async def read(self, id: str) -> Found | None:
         if pack_id := ids.dead_pack_of(id):
@@ -125,22 +159,23 @@ class TemporalStore:
             return next(filter(None, alone), None)
         return found
 
-    async def _read_stored(self, id: str) -> Found | None:
+    async def _read_stored(self, id: str, run_id: str = "") -> Found | None:
         """Read what Temporal has under exactly this id, without looking into packs."""
         read_job = replacements.read if ids.of(id).is_keyed_job else queues.read
         read = {"agent": agents.read, "cron": cron_entries.read}.get(ids.of(id).kind, read_job)
         try:
             async with self.server.within(_ENTRY_DEADLINE):
-                found = await read(self.server, id)
-                if found and found.is_live and found.is_batch:
-                    return await batches.with_progress(self.server, found, found.count)
+                found = await (
+                    queues.read(self.server, id, run_id) if run_id else read(self.server, id)
+                )
+                if isinstance(found, FoundBatch) and found.is_live:
+                    return await batches.with_progress(self.server, found)
                 return found
         except UnavailableError:
             raise
         except Exception as error:  # Anyone may have written it, and a codec may raise anything.
             why = str(error) if isinstance(error, InvalidError) else describe(error)
-            unreadable = Unreadable(id, why)
-            return Found(unreadable, [unreadable.entry()])
+            return Unreadable.of(id, why)
 
     async def scan(
         self, kinds: Sequence[str], selection: Selection, *, thorough: bool = False
@@ -168,11 +203,15 @@ class TemporalStore:
             return await schedules.send(self.server, record, command)
 
     async def drop(self, found: Found) -> bool:
-        if isinstance(found.record, Unreadable):
+        if not isinstance(found, FoundJobs):
             return await self._drop_unreadable(found.id)
-        if ids.of(found.id).kind == "dead":
+        if isinstance(found, FoundDead):
             was_there = await dead.remove(self.server, found, "removed")
             self._note_tombstones(found)
+            return was_there
+        if isinstance(found, FoundBatch):
+            was_there = await queues.terminate(self.server, found.id, queues.REMOVED)
+            await batches.delete_seal(self.server, found.record)
             return was_there
         if found.rest:
             self._scanner.note_write(found.rest.part(found.rest.items).id)
@@ -181,10 +220,7 @@ class TemporalStore:
                 return await pack_removal.remove(self.server, found.id, job_ids)
         is_keyed = ids.of(found.id).is_keyed_job
         had_replacement = is_keyed and await replacements.remove(self.server, found.id)
-        was_there = await queues.remove(self.server, found)
-        if isinstance(found.record, JobRecord) and found.record.batch:
-            await batches.delete_seal(self.server, found.record)
-        return was_there or had_replacement
+        return await queues.remove(self.server, found) or had_replacement
 
     async def _drop_unreadable(self, id: str) -> bool:
         kind = ids.of(id).kind
@@ -200,20 +236,18 @@ class TemporalStore:
             return False
         return True
 
-    async def revive(self, found: Found) -> bool:
-        assert isinstance(found.record, JobRecord)
+    async def revive(self, found: FoundDead) -> bool:
         was_revived = await dead.revive(self.server, found)
         self._scanner.note_write(found.record.revived(0).id)
         self._note_tombstones(found)
         return was_revived
 
-    def _note_tombstones(self, found: Found) -> None:
+    def _note_tombstones(self, found: FoundDead) -> None:
         if found.rest:
             for entry in found.entries:
                 self._scanner.note_write(entry.id)
 
-    async def differs(self, found: Found) -> bool:
-        assert isinstance(found.record, CronRecord)
+    async def differs(self, found: FoundCron) -> bool:
         return await schedules.differs(found.record, found.described)
 
     async def queue(self, name: str) -> QueueStatus:

@@ -1,6 +1,5 @@
 """`remove`, `pause` and `resume`, on one entry or on all that match some filters."""
 
-import asyncio
 from dataclasses import dataclass, replace
 
 from nextcall.base.errors import InvalidError
@@ -9,18 +8,22 @@ from nextcall.base.loops import each
 from nextcall.facade.finding import Finder, Key, Target, refuse_job, refuse_unreadable
 from nextcall.facade.sync import refuse_if_declared
 from nextcall.model import ids
-from nextcall.model.agents.record import AgentRecord
 from nextcall.model.commands import Command, Verb
-from nextcall.model.crons.record import CronRecord
-from nextcall.model.jobs.packs import SLICE
-from nextcall.model.jobs.record import JobRecord
-from nextcall.model.views.entries import Entry, Filters, Selection
-from nextcall.model.views.found import Found, Unreadable
+from nextcall.model.jobs.batches import BatchRecord
+from nextcall.model.views.entries import Entry
+from nextcall.model.views.found import (
+    Found,
+    FoundAgent,
+    FoundBatch,
+    FoundCron,
+    FoundDead,
+    FoundJobs,
+    Unreadable,
+)
+from nextcall.model.views.selection import Filters, Selection
 
 # A change by filters lists the entries at most this many times.
 _ROUNDS = 20
-# We wait this many times for a running pack to split, and then change it anyway.
-_PATIENT_ROUNDS = 6
 
 
 @dataclass(frozen=True)
@@ -43,10 +46,6 @@ class Changer:
             raise InvalidError(f"{verb} takes one entry or filters, not both")
         self.finder.refuse_unless_own_id(target)
         found = await self.finder.one(target, selection.group, key)
-        for _ in range(_PATIENT_ROUNDS):
-            if found and self._must_wait_for_split(found):
-                await asyncio.sleep(SLICE)
-                found = await self.finder.one(target, selection.group, key)
         if verb != "remove":
             refuse_unreadable(found)
         if verb == "pause":
@@ -55,7 +54,7 @@ class Changer:
             return []
         if await self._act(found):
             return found.entries + await self._apply_to_members(found)
-        if verb == "resume" and isinstance(found.record, JobRecord):
+        if verb == "resume" and isinstance(found, FoundDead):
             raise InvalidError(f"a job with the same key is open; resume {found.id} once it ends")
         return []
 
@@ -64,35 +63,26 @@ class Changer:
 
         The batch is removed first. Otherwise it would see its jobs end, and add its `then`.
         """
-        if not isinstance(found.record, JobRecord) or not found.is_batch:
-            return []
-        return await self._apply_to_matching(Selection(group=found.record.group), found.record.life)
+        return await self.apply_to_jobs_of(found.record) if isinstance(found, FoundBatch) else []
+
+    async def apply_to_jobs_of(self, batch: BatchRecord) -> list[Entry]:
+        return await self._apply_to_matching(Selection(group=batch.group), batch)
 
     async def _apply_to_matching(
-        self, selection: Selection, member_of: str | None = None
+        self, selection: Selection, batch: BatchRecord | None = None
     ) -> list[Entry]:
-        """Apply the verb to all that match.
-
-        With `member_of`, only the jobs of the batch with that `life` match.
-        """
+        """Apply the verb to all that match. With a batch, only its jobs do."""
         kinds = self._kinds(selection)
         done: dict[str, Entry] = {}
         tried: set[str] = set()
-        for round in range(_ROUNDS):
+        for _ in range(_ROUNDS):
             found = await self.finder.all(selection, kinds, thorough=True)
-            found = [one for one in found if not member_of or one.member_of == member_of]
+            found = [one for one in found if not batch or one.belongs_to(batch)]
             found = [one for one in found if one.id not in tried and self._affects(one)]
-            ready = [
-                one
-                for one in found
-                if round >= _PATIENT_ROUNDS or not self._must_wait_for_split(one)
-            ]
-            tried.update(one.id for one in ready)
-            done.update((entry.id, entry) for entry in await self._act_on_each(ready))
-            if len(ready) < len(found):
-                await asyncio.sleep(SLICE)
+            tried.update(one.id for one in found)
+            done.update((entry.id, entry) for entry in await self._act_on_each(found))
             # A pack may hand its jobs on while we list, so look until there is nothing new.
-            if self.dry_run or not any(isinstance(one.record, JobRecord) for one in found):
+            if self.dry_run or not any(isinstance(one, FoundJobs) for one in found):
                 break
             kinds = [kind for kind in kinds if kind in ("job", "dead")]
             if "job" not in kinds:
@@ -105,8 +95,8 @@ class Changer:
         Batches go first, or one would see its jobs end and add its `then`.
         """
         changed: list[Entry] = []
-        batches = [one for one in found if one.is_batch]
-        others = [one for one in found if not one.is_batch]
+        batches: list[Found] = [one for one in found if isinstance(one, FoundBatch)]
+        others = [one for one in found if not isinstance(one, FoundBatch)]
         for some in (batches, others):
             results = await each(some, self._act, WRITES_AT_ONCE)
             for one, was_changed in zip(some, results, strict=True):
@@ -114,41 +104,38 @@ class Changer:
                     changed += one.entries + await self._apply_to_members(one)
         return changed
 
-    def _must_wait_for_split(self, found: Found) -> bool:
-        """Whether we should wait for this pack to split, which it soon will.
-
-        Taking jobs out of a running pack would repeat the others.
-        """
-        return found.is_held and found.rest is not None and not self.dry_run
-
     def _kinds(self, selection: Selection) -> list[str]:
+        kinds: tuple[str, ...]
         if self.verb == "remove":
-            return selection.kinds(*ids.KINDS)
+            # Agents and cron jobs keep their last error too, and nobody expects to lose them by it.
+            only_jobs = selection.error and not selection.kind
+            kinds = ("job", "dead") if only_jobs else ids.KINDS
+            return [kind for kind in selection.kinds(*kinds) if kind in kinds]
         about_jobs = selection.kind == "job" or selection.state == "dead"
         if self.verb == "pause" and about_jobs:
             raise InvalidError("queued jobs cannot be paused; remove them, or pause their queue")
         # Resuming a group only undoes its pause. Dead jobs are revived only if the filters ask for
         # them.
         revives = self.verb == "resume" and (about_jobs or selection.names or selection.error)
-        kinds = ["agent", "cron", "dead"] if revives else ["agent", "cron"]
+        kinds = ("agent", "cron", "dead") if revives else ("agent", "cron")
         return [kind for kind in selection.kinds(*kinds) if kind in kinds]
 
     def _affects(self, found: Found) -> bool:
-        if isinstance(found.record, Unreadable):
+        if isinstance(found, Unreadable):
             return self.verb == "remove"
         if self.verb == "resume":
-            return found.entries[0].state in ("paused", "dead") or found.has_overflowed
-        record = found.record
-        if self.verb == "remove" and isinstance(record, CronRecord):
-            refuse_if_declared(self.finder.registry, record)
-        return found.is_live
+            has_overflowed = isinstance(found, FoundCron) and found.has_overflowed
+            return found.entries[0].state in ("paused", "dead") or has_overflowed
+        if self.verb == "remove" and isinstance(found, FoundCron):
+            refuse_if_declared(self.finder.registry, found.record)
+        return found.is_live and not (isinstance(found, FoundJobs) and found.is_removed)
 
     async def _act(self, found: Found) -> bool:
-        store, record = self.finder.store, found.record
+        store = self.finder.store
         if self.dry_run:
             return True
-        if isinstance(record, AgentRecord | CronRecord):
-            return await store.send(record, Command.of(self.verb, store.now()))
-        if self.verb == "resume" and isinstance(record, JobRecord):
+        if isinstance(found, FoundAgent | FoundCron):
+            return await store.send(found.record, Command.of(self.verb, store.now()))
+        if self.verb == "resume" and isinstance(found, FoundDead):
             return await store.revive(found)
         return await store.drop(found)

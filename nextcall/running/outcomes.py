@@ -1,16 +1,19 @@
 """Turns what a function returned or raised into the run's `Outcome`."""
 
+from contextlib import suppress
+
 from nextcall.base.errors import BadCallError, InvalidError
 from nextcall.base.limits import ERROR_CHARS, TRACEBACK_CHARS
+from nextcall.base.log import log
 from nextcall.base.text import one_line
 from nextcall.base.times import retry_after
 from nextcall.base.tracebacks import describe, format_traceback
-from nextcall.calls import values
+from nextcall.calls.arguments import PastError, StaleError
 from nextcall.calls.call import Call
 from nextcall.declaring.declarations import Declared
 from nextcall.declaring.registry import Registry, describe_non_call
 from nextcall.model.current import Current
-from nextcall.model.outcomes import Fatal, Outcome, Retry, cannot_run_here
+from nextcall.model.outcomes import Ending, Fatal, Outcome, Retry, cannot_run_here
 
 
 def of_result(declared: Declared, value: object) -> Outcome:
@@ -23,11 +26,10 @@ def of_result(declared: Declared, value: object) -> Outcome:
     if isinstance(value, Retry | Fatal):
         return Outcome("fatal", error=f"returned {type(value).__name__}(...); raise it instead")
     try:
-        result = declared.signature.dump_result(value)
-        values.measure(result, "its result")
+        result, result_error = declared.signature.dump_result(value)
     except InvalidError as error:
         return Outcome("ok", error=f"it succeeded, but {error}")
-    return Outcome("ok", result=result)
+    return Outcome("ok", result=result, result_error=result_error)
 
 
 def of_next_call(
@@ -68,14 +70,24 @@ def of_error(error: BaseException, now: float, *, is_agent: bool) -> Outcome:
 
 
 def of_unknown(error: Exception) -> Outcome:
-    """Return the outcome when the function was not found, or its arguments could not be loaded."""
+    """Return the outcome when the function was not found, or its arguments could not be loaded.
+
+    That usually means that other code has added the call, as in a deploy, so it waits. But no
+    deploy will mend an argument that has gone stale.
+    """
+    if isinstance(error, StaleError):
+        ending: Ending = "fatal" if isinstance(error, PastError) else "failed"
+        return Outcome(ending, error=f"an argument is no longer valid: {error}")
     why = error if isinstance(error, InvalidError) else describe(error)
     return cannot_run_here(why)
 
 
 def _wait_of(retry: Retry, now: float) -> float | None:
     """Return the wait that a `Retry` asks for. A subclass may have set `after` to anything."""
-    try:
-        return retry_after(retry.after if retry.given is None else retry.given, now)
-    except Exception:
-        return None
+    asked, wait = retry.after if retry.given is None else retry.given, None
+    with suppress(Exception):
+        wait = retry_after(asked, now)
+    if wait is None and asked is not None:
+        why = "it is no duration, Retry-After header or datetime with a zone"
+        log.warning("Retry(after=%.100r) backs off instead, since %s", asked, why)
+    return wait

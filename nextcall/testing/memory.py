@@ -11,14 +11,23 @@ from nextcall.model.agents.record import AgentRecord
 from nextcall.model.commands import Command
 from nextcall.model.crons.record import CronRecord
 from nextcall.model.current import Current
-from nextcall.model.jobs.batches import Seal
-from nextcall.model.jobs.record import Ended, JobHeartbeat, JobRecord, batch_ended
+from nextcall.model.jobs.batches import BatchRecord, Seal
+from nextcall.model.jobs.heartbeats import Ended, JobHeartbeat, batch_ended
+from nextcall.model.jobs.record import DeadJobs, JobRecord, Replacement
 from nextcall.model.names import ALL_QUEUES
 from nextcall.model.records import Record, check_same
 from nextcall.model.store import QueueStatus
-from nextcall.model.views.entries import Selection
-from nextcall.model.views.found import Found, once_each
+from nextcall.model.views import show
+from nextcall.model.views.found import (
+    Found,
+    FoundAgent,
+    FoundCron,
+    FoundDead,
+    found_jobs,
+    once_each,
+)
 from nextcall.model.views.runs import Ran
+from nextcall.model.views.selection import Selection
 from nextcall.testing.batches import OpenBatch
 from nextcall.testing.schedule import Schedule
 
@@ -33,7 +42,7 @@ class Memory:
         self.added: list[Call] = []
         self.stored: dict[str, AgentRecord | JobRecord | Schedule] = {}
         self.ended: dict[str, tuple[JobRecord, Ended]] = {}
-        # These are the runs in progress, by their entry's id. There are several if one waits.
+        # The run in progress, by its entry's id.
         self.running: dict[str, Current] = {}
         # This has every run and every skipped firing, in order.
         self.history: list[Ran] = []
@@ -42,6 +51,10 @@ class Memory:
         self._batches: dict[str, OpenBatch] = {}
         # These are the ids of the jobs that came in a pack, which keeps no results.
         self._packed: set[str] = set()
+        # The jobs that have added their own key, and the next run that each has asked for.
+        self._successors: dict[str, JobRecord] = {}
+        # How each agent and each keyed job has ended, by its `life`, since ids are used again.
+        self._endings: dict[str | None, Found | None] = {}
         self._agenda: list[tuple[float, int, int, str]] = []
         self._count = itertools.count()
 
@@ -53,6 +66,8 @@ class Memory:
 
     def save(self, id: str, item: AgentRecord | JobRecord | Schedule) -> None:
         self.stored[id] = item
+        if isinstance(item, AgentRecord) and item.ended:
+            self._endings[item.life] = self.found(id)
         if (due := self._due(item)) is not None:
             priority = (item.cron if isinstance(item, Schedule) else item).priority
             heapq.heappush(self._agenda, (max(due, self.clock), priority, next(self._count), id))
@@ -77,7 +92,7 @@ class Memory:
         if isinstance(item, Schedule):
             # A schedule keeps firing while its queue is paused, though the firings cannot run.
             return item.next_firing if self.is_queue_paused(item.cron.queue) else item.due
-        is_dead = isinstance(item, JobRecord) and item.death
+        is_dead = isinstance(item, DeadJobs)
         return None if is_dead or self.is_queue_paused(item.queue) else item.due
 
     async def put(self, record: Record, *, pack: bool = False) -> str:
@@ -88,9 +103,7 @@ class Memory:
             for job in (new.only([item]) for item in new.items):
                 if len(new.items) > 1:
                     self._packed.add(job.id)
-                if job.replaces or job.id not in self.stored:
-                    self._tell_to_stop(job.id)
-                    self.save(job.id, job)
+                self._put_job(job)
                 for batch in self._batches.values():
                     if batch.record.life == job.member_of:
                         batch.remaining.add(job.id)
@@ -110,6 +123,17 @@ class Memory:
             self.save(new.id, schedule)
         return new.id
 
+    def _put_job(self, job: JobRecord) -> None:
+        if job.id not in self.stored or (isinstance(job, Replacement) and job.cancels):
+            self._tell_to_stop(job.id)
+            self._successors.pop(job.id, None)
+            self.save(job.id, job)
+        elif isinstance(job, Replacement):
+            self._successors.setdefault(job.id, job)
+
+    async def put_to_wait_for(self, job: JobRecord) -> Found | None:
+        return self.found(await self.put(job))
+
     async def amend(self, cron: CronRecord) -> bool:
         return cron.id in self.stored and bool(await self.put(cron))
 
@@ -120,16 +144,19 @@ class Memory:
         """Simply store it. An outbox sends a row twice only after a crash, which ends a test."""
         await self.put(record)
 
-    async def open_batch(self, batch: JobRecord) -> bool:
+    async def open_batch(self, batch: BatchRecord) -> bool:
         return self._batches.setdefault(batch.id, OpenBatch(batch)).record is batch
+
+    async def is_open(self, batch: BatchRecord) -> bool:
+        return batch.id in self._batches and self._batches[batch.id].record is batch
 
     async def put_member(self, jobs: JobRecord) -> str:
         return await self.put(jobs)
 
-    async def note_producer_alive(self, batch: JobRecord) -> None:
+    async def note_producer_alive(self, batch: BatchRecord) -> None:
         """Do nothing, since a producer cannot be lost while the test goes on."""
 
-    async def seal_batch(self, batch: JobRecord, seal: Seal) -> None:
+    async def seal_batch(self, batch: BatchRecord, seal: Seal) -> None:
         if open_batch := self._batches.get(batch.id):
             open_batch.seal = seal
             self._end_if_over(open_batch)
@@ -139,21 +166,24 @@ class Memory:
         del self.stored[job.id]
         if ended and (ended.dead or job.id not in self._packed):
             self.ended[job.id] = (job, ended)
+            if ids.of(job.id).is_keyed_job:
+                self._endings[job.life] = self.found(job.id)
+        if (successor := self._successors.pop(job.id, None)) and ended:
+            self.save(job.id, successor)
         for batch in [one for one in self._batches.values() if job.id in one.remaining]:
-            batch.remaining.remove(job.id)
-            batch.dead += bool(ended and ended.dead)
-            batch.removed += ended is None
+            batch.note_end(job.id, ended)
             self._end_if_over(batch)
 
     def _end_if_over(self, batch: OpenBatch) -> None:
         if result := batch.result:
             del self._batches[result.id]
             self.ended[result.id] = (batch.record, batch_ended(result))
-            if batch.record.batch and (then := batch.record.batch.then_after(result, self.clock)):
+            self._endings[batch.record.life] = self.found(result.id)
+            if then := batch.record.then_after(result, self.clock):
                 self.added.append(Call.shown(then.call(then.items[0])))
                 self.save(then.id, then)
 
-    async def changes(self, id: str) -> AsyncGenerator[None, None]:
+    async def changes(self, found: Found) -> AsyncGenerator[None, None]:
         """Yield once, since the clock was already moved as far as it may go."""
         yield
 
@@ -180,14 +210,21 @@ class Memory:
     async def read(self, id: str) -> Found | None:
         return self.found(id)
 
+    async def read_again(self, found: Found) -> Found | None:
+        return self.found_again(found)
+
+    def found_again(self, found: Found) -> Found | None:
+        latest = self.found(found.id)
+        return latest if found.is_same_as(latest) else self._endings.get(found.life)
+
     def found(self, id: str) -> Found | None:
         if id in self._batches:
             return self._batches[id].found()
         item, live = self.stored.get(id), self._heartbeat(id)
         if isinstance(item, AgentRecord):
-            return Found(item, list(filter(None, [item.entry(live)])))
+            return FoundAgent(id, show.agent(item, live), item)
         if isinstance(item, JobRecord):
-            return Found(item, list(item.entries(live)))
+            return found_jobs(id, show.jobs(item, live), item)
         if isinstance(item, Schedule):
             begun = [
                 JobHeartbeat(attempts=job.attempts) for job in item.open if job.attempts.last_run
@@ -195,15 +232,21 @@ class Memory:
             last = item.last.heartbeat if item.last else None
             if begun:
                 last = begun[-1]
-            entry = item.cron.entry(self.clock, item.runs, last, live, open=bool(begun))
-            found = Found(item.cron, [replace(entry, result=item.last and item.last.result)])
+            entry = show.cron(item.cron, self.clock, item.runs, last, live, open=bool(begun))
+            found = FoundCron(
+                id, [replace(entry, result=item.last and item.last.result)], item.cron
+            )
             dropped_since = item.cron.dropped_since(item.log, item.drops)
             found.note_skips(item.log, dropped_since, are_recent=True)
             return found
         if id not in self.ended:
             return None
         job, ended = self.ended[id]
-        return self.found(ended.dead) if ended.dead else Found(job, [*job.entries(ended=ended)])
+        return (
+            self.found(ended.dead)
+            if ended.dead
+            else found_jobs(id, show.jobs(job, ended=ended), job)
+        )
 
     async def scan(
         self, kinds: Sequence[str], selection: Selection, *, thorough: bool = False
@@ -241,12 +284,14 @@ class Memory:
             return True
         return self._batches.pop(found.id, None) is not None
 
-    async def revive(self, found: Found) -> bool:
-        assert isinstance(found.record, JobRecord)
+    async def revive(self, found: FoundDead) -> bool:
         alive = found.record.revived(self.clock)
         if alive.id in self.stored:
             return False
         self.save(alive.id, alive)
+        for batch in self._batches.values():
+            if found.belongs_to(batch.record):
+                batch.note_resumed(alive.id)
         return await self.drop(found)
 
     async def runs(self, id: str, last: int) -> list[Ran] | None:
@@ -272,5 +317,5 @@ class Memory:
         for id, item in self.stored.items():
             self.save(id, item)
 
-    async def differs(self, found: Found) -> bool:
+    async def differs(self, found: FoundCron) -> bool:
         return False

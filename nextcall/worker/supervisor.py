@@ -4,6 +4,7 @@ import asyncio
 import signal
 import threading
 import time
+from collections.abc import Callable
 from concurrent import futures
 from contextlib import suppress
 from typing import Any
@@ -18,14 +19,13 @@ from nextcall.base.errors import InvalidError, NextcallError, UnavailableError
 from nextcall.base.log import log
 from nextcall.base.loops import hub
 from nextcall.client import clocks, state_attribute, task_queues
-from nextcall.client.clocks import ClockSetter
 from nextcall.client.pause_watcher import PauseWatcher
 from nextcall.client.server import new_runtime
 from nextcall.declaring.registry import Queue
 from nextcall.facade.sync import sync
 from nextcall.loading import AppSource
 from nextcall.model import ids, names
-from nextcall.model.views.entries import Selection
+from nextcall.model.views.selection import Selection
 from nextcall.worker import pollers
 from nextcall.worker.child import messages
 from nextcall.worker.health import Health, HealthServer
@@ -34,6 +34,7 @@ from nextcall.worker.options import WorkerOptions
 from nextcall.worker.pauses import apply_pause, follow_pauses
 from nextcall.worker.processes.pool import MOST_ISOLATED, ProcessPool
 from nextcall.worker.relay import Relay
+from nextcall.worker.slots.polling import Capacity
 from nextcall.worker.slots.queue import ServedQueue
 from nextcall.worker.state import WorkerState
 from nextcall.worker.system import reserve_files
@@ -45,8 +46,11 @@ _APPLY_AGAIN = 2.0
 # `--drain` leaves once it has been idle for this long, and no queue has a backlog.
 _QUIET = 0.7
 
+# Makes the activity that handles all of one queue's work.
+ActivityFor = Callable[[WorkerState, ServedQueue], Callable[..., Any]]
 
-def run(app: App, source: AppSource, options: WorkerOptions) -> None:
+
+def run(app: App, source: AppSource, options: WorkerOptions, activity_for: ActivityFor) -> None:
     """Serve until SIGTERM, SIGINT, the time limit or, with `drain`, until nothing is due."""
     for declared in app.declared():
         try:
@@ -55,7 +59,7 @@ def run(app: App, source: AppSource, options: WorkerOptions) -> None:
             log.error(
                 "the calls of %s will wait for a worker that can run them: %s", declared.name, error
             )
-    supervisor = Supervisor(app, source, options)
+    supervisor = Supervisor(app, source, options, activity_for)
     if threading.current_thread() is threading.main_thread():
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: supervisor.stop())
@@ -68,8 +72,11 @@ def run(app: App, source: AppSource, options: WorkerOptions) -> None:
 
 
 class Supervisor:
-    def __init__(self, app: App, source: AppSource, options: WorkerOptions) -> None:
+    def __init__(
+        self, app: App, source: AppSource, options: WorkerOptions, activity_for: ActivityFor
+    ) -> None:
         self._app = app
+        self._activity_for = activity_for
         self._options = options
         self._store = app.temporal()
         self._queue_names = list(dict.fromkeys(options.queues or app.registry.queue_names()))
@@ -83,10 +90,9 @@ class Supervisor:
         setup = messages.Setup(source, threads, measures_runs=bool(options.metrics))
         metrics = Metrics(self._meter(), app.registry)
         self._processes = ProcessPool(setup, options, metrics.observe)
-        server = self._store.server
-        pauses, clock_setter = PauseWatcher(server, app.name), ClockSetter(server, app.name)
+        pauses = PauseWatcher(self._store.server, app.name)
         self._state = WorkerState(
-            app.registry, options, server, self._processes, metrics, pauses, clock_setter
+            app.registry, options, self._store, self._processes, metrics, pauses
         )
         outboxes = (app.aio.outbox, app.aio.session_outbox)
         self._relays = [Relay(outbox, self._state) for outbox in outboxes if outbox]
@@ -145,9 +151,12 @@ class Supervisor:
         if client is None or self._state.is_stopping:
             return
         queues = [await self._served_queue(name) for name in self._queue_names]
-        for_queues = [pollers.for_queue(client, queue) for queue in queues]
-        server, purposes = self._store.server, (names.NEW_AGENTS, names.AGENTS)
-        for_agents = [pollers.for_agents(client, server, self._app.name, one) for one in purposes]
+        for_queues = [
+            pollers.for_queue(client, self._app.name, queue, self._activity_for(self._state, queue))
+            for queue in queues
+        ]
+        purposes = (names.NEW_AGENTS, names.AGENTS)
+        for_agents = [pollers.for_agents(client, self._state, one) for one in purposes]
         polling = [asyncio.create_task(poller.run()) for poller in for_queues + for_agents]
         self._is_polling = True
         log.info("worker of %s serves %s", self._app.name, ", ".join(self._queue_names))
@@ -238,7 +247,8 @@ class Supervisor:
         queue = self._app.registry.queues.get(name, Queue(name))
         if queue != Queue(name):
             await self._store.server.require_standalone_activities("a queue's limits")
-        return ServedQueue(self._state, queue)
+        capacity = Capacity(queue, self._options.concurrency, self._options.processes)
+        return ServedQueue(self._app.name, capacity, self._store.server, self._processes)
 
     async def _wait_until_stopping(self, polling: list["asyncio.Task[None]"]) -> None:
         self._state.stay_for(1)
@@ -246,7 +256,7 @@ class Supervisor:
             failed, _ = await asyncio.wait(
                 polling, timeout=_IDLE_TICK, return_when=asyncio.FIRST_COMPLETED
             )
-            await self._state.clock_setter.sync()
+            await self._store.sync_clock()
             is_done = bool(failed) or (self._options.drain and await self._is_drained())
             if is_done and not self._state.is_stopping:
                 self.stop()

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 
 from nextcall.base.limits import MOST_LOSSES, SUSPICIOUS_LOSSES
+from nextcall.model.heartbeats import Trouble, describe_losses, is_suspect
 from nextcall.model.options import Settings
 from nextcall.model.outcomes import Outcome, backoff, wait_without_an_attempt
-from nextcall.model.views.entries import Trouble, describe_losses
 
 _LONGEST_WAIT_AFTER_A_LOSS = 60.0
 
@@ -16,6 +16,8 @@ class Attempts:
 
     # This counts the failed runs, which are limited by the `attempts` option.
     spent: int = 0
+    # How many times in a row the job raised `Retry` without naming a wait.
+    retries: int = 0
     # This counts how many times in a row the job was put back on its queue.
     waits: int = 0
     # This counts how many times in a row the worker that held the job was lost.
@@ -31,7 +33,7 @@ class Attempts:
 
     @property
     def needs_isolation(self) -> bool:
-        return self.isolated or self.losses >= SUSPICIOUS_LOSSES
+        return self.isolated or is_suspect(self.losses)
 
     def put_back(self, outcome: Outcome, now: float, chance: float) -> "Attempts":
         """Return the count after the job was put back on its queue, which spends no attempt."""
@@ -60,7 +62,9 @@ class Attempts:
             error=outcome.error or self.error,
             trouble=self.trouble,
         )
-        wait = backoff(settings.backoff, self.spent + 1, settings.max_backoff) * (1 - chance / 4)
+        new.retries = outcome.retries_after(self.retries)
+        setbacks = self.spent + max(new.retries, 1)
+        wait = backoff(settings.backoff, setbacks, settings.max_backoff) * (1 - chance / 4)
         if outcome.ending == "retry":
             new.retry_at = now + wait_without_an_attempt(outcome, wait, 0, chance)
             return new
@@ -79,7 +83,7 @@ class Attempts:
         if losses >= MOST_LOSSES:
             error = describe_losses(losses)
             return replace(self, losses=losses, retry_at=None, error=error, trouble="failing")
-        if losses < SUSPICIOUS_LOSSES:
+        if not is_suspect(losses):
             return replace(self, losses=losses, retry_at=now)
         longest = min(2.0 ** (losses - SUSPICIOUS_LOSSES), _LONGEST_WAIT_AFTER_A_LOSS)
         return replace(self, losses=losses, retry_at=now + longest * (1 - chance / 2))

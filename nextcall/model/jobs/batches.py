@@ -2,29 +2,17 @@
 
 The jobs report to nobody. The batch goes through the records that hold them, waits for each to
 close, and then goes on to the parts that it handed on. A closed record never changes, so each job
-is counted once, whatever was repeated.
+is counted once, whatever was repeated. Last, it goes through the dead jobs that were resumed.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
-from nextcall.model.outcomes import Progress
-from nextcall.model.views.entries import Entry
+from nextcall.model.current import BatchResult
+from nextcall.model.jobs.record import JobRecord
 
 # This takes the place of the function's name in a batch's id.
 BATCH_NAME = "nextcall.batch"
-
-
-@dataclass(frozen=True, slots=True)
-class BatchResult:
-    """The value of `current().batch`.
-
-    A job that was removed counts as neither finished nor dead.
-    """
-
-    id: str
-    total: int
-    finished: int
-    dead: int
 
 
 @dataclass(slots=True)
@@ -48,6 +36,9 @@ class RecordState:
     remaining: int = 0
     dead: int = 0
     removed: int = 0
+    expired: int = 0
+    # Whether it has passed the namespace's retention, so that we know nothing of it.
+    is_missing: bool = False
     # These are the ids of the records that took over some of its jobs.
     part_ids: tuple[str, ...] = ()
 
@@ -61,6 +52,9 @@ class BatchCount:
     parts: tuple[str, ...] = ()
     dead: int = 0
     removed: int = 0
+    expired: int = 0
+    # Whether any record was missing.
+    has_gaps: bool = False
     # The total is copied here once all jobs are counted, because the seal is then deleted.
     total: int | None = None
 
@@ -71,28 +65,44 @@ class BatchCount:
 
     def after(self, state: RecordState) -> "BatchCount":
         """Return the count after the record that `next_name` named has closed."""
-        return BatchCount(
-            roots_begun=self.roots_begun + (not self.parts),
-            parts=(*self.parts[:-1], *state.part_ids),
-            dead=self.dead + state.dead,
-            removed=self.removed + state.removed,
+        begun, parts = self.roots_begun + (not self.parts), (*self.parts[:-1], *state.part_ids)
+        return replace(self.plus([state]), roots_begun=begun, parts=parts)
+
+    def plus(self, states: Sequence[RecordState]) -> "BatchCount":
+        return replace(
+            self,
+            dead=self.dead + sum(state.dead for state in states),
+            removed=self.removed + sum(state.removed for state in states),
+            expired=self.expired + sum(state.expired for state in states),
+            has_gaps=self.has_gaps or any(state.is_missing for state in states),
         )
 
     def uncounted(self, seal: Seal) -> list[str]:
         return [*self.parts, *seal.roots[self.roots_begun :]]
 
     def result(self, id: str, total: int) -> BatchResult:
-        return BatchResult(id, total, total - self.dead - self.removed, self.dead)
+        finished = total - self.dead - self.removed - self.expired
+        return BatchResult(id, total, finished, self.dead, self.expired)
 
 
-def open_entry(entry: Entry, total: int | None, remaining: int, abandoned: str | None) -> Entry:
-    """Return the entry of a batch that has not ended.
+@dataclass(slots=True, kw_only=True)
+class Batch:
+    then: JobRecord | None
+    then_delay: float = 0
+    # The producer stores the seal separately. It is in this field only after an export.
+    seal: Seal | None = None
+    count: BatchCount = field(default_factory=BatchCount)
 
-    `total` is None while its jobs are being added.
-    """
-    entry = replace(entry, next_run=None, last_error=None, trouble=None, runs=0)
-    if abandoned:
-        why = f"{abandoned}, so its `then` will not run; remove the batch, and add it again"
-        return replace(entry, state="waiting", trouble="abandoned", last_error=why)
-    done = 0 if total is None else max(total - remaining, 0)
-    return replace(entry, state="running" if done else "waiting", progress=Progress(done, total))
+
+@dataclass(slots=True, kw_only=True)
+class BatchRecord(JobRecord):
+    """A batch's own record. It waits on a queue as a job does, and runs no function."""
+
+    batch: Batch
+
+    def then_after(self, result: BatchResult, now: float) -> JobRecord | None:
+        then, at = self.batch.then, now + self.batch.then_delay
+        return replace(then, at=at, after_batch=result) if then else None
+
+    def sealed(self, seal: Seal, count: BatchCount) -> "BatchRecord":
+        return replace(self, batch=replace(self.batch, seal=seal, count=count))
