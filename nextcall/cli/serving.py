@@ -7,6 +7,7 @@ from cyclopts import Parameter
 
 from nextcall.base.errors import InvalidError
 from nextcall.base.log import start_logging
+from nextcall.base.streams import never_wait_for_readers
 from nextcall.base.text import hint
 from nextcall.cli import output
 from nextcall.cli.loading import AppOption, load_app, parse_call, require_spec
@@ -105,6 +106,7 @@ def worker(
     from nextcall.activities.dispatch import activity_for
     from nextcall.worker import supervisor
 
+    never_wait_for_readers()
     source = AppSource.here(require_spec(app))
     loaded = source.load()
     start_logging()

@@ -31,6 +31,7 @@ from nextcall.model.views.runs import Ran
 from nextcall.running.hooks import call_on_stop
 from nextcall.running.lifespan import hold_lifespan
 from nextcall.running.run import Run, Runner
+from nextcall.running.thread_locals import ThreadLocals
 from nextcall.testing.memory import Memory
 from nextcall.testing.schedule import OpenFiring, Schedule
 
@@ -76,10 +77,10 @@ class Testing:
                 setattr(verbs, name, stand_in)
             verbs.import_included()
             hub().wait(verbs.sync())
-            services = self._services
-            if services is None:
-                services = stack.enter_context(hold_lifespan(self._lifespan, verbs.registry.guards))
-            self._runner = Runner(verbs.registry, services, self._memory.now)
+            runner = Runner(verbs.registry, self._services)
+            if self._services is None:
+                runner = stack.enter_context(hold_lifespan(verbs.registry, self._lifespan))
+            self._runner = replace(runner, now=self._memory.now)
             self._memory.added.clear()
             self._stack, self._is_open = stack.pop_all(), True
         return self
@@ -163,7 +164,8 @@ class Testing:
     def _execute(self, run: Run, first_id: str | None = None) -> Outcome:
         """Execute a run, and record it. For a resumed cron run, `first_id` is the cron job's id."""
         current = self._memory.running[run.current.id] = run.current
-        outcome = replace(run.execute(), seconds=0)  # A run takes no virtual time.
+        with ThreadLocals():
+            outcome = replace(run.execute(), seconds=0)  # A run takes no virtual time.
         self._memory.running.pop(current.id, None)
         ran = Ran.of(
             current.id,
@@ -192,7 +194,7 @@ class Testing:
         assert isinstance(latest, AgentRecord)
         memory.save(agent.id, after := latest.after_report(report))
         stopped = after if after.life == agent.life else report
-        call_on_stop(registry, show.agent_if_stopped(stopped, agent))
+        call_on_stop(self._runner, show.agent_if_stopped(stopped, agent))
 
     def _attempt(self, job: JobRecord, cron: CronRecord | None) -> Attempts | Ended | DeadJobs:
         """Run a job once.
@@ -225,7 +227,7 @@ class Testing:
             return
         memory.end(job, after if isinstance(after, Ended) else self._store_dead(after))
         entries = show.jobs(job, ended=after) if isinstance(after, Ended) else show.jobs(after)
-        call_on_stop(self._verbs.registry, entries)
+        call_on_stop(self._runner, entries)
 
     def _run_schedule(self, schedule: Schedule) -> None:
         memory = self._memory
@@ -267,4 +269,4 @@ class Testing:
         schedule.last = firing.after_run(ended, one.attempts.first_run or now, now, schedule.drops)
         schedule.log, schedule.runs = schedule.last.log or schedule.log, schedule.runs + 1
         if isinstance(after, DeadJobs):
-            call_on_stop(self._verbs.registry, show.jobs(after))
+            call_on_stop(self._runner, show.jobs(after))
