@@ -14,7 +14,7 @@ from nextcall.base.errors import UnavailableError
 from nextcall.base.log import log
 from nextcall.client import pause_watcher
 from nextcall.model.outcomes import Outcome, cannot_run_here
-from nextcall.model.supervision import REMOVAL_NOTICE, UNWIND
+from nextcall.model.supervision import REMOVAL_NOTICE
 from nextcall.worker.child import messages
 from nextcall.worker.heartbeats import Details, HeartbeatSender
 from nextcall.worker.processes.work import Work
@@ -125,7 +125,7 @@ class Task(Generic[Details]):
     def start(self, turn: Turn, request: messages.RunJobs | messages.RunAgent) -> Work:
         """Hand a unit of work to the turn's process. Then wait for it with `wait_for`."""
         work = turn.process.start(request)
-        work.kill_at = self._kill_at()
+        work.kill_at = self._kill_at(work)
         self._works[work] = turn
         if self.details.waiting:
             self._note_condition(time.monotonic())
@@ -165,7 +165,7 @@ class Task(Generic[Details]):
         if self._must_end_runs():
             self._end_runs(now)
         for work, turn in self._works.items():
-            work.kill_at = self._kill_at()
+            work.kill_at = self._kill_at(work)
             if not turn.is_stuck and (why := work.why_stuck(now)):
                 log.warning("%s is %s", self.id, why)
                 turn.note_stuck()
@@ -204,7 +204,7 @@ class Task(Generic[Details]):
             self._has_logged_ending = True
             log.warning("%s %s", self.id, what)
 
-    def _kill_at(self) -> float:
+    def _kill_at(self, work: Work) -> float:
         """Return the time by which a run must be gone.
 
         A job that was terminated will not start anywhere else, and so has no such deadline.
@@ -212,4 +212,4 @@ class Task(Generic[Details]):
         heartbeats = self.heartbeats
         was_terminated = heartbeats.is_gone and heartbeats.removed_at
         cut_off_at = inf if was_terminated else heartbeats.last_heartbeat.kill_at
-        return min(cut_off_at, self.worker.stop_by + UNWIND)
+        return min(cut_off_at, self.worker.stop_by + work.unwind)

@@ -26,7 +26,7 @@ def fail():
 
 
 @app.job
-def unusable(connection: socket.socket): ...
+def unusable(connection: "Undefined"): ...
 
 
 logging.config.dictConfig(CONFIG)

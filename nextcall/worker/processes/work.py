@@ -41,7 +41,7 @@ class Work:
         # If the process died during a run, this is that run's outcome.
         self.cut_short: Outcome | None = None
         self._row = row
-        self._unwind = unwind
+        self.unwind = unwind
         self._send = send
         self._sent_at = time.monotonic()
         self._agent_json: bytes | None = None
@@ -91,7 +91,7 @@ class Work:
             timeout=request.timeout,
             times_out_at=facts[scoreboard.TIMES_OUT_AT],
             seen_at=facts[scoreboard.SEEN_AT],
-            unwind=self._unwind,
+            unwind=self.unwind,
             interrupted_at=self._interrupted_at,
             verdict=self._verdict,
         )
