@@ -119,7 +119,7 @@ async def state_of(server: Server, name: str, *, was_resumed: bool = False) -> R
     if seen is None:
         return RecordState(is_missing=True)
     jobs = await queues.input_of(server, seen)
-    if jobs.is_resumed and not was_resumed:
+    if jobs.is_resumed and jobs.member_of and not run_id and not was_resumed:
         return RecordState(dead=len(jobs.items))
     state = await _state_of_described(server, seen, jobs, may_follow_its_key=bool(run_id))
     return replace(state, dead=state.dead - len(jobs.items)) if was_resumed else state

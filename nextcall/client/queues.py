@@ -165,8 +165,9 @@ async def rest_of(server: Server, terminated: Any) -> JobRecord | None:
     return await input_of(server, seen) if seen else None
 
 
-def _id_of_rest(terminated: Any) -> str:
-    return str(terminated.outcome.failure.message.partition(_OTHERS_WENT_ON)[2])
+def _id_of_rest(seen: Any) -> str:
+    reason = seen.outcome.failure.message if seen.info.status == _TERMINATED else ""
+    return str(reason.partition(_OTHERS_WENT_ON)[2])
 
 
 async def start_part(server: Server, part: JobRecord) -> None:

@@ -178,7 +178,8 @@ async def is_cancelled_by_a_removal(server: Server, id: str, run_id: str) -> boo
 
     A job that was replaced cannot be cancelled again, so removing it only ends the workflow.
     """
-    if not ids.of(id).is_keyed_job or not await is_under_way(server, id):
+    parsed = ids.parse(id)
+    if not (parsed and parsed.is_keyed_job and await is_under_way(server, id)):
         return True
     seen = await queues.describe(server, id, run_id)
     return seen is None or queues.was_removed(seen)

@@ -5,6 +5,7 @@ that have finished are far too many for that.
 """
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 
@@ -26,7 +27,10 @@ async def call_hooks(worker: WorkerState, entries: Iterable[Entry], isolated: bo
     """Return False if there was no process for them, or if it died before they had returned."""
     if not worker.registry.on_stop or not (entries := list(entries)):
         return True
-    process = await worker.processes.reserve(isolated=isolated, give_up=lambda: False)
+    until = time.monotonic() + _PATIENCE
+    process = await worker.processes.reserve(
+        isolated=isolated, give_up=lambda: time.monotonic() > until
+    )
     if process is None:
         return False
     try:

@@ -1,7 +1,6 @@
 """A service that sets logging up late, and has one declaration that cannot be used."""
 
 import logging.config
-import socket
 
 from tests.kit import make_app
 
@@ -26,7 +25,7 @@ def fail():
 
 
 @app.job
-def unusable(connection: "Undefined"): ...
+def unusable(connection: "Undefined"): ...  # noqa: F821
 
 
 logging.config.dictConfig(CONFIG)
