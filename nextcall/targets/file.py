@@ -21,8 +21,8 @@ from nextcall.facade.verbs import Facade
 from nextcall.model import options
 from nextcall.model.crons import crontimes
 from nextcall.model.records import adapter
-from nextcall.targets.bitrix import rules, watcher
-from nextcall.targets.bitrix.settings import Settings
+from nextcall.targets.bitrix import rules, settings, watcher
+from nextcall.targets.bitrix.follow import FollowedRows
 from nextcall.targets.bitrix.site import Site
 from nextcall.targets.commands import CommandTarget
 
@@ -104,7 +104,7 @@ def _declare(verbs: Facade, registry: Registry, document: Table, folder: Path) -
             _cron(registry, check_name(alias, "an alias"), zone | table, folder)
     if (table := _field(document, "bitrix", Table)) is not None:
         with _errors_prefixed("[bitrix]"):
-            _bitrix(table, folder).declare(verbs, registry)
+            _bitrix(verbs, registry, table, folder)
 
 
 def _cron(registry: Registry, alias: str, table: Table, folder: Path) -> None:
@@ -200,7 +200,7 @@ def _exit_codes(given: object) -> Container[int]:
     raise InvalidError('ok_exit_codes: write a list of numbers up to 255, such as [1], or "any"')
 
 
-def _bitrix(table: Table, folder: Path) -> Settings:
+def _bitrix(verbs: Facade, registry: Registry, table: Table, folder: Path) -> None:
     _refuse_unknown_keys(
         table, ("root", "php", "site_id", "follow", "agents", *_ONLY_TO_FOLLOW, *_AGENT_OPTIONS)
     )
@@ -214,14 +214,15 @@ def _bitrix(table: Table, folder: Path) -> Settings:
     rules.check_patterns(names or (), "agents")
     program = [php] if isinstance(php, str) else php
     given: Table = {key: table[key] for key in _AGENT_OPTIONS if key in table}
-    return Settings(
+    rows = FollowedRows(
         site=Site(str(folder / root), program, _field(table, "site_id", str)),
         follow=bool(_field(table, "follow", bool)),
         filter=rules.RowFilter(_field(table, "modules", list[str]), names),
         pace=rules.check_wait(table.get("pace", rules.DEFAULT_PACE), "pace"),
-        poll=rules.check_wait(table.get("poll", watcher.DEFAULT_POLL), "poll"),
         options=options.check("agent", given, frozenset(given)),
     )
+    poll = rules.check_wait(table.get("poll", watcher.DEFAULT_POLL), "poll")
+    settings.declare(verbs, registry, rows, poll)
 
 
 def _refuse_unknown_keys(table: Table, known: Iterable[str]) -> None:

@@ -36,6 +36,7 @@ class FollowedRows:
     follow: bool
     filter: RowFilter
     pace: int
+    # The queue, priority and timeout of the site's agents.
     options: Options
     _known: dict[str, Declared] = field(default_factory=dict)
 
