@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import IO, Any
 
 from nextcall.base.log import log
@@ -113,12 +113,12 @@ class CommandTarget:
     alias: str
     command: str | list[str]
     directory: str
-    shell: str = "/bin/sh"
-    environment: dict[str, str] = field(default_factory=dict)
-    inherit_environment: bool = True
-    input: str = ""
-    # These exit codes count as success, as well as 0.
-    ok_exit_codes: Container[int] = ()
+    shell: str
+    environment: dict[str, str]
+    inherit_environment: bool
+    input: str
+    # Those that count as success, as well as 0.
+    ok_exit_codes: Container[int]
 
     def run(self) -> str | None:
         """Run the command. Return a remark if the run succeeded in an unusual way."""

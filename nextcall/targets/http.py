@@ -2,7 +2,7 @@
 
 import logging
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from ssl import SSLContext
 from typing import Any
@@ -33,9 +33,9 @@ def _tls() -> SSLContext:
 class Request:
     url: str
     method: str
-    headers: dict[str, str] = field(default_factory=dict)
+    headers: dict[str, str]
     # This is text, or a table or an array to send as JSON.
-    body: Any = None
+    body: Any
 
     async def run(self) -> None:
         """Send the request. This is async, so that the job's timeout can end it at any point."""

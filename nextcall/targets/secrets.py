@@ -8,6 +8,7 @@ from nextcall.base.text import one_line
 from nextcall.model.outcomes import PlainError
 
 _REFERENCE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)\}")
+_EXCERPT_CHARS = 500
 
 
 class TargetError(PlainError):
@@ -39,11 +40,12 @@ class Secrets:
     def hide(self, values: Iterable[str]) -> None:
         self._values.update(values)
 
-    def head(self, line: str, limit: int = 500) -> str:
-        return one_line(self._masked(line).strip()[:limit], 2 * limit)
+    def head(self, line: str) -> str:
+        return one_line(self._masked(line).strip()[:_EXCERPT_CHARS], 2 * _EXCERPT_CHARS)
 
-    def tail(self, output: str, limit: int = 500) -> str:
-        return one_line(self._masked(output).strip()[-limit:].replace("\n", " | "), 2 * limit)
+    def tail(self, output: str) -> str:
+        end = self._masked(output).strip()[-_EXCERPT_CHARS:]
+        return one_line(end.replace("\n", " | "), 2 * _EXCERPT_CHARS)
 
     def _masked(self, text: str) -> str:
         """Hide the secrets in a text.
