@@ -22,10 +22,10 @@ class AppSource:
     spec: str
     folder: str
     argv: list[str]
-    # This is the script that started us, such as `manage.py`. Importing it may set things up.
+    # The script that started us, such as `manage.py`. Importing it may set things up.
     script: str | None
     uses_django: bool
-    # This is the port of the server that `nextcall dev` runs.
+    # The port of the server that `nextcall dev` runs.
     embedded_port: int | None = None
 
     @classmethod

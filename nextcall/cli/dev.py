@@ -38,7 +38,7 @@ class Dev:
         self._worker: subprocess.Popen[bytes] | None = None
         self._worker_tether = ExitStack()
         self._is_stopping = False
-        # This says whether a worker should be started as soon as none is running.
+        # Whether a worker should be started as soon as none is running.
         self._wants_start = True
 
     def run(self, port: int, ui_port: int, program: str | None) -> int:

@@ -25,7 +25,7 @@ _QUERY = (
     "> agents.tsv"
 )
 
-# These are each column's titles on the admin page.
+# Each column's titles on the admin page.
 _TITLES = {
     "ID": (),
     "MODULE_ID": ("module", "модуль"),
@@ -112,7 +112,7 @@ def _chosen(table: Table, preview: Preview, hints: Hints) -> Table:
 
 def _convert(table: Table, preview: Preview, tz: str, day_first: bool, pace: int) -> None:
     now = datetime.now(UTC).replace(microsecond=0)
-    # These are the rows of each agent, by their place in the file.
+    # The rows of each agent, by their place in the file.
     agents: dict[str, dict[str, AgentRow]] = defaultdict(dict)
     for where, cells in table:
         try:
@@ -148,9 +148,9 @@ def _keep_one(rows: dict[str, AgentRow], preview: Preview) -> None:
 
 def _row(cells: Cells, tz: str, day_first: bool, pace: int, now: datetime) -> AgentRow:
     call = php.parse_call(cells["NAME"])
-    Call(call.name, *call.args).take()  # This raises if the arguments could not be stored.
+    Call(call.name, *call.args).take()  # Raises if the arguments could not be stored.
     group = check_name(cells["MODULE_ID"], "MODULE_ID") if cells["MODULE_ID"] else None
-    ids.make("app", "agent", group, call.name, "k" * 40)  # This raises if the id would be too long.
+    ids.make("app", "agent", group, call.name, "k" * 40)  # Raises if the id would be too long.
     interval = _number(cells, "AGENT_INTERVAL", 0)
     user = re.match(r"\[?(\d{1,18})\b", cells.get("USER_ID", ""))
     was_due = _time(cells["NEXT_EXEC"], tz, day_first)
@@ -208,7 +208,7 @@ def _day_first(values: list[str], hints: Hints) -> bool:
 def _time(text: str, tz: str, day_first: bool) -> datetime | None:
     if not text or text.startswith("0000-00-00"):
         return None
-    if re.fullmatch(r"\d{5}([.,]\d+)?", text):  # This is a spreadsheet's count of days.
+    if re.fullmatch(r"\d{5}([.,]\d+)?", text):  # A spreadsheet's count of days.
         count = timedelta(seconds=round(float(text.replace(",", ".")) * 86400))
         text = f"{datetime(1899, 12, 30, tzinfo=UTC) + count:%Y-%m-%d %H:%M:%S}"
     year_first = bool(re.match(r"\d{4}", text))

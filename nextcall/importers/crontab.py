@@ -25,7 +25,7 @@ _VARIABLE = re.compile(r"([A-Za-z_]\w*)\s*=\s*(.*)")
 _JOB = re.compile(r"(@\w+|[\d*]\S*(?:[ \t]+\S+){4})[ \t]+(\S.*)")
 _TIMES = re.compile(r"(?:@[a-zA-Z]+|(?:[\d*][\d*,/-]*[ \t]+){2}[\d*lL]\S*)[ \t]+\S")
 _ACCOUNTS = {"root", "www-data", "bitrix", "apache", "nginx", "nobody", "postgres", "mysql"}
-# These programs and shell words are nobody's account name, even if this machine lacks them.
+# Programs and shell words that are nobody's account name, even if this machine lacks them.
 _PROGRAMS = re.compile(
     r"cd|export|source|exec|if|for|while|umask|ulimit|command|time|set|nice|ionice|flock|sudo|"
     r"(php|python|ruby|perl|node|java)[\d.]*|curl|wget|docker|rsync|certbot|wp|bundle|npm|mysql"

@@ -9,8 +9,7 @@ from nextcall.base.errors import InvalidError
 from nextcall.importers import b_agent, cron_php, crontab, webasyst_site
 from nextcall.importers.preview import Hints, Preview
 
-# These are in bytes. Real files are far smaller, and any file within these limits is read in a few
-# seconds.
+# In bytes. Real files are far smaller, and any file within these limits is read in a few seconds.
 LARGEST_TABLE = 2_000_000
 LARGEST_SCHEDULE = 500_000
 

@@ -44,7 +44,7 @@ class AgentRow:
     every: int
     catch_up: bool
     next_run: datetime
-    # This is the time in the file, which may be long past.
+    # The time in the file, which may be long past.
     was_due: datetime | None
     priority: int
     user: int | None
@@ -67,9 +67,9 @@ class CronRow:
     paused: bool = False
     cron: str
     tz: str
-    # This is the rest of its `[cron.ALIAS]` table.
+    # The rest of its `[cron.ALIAS]` table.
     table: dict[str, Any]
-    # This says whether the name includes a digest of the job, so that no other job can have it.
+    # Whether the name includes a digest of the job, so that no other job can have it.
     named_by_content: bool = False
 
 
@@ -84,7 +84,7 @@ class Preview:
     entries: list[AgentRow | CronRow] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    # This SQL takes the imported rows out of `b_agent`, and puts them back.
+    # The SQL that takes the imported rows out of `b_agent`, and that puts them back.
     sql: str | None = None
     sql_back: str | None = None
 

@@ -15,7 +15,7 @@ from nextcall.model.outcomes import Fatal, Retry
 from nextcall.targets import webasyst
 from nextcall.targets.secrets import Secrets, TargetError
 
-# These client errors are temporary: the request was too slow, too early or one too many, or an
+# Client errors that are temporary: the request was too slow, too early or one too many, or an
 # earlier one with its Idempotency-Key is still being handled (409).
 _TRY_AGAIN = (408, 409, 425, 429)
 
@@ -34,7 +34,7 @@ class Request:
     url: str
     method: str
     headers: dict[str, str]
-    # This is text, or a table or an array to send as JSON.
+    # Text, or a table or an array to send as JSON.
     body: Any
 
     async def run(self) -> None:

@@ -20,7 +20,7 @@ from nextcall.base.log import log
 from nextcall.targets.bitrix.site import Site
 from nextcall.targets.secrets import TargetError
 
-# These are in seconds. A claim lasts as long as one of Bitrix's own.
+# In seconds. A claim lasts as long as one of Bitrix's own.
 CLAIM_FOR = 600
 RENEW_EVERY = 60
 _PATIENCE = 30

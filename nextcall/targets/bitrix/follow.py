@@ -19,8 +19,7 @@ from nextcall.targets.bitrix.rows import FOLLOWED, LEFT, Row
 from nextcall.targets.bitrix.rules import RowFilter
 from nextcall.targets.bitrix.site import Site
 
-# These are in seconds. If a run was scheduled this far ahead of its row's time, it came from
-# `run_now`.
+# In seconds. If a run was scheduled this far ahead of its row's time, it came from `run_now`.
 _EARLY = 5
 # An agent waits at most this long when another runner holds its row, or the row has changed. The
 # watcher normally updates it much sooner.

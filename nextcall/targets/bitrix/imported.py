@@ -20,7 +20,7 @@ from nextcall.targets.bitrix.site import Site
 class ImportedAgents:
     registry: Registry
     site: Site
-    # These are the names that may run. One that ends in `*` is a prefix.
+    # The names that may run. One that ends in `*` is a prefix.
     allowed: list[str]
     options: Options
     _known: dict[str, Declared] = field(default_factory=dict)
@@ -40,7 +40,7 @@ class ImportedAgents:
         def php_agent(*args: Any) -> Call | None:
             return self._run(name, args)
 
-        # This tells the command line to read the agent's calls as PHP.
+        # By this module name, the command line knows to read the agent's calls as PHP.
         php_agent.__module__ = "nextcall.targets.bitrix"
         declared = Declaration("agent", php_agent, {"name": name, **self.options})
         return self._known.setdefault(fold(name), declared)

@@ -13,7 +13,7 @@ from nextcall.targets.bitrix import rules
 # A followed row's agent is named after its function, with this in front. No PHP name begins so,
 # and therefore it can never be run as an imported agent.
 FOLLOWED = "b_agent:"
-# This names the agent of a row that we cannot run, and so leave to Bitrix.
+# The name of the agent for a row that we cannot run, and so leave to Bitrix.
 LEFT = "b_agent.left_to_bitrix"
 
 # A row that is left to Bitrix counts as neglected once it is this many seconds late.
@@ -33,7 +33,7 @@ class Row:
 
     id: int
     module: str
-    # This is the NAME column.
+    # The NAME column.
     text: str
     active: bool
     sort: int
@@ -43,7 +43,7 @@ class Row:
     last_exec: int
     date_check: int
     now: int
-    # This is what our clock said when the database's said `now`.
+    # What our clock said when the database's said `now`.
     read_at: float
 
     @property

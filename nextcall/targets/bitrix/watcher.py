@@ -22,7 +22,7 @@ from nextcall.targets.bitrix.rows import FOLLOWED, LEFT, Row
 
 NAME = "b_agent.watcher"
 
-# These are in seconds.
+# In seconds.
 DEFAULT_POLL = 3
 # Normally only the modules whose rows have changed are compared with their agents. All of them are
 # compared this often.
