@@ -181,9 +181,7 @@ async def _memos_of(server: Server, workflow_ids: list[str]) -> dict[str, Any]:
     quoted = [f"'{id}'" for id in workflow_ids if ids.parse(id)]
     for first in range(0, len(quoted), _IDS_PER_QUERY):
         query = f"WorkflowId IN ({', '.join(quoted[first : first + _IDS_PER_QUERY])})"
-        request = service.ListWorkflowExecutionsRequest(query=query, page_size=1000)
-        async for page in server.pages("list_workflow_executions", request):
-            for info in page.executions:
-                if info.status != executions.RUNNING and names.STATE in info.memo.fields:
-                    memos[info.execution.run_id] = info.memo.fields[names.STATE]
+        async for info in executions.matching(server, query):
+            if info.status != executions.RUNNING and names.STATE in info.memo.fields:
+                memos[info.execution.run_id] = info.memo.fields[names.STATE]
     return memos

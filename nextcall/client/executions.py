@@ -59,9 +59,14 @@ async def listed_ids(server: Server, prefix: str, condition: str) -> set[str]:
 
 async def listed(server: Server, prefix: str, condition: str) -> AsyncIterator[Any]:
     query = f"WorkflowId STARTS_WITH '{prefix}' AND {condition}"
-    request = ListWorkflowExecutionsRequest(query=query, page_size=1000)
+    async for info in matching(server, query):
+        # On SQLite, STARTS_WITH ignores case.
+        if info.execution.workflow_id.startswith(prefix):
+            yield info
+
+
+async def matching(server: Server, query: str, page_size: int = 1000) -> AsyncIterator[Any]:
+    request = ListWorkflowExecutionsRequest(query=query, page_size=page_size)
     async for page in server.pages("list_workflow_executions", request):
         for info in page.executions:
-            # On SQLite, STARTS_WITH ignores case.
-            if info.execution.workflow_id.startswith(prefix):
-                yield info
+            yield info

@@ -8,7 +8,6 @@ from typing import Any
 
 from pydantic_core import from_json
 from temporalio.api.common.v1 import WorkflowExecution
-from temporalio.api.workflowservice import v1 as service
 
 from nextcall.base.clock import clock
 from nextcall.client import executions, queues, schedules
@@ -40,13 +39,6 @@ async def runs(server: Server, id: str, last: int) -> list[Ran] | None:
     return rows and sorted(rows, key=lambda row: row.at, reverse=True)[:last]
 
 
-async def _listed_workflows(server: Server, query: str) -> AsyncIterator[WorkflowExecution]:
-    request = service.ListWorkflowExecutionsRequest(query=query, page_size=_PAGE)
-    async for page in server.pages("list_workflow_executions", request):
-        for info in page.executions:
-            yield info.execution
-
-
 async def _agents_runs(server: Server, id: str) -> AsyncGenerator[list[Ran], None]:
     """Yield an agent's runs, following continue-as-new backwards.
 
@@ -64,8 +56,8 @@ async def _agents_runs(server: Server, id: str) -> AsyncGenerator[list[Ran], Non
 
     async for rows in back_from(""):
         yield rows
-    async for execution in _listed_workflows(server, f"WorkflowId = '{id}'"):
-        async for rows in back_from(execution.run_id):
+    async for listed in executions.matching(server, f"WorkflowId = '{id}'", _PAGE):
+        async for rows in back_from(listed.execution.run_id):
             yield rows
 
 
@@ -127,9 +119,9 @@ async def _firings(server: Server, id: str, info: Any) -> AsyncIterator[Workflow
     for execution in reversed(latest):
         yield execution
     known = {execution.run_id for execution in latest}
-    async for execution in _listed_workflows(server, f"TemporalScheduledById = '{id}'"):
-        if execution.run_id not in known:
-            yield execution
+    async for listed in executions.matching(server, f"TemporalScheduledById = '{id}'", _PAGE):
+        if listed.execution.run_id not in known:
+            yield listed.execution
 
 
 async def _firings_runs(
