@@ -187,6 +187,9 @@ class App:
         """Store an agent, a cron job or a queued job, and return its id."""
         with self._adding(call, options):
             record = self.aio.plan(call, options)
+            if ids.is_too_long(record.id):
+                # Check the id now. An outbox would find it too long only after the commit.
+                record = hub().wait(self.aio.locate(record))
             if session is not None:
                 return required(self.aio.session_outbox).add(session, record)
             return self._put(record)
@@ -200,9 +203,6 @@ class App:
         return self.aio.add_span(call, options)
 
     def _put(self, record: Record) -> str:
-        if ids.is_too_long(record.id):
-            # Check the id now. The outbox would find it too long only after the commit.
-            record = hub().wait(self.aio.locate(record))
         if self.aio.outbox and self.aio.outbox.takes(record):
             return record.id
         return hub().wait(self.aio.put(record, pack=True))

@@ -59,15 +59,12 @@ class SQLAlchemyOutbox:
         self._relays[engine] = DatabaseRelay(self._app.aio, engine, table)
 
     def add(self, session: object, record: Record) -> str:
-        session = sync_session(session, "add")
-        if ids.is_too_long(record.id):  # The sender would find that out only after the commit.
-            record = hub().wait(self._app.aio.locate(record))
-        self._write(session, [record])
+        self._write(sync_session(session, "add"), [record])
         return record.id
 
     async def add_async(self, session: object, record: Record) -> str:
         session = sync_or_async_session(session)
-        if ids.is_too_long(record.id):
+        if ids.is_too_long(record.id):  # The sender would find that out only after the commit.
             record = await hub().run(self._app.aio.locate(record))
         await self._write_async(session, [record])
         return record.id

@@ -396,6 +396,8 @@ def test_bad_input_is_refused_and_nothing_is_stored(make_shop):
         (lambda: app.add_many([call], session=AsyncSession()), "await app.aio.add_many"),
         (lambda: app.add(call, session=Session()), "no engine"),
         (lambda: app.add_many([call], key=1, session=session), "key_by="),
+        (lambda: app.add(call, cron="@daily", group="g" * 300, session=session), "shorten"),
+        (lambda: app.aio.add(call, cron="@daily", group="g" * 300, session=session), "shorten"),
         (lambda: use_outbox(app, "sqlite://", sa.MetaData()), "an Engine"),
         (lambda: use_outbox(app, shop.engine, shop.module.Base), "Base.metadata"),
     ]:
