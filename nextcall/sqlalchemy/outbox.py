@@ -1,7 +1,6 @@
 """`add(..., session=)`: a row that commits with the session's transaction, and is sent after."""
 
-from collections.abc import AsyncIterable, Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -19,32 +18,17 @@ from nextcall.calls.call import Call
 from nextcall.facade.bulk import in_chunks
 from nextcall.model import ids, records
 from nextcall.model.records import Record
-from nextcall.outbox.packing import Places
 from nextcall.outbox.table import Database
 from nextcall.sqlalchemy.relay import DatabaseRelay
 from nextcall.sqlalchemy.sending import CommitSender, describe
 from nextcall.sqlalchemy.sessions import (
+    PendingRows,
     bind_for_writing,
     binds_of,
+    pending_rows,
     sync_or_async_session,
     sync_session,
-    until_commit,
 )
-
-
-@dataclass
-class _PendingRows:
-    """The rows that one transaction has written. All of them go through one connection."""
-
-    bind: sa.Engine | sa.Connection
-    connection: sa.Connection
-    table: sa.Table
-    send: Callable[[str], None]
-    token: str = field(default_factory=ids.token)
-    places: Places = field(default_factory=Places)
-
-    def committed(self) -> None:
-        self.send(self.token)
 
 
 class SQLAlchemyOutbox:
@@ -110,7 +94,7 @@ class SQLAlchemyOutbox:
         """
         if not new:
             return
-        batch = until_commit(session, self, partial(self._begin_batch, session))
+        batch = pending_rows(session, self, partial(self._begin_batch, session))
         # Asking for the connection again makes it join any savepoint that has begun since. Unlike
         # `session.execute`, this flushes nothing, so it also works during a flush.
         connection = session.connection(bind_arguments={"bind": batch.bind})
@@ -120,12 +104,12 @@ class SQLAlchemyOutbox:
         rows = [{"entry": one.id, "record": records.dump(one).decode(), **common} for one in new]
         connection.execute(sa.insert(batch.table), rows)
 
-    def _begin_batch(self, session: Session) -> _PendingRows:
+    def _begin_batch(self, session: Session) -> PendingRows:
         first_table = next(iter(self._tables.values()))
         bind = self._choose_bind(session, first_table)
         table = self._tables.get(bind.engine, first_table)
         connection = session.connection(bind_arguments={"bind": bind})
-        return _PendingRows(bind, connection, table, partial(self._sender.send, bind, table))
+        return PendingRows(bind, connection, table, partial(self._sender.send, bind, table))
 
     def _choose_bind(self, session: Session, table: sa.Table) -> sa.Engine | sa.Connection:
         """Return the bind to write to, preferring one whose engine the workers relay from."""

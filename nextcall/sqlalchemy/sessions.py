@@ -1,13 +1,15 @@
 """Checks what is passed as `session=`, asks where it writes, and follows its transactions."""
 
 from collections.abc import Callable
-from typing import Protocol, TypeVar
+from dataclasses import dataclass, field
 
 from sqlalchemy import Connection, Engine, Table, event, update
 from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session
 from sqlalchemy.orm import Session, SessionTransaction, scoped_session
 
 from nextcall.base.errors import InvalidError
+from nextcall.model import ids
+from nextcall.outbox.packing import Places
 from nextcall.sqlalchemy.commit_order import commit_last
 
 _INFO_KEY = "nextcall.transaction"
@@ -53,20 +55,23 @@ def bind_for_writing(session: Session, table: Table) -> Engine | Connection:
         session._flushing = was_flushing
 
 
-class _CommitListener(Protocol):
+@dataclass
+class PendingRows:
+    """The rows that one transaction has written. All of them go through one connection."""
+
+    bind: Engine | Connection
     connection: Connection
-
-    def committed(self) -> None: ...
-
-
-_W = TypeVar("_W", bound=_CommitListener)
+    table: Table
+    send: Callable[[str], None]
+    token: str = field(default_factory=ids.token)
+    places: Places = field(default_factory=Places)
 
 
 class _Watcher:
     """Follows the outermost transactions of one session, one after another."""
 
     def __init__(self, session: Session) -> None:
-        self.listeners: dict[object, _CommitListener] = {}
+        self.pending: dict[object, PendingRows] = {}
         self._has_committed = False
         event.listen(session, "after_begin", self.order_commits)
         event.listen(session, "after_commit", self._after_commit)
@@ -74,8 +79,8 @@ class _Watcher:
 
     def order_commits(self, session: Session, *event_arguments: object) -> None:
         if outermost := session.get_transaction():
-            for listener in self.listeners.values():
-                commit_last(outermost, listener.connection)
+            for rows in self.pending.values():
+                commit_last(outermost, rows.connection)
 
     def _after_commit(self, session: Session) -> None:
         # SQLAlchemy also sends this event when a savepoint is released.
@@ -86,22 +91,22 @@ class _Watcher:
         # sooner would deadlock once every connection belongs to a session that is committing.
         if transaction.parent is not None:
             return
-        listeners, self.listeners = self.listeners, {}
+        pending, self.pending = self.pending, {}
         has_committed, self._has_committed = self._has_committed, False
         if has_committed:
-            for listener in listeners.values():
-                listener.committed()
+            for rows in pending.values():
+                rows.send(rows.token)
 
 
-def until_commit(session: Session, key: object, make: Callable[[], _W]) -> _W:
-    """Return the value for this key in the session's transaction, and make it if there is none.
+def pending_rows(session: Session, outbox: object, make: Callable[[], PendingRows]) -> PendingRows:
+    """Return the outbox's rows in the session's transaction, and call `make` if there are none.
 
-    Its `connection` is committed last, and its `committed` method is called if that succeeds.
+    Their `connection` is committed last, and they are sent if that succeeds.
     """
     if _INFO_KEY not in session.info:
         session.info[_INFO_KEY] = _Watcher(session)
-    listeners: dict[object, _W] = session.info[_INFO_KEY].listeners
-    if key not in listeners:
-        listeners[key] = make()
-        session.info[_INFO_KEY].order_commits(session)
-    return listeners[key]
+    watcher: _Watcher = session.info[_INFO_KEY]
+    if outbox not in watcher.pending:
+        watcher.pending[outbox] = make()
+        watcher.order_commits(session)
+    return watcher.pending[outbox]
