@@ -54,19 +54,15 @@ def interface(fn: Any) -> Interface:
         return _without_leading(interface(fn.__func__), 1)
     wrapped = getattr(fn, "__wrapped__", None)
     stated = getattr(fn, "__signature__", None)
-    # `functools.wraps` copies `__signature__` to the wrapper, for which it may be wrong.
-    states_its_own = stated is not None and stated != _stated(wrapped)
-    if wrapped is not None and not states_its_own:
-        return _through_wrapper(fn, interface(wrapped))
+    if wrapped is not None:
+        # `functools.wraps` copies `__signature__` to the wrapper, for which it may be wrong.
+        states_its_own = stated is not None and stated != _signature(wrapped, follow_wrapped=True)
+        if not states_its_own:
+            return _through_wrapper(fn, interface(wrapped))
     if stated is None and (method := _call_method(fn)):
         return _without_leading(interface(method), 1)
     signature = _signature(fn, follow_wrapped=True)
     return Interface(list(signature.parameters.values()), signature.return_annotation, _globals(fn))
-
-
-def _stated(fn: Any) -> inspect.Signature | None:
-    """Return the signature that a wrapper would copy from this function."""
-    return None if fn is None else _signature(fn, follow_wrapped=True)
 
 
 def entry_function(fn: Any) -> FunctionType | None:

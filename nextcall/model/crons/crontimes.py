@@ -111,7 +111,7 @@ def next_times(expression: str, tz: str, after: datetime) -> Iterator[datetime]:
     for day in parsed.days(after.astimezone(local).date() - timedelta(days=1)):
         # A clock change at midnight interleaves two days, so a day is held until the next begins.
         today = {at for at in parsed.instants(day, local) if at > after}
-        ready = {at for at in waiting if today and at < min(today)} if waiting else set()
+        ready = {at for at in waiting if today and at < min(today)}
         yield from sorted(ready)
         waiting = (waiting - ready) | today
     yield from sorted(waiting)
