@@ -68,8 +68,8 @@ class Call(Generic[_Result]):
             {key: dump(key, value, f"{name}({key}=)") for key, value in kwargs.items()},
         )
         self._fill(data, None)
-        # This keeps the arguments that were not JSON, by position or keyword. An app that has the
-        # function uses them to check that the arguments would arrive unchanged.
+        # The arguments that were not JSON, by position or keyword. An app that has the function
+        # uses them to check that the arguments would arrive unchanged.
         self.originals: dict[int | str, object] | None = originals
 
     @classmethod

@@ -19,7 +19,7 @@ _ANYTHING = [
     Parameter("kwargs", Parameter.VAR_KEYWORD),
 ]
 _UNKNOWN_DEFAULT = object()
-# These wrappers are written in C, and pass on just what they get.
+# Wrappers that are written in C, and pass on just what they get.
 _TRANSPARENT = (staticmethod, type(functools.cache(len)))
 
 

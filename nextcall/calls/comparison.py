@@ -51,7 +51,7 @@ class _Comparison:
     may_convert: bool
     # In JSON, the text that stands for bytes is their base64.
     from_json: bool
-    # These pairs of objects are being compared. We remember them to stop at a cycle, which a
+    # The pairs of objects that are being compared. We remember them to stop at a cycle, which a
     # private attribute may form.
     entered: set[tuple[int, int]] = field(default_factory=set)
 

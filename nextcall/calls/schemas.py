@@ -10,7 +10,7 @@ from pydantic_core import CoreConfig, SchemaValidator, core_schema, to_json
 Schema = dict[str, Any]
 
 _CONFIG = CoreConfig(val_json_bytes="base64")
-# These keys of a schema hold the user's values, or nothing that validation uses.
+# The keys of a schema that hold the user's values, or nothing that validation uses.
 _NOT_SCHEMAS = frozenset({"default", "expected", "members", "metadata", "serialization", "config"})
 
 
@@ -72,7 +72,7 @@ def _rewrite(node: Any, change: Callable[[Schema], Any]) -> Any:
     if not isinstance(node, dict):
         return node
     if not isinstance(node.get("type"), str):
-        # These are a model's fields or a union's choices, under names that the user chose.
+        # A model's fields or a union's choices, under names that the user chose.
         return {name: _rewrite(part, change) for name, part in node.items()}
     return change(
         {key: part if key in _NOT_SCHEMAS else _rewrite(part, change) for key, part in node.items()}

@@ -41,8 +41,7 @@ class Signature:
         self._parameters = {one.name: one for one in self._interface.parameters}
         named = [one for one in self._parameters.values() if one.kind not in VARIADIC]
         self.names = [one.name for one in named]
-        # These parameters have no default. Unless a key is given, they identify an agent or a cron
-        # job.
+        # The parameters with no default. Unless a key is given, they identify an agent or cron job.
         self.required = [one.name for one in named if one.default is Parameter.empty]
         # No decorator may supply these required parameters, so every call must.
         self.needed = frozenset(self.required) - self._interface.maybe_supplied
@@ -200,8 +199,8 @@ class Signature:
     ) -> tuple[list[Any], dict[str, Any]]:
         converters = self._converters
         if not self._by_position:
-            # This is a fast path for the usual call, which is built and loaded tens of thousands of
-            # times a second.
+            # A fast path for the usual call, which is built and loaded tens of thousands of times a
+            # second.
             named = dict(zip(self._positional, args, strict=False), **kwargs) if args else kwargs
             keys = named.keys()
             if len(keys) == len(args) + len(kwargs) and self.needed <= keys <= converters.keys():

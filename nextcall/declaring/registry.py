@@ -56,9 +56,9 @@ class Registry:
     functions: dict[str, Declared] = field(default_factory=dict)
     schedules: dict[str, Schedule] = field(default_factory=dict)
     queues: dict[str, Queue] = field(default_factory=dict)
-    # These are asked in turn about a name that no function has, such as a PHP agent's.
+    # Asked in turn about a name that no function has, such as a PHP agent's.
     finders: list[Callable[[str], Declared | None]] = field(default_factory=list)
-    # These are the paths of the TOML files that were loaded.
+    # The paths of the TOML files that were loaded.
     files: list[str] = field(default_factory=list)
     # Every worker adds these when it starts.
     added_at_start: list[Call] = field(default_factory=list)

@@ -17,7 +17,7 @@ Kind = Literal["agent", "cron", "job"]
 Missed = Literal["once", "skip", "all"]
 Overlap = Literal["skip", "queue", "allow"]
 
-# These are options that have been checked, as JSON. Durations stay as the user wrote them.
+# Options that have been checked, as JSON. Durations stay as the user wrote them.
 Options = dict[str, Any]
 
 DEFAULT_QUEUE = "default"
@@ -167,7 +167,7 @@ def _expression(value: object, option: str) -> str:
 
 
 _ALL = "agent cron job"
-# This gives each option the kinds of entry that take it, and the function that checks it.
+# For each option, the kinds of entry that take it, and the function that checks it.
 _OPTIONS: dict[str, tuple[str, Callable[[object, str], Any]]] = {
     "queue": (_ALL, check_name),
     "priority": (_ALL, whole(1, 5)),
@@ -198,7 +198,7 @@ _OPTIONS: dict[str, tuple[str, Callable[[object, str], Any]]] = {
 }
 
 
-# These are our names for some of Celery's options.
+# Our names for some of Celery's options.
 _FROM_CELERY = {
     "countdown": "delay",
     "eta": "at",
@@ -249,7 +249,7 @@ class Settings:
     backoff: float = 10
     max_backoff: float | None = None
     expires: float | None = None
-    # This is not an option. `settings_for` works it out for a queued job, from `expires`.
+    # Not an option. `settings_for` works it out for a queued job, from `expires`.
     expires_at: float | None = None
 
     @staticmethod

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-# This is below the number of parameters that every database takes in one query.
+# Below the number of parameters that every database takes in one query.
 IDS_PER_QUERY = 900
 # `status` reads at most this many failed rows from each database.
 MOST_FAILED_ROWS = 1000
@@ -15,10 +15,10 @@ class Row:
     """A row of the outbox table, as a sender has read it."""
 
     id: int
-    # These are the id of the entry that the row adds, and the record as JSON.
+    # The id of the entry that the row adds, and the record as JSON.
     entry: str
     record: str
-    # This is when a sender last claimed the row, in Unix seconds.
+    # When a sender last claimed the row, in Unix seconds.
     claimed_at: float | None
     # The first claim sets this. From then on neither it nor the record changes.
     checkpoint: str | None

@@ -25,7 +25,7 @@ def define_table(metadata: sa.MetaData) -> sa.Table:
         sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), primary_key=True),
         # The rows of one transaction share this token.
         sa.Column("batch", sa.String(32), nullable=False, index=True),
-        # This is when the row was written, in Unix seconds.
+        # When the row was written, in Unix seconds.
         sa.Column("created", sa.Double(), nullable=False),
         # These four are described by `nextcall.outbox.table.Row`. MySQL's TEXT holds only 64 kB.
         sa.Column("entry", sa.String(255), nullable=False),
@@ -34,7 +34,7 @@ def define_table(metadata: sa.MetaData) -> sa.Table:
         ),
         sa.Column("claimed_at", sa.Double()),
         sa.Column("checkpoint", sa.Text()),
-        # If the row can never be sent, this says why. Such a row is kept, and skipped.
+        # Why the row can never be sent, if so. Such a row is kept, and skipped.
         sa.Column("error", sa.Text()),
         # Otherwise SQLite uses an id again, and a slow sender would delete a row that is new.
         sqlite_autoincrement=True,

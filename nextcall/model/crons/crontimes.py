@@ -68,8 +68,8 @@ class Expression:
     minutes: frozenset[int]
     hours: frozenset[int]
     day_sets: tuple[DaySet, ...]
-    # This is true if neither the minute nor the hour begins with `*`. Such a job runs exactly once
-    # across a clock change.
+    # Whether neither the minute nor the hour begins with `*`. Such a job runs exactly once across
+    # a clock change.
     fixed_time: bool
 
     def days(self, first: date) -> Iterator[date]:

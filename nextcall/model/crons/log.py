@@ -6,7 +6,7 @@ gap between two firings, and in the schedule's counters.
 
 from dataclasses import dataclass, field, replace
 
-# These are the reasons for a skipped firing, as users see them.
+# The reasons for a skipped firing, as users see them.
 OVERLAPPED = "the previous run was still going"
 MISSED = "it was missed"
 HELD_UP = "it was missed, while the queue was paused or had no free worker"
@@ -16,7 +16,7 @@ OVERFLOWED = "over 1,000 firings were waiting"
 # row that each followed a skipped firing.
 SKIPS_TO_REPORT = 3
 
-# This maps each reason to the number of firings that the server has dropped for it.
+# For each reason, the number of firings that the server has dropped for it.
 Drops = dict[str, int]
 
 
@@ -24,20 +24,19 @@ Drops = dict[str, int]
 class FiringLog:
     """One firing, together with the schedule's counts up to it."""
 
-    # These are the time that this firing was for, when a worker began it, and when it ended.
+    # The time that this firing was for, when a worker began it, and when it ended.
     at: float = 0
     began_at: float = 0
     ended_at: float = 0
-    # If the firing was skipped, this says why.
+    # Why the firing was skipped, if it was.
     reason: str | None = None
-    # These are the firings that the server dropped just before this one, and the time of the first
-    # of them.
+    # The firings that the server dropped just before this one, and the time of the first of them.
     gap: Drops = field(default_factory=dict)
     gap_at: float = 0
     # The remaining fields cover the schedule's whole life. `scheduled_at` is the time of its latest
     # firing that did not come from `run_now`.
     scheduled_at: float | None = None
-    # This is None if some firing kept no log, because only the server then knows the count.
+    # None if some firing kept no log, because only the server then knows the count.
     runs: int | None = 0
     skipped_by_workers: int = 0
     dropped: Drops = field(default_factory=dict)

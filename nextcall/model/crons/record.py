@@ -32,14 +32,14 @@ class CronRecord:
     queue: str
     priority: int
     options: Layers
-    # This is a digest of the first add's arguments, or None if a key option was given.
+    # A digest of the first add's arguments, or None if a key option was given.
     first: str | None
-    # This is the `key_by` that was given to `add`, if any.
+    # The `key_by` that was given to `add`, if any.
     key_by: list[str] | None = None
-    # This token changes when the cron job is removed and added anew.
+    # A token that changes when the cron job is removed and added anew.
     life: str
-    # This is "always" if every worker adds the cron job as it starts, "switched" if `add` switched
-    # on a declaration with `enabled=False`, and None if the schedule was given to `add`.
+    # "always" if every worker adds the cron job as it starts, "switched" if `add` switched on a
+    # declaration with `enabled=False`, and None if the schedule was given to `add`.
     declared: Literal["always", "switched"] | None = None
     call_updated: bool = False
     paused_at: float | None = None

@@ -27,8 +27,8 @@ class OutboxRow(models.Model):
     created: "models.DateTimeField[datetime, datetime]" = models.DateTimeField(
         default=now_by_temporal
     )
-    # If the row can never be sent, this says why. Such a row is kept, and skipped. No error is
-    # NULL, or "" in a row that release 0.1.0 stored.
+    # Why the row can never be sent, if so. Such a row is kept, and skipped. No error is NULL,
+    # or "" in a row that release 0.1.0 stored.
     error: "models.TextField[str | None, str | None]" = models.TextField(null=True)
     # The rows of one transaction share this token.
     batch: "models.CharField[str | None, str | None]" = models.CharField(
@@ -37,8 +37,7 @@ class OutboxRow(models.Model):
     # These two are described by `nextcall.outbox.table.Row`.
     claimed_at: "models.FloatField[float | None, float | None]" = models.FloatField(null=True)
     checkpoint: "models.TextField[str | None, str | None]" = models.TextField(null=True)
-    # This lists, as JSON, the witness rows that must exist before the row is sent. See
-    # `multi_database.py`.
+    # The witness rows that must exist before the row is sent, as JSON. See `multi_database.py`.
     awaits: "models.TextField[str | None, str | None]" = models.TextField(null=True)
 
     class Meta:

@@ -39,7 +39,7 @@ class _PendingRows:
         self.other_aliases: set[str] = set()
         # The commit hooks of these databases have run, so they may hold witness rows.
         self.committed_aliases: set[str] = set()
-        # For each database that the rows depend on, this is the hook that will send them.
+        # For each database that the rows depend on, the hook that will send them.
         self.hooks: dict[str, CommitHook] = {}
 
 

@@ -24,8 +24,8 @@ from nextcall.web.django.tasks.running import job_for
 # map to our 4, 3, 2 and 1.
 _PRIORITIES = (-49, 0, 1, 50)
 
-# This has each declared task as it was defined, by a short digest of its path. A result's id must
-# be short, so it begins with that digest.
+# Each declared task as it was defined, by a short digest of its path. A result's id must be short,
+# so it begins with that digest.
 _tasks: dict[str, Any] = {}
 _KEY_CHARS = 16
 _declaring = threading.Lock()
