@@ -570,19 +570,19 @@ def test_a_worker_refuses_a_call_by_name_that_would_lose_a_key(annotation, value
 
 
 @pytest.mark.parametrize(
-    ("annotation", "value"),
+    ("annotation", "value", "expected"),
     [
-        (Team, Team(lead=User(userId=1))),
-        (Session, Session()),
-        (OneWay, OneWay(user_id=0)),
-        (Nested, {"numbers": [1], "more": {"a": 1}}),
-        (Renamed, {"old": 1}),
-        (Pair, {"left": 1}),
-        (Row, {"name": "a", "id": 1}),
+        (Team, Team(lead=User(userId=1)), Team(lead=User(userId=1))),
+        (Session, Session(), Session()),
+        (OneWay, OneWay(user_id=0), OneWay(user_id=0)),
+        (Nested, {"numbers": [1], "more": {"a": 1}}, Nested(numbers=[1], more={"a": 1})),
+        (Renamed, {"old": 1}, Renamed(new=1)),
+        (Pair, {"left": 1}, Pair(1, 0)),
+        (Row, {"name": "a", "id": 1}, {"id": 1, "name": "a"}),
     ],
 )
-def test_a_worker_accepts_every_key_that_the_annotation_reads(annotation, value):
-    assert received(annotation, value)
+def test_a_worker_accepts_every_key_that_the_annotation_reads(annotation, value, expected):
+    assert repr(received(annotation, value)) == repr(expected)
 
 
 class Line(typing.TypedDict, total=False):

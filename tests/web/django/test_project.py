@@ -79,10 +79,8 @@ def test_an_add_commits_or_rolls_back_with_its_transaction(service, server):
     worker = project.worker()
     until(lambda: client.get("/orders/").json() == {"tea": True} and "sale of tea" in web.log())
     service.stop(worker)
-    assert (
-        worker.log().count("confirm ran"),
-        "unicorn" in web.log().split("Counted")[-1][:20],
-    ) == (1, False)
+    assert worker.log().count("confirm ran") == 1
+    assert "sale of unicorn" not in web.log()
     assert web.log().count("Counted") == 1
 
 
