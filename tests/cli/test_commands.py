@@ -3,6 +3,7 @@
 import signal
 
 import pytest
+from rich.text import Text
 
 from nextcall.cli import output
 from tests.support import ROOT
@@ -70,6 +71,7 @@ def test_a_table_fits_a_narrow_terminal(width, capsys, monkeypatch):
     output.print_table(("name", "next run", "id"), rows, below=1, narrow=("next run",))
     lines = capsys.readouterr().out.splitlines()
     assert [place for place, line in enumerate(lines) if "id/" in line] == [2, 4]
+    assert max(Text.from_ansi(line).cell_len for line in lines) <= width
 
 
 def test_users_text_stays_text_in_the_terminal_and_the_log(service):
