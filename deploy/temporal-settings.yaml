@@ -10,7 +10,7 @@ matching.numTaskqueueReadPartitions:
 matching.numTaskqueueWritePartitions:
   - value: 1
 
-# The columns for ids in PostgreSQL and MySQL hold 255 characters, and the default is 1,000. This
+# The columns for ids in PostgreSQL hold 255 characters, and the default is 1,000. This
 # limit counts bytes, so an id that passes it always fits.
 limit.maxIDLength:
   - value: 255

@@ -106,7 +106,7 @@ class Progressed:
 @dataclass
 class JobEnded:
     work: int
-    # This is the job's position in the unit of work.
+    # The job's position in the unit of work.
     position: int
     outcome: Outcome
 
@@ -114,8 +114,8 @@ class JobEnded:
 @dataclass
 class AgentStepped:
     work: int
-    # This is the agent's record after the step. It is JSON because that is far quicker to write,
-    # and only the last one is read.
+    # The agent's record after the step. It is JSON because that is far quicker to write, and
+    # only the last one is read.
     agent: bytes
 
 

@@ -10,7 +10,7 @@ import tempfile
 
 from nextcall.model.jobs.packs import CHUNK_JOBS
 
-# These are the statuses of a run. It is REPORTED once its outcome has been sent as a message.
+# The statuses of a run. It is REPORTED once its outcome has been sent as a message.
 WAITING, RUNNING, SUCCEEDED, REPORTED = range(4)
 
 # These index the times of the run in progress, by the monotonic clock. `RunInFlight` says what they
