@@ -17,6 +17,7 @@ from contextlib import suppress
 from typing import Self
 
 from nextcall.base.log import log
+from nextcall.base.processes import start_apart
 from nextcall.targets.bitrix.site import Site
 from nextcall.targets.secrets import TargetError
 
@@ -36,14 +37,14 @@ class Claim:
 
     def __enter__(self) -> Self:
         try:
-            self._guard = subprocess.Popen(
+            # The guard must outlive the run's programs, and a worker that is killed.
+            self._guard = start_apart(
                 self._site.command,
                 cwd=self._site.root,
                 bufsize=0,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
-                start_new_session=True,
             )
         except OSError as error:
             raise TargetError(f"cannot use {error.filename}: {error.strerror}") from None

@@ -23,8 +23,10 @@ _LINGER = 0.25
 _TENURE = 5.0
 # A lease outlasts the heartbeats of its run, so a worker that is cut off ends the run first.
 _LASTS = 1.05 * LOST_AFTER
-# A worker that finds every lease taken waits this long before it tries again.
+# A worker that finds every lease taken waits this long before it tries again. On a slow server it
+# waits this many times as long as the try took, or the tries of many queues would swamp it.
 _RETRY = 0.2
+_PATIENCE = 8
 
 
 @dataclass(eq=False)
@@ -111,7 +113,8 @@ class QueueLimits:
                         return fresh
         finally:
             lease_set.asking -= 1
-        lease_set.next_try = time.monotonic() + _RETRY
+        took = (time.monotonic() - now) / max(tries, 1)
+        lease_set.next_try = time.monotonic() + min(max(_RETRY, _PATIENCE * took), _TENURE)
         self._forget(lease_set)
         return None
 
@@ -121,7 +124,7 @@ class QueueLimits:
             if not is_in_use and self._lease_sets.get(lease_set.name) is lease_set:
                 del self._lease_sets[lease_set.name]
 
-        asyncio.get_running_loop().call_later(4 * _RETRY, drop)
+        asyncio.get_running_loop().call_later(_TENURE + _RETRY, drop)
 
     async def _open(self, lease_set: _LeaseSet, id: str) -> Lease | None:
         now = time.monotonic()

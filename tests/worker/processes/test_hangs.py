@@ -84,7 +84,9 @@ def test_a_hung_run_spends_its_attempts_and_interrupts_no_neighbour(unruly, kind
     assert not is_alive(hung.pid)
     assert unruly.failure(kind, id).last_error == "timed out after 0.5s"
     assert unruly.attempts("hung")[0][:2] == [1, 2]
-    assert (unruly.attempts(*KINDS), service.notes("interrupted")) == ([[1]] * 4, [])
+    assert unruly.attempts(*KINDS) == [[1]] * 4
+    # Its second attempt was isolated, where the interrupt reaches even a blocking call.
+    assert [label for label, *_ in service.notes("interrupted")] == ["hung"]
 
 
 def test_hung_jobs_in_every_slot_die_and_their_later_attempts_run_isolated(unruly):
