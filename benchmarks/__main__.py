@@ -6,12 +6,12 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import median
 
-from benchmarks import bad_days, measures, report
+from benchmarks import bad_days, measures, report, site
 from tests.servers.cluster import missing_programs
 
 
 def main() -> None:
-    known = {measure.__name__: measure for measure in (*measures.ALL, *bad_days.ALL)}
+    known = {measure.__name__: measure for measure in (*site.ALL, *measures.ALL, *bad_days.ALL)}
     parser = argparse.ArgumentParser(prog="make bench ARGS=")
     parser.add_argument("only", nargs="*", help=f"any of {', '.join(known)}")
     parser.add_argument("--repeat", type=int, default=3)

@@ -1,5 +1,6 @@
 """Measures of jobs that fail, wait or die. Each measures once, and gives its figures by name."""
 
+import asyncio
 import time
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
@@ -7,20 +8,27 @@ from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
 
+from temporalio.api.workflowservice.v1 import (
+    DescribeActivityExecutionRequest,
+    ListActivityExecutionsRequest,
+)
+from temporalio.client import Client
+
 from benchmarks.measures import PEERS, Figures
 from benchmarks.rig import Rig, rig
-from benchmarks.systems.job import BACKOFF
+from benchmarks.systems.job import BACKOFF, NAME
 
 JOBS = 20_000
 CRON_JOBS = 1000
 RATE = 1000
+LOW_RATES = (1, 5, 20, 100)
 
 # How many seconds each system gets to start and to send its delayed jobs.
 _LEAD = {"nextcall": 16, "huey": 18, "dramatiq": 24, "celery": 34}
 
 
 @contextmanager
-def _beside_an_agent(how: str, figures: Figures, **variables: str) -> Iterator[Rig]:
+def beside_an_agent(how: str, figures: Figures, **variables: str) -> Iterator[Rig]:
     """A rig with an agent at `every="1s"` on another queue. Its worst lateness joins `figures`."""
     with rig("nextcall", variables=variables) as one:
         one.produce("metronome", 1)
@@ -56,22 +64,22 @@ def _wait_for_log(one: Rig, words: bytes) -> float:
         return _wait_until(has_all)
 
 
-def _flaky_rate(one: Rig) -> float:
-    began = one.produce("flaky", JOBS)[0]
+def flaky_rate(one: Rig, how: str = "flaky") -> float:
+    began = one.produce(how, JOBS)[0]
     return JOBS / (max(one.runs(JOBS)) - began - BACKOFF)
 
 
 def flaky() -> Figures:
     figures: Figures = {}
-    with _beside_an_agent("flaky", figures) as one:
-        figures["flaky"] = _flaky_rate(one)
+    with beside_an_agent("flaky", figures) as one:
+        figures["flaky"] = flaky_rate(one)
     return figures
 
 
 def flaky_peers() -> Figures:
     def measure(peer: str) -> float:
         with rig(peer, variables={"BENCH_FLAKY": "1"}) as one:
-            return _flaky_rate(one)
+            return flaky_rate(one)
 
     return {f"{peer} flaky": measure(peer) for peer in PEERS}
 
@@ -84,7 +92,7 @@ def _delayed_rate(one: Rig, due: float) -> float:
 def delayed() -> Figures:
     figures: Figures = {}
     due = time.time() + _LEAD["nextcall"]
-    with _beside_an_agent("delayed", figures, BENCH_DUE=str(due)) as one:
+    with beside_an_agent("delayed", figures, BENCH_DUE=str(due)) as one:
         figures["delayed"] = _delayed_rate(one, due)
     return figures
 
@@ -100,17 +108,52 @@ def delayed_peers() -> Figures:
 
 def rated() -> Figures:
     figures: Figures = {}
-    with _beside_an_agent("rated", figures) as one:
+    with beside_an_agent("rated", figures) as one:
         figures["rated"] = one.rate("rated", JOBS)
         runs = sorted(one.runs())
     in_a_second = (bisect_left(runs, at + 1) - place for place, at in enumerate(runs))
     return figures | {"busiest second": max(in_a_second)}
 
 
+def low_rates() -> Figures:
+    """The share of its rate that a busy queue reaches, from its first start to its last."""
+
+    def measure(rate: int) -> float:
+        with rig("nextcall", variables={"BENCH_RATE": str(rate)}) as one:
+            one.produce("rated", JOBS)
+            runs = sorted(one.runs(12 * rate))
+            return (len(runs) - 1) / (runs[-1] - runs[0]) / rate
+
+    return {f"share of {rate}/s": measure(rate) for rate in LOW_RATES}
+
+
+def stored_bytes() -> Figures:
+    """The bytes of all records that a queue with `limit=1` stores, for each job of 200 bytes."""
+
+    async def count(port: int) -> int:
+        service = (await Client.connect(f"127.0.0.1:{port}")).workflow_service
+        listing = ListActivityExecutionsRequest(namespace="default", page_size=1000)
+        listing.query, total = f"ActivityId STARTS_WITH '{NAME}/job/'", 0
+        for listed in (await service.list_activity_executions(listing)).executions:
+            request = DescribeActivityExecutionRequest(
+                namespace="default", activity_id=listed.activity_id, include_input=True
+            )
+            total += (await service.describe_activity_execution(request)).input.ByteSize()
+        return total
+
+    def measure(jobs: int) -> float:
+        with rig("nextcall") as one:
+            one.produce("limited", jobs)
+            one.runs(jobs)
+            return asyncio.run(count(one.port)) / jobs
+
+    return {f"stored for each of {jobs}": measure(jobs) for jobs in (100, 1000)}
+
+
 def dying() -> Figures:
     """The seconds that the jobs take to succeed, to die, and to be resumed and succeed."""
     figures: Figures = {}
-    with _beside_an_agent("dying", figures) as one:
+    with beside_an_agent("dying", figures) as one:
         figures["to succeed"] = JOBS / one.rate("bulk", JOBS)
         began = one.produce("doomed", JOBS)[0]
         figures["to die"] = _wait_for_log(one, b" is dead (") - began
@@ -140,6 +183,8 @@ ALL: list[Callable[[], Figures]] = [
     delayed,
     delayed_peers,
     rated,
+    low_rates,
+    stored_bytes,
     dying,
     crowded,
 ]

@@ -60,7 +60,7 @@ def producers() -> Figures:
 
 def unpacked() -> Figures:
     """The jobs that each need a record of their own."""
-    return {how: _rate("nextcall", how, 1000) for how in ("keyed", "grouped")}
+    return {"keyed": _rate("nextcall", "keyed", 1000)}
 
 
 def waiting() -> Figures:

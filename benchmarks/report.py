@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
-from benchmarks.bad_days import CRON_JOBS, JOBS, RATE
+from benchmarks.bad_days import CRON_JOBS, JOBS, LOW_RATES, RATE
 from benchmarks.measures import PEERS, Figures
+from benchmarks.site import ORMS
 
 
 def _celery(f: Figures) -> float:
@@ -29,8 +30,80 @@ def _listing_as_many_agents(f: Figures) -> float:
     return f["list 10000"] * (CRON_JOBS + JOBS) / 10_000
 
 
+def _against(ours: str, theirs: str, unit: str = "/s") -> Callable[[Figures], tuple[float, str]]:
+    return lambda f: _ratio(f[ours], f[theirs], unit)
+
+
+def _figure(name: str) -> Callable[[Figures], tuple[float, str]]:
+    return lambda f: (f[name], "")
+
+
+def _latest_agent_beside_the_site(f: Figures) -> float:
+    loads = (*ORMS, "catching up", "threads add", "grouped", "flaky tenants")
+    return max(f[f"late while {how}"] for how in loads)
+
+
 # The work, what it is compared with, the bound, and the ratio with the figures behind it.
 _ROWS: list[tuple[str, str, str, Callable[[Figures], tuple[float, str]]]] = [
+    *(
+        (f"The site, with {orm}", "× Celery", ">= 1", _against(orm, f"celery {orm}"))
+        for orm in ORMS
+    ),
+    *(
+        (
+            f"A request, with {orm}",
+            "× Celery",
+            "<= 1",
+            _against(f"{orm} request", f"celery {orm} request", " ms"),
+        )
+        for orm in ORMS
+    ),
+    *(
+        (
+            f"A request, while Temporal is {outage}",
+            "× Celery",
+            "<= 1",
+            _against(f"request while {outage}", "celery sqlalchemy request", " ms"),
+        )
+        for outage in ("down", "stalled")
+    ),
+    ("20,000 rows that an outage left", " s", "<= 15", _figure("to catch up")),
+    ("From a request to its job's start, when idle", " ms", "", _figure("site latency")),
+    (
+        "No database: 4 processes of 4 threads",
+        "× one thread",
+        ">= 2.5",
+        _against("site threads", "site one thread"),
+    ),
+    ("Its backlog at the end", " s", "<= 1", _figure("site threads backlog")),
+    (
+        "200 async producers, with a group for each job",
+        "× no groups",
+        ">= 0.7",
+        _against("grouped beside an agent", "async beside an agent"),
+    ),
+    (
+        "20,000 jobs of 1,000 tenants that all fail once",
+        "× one tenant",
+        ">= 0.5",
+        _against("flaky tenants", "flaky tenant"),
+    ),
+    (
+        "A 1 s agent on another queue, during each of these",
+        " s late at most",
+        "<= 1",
+        lambda f: (_latest_agent_beside_the_site(f), ""),
+    ),
+    *(
+        (f"A busy queue at `rate={rate}/s`", "× the rate", ">= 0.9", _figure(f"share of {rate}/s"))
+        for rate in LOW_RATES
+    ),
+    (
+        "The bytes stored for each of 1,000 jobs under `limit=1`",
+        "× those for each of 100",
+        "<= 1.5",  # That is log 1,000 over log 100.
+        _against("stored for each of 1000", "stored for each of 100", " B"),
+    ),
     (
         "50,000 jobs by `add_many`",
         "× the fastest peer",
@@ -82,7 +155,6 @@ _ROWS: list[tuple[str, str, str, Callable[[Figures], tuple[float, str]]]] = [
         lambda f: _ratio(f["crowded list all"], _listing_as_many_agents(f), " s"),
     ),
     ("Keyed jobs by `add_many`", "/s", "", lambda f: (f["keyed"], "")),
-    ("200 async producers, with a group for each job", "/s", "", lambda f: (f["grouped"], "")),
     ("200 async producers", "× Celery", ">= 3", lambda f: _ratio(f["async"], _celery(f))),
     ("16 threads", "× Celery", ">= 0.7", lambda f: _ratio(f["threads"], _celery(f))),
     (

@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -45,9 +46,10 @@ class Rig:
         self._module = f"benchmarks.systems.{_MODULES.get(system, f'with_{system}')}"
         self._environment = environment
 
-    def start(self, *words: object) -> "subprocess.Popen[str]":
+    def start(self, *words: object, **variables: str) -> "subprocess.Popen[str]":
         command = [sys.executable, "-m", self._module, *map(str, words)]
-        return subprocess.Popen(command, env=self._environment, stdout=subprocess.PIPE, text=True)
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        return subprocess.Popen(command, env=self._environment | variables, text=True, **pipes)
 
     def produce(self, *words: object) -> list[float]:
         """The times that the producer printed: when it began, and perhaps when it ended."""
@@ -55,6 +57,18 @@ class Rig:
         printed = producer.communicate()[0]
         assert producer.returncode == 0
         return [float(line) for line in printed.split()]
+
+    def produce_together(
+        self, processes: int, *words: object, **variables: str
+    ) -> list[list[float]]:
+        """Like `produce`, for each of several processes that begin at the same moment."""
+        producers = [self.start(*words, **variables) for _ in range(processes)]
+        for producer in producers:
+            assert producer.stdout and producer.stdout.readline()
+        with ThreadPoolExecutor(processes) as pool:
+            printed = list(pool.map(lambda producer: producer.communicate()[0], producers))
+        assert not any(producer.returncode for producer in producers)
+        return [[float(line) for line in lines.split()] for lines in printed]
 
     def runs(self, count: int = 0) -> list[float]:
         """The time of every run, once there are `count` of them."""

@@ -134,9 +134,10 @@ class App:
         limit: int | None = None,
         limit_per_group: int | None = None,
         rate: float | str | None = None,
+        rate_per_group: float | str | None = None,
     ) -> None:
         """Declare a queue, with limits that hold across all workers."""
-        self.registry.declare_queue(Queue.of(name, limit, limit_per_group, rate))
+        self.registry.declare_queue(Queue.of(name, limit, limit_per_group, rate, rate_per_group))
 
     def around(self, manager: _Around) -> _Around:
         """Enter a context manager around every run, on the run's own thread."""
@@ -283,9 +284,14 @@ class App:
         """Return the entry with this id or call, or None if it is unknown or was removed."""
         return hub().wait(self.aio.get(target, group=group, key=key))
 
-    def list(self, **filters: Unpack[Filters]) -> builtins.list[Entry]:
-        """Return the live agents and cron jobs. `kind` or `state` can ask for other entries."""
-        return hub().wait(self.aio.list(**filters))
+    def list(
+        self, *, limit: int | None = None, after: str | None = None, **filters: Unpack[Filters]
+    ) -> builtins.list[Entry]:
+        """Return the live agents and cron jobs. `kind` or `state` can ask for other entries.
+
+        They come in the order of their ids: at most `limit`, beginning after the id `after`.
+        """
+        return hub().wait(self.aio.list(limit=limit, after=after, **filters))
 
     def remove(
         self,
@@ -302,7 +308,7 @@ class App:
     def pause(
         self, target: Target | None = None, /, *, key: Key = None, **filters: Unpack[Filters]
     ) -> int:
-        """Pause a queue, one agent or cron job, or all that match the filters. Return how many."""
+        """Pause a queue, a group, an agent or a cron job, or all that match. Return how many."""
         return hub().wait(self.aio.pause(target, key=key, **filters))
 
     def resume(

@@ -4,7 +4,7 @@ import base64
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
@@ -35,8 +35,16 @@ from nextcall.model.views.selection import Selection
 _FORMAT = "nextcall-export"
 
 
+@dataclass(frozen=True)
+class _LastLine:
+    # The number of records.
+    end: int
+    paused_queues: dict[str, bool] = field(default_factory=dict)
+    paused_groups: list[str] = field(default_factory=list)
+
+
 def export(app: App, *, plain: bool) -> Iterator[str]:
-    """Yield a header, a line for each record, and a last line with the count and paused queues.
+    """Yield a header, a line for each record, and a last line with the count and the pauses.
 
     With a codec, each line holds the record as that codec encodes it, unless `plain` is set.
     """
@@ -58,8 +66,11 @@ def export(app: App, *, plain: bool) -> Iterator[str]:
                 record = found.record
                 in_use.add(record.queue)
                 yield _encode(app, record) if is_encoded else records.dump(record).decode()
-    paused = hub().wait(QueuePauser(app.registry, store).states(in_use))
-    yield json.dumps({"end": count} | ({"paused_queues": paused} if paused else {}))
+    pauses = {
+        "paused_queues": hub().wait(QueuePauser(app.registry, store).states(in_use)),
+        "paused_groups": sorted(hub().wait(store.paused_groups())),
+    }
+    yield json.dumps({"end": count} | {name: some for name, some in pauses.items() if some})
     if unreadable:
         raise NextcallError(
             f"the export lacks {len(unreadable):,} that cannot be read, such as "
@@ -114,7 +125,8 @@ def read(path: Path, load_app: Callable[[], App], name: str | None) -> Iterator[
     The app is loaded only if its codec is needed. This raises at the first bad line, so go through
     it once before storing anything.
     """
-    count, end, app_with_codec = 0, None, None
+    count, app_with_codec = 0, None
+    end: int | None = None
     with path.open(encoding="utf-8-sig") as file:
         number = 1
         try:
@@ -123,7 +135,7 @@ def read(path: Path, load_app: Callable[[], App], name: str | None) -> Iterator[
                     _check_header(header := json.loads(line), name)
                     app_with_codec = load_app() if header.get("encoded") else None
                 elif _is_end(line):
-                    end = json.loads(line)["end"]
+                    end = records.load(_LastLine, line).end
                 elif line.strip():
                     count += 1
                     yield _checked(_parse(line, app_with_codec), name)
@@ -136,10 +148,10 @@ def read(path: Path, load_app: Callable[[], App], name: str | None) -> Iterator[
         )
 
 
-def _paused_queues(path: Path) -> dict[str, bool]:
+def _last_line(path: Path) -> _LastLine:
     with path.open(encoding="utf-8-sig") as file:
         (*_, end) = filter(_is_end, file)
-    return records.load(dict[str, bool], json.dumps(json.loads(end).get("paused_queues", {})))
+    return records.load(_LastLine, end)
 
 
 def _is_end(line: str) -> bool:
@@ -186,8 +198,11 @@ def restore(app: App, path: Path) -> int:
         return True
 
     hub().wait(store.sync_clock())
-    # The pauses come first, so that no job of a paused queue starts.
-    hub().wait(QueuePauser(app.registry, store).restore(_paused_queues(path)))
+    # The pauses come first, so that no job of a paused queue or group starts.
+    last_line = _last_line(path)
+    hub().wait(QueuePauser(app.registry, store).restore(last_line.paused_queues))
+    for group in last_line.paused_groups:
+        hub().wait(store.set_group_paused(group, True))
     pending = read(path, lambda: app, app.name)
     batches: list[Record] = []
     while some := list(islice(pending, 64)):

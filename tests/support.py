@@ -227,3 +227,13 @@ def serve(service, command):
     return process, httpx2.Client(
         base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False, headers=fresh
     )
+
+
+def add_together(app, calls_and_groups):
+    """Add the calls at the same moment, so that their jobs share packs, and return their ids."""
+
+    async def add_all():
+        adds = (app.aio.add(call, group=group) for call, group in calls_and_groups)
+        return await asyncio.gather(*adds)
+
+    return hub().wait(add_all())

@@ -5,21 +5,43 @@ import os
 import sys
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
 
+from benchmarks.systems import shop
 from benchmarks.systems.job import BACKOFF, FILE, NAME, append, begin, due, fail_once, ping, send
-from nextcall import App, Call, current
+from nextcall import App, Call, UnavailableError, current
 from nextcall.base.loops import hub
 from nextcall.client.task_queues import agents_waiting
 
 app = App(NAME)
 if os.environ.get("BENCH_LIMIT"):
     app.queue("default", limit=1000)
-app.queue("rated", rate="1000/s")
+app.queue("rated", rate=f"{os.environ.get('BENCH_RATE', 1000)}/s")
+app.queue("limited", limit=1)
+if shop.ORM == "django":
+    shop.set_up_django(INSTALLED_APPS=["nextcall.web.django"], NEXTCALL_APP=f"{__name__}:app")
+elif shop.ORM:
+    from sqlalchemy import MetaData
+
+    from nextcall.sqlalchemy import use_outbox
+
+    outbox = use_outbox(app, shop.engine(), MetaData())
 
 
 @app.job
 def work(n: int, wait: float = 0) -> None:
     append(wait)
+
+
+@app.job
+def mail(n: int, text: str = "", wait: float = 0) -> None:
+    append(wait)
+
+
+@app.job
+def index(n: int) -> None:
+    append()
 
 
 @app.job
@@ -88,6 +110,24 @@ def add_cron_jobs(count: int) -> None:
     asyncio.run(concurrently(count, add, producers=8))
 
 
+def add_for(n: int, tenant: str, session: Any = None) -> None:
+    app.add((work, mail, index)[n % 3](n), group=tenant, session=session)
+
+
+def request(n: int, tenant: str) -> None:
+    with shop.order_of(tenant) as session:
+        add_for(n, tenant, session)
+
+
+def create_outbox() -> None:
+    if shop.ORM == "django":
+        from django.core.management import call_command
+
+        call_command("migrate", verbosity=0)
+    else:
+        outbox.create(shop.engine())
+
+
 def wait_until_settled() -> None:
     time.sleep(6)  # Temporal caches the size of a backlog.
     while hub().wait(agents_waiting(app.temporal().server, NAME)):
@@ -95,11 +135,14 @@ def wait_until_settled() -> None:
 
 
 def main(how: str, count: int, first: int = 0) -> None:
-    app.list(kind="job", group="connect first")
+    with suppress(UnavailableError):  # One measure is of an outage.
+        app.list(kind="job", group="connect first")
     numbers = range(first, first + count)
     concurrent = {
         "async": lambda n: app.aio.add(work(n)),
         "grouped": lambda n: app.aio.add(work(n), group=f"g{n}"),
+        "flaky tenant": lambda n: app.aio.add(flaky(n), group="g"),
+        "flaky tenants": lambda n: app.aio.add(flaky(n), group=f"g{n % 1000}"),
     }
     timed = {
         "bulk": lambda: app.add_many(map(work, numbers)),
@@ -110,6 +153,10 @@ def main(how: str, count: int, first: int = 0) -> None:
         "keyed": lambda: app.add_many(map(work, numbers), key_by="n"),
         "delayed": lambda: app.add_many(map(work, numbers), at=due()),
         "rated": lambda: app.add_many(map(work, numbers), queue="rated"),
+        "limited": lambda: app.add_many(
+            (mail(n, "x" * 170, 0.05) for n in numbers), queue="limited"
+        ),
+        "create outbox": create_outbox,
         "flaky": lambda: app.add_many(map(flaky, numbers)),
         "retrying": lambda: app.add_many(map(flaky, numbers), backoff="1h"),
         "doomed": lambda: app.add_many(map(doomed, numbers)),
@@ -128,6 +175,13 @@ def main(how: str, count: int, first: int = 0) -> None:
         asyncio.run(concurrently(count, concurrent[how]))
     elif how in ("one", "threads"):
         send(lambda n: app.add(work(n)), count, 16 if how == "threads" else 1)
+    elif how == "site":
+        shop.serve(request, count)
+    elif how == "site threads":
+        shop.wait_for_the_others()
+        send(lambda n: add_for(n, shop.some_tenant()), count, 4)
+    elif how == "site ping":
+        ping(lambda n: request(n, shop.some_tenant()), count)
     elif how == "ping":
         ping(lambda n: app.add(work(n)), count)
     elif how == "results":

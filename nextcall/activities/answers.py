@@ -1,18 +1,24 @@
 """The ways in which a worker answers an activity. `dispatch` passes them on to Temporal."""
 
 import random
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 from nextcall.base.clock import clock
+from nextcall.base.errors import UnavailableError
 from nextcall.base.log import log
 from nextcall.model.agents.record import AgentRecord
 from nextcall.model.jobs.attempts import Attempts
 from nextcall.model.jobs.heartbeats import Ended, JobHeartbeat
+from nextcall.model.jobs.record import JobRecord
 from nextcall.model.outcomes import Outcome
 from nextcall.worker.task import Task
 
 JobTask = Task[JobHeartbeat]
+
+# Parked jobs come back after this long even so, in case their `resume` was interrupted.
+_PARKED_FOR = 3600.0
 
 
 @dataclass
@@ -34,6 +40,8 @@ class PutBack:
     """Have Temporal deliver the activity again, at `attempts.retry_at`."""
 
     attempts: Attempts
+    # If this is given, it comes back after this many seconds, and stays due as it was.
+    wait: float | None = None
 
 
 Answer = Complete | Fail | PutBack
@@ -45,10 +53,28 @@ def put_back_without_a_run(task: JobTask, wait: float | None = None) -> PutBack:
     Without `wait`, the job waits longer each time.
     """
     outcome = task.outcome_without_a_run(wait)
-    attempts = task.details.attempts.put_back(outcome, clock.now(), random.random())
+    attempts = task.details.attempts.put_back(outcome, now := clock.now(), random.random())
     if wait is None and outcome.ending == "returned":
+        back_off = (attempts.retry_at or now) - now
+        attempts.retry_at = now + task.queue.wait_before_return(task.load, back_off)
         expect_redelivery(task, attempts.retry_at)
     return PutBack(attempts)
+
+
+def park(task: JobTask) -> PutBack:
+    """Return the answer for jobs whose group is paused. `resume` has them restarted."""
+    return PutBack(replace(task.details.attempts, parked=True), wait=_PARKED_FOR)
+
+
+async def paused_among(task: JobTask, jobs: JobRecord) -> set[str]:
+    """Return the pause keys of those of the jobs' groups that are paused.
+
+    In an outage we know of none, and the jobs then get no turn either.
+    """
+    if groups := jobs.pause_keys:
+        with suppress(UnavailableError):
+            return groups & await task.worker.pauses.paused_groups()
+    return set()
 
 
 def leave_to_another(task: JobTask, outcome: Outcome) -> PutBack:

@@ -5,12 +5,14 @@
 
 import asyncio
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 
 from nextcall.activities.answers import JobTask
 from nextcall.model.jobs.packs import Sizing, divide
 from nextcall.model.jobs.rates import DISPATCH
 from nextcall.model.jobs.record import Item, JobRecord
+from nextcall.model.options import Settings
 from nextcall.model.outcomes import Outcome
 from nextcall.model.supervision import REMOVAL_NOTICE
 from nextcall.worker.child.messages import RunJobs
@@ -28,10 +30,10 @@ class ChunkFeeder:
     Each job leaves it through `take_ended` or `take_surplus`.
     """
 
-    def __init__(self, task: JobTask, pack: JobRecord, timeout: float) -> None:
+    def __init__(self, task: JobTask, pack: JobRecord, settings: Mapping[int, Settings]) -> None:
         self._task = task
         self._pack = pack
-        self._timeout = timeout
+        self._settings = settings
         self._isolated = False
         self._pace = task.queue.paces[pack.name]
         self._waiting = task.load.waiting
@@ -41,8 +43,11 @@ class ChunkFeeder:
         self._senders = 0
         self._senders_wanted = 1
         # Whether the queue's limits allow fewer runs than this worker could start.
-        capacity = task.queue.capacity
-        self._is_limited = capacity.slots_of_a_group < capacity.concurrency or bool(task.queue.rate)
+        self._lacks_leases = task.queue.capacity.slots_of_a_group < task.queue.capacity.concurrency
+        self._is_out_of_time = False
+        # On a limited queue: how many jobs have started, and how many parts it has handed on.
+        self._started = 0
+        self._parts_here = 0
         self._all_ended = asyncio.Event()
 
     def begin(self, first_turn: Turn) -> None:
@@ -56,7 +61,12 @@ class ChunkFeeder:
 
     @property
     def is_done(self) -> bool:
-        return not self._waiting and not self._chunks
+        """Whether no job runs, and none will. On a limited queue, some may still be waiting."""
+        goes_back = self._is_out_of_time and self._is_limited()
+        return not self._chunks and (not self._waiting or goes_back)
+
+    def _is_limited(self) -> bool:
+        return self._lacks_leases or self._sizing().is_rate_bound
 
     def running_places(self) -> list[int]:
         """Return the places in the pack of the jobs that are running."""
@@ -79,12 +89,26 @@ class ChunkFeeder:
     def take_surplus(self) -> list[list[Item]]:
         """Give up the waiting jobs that other workers should get, divided into parts."""
         sizing, waiting = self._sizing(), len(self._waiting)
+        if self._is_limited() and not self._task.is_ending():
+            return self._take_next_part(sizing)
         keep = 0 if self._task.is_ending() else sizing.jobs_to_keep(waiting, self.elapsed)
         if keep >= waiting or self._pace.is_warming_up(self.elapsed):
             return []
         surplus = [self._waiting.pop() for _ in range(waiting - keep)][::-1]
         self._task.queue.throttle.reconsider()
-        return divide(surplus, sizing.part_sizes(len(surplus), is_limited=self._is_limited))
+        return divide(surplus, sizing.part_sizes(len(surplus), is_limited=self._is_limited()))
+
+    def _take_next_part(self, sizing: Sizing) -> list[list[Item]]:
+        if not sizing.is_part_due(self.elapsed, self._parts_here):
+            return []
+        earlier_parts = len(self._task.details.part_ids)
+        size = sizing.next_part(len(self._waiting), self._started, self.elapsed, earlier_parts)
+        if not size:
+            return []
+        self._parts_here += 1
+        part = [self._waiting.popleft() for _ in range(size)]
+        self._task.queue.throttle.reconsider()
+        return [part]
 
     def remove_waiting(self, job_ids: set[str]) -> list[Item]:
         """Give up those of these jobs that have not started, and return them."""
@@ -121,7 +145,8 @@ class ChunkFeeder:
         self._task.queue.throttle.reconsider()
 
     def _has_nothing_to_start(self) -> bool:
-        return not self._waiting or self.elapsed > self._sizing().longest or self._task.is_ending()
+        self._is_out_of_time |= self.elapsed > self._sizing().longest
+        return not self._waiting or self._is_out_of_time or self._task.is_ending()
 
     def _add_sender(self, turn: Turn | None) -> None:
         self._senders += 1
@@ -148,7 +173,7 @@ class ChunkFeeder:
         turn = await self._task.take_turn(
             isolated=self._isolated, starts=self._chunk_size(), give_up=self._has_nothing_to_start
         )
-        self._is_limited |= turn is None and self._task.queue.capacity.has_limits
+        self._lacks_leases |= turn is None and self._task.queue.capacity.has_limits
         return turn
 
     def _chunk_size(self) -> int:
@@ -158,13 +183,15 @@ class ChunkFeeder:
         items = [self._waiting.popleft() for _ in range(min(self._chunk_size(), turn.starts))]
         request = RunJobs(
             self._pack.to_run(items),
-            self._timeout,
+            [self._settings[item[0]].timeout for item in items],
             # Under a rate, jobs that started late would crowd those of the next starts.
-            start_by=time.monotonic() + (DISPATCH if self._task.queue.rate else _CHUNK_LIMIT),
+            start_by=time.monotonic()
+            + (DISPATCH if self._task.queue.capacity.rate else _CHUNK_LIMIT),
             reports_all=bool(self._task.worker.registry.on_stop),
         )
         work = self._task.start(turn, request)
         self._chunks[work] = items
+        self._started += len(items)
         await self._task.wait_for(work)
         self._collect(work)
         del self._chunks[work]
@@ -177,5 +204,6 @@ class ChunkFeeder:
         for position, outcome in work.collect():
             if outcome is NOT_STARTED:
                 self._waiting.append(items[position])
+                self._started -= 1
             else:
                 self._ended.append((items[position], outcome))

@@ -140,7 +140,7 @@ async def _send(task: Task[Any], answer: Answer) -> None:
                     ApplicationError(error, answer.ended, type="Dead", non_retryable=True)
                 )
             case PutBack():
-                wait = max((answer.attempts.retry_at or 0) - clock.now(), 0.001)
+                wait = answer.wait or max((answer.attempts.retry_at or 0) - clock.now(), 0.001)
                 again = ApplicationError(
                     answer.attempts.error or "waiting for its turn",
                     type="Retrying",

@@ -11,6 +11,8 @@ from nextcall.activities.answers import (
     PutBack,
     end_of,
     expect_redelivery,
+    park,
+    paused_among,
     put_back_without_a_run,
 )
 from nextcall.base.clock import clock
@@ -34,7 +36,9 @@ from nextcall.worker.slots.turns import Turn
 async def run_job(task: JobTask, job: JobRecord) -> Answer:
     if answer := await answer_losses(task, job):
         return answer
-    settings = settings_for(task.worker.registry, job)
+    if await paused_among(task, job):
+        return park(task)
+    settings, task.load.pausable = settings_for(task.worker.registry, job), job.pause_keys
     turn = await task.take_turn(isolated=needs_isolation(task, settings))
     if turn is None:
         return put_back_without_a_run(task)
@@ -71,7 +75,7 @@ def needs_isolation(task: JobTask, settings: Settings) -> bool:
 
 
 async def run_in_turn(task: JobTask, turn: Turn, job: JobRecord, settings: Settings) -> Outcome:
-    request = RunJobs(replace(job, attempts=task.details.attempts), settings.timeout)
+    request = RunJobs(replace(job, attempts=task.details.attempts), [settings.timeout])
     work = await task.wait_for(task.start(turn, request))
     ((_, outcome),) = work.collect()
     task.details.note_run(outcome, end_of(outcome))

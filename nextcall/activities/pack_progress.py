@@ -25,7 +25,7 @@ class PackProgress:
         self._task = task
         self._pack = pack
         self._remaining = {item[0]: item for item in task.details.remaining(pack).items}
-        self._expired = 0
+        self._expired: list[int] = []
         self._saved_at = time.monotonic()
         self._one_at_a_time = asyncio.Lock()
         # After a failure, `handing_on` must keep naming the parts that may have been stored.
@@ -35,7 +35,7 @@ class PackProgress:
     def remaining(self) -> list[Item]:
         return list(self._remaining.values())
 
-    def drop(self, items: Iterable[Item], *, expired: int = 0) -> None:
+    def drop(self, items: Iterable[Item], *, expired: Iterable[int] = ()) -> None:
         self._expired += expired
         for item in items:
             del self._remaining[item[0]]
@@ -45,7 +45,7 @@ class PackProgress:
         self._task.details.note_places(self._remaining, running)
         # They count in the heartbeat that drops them, so that a lost worker counts none twice.
         self._task.details.note_expired(self._expired)
-        self._expired = 0
+        self._expired = []
 
     def save_if_due(self, running: list[int]) -> None:
         details, now = self._task.details, time.monotonic()

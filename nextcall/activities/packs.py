@@ -3,7 +3,8 @@
 import asyncio
 import logging
 import random
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from nextcall.activities.answers import (
@@ -11,19 +12,25 @@ from nextcall.activities.answers import (
     Complete,
     JobTask,
     end_of,
+    expect_redelivery,
     leave_to_another,
+    park,
+    paused_among,
     put_back_without_a_run,
 )
 from nextcall.activities.chunks import ChunkFeeder
 from nextcall.activities.jobs import count_losses, needs_isolation, wait_after_losses
 from nextcall.activities.pack_progress import PackProgress
+from nextcall.base.clock import clock
 from nextcall.base.errors import UnavailableError
+from nextcall.base.limits import FRESH
 from nextcall.base.log import log, log_quickly
 from nextcall.client import pack_removal
-from nextcall.declaring.settings import settings_for
+from nextcall.declaring.settings import settings_by_place
+from nextcall.model import ids
 from nextcall.model.jobs.decisions import after_job
 from nextcall.model.jobs.heartbeats import pack_ended, succeeded
-from nextcall.model.jobs.packs import divide, share_of_rate, shrinking_sizes
+from nextcall.model.jobs.packs import divide, shrinking_sizes
 from nextcall.model.jobs.parts import regroup
 from nextcall.model.jobs.record import DeadJobs, Item, JobRecord
 from nextcall.model.options import Settings
@@ -49,46 +56,94 @@ async def run_pack(task: JobTask, pack: JobRecord) -> Answer:
         return _conclude(task, progress)
     if step == "wait":
         return wait_after_losses(task)
-    if task.worker.registry.find(pack.name) is None:
-        why = f"no function is declared with the name {pack.name!r}"
+    if not any(map(task.worker.registry.find, pack.names)):
+        why = f"no function is declared with the name {min(pack.names)!r}"
         return leave_to_another(task, cannot_run_here(why))
-    settings = settings_for(task.worker.registry, pack)
-    if rate := task.queue.rate:
-        # Any worker may get the rate's next starts, so the jobs for those must be on the queue.
-        later = progress.remaining[share_of_rate(len(progress.remaining), rate) :]
-        if later and not await progress.hand_on([pack.part(later, attempts)]):
-            return put_back_without_a_run(task)
-    await _PackRun(task, pack, settings, progress).run()
+    if await _is_being_edited(task):
+        return put_back_without_a_run(task)
+    paused = await paused_among(task, pack)
+    # A restart keeps no details, so a pack that has some hands its jobs on to be parked.
+    if paused and pack.group and task.details.left is None:
+        return park(task)
+    settings = settings_by_place(task.worker.registry, pack)
+    own, others = _divide(task, pack, progress.remaining, settings, paused)
+    if others and not await progress.hand_on([pack.part(items, attempts) for items in others]):
+        return put_back_without_a_run(task)
+    if own:
+        await _PackRun(task, pack, settings, progress).run()
     return _conclude(task, progress)
+
+
+async def _is_being_edited(task: JobTask) -> bool:
+    """Whether `remove` has locked the pack while it waited, and may be storing its jobs anew."""
+    if task.time_in_queue < FRESH and task.info.attempt == 1:
+        return False
+    try:
+        return bool(await pack_removal.asked_for(task.worker.server, task.id))
+    except UnavailableError:
+        return True
+
+
+def _divide(
+    task: JobTask,
+    pack: JobRecord,
+    jobs: list[Item],
+    settings: Mapping[int, Settings],
+    paused: set[str],
+) -> tuple[list[Item], list[list[Item]]]:
+    """Return the jobs that can share this task's turns, and the sets of others to hand on.
+
+    A turn is in an isolated process or not, and counts towards one group's limits.
+    """
+    if not pack.own_traits and not paused:
+        return jobs, []
+    sets: dict[tuple[bool, bool, str | None], list[Item]] = defaultdict(list)
+    for item in jobs:
+        group = pack.group_of(item)
+        is_paused = group is not None and ids.pause_key(group) in paused
+        needs_own_set = is_paused or task.queue.capacity.limits_groups
+        sets[is_paused, settings[item[0]].isolated, group if needs_own_set else None].append(item)
+    own = next((sets.pop(key) for key in list(sets) if not key[0]), [])
+    return own, list(sets.values())
 
 
 def _conclude(task: JobTask, progress: PackProgress) -> Answer:
     progress.update_details(running=[])
-    if progress.remaining:  # They got no turn, or could not be stored as parts.
-        return put_back_without_a_run(task)
-    return Complete(pack_ended(task.details))
+    if not progress.remaining:
+        return Complete(pack_ended(task.details))
+    if task.load.has_begun and not task.is_ending():  # Its time on a limited queue is over.
+        expect_redelivery(task, clock.now() + 1)
+        return put_back_without_a_run(task, wait=0)
+    return put_back_without_a_run(task)
 
 
 class _PackRun:
-    """Runs a pack until every job is done or handed on."""
+    """Runs a pack until every job is done or handed on, or its time on a limited queue is over."""
 
     def __init__(
-        self, task: JobTask, pack: JobRecord, settings: Settings, progress: PackProgress
+        self,
+        task: JobTask,
+        pack: JobRecord,
+        settings: Mapping[int, Settings],
+        progress: PackProgress,
     ) -> None:
         self._task = task
         self._pack = pack
         self._settings = settings
         self._progress = progress
         self._unsuccessful: list[tuple[Item, Outcome]] = []
-        task.load.waiting.extend(progress.remaining)
-        task.load.pace = task.queue.paces[pack.name]
-        self._feeder = ChunkFeeder(task, pack, settings.timeout)
+        load, jobs = task.load, progress.remaining
+        load.waiting.extend(jobs)
+        load.group, load.pausable = pack.group_of(jobs[0]), pack.only(jobs).pause_keys
+        load.pace = task.queue.paces[pack.name]
+        self._feeder = ChunkFeeder(task, pack, settings)
 
     async def run(self) -> None:
         task = self._task
         removing = asyncio.create_task(self._serve_removals())
         try:
-            if turn := await task.take_turn(isolated=needs_isolation(task, self._settings)):
+            isolated = needs_isolation(task, self._settings[task.load.waiting[0][0]])
+            if turn := await task.take_turn(isolated=isolated):
                 self._feeder.begin(turn)
                 await self._follow_chunks()
         finally:
@@ -136,15 +191,15 @@ class _PackRun:
             ended = [pair for pair in ended if pair[0][0] not in removed]
         done = [pair for pair in ended if pair[1].is_done]
         self._unsuccessful += [pair for pair in ended if not pair[1].is_done]
-        expired = sum(outcome.ending == "expired" for _, outcome in done)
+        expired = [item[0] for item, outcome in done if outcome.ending == "expired"]
         self._progress.drop((item for item, _ in done), expired=expired)
         if not self._task.worker.registry.on_stop or self._task.heartbeats.is_over:
             return []
         return [entry for result in done for entry in self._finished_entries(*result)]
 
     def _finished_entries(self, item: Item, outcome: Outcome) -> Iterator[Entry]:
-        ended_at = end_of(outcome)
-        attempts = after_job(self._pack.attempts, outcome, self._settings, ended_at, 0).attempts
+        settings, ended_at = self._settings[item[0]], end_of(outcome)
+        attempts = after_job(self._pack.attempts, outcome, settings, ended_at, 0).attempts
         return show.jobs(self._pack.only([item]), ended=succeeded(attempts, outcome))
 
     def _take_unsuccessful(self) -> list[JobRecord]:
@@ -156,10 +211,12 @@ class _PackRun:
         if not await self._progress.hand_on(parts):
             return
         dead = [part for part in parts if isinstance(part, DeadJobs)]
-        for part in dead:
-            self._task.worker.metrics.count_dead(part.name, len(part.items))
+        for name, count in Counter(
+            part.traits(item).name for part in dead for item in part.items
+        ).items():
+            self._task.worker.metrics.count_dead(name, count)
         if log.isEnabledFor(logging.ERROR):
             for part in dead:
                 for item in part.items:
-                    facts = (part.name, part.entry_id(item), part.failure(item).error)
+                    facts = (part.traits(item).name, part.entry_id(item), part.failure(item).error)
                     log_quickly(logging.ERROR, "%s is dead (%s): %s", facts)

@@ -1,7 +1,7 @@
 """The numbers that several modules rely on. Times are in seconds."""
 
 # The latest format of stored records, which they have in their field `v`.
-FORMAT = 2
+FORMAT = 3
 
 ARGUMENT_BYTES = 256 * 1024
 ARGUMENT_DEPTH = 64

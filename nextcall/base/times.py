@@ -58,7 +58,7 @@ def format_duration(total: float) -> str:
     return "".join(parts)
 
 
-def per_second(rate: float | str) -> float:
+def per_second(rate: float | str, option: str = "rate") -> float:
     """Return a rate in runs a second, from a number or from text such as "100/m" or "5/10s"."""
     count, period = rate, "1s"
     if isinstance(rate, str) and (match := re.fullmatch(rf"({_NUMBER}) ?/ ?(.+)", rate)):
@@ -66,7 +66,7 @@ def per_second(rate: float | str) -> float:
     with suppress(InvalidError, ZeroDivisionError):
         if isinstance(count, int | float) and not isinstance(count, bool) and 0 < count < inf:
             return count / seconds(period)
-    raise InvalidError(f'rate={rate!r} is no rate; write it like "10/s", "100/m" or "5/2h"')
+    raise InvalidError(f'{option}={rate!r} is no rate; write it like "10/s", "100/m" or "5/2h"')
 
 
 def instant(value: object, option: str) -> float:

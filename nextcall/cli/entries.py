@@ -105,7 +105,6 @@ def add(
     follow
         Show its progress until it ends, and print its result.
     """
-    from nextcall.model import ids
 
     loaded = load_app(app)
     options = _given(timing) | {"group": group, "key": key, "key_by": key_by, "queue": queue}
@@ -113,8 +112,6 @@ def add(
     options |= {"expires": expires, "if_exists": if_exists}
     parsed = parse_call(loaded, call)
     record = loaded.aio.plan(parsed, options)
-    if follow and ids.of(record.id).untracked:
-        options["delay"] = 0  # A job with a delay can be found by its id.
     id = loaded.add(parsed, **options)
     if as_json:
         output.print_json({"id": id, "kind": record.kind})
@@ -149,8 +146,14 @@ def _what_was_added(app: "App", record: "Record", id: str) -> str:
 
 # When a verb has changed nothing, the user may have meant these.
 _IF_NONE = {
-    "pause": "To hold back queued jobs, pause their queue, with --queue alone.",
+    "pause": "To hold back queued jobs, pass --queue alone or --group alone.",
     "resume": "To run dead jobs again, such as a cron job's failed runs, pass --state dead.",
+}
+
+
+_GROUPS_JOBS = {
+    "pause": "The group's queued jobs {will} wait too, and so {will} those that are added later.",
+    "resume": "The group's queued jobs {will} go on. For its dead ones, add --state dead.",
 }
 
 
@@ -186,7 +189,9 @@ def _apply(
         output.print_entries(entries, as_json=as_json)
     if not as_json:
         print(f"{done} {output.count(len(entries), 'entry', 'entries')}.")
-        if not entries and verb in _IF_NONE and "state" not in given:
+        if verb != "remove" and given.keys() == {"group"}:
+            print(_GROUPS_JOBS[verb].format(will="would" if dry_run else "will"))
+        elif not entries and verb in _IF_NONE and "state" not in given:
             print(_IF_NONE[verb], file=sys.stderr)
 
 
@@ -253,7 +258,7 @@ def update(
 COMMANDS = (
     add,
     _verb("remove", "Remove one entry, or all that match the filters."),
-    _verb("pause", "Pause agents or cron jobs, or with --queue alone the queue itself."),
+    _verb("pause", "Pause agents or cron jobs, or with --queue or --group alone all its work."),
     _verb("resume", "Undo a pause, or run dead jobs again."),
     run_now,
     update,

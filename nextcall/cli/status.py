@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 
+from nextcall.base.text import one_line
 from nextcall.cli import output
 from nextcall.cli.grouping import group
 from nextcall.cli.loading import AppOption, JsonOption, load_app
@@ -30,6 +31,8 @@ def status(*, app: AppOption = None, as_json: JsonOption = False) -> int:
     )
     output.print_table(("queue", "workers", "backlog", "oldest wait", ""), rows)
     print()
+    if found.paused_groups:
+        print(f"Paused groups: {one_line(', '.join(found.paused_groups), 1000)}")
     if found.healthy:
         print("Healthy.")
         return 0

@@ -16,6 +16,8 @@ def list_(
     *,
     filters: Filters | None = None,
     by: Literal["error"] | None = None,
+    limit: int | None = None,
+    after: str | None = None,
     app: AppOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -25,12 +27,16 @@ def list_(
     ----------
     by
         Count the entries of every kind by their name and last error.
+    limit
+        List at most this many.
+    after
+        Begin after the entry with this id.
     """
     loaded, given = load_app(app), given_filters(filters)
     if by:
         _list_by_error(loaded, given, as_json)
         return
-    entries = loaded.list(**given)
+    entries = loaded.list(limit=limit, after=after, **given)
     if entries and given.get("state") == "running" and not as_json:
         output.print_running(entries)
     else:
@@ -83,28 +89,23 @@ def show(
     """
     from nextcall.base.loops import hub
     from nextcall.client import links
-    from nextcall.model import ids
 
     loaded = load_app(app)
     id, store = resolve_in_group(loaded, target, group, key), loaded.temporal()
-    # Unlike `get`, this also looks through the packs for a job that has no key.
-    found = hub().wait(store.read(id)) if ids.of(id).app == loaded.name else None
-    if not found or not found.entries:
-        is_untracked = ids.of(id).untracked
-        advice = (
-            "a job without a key is not kept once it ends"
-            if is_untracked
-            else "see `nextcall list`"
-        )
-        raise NotFoundError(f"there is no entry {target}; {advice}")
+    entry = loaded.get(id)
+    if entry is None:
+        raise NotFoundError(f"there is no entry {target}; see `nextcall list`")
     if follow:
         from nextcall.cli.follow import follow as watch
 
         return watch(loaded, id)
     if as_json:
-        output.print_json(found.entries[0].as_json())
+        output.print_json(entry.as_json())
     else:
-        output.print_entry(found.entries[0], hub().wait(links.to_entry(store.server, found.id)))
+        # Temporal's UI knows a job that is in a pack only by that pack's id.
+        stored = hub().wait(store.read(id))
+        link = hub().wait(links.to_entry(store.server, stored.id if stored else id))
+        output.print_entry(entry, link)
     return 0
 
 

@@ -99,7 +99,7 @@ async def states_of_resumed(server: Server, batch: BatchRecord) -> list[RecordSt
         return await state_of(server, name, was_resumed=True) if name else RecordState()
 
     prefix = _resumed_prefix(batch.id, batch.life)
-    note_ids = set(await queues.listed(server, prefix, "ActivityType = 'nextcall.resumed'"))
+    note_ids = set(await queues.listed(server, (prefix,), "ActivityType = 'nextcall.resumed'"))
     states = await each(note_ids, first_state)
     part_ids = [part_id for state in states for part_id in state.part_ids]
     walked = await _walk(server, part_ids, parts_of_open=True, at_once=16)
@@ -134,13 +134,15 @@ async def _state_of_described(
     state = RecordState(
         dead=details.died,
         removed=len(details.removed),
-        expired=details.expired,
+        expired=len(details.expired),
         part_ids=tuple(details.part_ids),
     )
     if ended:
         return replace(state, dead=state.dead + bool(ended.dead))
     left = details.remaining(jobs)
-    if seen.info.status == queues.OPEN:
+    if queues.is_being_restarted(seen) and may_follow_its_key:
+        return RecordState(part_ids=(jobs.id,))
+    if seen.info.status == queues.OPEN or queues.is_being_restarted(seen):
         open_as = left.id if left.items else seen.info.activity_id
         return replace(state, open_as=open_as, remaining=len(left.items))
     if seen.outcome.failure.message == queues.DIED:

@@ -19,8 +19,10 @@ from nextcall.model.views.entries import Entry
 from nextcall.model.views.found import Found, FoundDead
 
 
-async def read_one(server: Server, id: str, pack_id: str) -> Found | None:
-    """Read one dead job of a pack. Return None if it has a tombstone."""
+async def read_job(server: Server, id: str) -> Found | None:
+    """Read one dead job, which may be in a pack. Return None if it was resumed or removed."""
+    if (pack_id := ids.dead_pack_of(id)) is None:
+        return await queues.read(server, id)
     pack = None if await _has_tombstone(server, id) else await queues.read(server, pack_id)
     return pack.filtered(lambda entry: entry.id == id) if pack else None
 
@@ -83,7 +85,7 @@ async def restore(server: Server, dead: DeadJobs) -> bool:
     if is_stored or not ids.is_pack(dead.id):
         return is_stored
     condition = "ExecutionStatus = 'Running' AND ActivityType = 'nextcall.removed'"
-    removed = set(await queues.listed(server, f"{dead.id}.", condition))
+    removed = set(await queues.listed(server, (f"{dead.id}.",), condition))
     wanted = [id for id in map(dead.entry_id, dead.items) if id in removed]
     await each(wanted, partial(placeholders.delete, server), WRITES_AT_ONCE)
     return bool(wanted)

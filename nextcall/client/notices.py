@@ -1,15 +1,7 @@
-"""Notices in Temporal: an activity for each, on the task queue that every worker serves."""
-
-from datetime import timedelta
-
-from temporalio.api.enums.v1 import ActivityIdReusePolicy
-from temporalio.api.workflowservice import v1 as service
-from temporalio.service import RPCStatusCode
+"""Notices in Temporal: a chore for each."""
 
 from nextcall.base.clock import clock
-from nextcall.base.environment import LOST_AFTER
-from nextcall.base.limits import FOREVER
-from nextcall.client import agents, queues
+from nextcall.client import agents, chores, queues
 from nextcall.client.server import Server
 from nextcall.model import ids, names
 from nextcall.model.agents.record import AgentRecord
@@ -23,18 +15,7 @@ _CLOSES_WITHIN = 5.0
 
 
 async def store(server: Server, app: str, notice: Notice) -> None:
-    """Storing the same notice twice makes one."""
-    request = service.StartActivityExecutionRequest(
-        activity_id=ids.own_queue(app, f"notice/{ids.digest(notice.subject)}"),
-        request_id=ids.token(),
-        input=await server.encode(notice),
-        id_reuse_policy=ActivityIdReusePolicy.ACTIVITY_ID_REUSE_POLICY_REJECT_DUPLICATE,
-    )
-    request.activity_type.name = names.NOTICE
-    request.task_queue.name = ids.own_queue(app, names.AGENTS)
-    request.start_to_close_timeout.FromTimedelta(timedelta(seconds=FOREVER))
-    request.heartbeat_timeout.FromTimedelta(timedelta(seconds=LOST_AFTER))
-    await server.rpc("start_activity_execution", request, RPCStatusCode.ALREADY_EXISTS)
+    await chores.store(server, app, names.NOTICE, notice.subject, notice)
 
 
 async def entries(server: Server, notice: Notice) -> list[Entry] | None:

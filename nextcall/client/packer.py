@@ -1,15 +1,14 @@
-"""Turns the `add` calls that arrive while a send is in flight into one pack."""
+"""Joins the `add` calls that arrive while a send is in flight into packs."""
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Hashable
-from dataclasses import dataclass, replace
-from itertools import accumulate, takewhile
-
-from pydantic_core import to_json
+from collections.abc import Awaitable, Callable
+from copy import copy
+from dataclasses import dataclass
 
 from nextcall.base.background import BackgroundTasks
-from nextcall.base.limits import PACK_BYTES, PACK_JOBS
+from nextcall.base.limits import PACK_JOBS
+from nextcall.model.jobs.joining import Places, join, sort_into_packs
 from nextcall.model.jobs.record import JobRecord
 
 # After a send that carried several jobs, their callers need a moment to come back with more.
@@ -25,48 +24,44 @@ class _Add:
 
 
 class Packer:
-    """Sends one record at a time for each kind of job, and packs those that arrive meanwhile.
+    """Has one send in flight for each queue and priority, and joins the jobs that come meanwhile.
 
     `send` takes a pack, and the time since which all of its jobs have been waiting.
     """
 
     def __init__(self, send: Callable[[JobRecord, float], Awaitable[object]]) -> None:
         self._send = send
-        self._waiting: dict[Hashable, list[_Add]] = {}
+        self._waiting: dict[tuple[str, int], list[_Add]] = {}
         self._senders = BackgroundTasks()
 
     def add(self, job: JobRecord) -> "asyncio.Future[str]":
         """Return a future for the job's id, which is set once the job is stored."""
-        if (likeness := job.likeness) not in self._waiting:
-            self._waiting[likeness] = []
-            self._senders.start(self._drain(likeness))
-        add = _Add(job, asyncio.get_running_loop().create_future(), time.monotonic())
-        self._waiting[likeness].append(add)
+        if (lane := (job.queue, job.priority)) not in self._waiting:
+            self._waiting[lane] = []
+            self._senders.start(self._drain(lane))
+        # The job gets its place in a copy, because its caller may send it again after an error.
+        add = _Add(copy(job), asyncio.get_running_loop().create_future(), time.monotonic())
+        self._waiting[lane].append(add)
         return add.stored
 
-    async def _drain(self, likeness: Hashable) -> None:
-        waiting = self._waiting[likeness]
-        while waiting:
-            jobs = (add.job for add in waiting[:PACK_JOBS])
-            sizes = accumulate(len(to_json([job.items, job.headers])) for job in jobs)
-            count = sum(1 for _ in takewhile(lambda size: size <= PACK_BYTES, sizes))
-            taken = waiting[:count]
-            del waiting[:count]
-            await self._send_as_pack(taken)
-            if count > 1:
+    async def _drain(self, lane: tuple[str, int]) -> None:
+        while adds := self._waiting[lane]:
+            self._waiting[lane], places = [], Places(PACK_JOBS)
+            for add in adds:
+                places.assign(add.job)
+            packs = sort_into_packs(adds, lambda add: add.job)
+            await asyncio.gather(*map(self._send_as_pack, packs))
+            if len(adds) > 1:
                 await asyncio.sleep(_LINGER)
-        del self._waiting[likeness]
+        del self._waiting[lane]
 
     async def _send_as_pack(self, adds: list[_Add]) -> None:
-        pack = replace(adds[0].job, items=[], own_headers={})
-        for place, add in enumerate(adds):
-            pack.merge(add.job, [(place, *add.job.items[0][1:])])
         try:
-            await self._send(pack, adds[-1].began)
+            await self._send(join([add.job for add in adds]), adds[-1].began)
         except Exception as error:
             for add in adds:
                 if not add.stored.done():
                     add.stored.set_exception(error)
-        for item, add in zip(pack.items, adds, strict=True):
+        for add in adds:
             if not add.stored.done():
-                add.stored.set_result(pack.id_of(item))
+                add.stored.set_result(add.job.id)

@@ -1,4 +1,4 @@
-"""Knows which queues are paused, for a process that must ask before every run.
+"""Knows which queues and groups are paused, for a process that must ask before every run.
 
 Temporal Cloud counts the reading of a queue's pause as a list call, and allows only 30 of those a
 second. So we keep the answers until `pauses.version` says that something has changed.
@@ -6,6 +6,8 @@ second. So we keep the answers until `pauses.version` says that something has ch
 
 import asyncio
 import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from math import inf
 
 from temporalio.api.taskqueue.v1 import RateLimitConfig
@@ -26,8 +28,10 @@ _KEPT = 60.0
 
 class PauseWatcher:
     def __init__(self, server: Server, app: str) -> None:
-        # The queues that were paused when we last looked.
+        # The queues, and the pause keys of the groups, that were paused when we last looked.
         self.seen_paused: set[str] = set()
+        self.seen_paused_groups: frozenset[str] = frozenset()
+        self._knows_groups = False
         self._server = server
         self._app = app
         self._version: str | None = None
@@ -57,25 +61,33 @@ class PauseWatcher:
         self, queue: str, max_age: float = MAX_AGE
     ) -> tuple[RateLimitConfig, RateLimitConfig]:
         """Return the queue's own rate limit, and the one that should be in force."""
-        # Those who wait for the lock share one answer, however long that takes.
-        not_before = time.monotonic() - max_age
-        async with self._asking:
-            if self._version_read_at < not_before:
-                await self._forget_if_changed()
+        async with self._up_to_date(max_age):
             own = await self._limit(queue)
             wanted = pauses.later(own, await self._limit(ALL_QUEUES))
             (self.seen_paused.add if is_zero(wanted) else self.seen_paused.discard)(queue)
         return own, wanted
 
-    async def _forget_if_changed(self) -> None:
-        now = time.monotonic()
-        version = await pauses.version(self._server, self._app)
-        if version is None or version != self._version:
-            self._clear()
-        self._version, self._version_read_at = version, now
+    async def paused_groups(self, max_age: float = MAX_AGE) -> frozenset[str]:
+        async with self._up_to_date(max_age):
+            if not self._knows_groups:
+                self.seen_paused_groups = await pauses.paused_groups(self._server, self._app)
+                self._knows_groups = True
+        return self.seen_paused_groups
+
+    @asynccontextmanager
+    async def _up_to_date(self, max_age: float) -> AsyncIterator[None]:
+        """Forget the answers if something has changed. Those who wait here share one request."""
+        not_before = time.monotonic() - max_age
+        async with self._asking:
+            if self._version_read_at < not_before:
+                now, version = time.monotonic(), await pauses.version(self._server, self._app)
+                if version is None or version != self._version:
+                    self._clear()
+                self._version, self._version_read_at = version, now
+            yield
 
     def _clear(self) -> None:
-        self._limits, self._cleared_at = {}, time.monotonic()
+        self._limits, self._knows_groups, self._cleared_at = {}, False, time.monotonic()
 
     async def _limit(self, queue: str) -> RateLimitConfig:
         if (limit := self._limits.get(queue)) is None:

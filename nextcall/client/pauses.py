@@ -2,6 +2,9 @@
 
 Nobody knows all of an app's queues, since a later deploy may add one. So "*" is also stored, as the
 rate limit of a task queue that nothing uses. Whichever was set last, a queue or "*", counts.
+
+The paused groups are the keys of that same task queue's fairness weights. That is the one set in
+Temporal which a client can change key by key, and read whole without a lag.
 """
 
 from temporalio.api.taskqueue.v1 import RateLimit, RateLimitConfig
@@ -48,15 +51,36 @@ async def set_paused(server: Server, app: str, queue: str, paused: bool) -> None
     update.reason = "paused by nextcall" if paused else "resumed by nextcall"
     if paused:
         update.rate_limit.CopyFrom(RateLimit(requests_per_second=0))
+    await _change(server, app, request)
+
+
+async def paused_groups(server: Server, app: str) -> frozenset[str]:
+    """Return the `pause_key` of each paused group."""
+    seen = await task_queues.describe(server, _task_queue(app, ALL_QUEUES), ACTIVITIES, stats=False)
+    return frozenset(seen.config.fairness_weight_overrides)
+
+
+async def set_group_paused(server: Server, app: str, group: str, paused: bool) -> None:
+    request = service.UpdateTaskQueueConfigRequest(
+        task_queue=_task_queue(app, ALL_QUEUES), task_queue_type=ACTIVITIES
+    )
+    if paused:
+        request.set_fairness_weight_overrides[ids.pause_key(group)] = 1
+    else:
+        request.unset_fairness_weight_overrides.append(ids.pause_key(group))
+    await _change(server, app, request)
+
+
+async def _change(server: Server, app: str, request: service.UpdateTaskQueueConfigRequest) -> None:
     await server.rpc("update_task_queue_config", request)
     if await server.has_standalone_activities():
         await placeholders.delete(server, _version_id(app))
 
 
 async def version(server: Server, app: str) -> str | None:
-    """Return a token that changes whenever a queue is paused or resumed, or None if there is none.
+    """Return a token that changes with every pause and resume, or None if there is none.
 
-    It is the run id of a placeholder that `set_paused` deletes. Reading that is no list call.
+    It is the run id of a placeholder that each of them deletes. Reading that is no list call.
     """
     if not await server.has_standalone_activities():
         return None

@@ -36,7 +36,7 @@ _FAILED = _Status.ACTIVITY_EXECUTION_STATUS_FAILED
 _CANCELED = _Status.ACTIVITY_EXECUTION_STATUS_CANCELED
 _TERMINATED = _Status.ACTIVITY_EXECUTION_STATUS_TERMINATED
 # The reasons for which we cancel an activity.
-REMOVED, REPLACED = "removed", "replaced"
+REMOVED, REPLACED, RESTARTED = "removed", "replaced", "restarted"
 # The reason for which `resume` terminates a run that has died and not closed yet.
 DIED = "dead"
 _ALLOW_DUPLICATE = ActivityIdReusePolicy.ACTIVITY_ID_REUSE_POLICY_ALLOW_DUPLICATE
@@ -116,7 +116,12 @@ def was_removed(seen: Any) -> bool:
     is_cancelled = seen.info.status == _CANCELED or is_being_cancelled(seen)
     reason = seen.info.canceled_reason
     is_ours = reason == REMOVED or seen.info.status == _TERMINATED
-    return bool(is_ours or (is_cancelled and reason != REPLACED))
+    return bool(is_ours or (is_cancelled and reason not in (REPLACED, RESTARTED)))
+
+
+def is_being_restarted(seen: Any) -> bool:
+    """Whether the activity was cancelled only to be stored anew. Its jobs still wait."""
+    return bool(seen.info.status == _CANCELED and seen.info.canceled_reason == RESTARTED)
 
 
 def is_being_cancelled(seen: Any) -> bool:
@@ -160,12 +165,12 @@ async def restore(server: Server, jobs: JobRecord) -> bool:
 
 async def rest_of(server: Server, terminated: Any) -> JobRecord | None:
     """Return the part that took over a pack's other jobs, when `remove` took some out of it."""
-    rest_id = _id_of_rest(terminated)
+    rest_id = id_of_rest(terminated)
     seen = await describe(server, rest_id, whole=True) if rest_id else None
     return await input_of(server, seen) if seen else None
 
 
-def _id_of_rest(seen: Any) -> str:
+def id_of_rest(seen: Any) -> str:
     reason = seen.outcome.failure.message if seen.info.status == _TERMINATED else ""
     return str(reason.partition(_OTHERS_WENT_ON)[2])
 
@@ -194,7 +199,7 @@ async def remove(server: Server, found: FoundJobs) -> bool:
 async def remove_parts(server: Server, pack_id: str, parts: Sequence[JobRecord]) -> None:
     """Remove the parts of a removed pack, except one in which `remove` has kept the other jobs."""
     seen = await describe(server, pack_id, whole=True)
-    kept = _id_of_rest(seen) if seen else None
+    kept = id_of_rest(seen) if seen else None
     unwanted = [part.id for part in parts if part.id != kept]
     await each(unwanted, lambda id: cancel(server, id, REMOVED))
 
@@ -204,7 +209,9 @@ async def read(server: Server, id: str, run_id: str = "") -> FoundJobs | None:
     if not await server.has_standalone_activities():
         return None
     seen = await describe(server, id, run_id, whole=True)
-    if seen is None or (seen.info.status != OPEN and was_removed(seen) and not _id_of_rest(seen)):
+    if seen is None or (seen.info.status != OPEN and was_removed(seen) and not id_of_rest(seen)):
+        return None
+    if run_id and is_being_restarted(seen):
         return None
     try:
         found = await decode(server, seen)
@@ -218,9 +225,9 @@ async def read(server: Server, id: str, run_id: str = "") -> FoundJobs | None:
 async def decode(server: Server, seen: Any) -> FoundJobs | str | None:
     """Return what a described activity holds, or the dead job's id if its job has died."""
     id, jobs = seen.info.activity_id, await input_of(server, seen)
-    if seen.info.status == OPEN:
+    if seen.info.status == OPEN or is_being_restarted(seen):
         return await _decode_open(server, seen, jobs)
-    if rest_id := _id_of_rest(seen):
+    if rest_id := id_of_rest(seen):
         return FoundJobs(id, [], jobs, part_ids=[rest_id])
     ended = await how_it_ended(server, seen)
     if ended is None:
@@ -283,15 +290,16 @@ async def run_ids(server: Server, id: str) -> AsyncIterator[str]:
             yield info.run_id
 
 
-async def listed(server: Server, prefix: str, condition: str) -> list[str]:
-    """Return the ids with this prefix, of the activities that meet a list query's condition."""
+async def listed(server: Server, prefixes: tuple[str, ...], condition: str = "") -> list[str]:
+    """Return the ids with one of these prefixes, of the activities that meet a list's condition."""
     if not await server.has_standalone_activities():
         return []
-    query = f"ActivityId STARTS_WITH '{prefix}' AND {condition}"
+    any_prefix = " OR ".join(f"ActivityId STARTS_WITH '{prefix}'" for prefix in prefixes)
+    query = f"({any_prefix}) AND {condition}" if condition else any_prefix
     request = service.ListActivityExecutionsRequest(query=query, page_size=1000)
     return [
         info.activity_id
         async for page in server.pages("list_activity_executions", request)
         for info in page.executions
-        if info.activity_id.startswith(prefix)
+        if info.activity_id.startswith(prefixes)
     ]

@@ -55,24 +55,30 @@ class Scanner:
             return await self._agents(prefix, is_finished=is_finished)
         if kind == "cron":
             return await self._crons(prefix, selection.names, thorough=thorough)
+        prefixes = (prefix, ids.mixed_prefix(self._app, kind)) if selection.group else (prefix,)
         if kind == "dead":
-            return await self._dead(prefix, selection.names)
+            return await self._dead(prefixes, selection.names)
         if is_finished:
-            listed = await queues.listed(self._server, prefix, "ExecutionStatus = 'Completed'")
+            listed = await queues.listed(self._server, (prefix,), "ExecutionStatus = 'Completed'")
             singles = {id for id in {*listed, *self._recent(prefix)} if not ids.is_pack(id)}
             return await self._read_all(singles, selection.names)
         # A job that has replaced another has no activity until a worker has stored it.
         replacing = await executions.listed_ids(self._server, prefix, _OPEN)
-        found = await self.open_jobs(prefix, selection.names)
+        found = await self._open_jobs(prefixes, selection.names)
         return found + await self._read_all(replacing - {one.id for one in found}, selection.names)
 
-    async def open_jobs(self, prefix: str, names: tuple[str, ...] = ()) -> list[Found]:
+    async def activity_ids(self, prefixes: tuple[str, ...]) -> list[str]:
+        """Return the ids of the open and closed activities, roughly from the oldest on."""
+        listed = await queues.listed(self._server, prefixes)
+        return list(dict.fromkeys([*reversed(listed), *self._recent(prefixes)]))
+
+    async def _open_jobs(self, prefixes: tuple[str, ...], names: tuple[str, ...]) -> list[Found]:
         began = clock.now()
-        listed = await queues.listed(self._server, prefix, _OPEN)
+        listed = await queues.listed(self._server, prefixes, _OPEN)
         # A list may show that a pack has closed before it shows the parts that it handed on.
         lately = _closed_since(began - 2, "Completed", "Terminated")
-        closed = await queues.listed(self._server, prefix, lately)
-        wanted = {*listed, *filter(ids.is_pack, closed), *self._recent(prefix)}
+        closed = await queues.listed(self._server, prefixes, lately)
+        wanted = {*listed, *filter(ids.is_pack, closed), *self._recent(prefixes)}
         found, seen = [], set(wanted)
         while wanted:
             read = await self._read_all(wanted, names)
@@ -82,8 +88,8 @@ class Scanner:
             seen |= wanted
         return found
 
-    async def _dead(self, prefix: str, names: tuple[str, ...]) -> list[Found]:
-        listed = {*await queues.listed(self._server, prefix, _OPEN), *self._recent(prefix)}
+    async def _dead(self, prefixes: tuple[str, ...], names: tuple[str, ...]) -> list[Found]:
+        listed = {*await queues.listed(self._server, prefixes, _OPEN), *self._recent(prefixes)}
         tombstones = {id for id in listed if ids.parse(id) and ids.dead_pack_of(id)}
         found = await self._read_all(listed - tombstones, names)
         return [left for one in found if (left := dead.without_tombstoned(one, tombstones))]
@@ -130,7 +136,7 @@ class Scanner:
         named = [id for id in wanted if _has_name(id, names)]
         return list(filter(None, await each(named, self._read)))
 
-    def _recent(self, prefix: str) -> set[str]:
+    def _recent(self, prefix: str | tuple[str, ...]) -> set[str]:
         fresh = time.monotonic() - _LAG
         return {id for id, at in self._written.items() if at > fresh and id.startswith(prefix)}
 
@@ -163,9 +169,9 @@ class Scanner:
 
 
 def _has_name(id: str, names: tuple[str, ...]) -> bool:
-    """Whether it is one of our ids, with one of these names. With no names, any will do."""
+    """Whether it is one of our ids, and may hold one of these names. With none, any will do."""
     parsed = ids.parse(id)
-    return parsed is not None and (not names or parsed.name in names)
+    return parsed is not None and (not names or parsed.name in (*names, ids.MIXED))
 
 
 def _closed_since(since: float, *statuses: str) -> str:

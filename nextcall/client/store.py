@@ -1,6 +1,7 @@
 """The `Store` that keeps its records in Temporal."""
 
 from collections.abc import AsyncGenerator, Sequence
+from functools import partial
 
 from nextcall.base.clock import clock
 from nextcall.base.errors import InvalidError, UnavailableError
@@ -18,12 +19,15 @@ from nextcall.client import (
     pauses,
     queues,
     replacements,
+    restarts,
     schedules,
     task_queues,
 )
 from nextcall.client.admission import Admission
 from nextcall.client.clocks import ClockSetter
+from nextcall.client.packed_jobs import JobSearch
 from nextcall.client.packer import Packer
+from nextcall.client.pause_watcher import PauseWatcher
 from nextcall.client.scanning import Scanner
 from nextcall.client.server import GoneError, Server
 from nextcall.model import ids
@@ -31,6 +35,7 @@ from nextcall.model.agents.record import AgentRecord
 from nextcall.model.commands import Command
 from nextcall.model.crons.record import CronRecord
 from nextcall.model.jobs.batches import BatchRecord, Seal
+from nextcall.model.jobs.joining import is_joinable
 from nextcall.model.jobs.record import JobRecord
 from nextcall.model.records import Record
 from nextcall.model.store import QueueStatus
@@ -59,6 +64,7 @@ class TemporalStore:
     def __init__(self, app: str, server: Server) -> None:
         self.app = app
         self.server = server
+        self.pauses = PauseWatcher(server, app)
         self._clock_setter = ClockSetter(server, app)
         self._packer = Packer(self._start)
         # Each kind has its own, so that schedules which are slow to answer hold up no queued job.
@@ -79,7 +85,7 @@ class TemporalStore:
 
     async def put(self, record: Record, *, pack: bool = False) -> str:
         if isinstance(record, JobRecord):
-            if pack and record.packable:
+            if pack and is_joinable(record):
                 return await self._packer.add(record)
             await self._start(record)
             return record.id
@@ -132,7 +138,7 @@ class TemporalStore:
         run_id = found.run_id if isinstance(found, FoundJobs) and is_keyed else ""
         if run_id and (again := await self._read_stored(id, run_id)):
             return again
-        latest = await self.read(id)
+        latest = await self.read(id, found.id)
         if not (is_keyed or isinstance(found, FoundAgent)) or found.is_same_as(latest):
             return latest
         if run_id or isinstance(latest, Unreadable):
@@ -147,15 +153,13 @@ class TemporalStore:
             return changes.of_job(self.server, id, found.run_id if id == found.id else "")
         return changes.of_agent(self.server, id)
 
-    async def read(self, id: str) -> Found | None:
-        if pack_id := ids.dead_pack_of(id):
-            return await dead.read_one(self.server, id, pack_id)
+    async def read(self, id: str, last_seen_in: str | None = None) -> Found | None:
+        if ids.dead_pack_of(id):
+            return await dead.read_job(self.server, id)
         found = await self._read_stored(id)
         if found is None and (root := ids.root_of(id)):
-            async with self.server.within(_ENTRY_DEADLINE):
-                packs = await self._scanner.open_jobs(root)
-            alone = (pack.filtered(lambda entry: entry.id == id) for pack in packs)
-            return next(filter(None, alone), None)
+            async with self.server.within(_SCAN_DEADLINE):
+                return await JobSearch(self.server, self._scanner, id, root).find(last_seen_in)
         return found
 
     async def _read_stored(self, id: str, run_id: str = "") -> Found | None:
@@ -268,6 +272,20 @@ class TemporalStore:
 
     async def set_paused(self, queue: str, paused: bool) -> None:
         await pauses.set_paused(self.server, self.app, queue, paused)
+
+    async def paused_groups(self) -> frozenset[str]:
+        if not await self.server.has_standalone_activities():
+            return frozenset()
+        return await self.pauses.paused_groups(max_age=0)
+
+    async def set_group_paused(self, group: str, paused: bool) -> None:
+        if not await self.server.has_standalone_activities():
+            return
+        was_paused = ids.pause_key(group) in await self.paused_groups()
+        await pauses.set_group_paused(self.server, self.app, group, paused)
+        if not paused:
+            find = partial(self.scan, ["job"], Selection(group=group), thorough=True)
+            await restarts.restart_parked(self.server, group, find, was_paused=was_paused)
 
     async def runs(self, id: str, last: int) -> list[Ran] | None:
         async with self.server.within(_SCAN_DEADLINE):

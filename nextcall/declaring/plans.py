@@ -62,7 +62,7 @@ def plan(
     elif "at" in added or delay is not None:
         key = ids.DELAYED + life
     else:
-        key = ids.UNTRACKED + life
+        key = ids.PLAIN + life
     id = ids.make(registry.app, kind, merged.get("group"), data.name, key)
     ids.check_length(ids.task_queue(registry.app, queue), "queue", "its name")
 
@@ -291,7 +291,7 @@ def plan_many(
                 most = min(max(sent, FIRST_PACK_JOBS), PACK_JOBS)
                 packs, records, count, size = {}, [], 0, 0
             data = call.data
-            # With the same options, the calls of one name have the same `likeness`.
+            # The calls of one name have the same group, queue, priority and options.
             if call.wait is None and (pack := packs.get(data.name)):
                 pack.items.append((len(pack.items), data.args, data.kwargs))
                 if delay is not None:

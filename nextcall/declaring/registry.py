@@ -33,10 +33,16 @@ class Queue:
     limit: int | None = None
     limit_per_group: int | None = None
     rate: float | None = None
+    rate_per_group: float | None = None
 
     @classmethod
     def of(
-        cls, name: str, limit: int | None, limit_per_group: int | None, rate: float | str | None
+        cls,
+        name: str,
+        limit: int | None,
+        limit_per_group: int | None,
+        rate: float | str | None,
+        rate_per_group: float | str | None,
     ) -> "Queue":
         count = opts.whole(1, 10_000)
         return cls(
@@ -44,6 +50,7 @@ class Queue:
             None if limit is None else count(limit, "limit"),
             None if limit_per_group is None else count(limit_per_group, "limit_per_group"),
             None if rate is None else per_second(rate),
+            None if rate_per_group is None else per_second(rate_per_group, "rate_per_group"),
         )
 
 

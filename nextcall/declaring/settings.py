@@ -6,28 +6,48 @@ from nextcall.base.times import seconds
 from nextcall.declaring.registry import Registry
 from nextcall.model.agents.record import AgentRecord
 from nextcall.model.crons.record import CronRecord
-from nextcall.model.jobs.record import JobRecord
+from nextcall.model.jobs.record import Item, JobRecord
 from nextcall.model.options import Settings
 
 
 def settings_for(registry: Registry, record: AgentRecord | CronRecord | JobRecord) -> Settings:
     """Return the present declaration's options, overridden by those given to `add` and `update`."""
     if isinstance(record, JobRecord):
-        settings = Settings.of(registry.options(record.name) | record.options)
-        expires_at = expiry_of(registry, record)
-        return settings if expires_at is None else replace(settings, expires_at=expires_at)
+        return _settings_of_job(registry, record, record.items[0])
     has_declared_schedule = isinstance(record, CronRecord) and record.declared is not None
     declared = registry.options(record.call.name, scheduled=has_declared_schedule)
     return record.options.with_declared(declared).settings
 
 
-def expiry_of(registry: Registry, job: JobRecord) -> float | None:
+def settings_by_place(registry: Registry, pack: JobRecord) -> dict[int, Settings]:
+    """Return the settings of each job in a pack. Jobs that are alike share one object."""
+    if not pack.own_traits:
+        return dict.fromkeys((item[0] for item in pack.items), settings_for(registry, pack))
+    known: dict[object, Settings] = {}
+    by_place = {}
+    for item in pack.items:
+        traits = pack.traits(item)
+        likeness = (traits.name, *traits.options.items(), expiry_of(registry, pack, item))
+        if likeness not in known:
+            known[likeness] = _settings_of_job(registry, pack, item)
+        by_place[item[0]] = known[likeness]
+    return by_place
+
+
+def _settings_of_job(registry: Registry, jobs: JobRecord, item: Item) -> Settings:
+    traits, expires_at = jobs.traits(item), expiry_of(registry, jobs, item)
+    settings = Settings.of(registry.options(traits.name) | traits.options)
+    return settings if expires_at is None else replace(settings, expires_at=expires_at)
+
+
+def expiry_of(registry: Registry, jobs: JobRecord, item: Item) -> float | None:
     """Return the time at which a job expires, or None if it does not.
 
     A cron run never expires, because `missed` serves that purpose. For a job that was resumed, the
     time counts from the resume.
     """
-    expires = job.options.get("expires") or registry.options(job.name).get("expires")
-    if expires is None or job.is_cron_run:
+    traits = jobs.traits(item)
+    expires = traits.options.get("expires") or registry.options(traits.name).get("expires")
+    if expires is None or jobs.is_cron_run:
         return None
-    return (job.resumed_at or job.at) + seconds(expires)
+    return (jobs.resumed_at or traits.at) + seconds(expires)

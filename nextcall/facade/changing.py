@@ -41,6 +41,8 @@ class Changer:
             # A missing tenant arrives as None, and that must not widen the selection.
             if selection == Selection() or None in filters.values() or key is not None:
                 raise InvalidError(f"{verb} needs an id, a call, or filters that are not empty")
+            if verb != "remove" and selection.only_group and not self.dry_run:
+                await self.finder.store.set_group_paused(selection.only_group, verb == "pause")
             return await self._apply_to_matching(selection)
         if replace(selection, group=None) != Selection():
             raise InvalidError(f"{verb} takes one entry or filters, not both")
@@ -50,6 +52,10 @@ class Changer:
             refuse_unreadable(found)
         if verb == "pause":
             refuse_job(verb, found)
+        if verb == "resume" and isinstance(found, FoundJobs) and found.entries[0].state == "paused":
+            raise InvalidError(
+                f"{found.entries[0].id} waits because its group is paused; resume that"
+            )
         if not found or not self._affects(found):
             return []
         if await self._act(found):
@@ -113,7 +119,9 @@ class Changer:
             return [kind for kind in selection.kinds(*kinds) if kind in kinds]
         about_jobs = selection.kind == "job" or selection.state == "dead"
         if self.verb == "pause" and about_jobs:
-            raise InvalidError("queued jobs cannot be paused; remove them, or pause their queue")
+            raise InvalidError(
+                "to hold back queued jobs, pause their queue or their group, with no other filter"
+            )
         # Resuming a group only undoes its pause. Dead jobs are revived only if the filters ask for
         # them.
         revives = self.verb == "resume" and (about_jobs or selection.names or selection.error)

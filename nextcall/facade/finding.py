@@ -1,6 +1,6 @@
 """Finds what is stored for an id, a call or some filters."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from nextcall.base.errors import InvalidError, NotFoundError
@@ -19,6 +19,8 @@ from nextcall.model.store import Store
 from nextcall.model.views.found import Found, FoundAgent, FoundCron, FoundJobs, Unreadable
 from nextcall.model.views.runs import Ran
 from nextcall.model.views.selection import Filters, Selection
+from nextcall.outbox.background import wait_for_sends
+from nextcall.outbox.protocols import Relayed
 
 Target = str | Call
 Key = str | int | None
@@ -30,6 +32,11 @@ class Finder:
 
     registry: Registry
     store: Store
+    outboxes: Sequence[Relayed] = ()
+
+    async def catch_up(self, *, all_rows: bool = False) -> None:
+        """Wait until this process's commits are sent, or with `all_rows` those of any process."""
+        await wait_for_sends(one.background().hurry(all_rows=all_rows) for one in self.outboxes)
 
     def select(self, filters: Filters) -> Selection:
         selection = Selection.of(filters, self.store.now())
@@ -43,24 +50,34 @@ class Finder:
             raise InvalidError(
                 'queue="*" goes only with pause and resume, and with no other filter'
             )
-        found = await self.store.scan(kinds, selection, thorough=thorough)
+        await self.catch_up()
+        found = await self._with_pauses(await self.store.scan(kinds, selection, thorough=thorough))
         shown = (one.filtered(selection.matches) for one in found if selection.state or one.is_live)
         return sorted(filter(None, shown), key=lambda one: one.id)
 
     async def one(self, target: Target, group: str | None, key: Key) -> Found | None:
         if not isinstance(target, str):
-            return await self.first(plans.ids_of(self.registry, target, group, key))
-        if group is not None or key is not None:
+            candidates = plans.ids_of(self.registry, target, group, key)
+        elif group is not None or key is not None:
             raise InvalidError("an id holds its group and key already; pass them with a call only")
-        id = ids.parse(target)
-        if id is None or id.app != self.registry.app:
-            return None
-        if id.untracked:
-            raise InvalidError(
-                f"{target} is a queued job with no key and no delay, so it cannot be looked up; "
-                "to follow or remove one job, add it with one of those"
-            )
-        return await self.first([target])
+        else:
+            id = ids.parse(target)
+            candidates = [target] if id and id.app == self.registry.app else []
+        await self.catch_up()
+        found = await self.first(candidates)
+        if found is None and candidates == [target] and self.outboxes:
+            # Another process may have got the id from `add` only a moment ago.
+            await self.catch_up(all_rows=True)
+            found = await self.first(candidates)
+        return found and (await self._with_pauses([found]))[0]
+
+    async def _with_pauses(self, found: list[Found]) -> list[Found]:
+        """Show the waiting jobs of paused groups as paused."""
+        jobs = [one for one in found if isinstance(one, FoundJobs) and one.may_be_paused]
+        if jobs and (paused := await self.store.paused_groups()):
+            for one in jobs:
+                one.note_paused_groups(paused)
+        return found
 
     async def scheduled(
         self, verb: Verb, target: Target, group: str | None, key: Key

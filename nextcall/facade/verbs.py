@@ -1,4 +1,8 @@
-"""`app.aio`, which offers the verbs as async methods. The sync verbs of `App` call these."""
+"""`app.aio`, which offers the verbs as async methods.
+
+Most sync verbs of `App` only call these. Those that add have short bodies of their own there,
+because they may join the calling thread's transaction.
+"""
 
 import builtins
 from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Iterable, Mapping
@@ -6,7 +10,7 @@ from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import replace
 from datetime import datetime
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar, Unpack, overload
 
 from nextcall.base.clock import clock
@@ -28,12 +32,14 @@ from nextcall.model import ids
 from nextcall.model.agents.record import AgentRecord
 from nextcall.model.commands import Command, Verb
 from nextcall.model.crons.record import CronRecord
+from nextcall.model.jobs.joining import is_joinable
 from nextcall.model.jobs.record import JobRecord
 from nextcall.model.options import DEFAULT_QUEUE, AddOptions, RunOptions, UpdateOptions
 from nextcall.model.records import Record
 from nextcall.model.store import Store
 from nextcall.model.views.entries import Entry
 from nextcall.model.views.found import Found
+from nextcall.model.views.pages import Page
 from nextcall.model.views.runs import Ran
 from nextcall.model.views.selection import Filters
 from nextcall.model.views.status import Change, Status
@@ -88,7 +94,9 @@ class Facade:
 
     @property
     def _finder(self) -> Finder:
-        return Finder(self.registry, self.store)
+        store, outboxes = self.store, (self.outbox, self.session_outbox)
+        # A test's store is in memory, and the rows that wait for Temporal are none of its business.
+        return Finder(self.registry, store, [one for one in outboxes if one and store.durable])
 
     async def sync_clock(self) -> None:
         """Call this before anything reads the time."""
@@ -102,6 +110,8 @@ class Facade:
     @_on_hub
     async def put(self, record: Record, *, pack: bool = False) -> str:
         """Store a record. Storing an unkeyed job's record twice stores one job."""
+        if not is_joinable(record):  # An earlier add of the same entry must come first.
+            await self._finder.catch_up()
         return await self.store.put(await self.locate(record), pack=pack)
 
     async def locate(self, record: Record) -> Record:
@@ -227,7 +237,7 @@ class Facade:
         return tracer.add_span(name, options.get("queue") or declared)
 
     def bulk(self, options: Mapping[str, Any]) -> Bulk:
-        return Bulk(self.registry, options, self.store.now, self.put)
+        return Bulk(self.registry, options, self.store.now, partial(self.put, pack=True))
 
     @_on_hub
     async def get(
@@ -239,12 +249,16 @@ class Facade:
         return found.entries[0] if found else None
 
     @_on_hub
-    async def list(self, **filters: Unpack[Filters]) -> builtins.list[Entry]:
-        """Return the live agents and cron jobs. `kind` or `state` can ask for other entries."""
-        selection = self._finder.select(filters)
+    async def list(
+        self, *, limit: int | None = None, after: str | None = None, **filters: Unpack[Filters]
+    ) -> builtins.list[Entry]:
+        """Return the live agents and cron jobs. `kind` or `state` can ask for other entries.
+
+        They come in the order of their ids: at most `limit`, beginning after the id `after`.
+        """
+        selection, page = self._finder.select(filters), Page.of(limit, after)
         found = await self._finder.all(selection, selection.kinds("agent", "cron"))
-        # A job is found twice if its pack has stored it in a part, but has not yet recorded that.
-        return [*{entry.id: entry for one in found for entry in one.entries}.values()]
+        return page.of_entries(entry for one in found for entry in one.entries)
 
     async def remove(
         self,
@@ -261,7 +275,7 @@ class Facade:
     async def pause(
         self, target: Target | None = None, /, *, key: Key = None, **filters: Unpack[Filters]
     ) -> int:
-        """Pause a queue, one agent or cron job, or all that match the filters. Return how many."""
+        """Pause a queue, a group, an agent or a cron job, or all that match. Return how many."""
         if queue := self.queue_meant(target, key, filters):
             return len(await self.set_paused(queue, True))
         return len(await self.apply("pause", target, key, filters))
@@ -353,8 +367,7 @@ class Facade:
     async def status(self) -> Status:
         """Return each queue's workers and backlog, and all that is not running as it should."""
         self.import_included()
-        outboxes = [one for one in (self.outbox, self.session_outbox) if one]
-        return await hub().run(status(self.registry, self.store, outboxes))
+        return await hub().run(status(self._finder))
 
     @_on_hub
     async def apply(

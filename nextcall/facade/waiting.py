@@ -56,6 +56,7 @@ class Waiter:
 
     async def put(self, job: JobRecord) -> Found:
         """Store the job of `run`."""
+        await self.finder.catch_up()
         job = await self.finder.under_former_name(job)
         return _required(await self.finder.store.put_to_wait_for(job), job.id)
 
@@ -124,5 +125,5 @@ class Waiter:
 def _required(found: Found | None, id: str) -> Found:
     refuse_unreadable(found)
     if found is None or not found.entries:
-        raise NotFoundError(f"{id} was removed, or finished in a pack, which keeps no results")
+        raise NotFoundError(f"{id} was removed")
     return found

@@ -19,11 +19,14 @@ NONE = "-"
 # A key that we made begins with one of these, and `escape` makes sure that a user's key never does.
 # This one is followed by a digest of the call's arguments.
 DIGEST = "@"
-# This one marks a job with no key that can still be found by its id: one with a delay, one that
-# `run` waits for, a batch, or a batch's `then`.
+# This one marks a job with no key that joins no other add's pack: one with a delay, one that `run`
+# waits for, a batch, or a batch's `then`.
 DELAYED = "+"
 # This one marks any other job with no key. It may be packed with others as it is added.
-UNTRACKED = ":"
+PLAIN = ":"
+
+# This takes the place of the function's name in a pack whose jobs differ in group, name or options.
+MIXED = "nextcall.mixed"
 
 _LONGEST_KEY = 64
 
@@ -39,14 +42,9 @@ class Id(NamedTuple):
     key: str
 
     @property
-    def untracked(self) -> bool:
-        """Whether this job has no key and no delay, and so cannot be looked up alone."""
-        return self.kind == "job" and self.key.startswith(UNTRACKED)
-
-    @property
     def is_keyed_job(self) -> bool:
         """Whether it is a job's id that comes from its key, and so may be used again."""
-        return self.kind == "job" and not self.key.startswith((UNTRACKED, DELAYED))
+        return self.kind == "job" and not self.key.startswith((PLAIN, DELAYED))
 
     def __str__(self) -> str:
         return f"{prefix(self.app, self.kind)}{escape(self.group)}/{escape(self.name)}/{self.key}"
@@ -64,6 +62,11 @@ def escape(part: str | None) -> str:
 
 def prefix(app: str, kind: str, group: str | None = None) -> str:
     return f"{escape(app)}/{kind}/" + ("" if group is None else f"{escape(group)}/")
+
+
+def mixed_prefix(app: str, kind: str) -> str:
+    """Return the prefix of the packs that may hold jobs of any group."""
+    return f"{prefix(app, kind)}{NONE}/{MIXED}/"
 
 
 def make(app: str, kind: str, group: str | None, name: str, key: str) -> str:
@@ -106,6 +109,7 @@ def of_resumed_cron_run(cron_id: str, dead_id: str) -> str:
     return str(of(cron_id)._replace(kind="job", key=DELAYED + digest(dead_id)))
 
 
+@lru_cache(maxsize=4096)
 def parse(text: str) -> Id | None:
     parts = text.split("/", 4)
     if len(parts) < 5 or parts[1] not in KINDS:
@@ -140,13 +144,27 @@ def dead_pack_of(id: str) -> str | None:
 
 
 def root_of(id: str) -> str | None:
-    """Return the prefix of the ids of all packs that may hold this job, or None if none can."""
+    """Return a job's id without its place in a pack, or None if no pack can hold it."""
     match = _PACKED_JOB.fullmatch(id)
     return match[1] if match and of(id).kind == "job" else None
 
 
+def prefixes_of_holders(root: str) -> tuple[str, ...]:
+    """Return the prefixes of all records that may hold a job with this root, alive or dead."""
+    own = of(root)
+    packs = {own, own._replace(name=MIXED), own._replace(name=MIXED, group=None)}
+    return tuple(str(pack._replace(kind=kind)) for pack in packs for kind in ("job", "dead"))
+
+
 def user_key(key: str) -> str:
     return escape(key) if len(escape(key)) <= _LONGEST_KEY else DIGEST + digest(key)
+
+
+def pause_key(group: str) -> str:
+    """Return the text under which a group's pause is stored, which may take 64 bytes."""
+    if len(group.encode()) <= 64:
+        return group
+    return f"{group.encode()[:40].decode(errors='ignore')}…{digest(group)}"
 
 
 def digest(value: object) -> str:

@@ -16,6 +16,7 @@ REPLACEMENT_WORKFLOW = "nextcall.replacement"
 # This names both the signal and the activity of the replacement workflow.
 REPLACE = "nextcall.replace"
 NOTICE = "nextcall.notice"
+RESTART = "nextcall.restart"
 
 # Agents start on a task queue of their own, so that a bulk add does not hold up running ones.
 NEW_AGENTS = "new-agents"
@@ -73,7 +74,8 @@ def jobs_state(jobs: JobRecord) -> str | None:
 def jobs_summary(jobs: JobRecord) -> str:
     is_dead = isinstance(jobs, DeadJobs)
     if jobs.is_pack:
-        many = f"{len(jobs.items)} {'dead ' if is_dead else ''}jobs: {cut(jobs.name, 60)}"
+        names = ", ".join(sorted(jobs.names))
+        many = f"{len(jobs.items)} {'dead ' if is_dead else ''}jobs: {cut(names, 60)}"
         return cut(f"{many}: {jobs.attempts.error}" if jobs.attempts.error else many, 150)
     call = jobs.call(jobs.items[0]).summary
     return cut(f"dead: {cut(call, 60)}: {jobs.attempts.error}", 150) if is_dead else call

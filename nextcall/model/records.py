@@ -65,11 +65,26 @@ def check(record: AgentRecord | CronRecord | JobRecord) -> None:
         raise InvalidError("a job needs an id and a call")
     if ids.parse(record.id) is None:
         raise InvalidError(f"{record.id!r} is not an id")
-    merged = record.options if isinstance(record, JobRecord) else record.options.merged
+    if not isinstance(record, JobRecord):
+        _check_options(record.kind, record.options.merged)
+        return
+    if record.own_traits and record.own_traits.keys() != {item[0] for item in record.items}:
+        raise InvalidError("some jobs of this pack have no traits")
+    for traits in record.own_traits.values():
+        if ids.parse(traits.root) is None or ids.app_of(traits.root) != ids.app_of(record.root):
+            raise InvalidError(f"{traits.root!r} is not an id of this pack's app")
+    for given in [
+        record.options,
+        *(one.options for one in record.own_traits.values() if one.options),
+    ]:
+        _check_options(record.kind, given)
+
+
+def _check_options(kind: str, merged: options.Options) -> None:
     stored = options.for_runs(merged)
     options.check("job", {"expires": stored.pop("expires", None)}, frozenset({"expires"}))
     # A job that was a cron run has its schedule's options too.
-    options.check("agent" if record.kind == "agent" else "cron", stored, frozenset(merged))
+    options.check("agent" if kind == "agent" else "cron", stored, frozenset(merged))
 
 
 def check_same(known: AgentRecord | CronRecord, new: AgentRecord | CronRecord) -> None:

@@ -115,5 +115,11 @@ class Store(Protocol):
         The state of "*" applies to each queue that is not set afterwards.
         """
 
+    async def paused_groups(self) -> frozenset[str]:
+        """Return the `pause_key` of each group whose queued jobs are held back."""
+
+    async def set_group_paused(self, group: str, paused: bool) -> None:
+        """Hold back a group's queued jobs, those added later included, or let them go."""
+
     async def differs(self, found: FoundCron) -> bool:
         """Whether the stored schedule fires at other times than the record says."""

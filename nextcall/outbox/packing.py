@@ -1,45 +1,35 @@
-"""Joins the unkeyed jobs of a transaction into packs.
+"""Joins the outbox rows of jobs without a key into packs.
 
-Each `add` writes a row of its own, so that a savepoint can roll it back. The job gets its place in
-a pack at that moment, and with it the id that `add` returns. The sender joins the rows that remain.
+Each `add` writes a row of its own, so that a savepoint can roll it back. The job gets its place at
+that moment, and with it the id that `add` returns. A sender joins the rows that it finds.
 """
 
-from collections.abc import Hashable, Iterable
+import threading
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from nextcall.base.limits import PACK_BYTES, PACK_JOBS
+from nextcall.base.loops import PerProcess
+from nextcall.model.jobs import joining
 from nextcall.model.jobs.record import JobRecord
 from nextcall.model.records import Record
 from nextcall.outbox.table import Row
 
-# One transaction fills at most this many packs at a time, which bounds its memory.
-_OPEN_PACKS = 1000
+# This bounds both a pack of rows, and the number of packs to search for a job's id.
+_PLACES_UNDER_A_TOKEN = 500
 
 
-@dataclass
-class _OpenPack:
-    root: str
-    jobs: int = 0
-
-
-class Places:
-    """Gives out places in packs. None is given twice, even if its row was rolled back."""
+class PlacesOfAProcess:
+    """The places for all transactions of a process, so that their jobs can share packs."""
 
     def __init__(self) -> None:
-        self._packs: dict[Hashable, _OpenPack] = {}
+        # A forked child that went on with its parent's places would give out the same ids.
+        self._own = PerProcess(lambda: (threading.Lock(), joining.Places(_PLACES_UNDER_A_TOKEN)))
 
     def assign(self, record: Record) -> None:
-        if not isinstance(record, JobRecord) or not record.packable:
-            return
-        if len(self._packs) >= _OPEN_PACKS:
-            self._packs.clear()
-        likeness = record.likeness
-        pack = self._packs.get(likeness)
-        if pack is None or pack.jobs + len(record.items) > PACK_JOBS:
-            pack = self._packs[likeness] = _OpenPack(record.root)
-        record.root = pack.root
-        record.items = [(place, *item[1:]) for place, item in enumerate(record.items, pack.jobs)]
-        pack.jobs += len(record.items)
+        if joining.is_joinable(record):
+            lock, places = self._own()
+            with lock:
+                places.assign(record)
 
 
 @dataclass
@@ -48,7 +38,6 @@ class Message:
 
     record: Record
     rows: list[Row]
-    size: int
 
 
 def join(rows: Iterable[tuple[Row, Record]]) -> list[Message]:
@@ -57,17 +46,13 @@ def join(rows: Iterable[tuple[Row, Record]]) -> list[Message]:
     A row that was claimed before stays as it is, since it may have been sent that way.
     """
     messages: list[Message] = []
-    filling: dict[str, Message] = {}
+    joinable: list[tuple[Row, JobRecord]] = []
     for row, record in rows:
-        message = Message(record, [row], len(row.record.encode()))
-        if isinstance(record, JobRecord) and record.packable and row.checkpoint is None:
-            pack = filling.get(record.root)
-            if pack and pack.size + message.size <= PACK_BYTES:
-                assert isinstance(pack.record, JobRecord)
-                pack.record.merge(record, record.items)
-                pack.rows.append(row)
-                pack.size += message.size
-                continue
-            filling[record.root] = message
-        messages.append(message)
-    return messages
+        if joining.is_joinable(record) and row.checkpoint is None:
+            joinable.append((row, record))
+        else:
+            messages.append(Message(record, [row]))
+    return messages + [
+        Message(joining.join([job for _, job in pack]), [row for row, _ in pack])
+        for pack in joining.sort_into_packs(joinable, lambda pair: pair[1])
+    ]

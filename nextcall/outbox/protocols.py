@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 from nextcall.base.errors import InvalidError
 from nextcall.calls.call import Call
 from nextcall.model.records import Record
+from nextcall.outbox.background import BackgroundSender
 from nextcall.outbox.table import Database
 
 if TYPE_CHECKING:
@@ -18,7 +19,10 @@ AnySession: TypeAlias = "SyncSession | AsyncSession | async_scoped_session[Any]"
 
 
 class Relayed(Protocol):
-    """What a worker and `status` ask of every outbox."""
+    """What a worker and the verbs ask of every outbox."""
+
+    def background(self) -> BackgroundSender[Any]:
+        """Return what sends this process's commits."""
 
     def relay(self, older_than: float) -> int:
         """Send the rows that their commit did not, and return how many."""

@@ -10,13 +10,12 @@ Nothing is sent before step 3, and a repeat of step 4 does nothing. So a claim d
 rows: the relay takes over one that has grown old, whether its sender crashed or is only slow.
 """
 
-import time
 from collections import defaultdict
-from collections.abc import Coroutine, Sequence
-from typing import Any, Protocol, TypeVar
+from collections.abc import Sequence
+from typing import Protocol
 
 from nextcall.base.clock import clock
-from nextcall.base.errors import InvalidError, UnavailableError
+from nextcall.base.errors import InvalidError
 from nextcall.base.limits import PACK_BYTES, PACK_JOBS
 from nextcall.base.log import log
 from nextcall.base.loops import each, hub
@@ -25,14 +24,10 @@ from nextcall.model.records import Record
 from nextcall.model.store import Store
 from nextcall.outbox import packing
 from nextcall.outbox.packing import Message
-from nextcall.outbox.table import Claim, Row, Table
+from nextcall.outbox.table import IDS_PER_QUERY, Claim, Row, Table
 
-_T = TypeVar("_T")
-
-# After a send has failed, commits leave their rows to the workers for this long, and do not wait.
-_SKIP_AFTER_FAILURE = 10.0
-# One row may hold a whole pack, so a query reads only a few.
-_ROWS_PER_QUERY = 25
+# One row may hold a whole pack, so a query reads only so many.
+_ROWS_PER_QUERY = 100
 # A claim covers few enough records to be sent before the relay would take it over.
 _MESSAGES_PER_CLAIM = 50
 _AT_ONCE = 8
@@ -47,47 +42,28 @@ class Destination(Protocol):
     async def locate(self, record: Record) -> Record: ...
 
 
-class Wait(Protocol):
-    """Runs a coroutine on the loop that talks to Temporal, and returns its result to sync code."""
-
-    def __call__(self, work: Coroutine[Any, Any, _T], /) -> _T: ...
-
-
-def _block(work: Coroutine[Any, Any, _T]) -> _T:
-    return hub().wait(work)
-
-
 class Sender:
-    def __init__(self, destination: Destination, wait: Wait = _block) -> None:
+    def __init__(self, destination: Destination) -> None:
         self._destination = destination
-        self._wait = wait
-        self._skip_until = 0.0
 
-    def send_after_commit(self, table: Table, batch: str) -> None:
-        """Like `send`, but an outage is only logged: the caller's transaction has succeeded."""
-        if time.monotonic() < self._skip_until:
-            return
-        try:
-            self.send(table, batch)
-        except UnavailableError as error:
-            self._skip_until = time.monotonic() + _SKIP_AFTER_FAILURE
-            log.warning("this commit's jobs stay in the outbox, for a worker to send: %s", error)
-
-    def send(self, table: Table, batch: str) -> int:
-        """Send the rows of one transaction that nobody has claimed, and return how many."""
-        return self._send_all(table, batch, before=0)
+    def send(self, table: Table, batches: Sequence[str]) -> int:
+        """Send the rows of these transactions that nobody has claimed, and return how many."""
+        return sum(
+            self._send_all(table, batches[start : start + IDS_PER_QUERY], before=0)
+            for start in range(0, len(batches), IDS_PER_QUERY)
+        )
 
     def relay(self, table: Table, older_than: float) -> int:
         """Send the rows that have waited for so many seconds, and return how many."""
-        return self._send_all(table, None, before=clock.now() - older_than)
+        return self._send_all(table, (), before=clock.now() - older_than)
 
-    def _send_all(self, table: Table, batch: str | None, before: float) -> int:
+    def _send_all(self, table: Table, batches: Sequence[str], before: float) -> int:
         sent = after = 0
-        while rows := _read_page(table, batch, before, after):
+        while rows := _read_page(table, batches, before, after):
             messages = packing.join(_load(table, rows))
             for start in range(0, len(messages), _MESSAGES_PER_CLAIM):
                 some = messages[start : start + _MESSAGES_PER_CLAIM]
-                answers = self._wait(each(some, self._prepare, _AT_ONCE))
+                answers = hub().wait(each(some, self._prepare, _AT_ONCE))
                 claims = _without_refusals(table, some, answers)
                 if not table.claim(claims, clock.now()):
                     break  # Another sender has taken some of these rows, so read them again.
@@ -125,19 +101,19 @@ class Sender:
                 else:
                     stored.append(claim)
 
-        self._wait(each(by_entry.values(), put, _AT_ONCE))
+        hub().wait(each(by_entry.values(), put, _AT_ONCE))
         for claim, error in refused:
             _fail(table, claim.rows[0], error)
         table.delete([claim.rows[0].id for claim in stored])
         return sum(len(claim.rows) for claim in stored)
 
 
-def _read_page(table: Table, batch: str | None, before: float, after: int) -> list[Row]:
+def _read_page(table: Table, batches: Sequence[str], before: float, after: int) -> list[Row]:
     """Read enough rows to fill a pack."""
     page: list[Row] = []
     size = 0
     while len(page) < PACK_JOBS and size < PACK_BYTES:
-        rows = table.read(after=after, limit=_ROWS_PER_QUERY, batch=batch, before=before)
+        rows = table.read(after=after, limit=_ROWS_PER_QUERY, batches=batches, before=before)
         page += rows
         if len(rows) < _ROWS_PER_QUERY:
             break

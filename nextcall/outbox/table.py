@@ -56,11 +56,11 @@ class Database:
 class Table(Protocol):
     """The outbox table of one database. Each method commits before it returns."""
 
-    def read(self, *, after: int, limit: int, batch: str | None, before: float) -> list[Row]:
+    def read(self, *, after: int, limit: int, batches: Sequence[str], before: float) -> list[Row]:
         """Return the rows that wait to be sent and have an id above `after`, in that order.
 
-        A row that was claimed later than `before` is left out. With a `batch`, only its rows are
-        read. Without one, a row that was written later than `before` is left out too, unless
+        A row that was claimed later than `before` is left out. With `batches`, only their rows are
+        read. Without any, a row that was written later than `before` is left out too, unless
         its date is in the future. A process that cannot reach Temporal dates rows by its own clock.
         """
 

@@ -48,9 +48,9 @@ class Runner:
 
     def for_job(self, job: JobRecord, item: Item, timeout: float) -> "Run":
         run = Run(self, job.call(item), job.current(item), timeout)
-        expires_at = expiry_of(self.registry, job)
+        expires_at = expiry_of(self.registry, job, item)
         if expires_at is not None and self.now() > expires_at:
-            run.verdict = expired(self.now() - job.at)
+            run.verdict = expired(self.now() - job.traits(item).at)
         return run
 
     def for_agent(self, agent: AgentRecord) -> "Run":

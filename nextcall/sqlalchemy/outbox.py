@@ -1,11 +1,12 @@
 """`add(..., session=)`: a row that commits with the session's transaction, and is sent after."""
 
 from collections.abc import AsyncIterable, Iterable, Mapping, Sequence
+from contextlib import closing
 from functools import partial
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.exc import UnboundExecutionError
+from sqlalchemy.exc import DBAPIError, UnboundExecutionError
 from sqlalchemy.ext.asyncio import AsyncSession
 from sqlalchemy.orm import Session
 
@@ -13,14 +14,16 @@ from nextcall.app import App
 from nextcall.base.clock import clock
 from nextcall.base.errors import InvalidError, PartlyAddedError
 from nextcall.base.log import log
-from nextcall.base.loops import hub
+from nextcall.base.loops import PerProcess, hub
 from nextcall.calls.call import Call
 from nextcall.facade.bulk import in_chunks
 from nextcall.model import ids, records
 from nextcall.model.records import Record
+from nextcall.outbox.background import BackgroundSender
+from nextcall.outbox.packing import PlacesOfAProcess
+from nextcall.outbox.sender import Sender
 from nextcall.outbox.table import Database
 from nextcall.sqlalchemy.relay import DatabaseRelay
-from nextcall.sqlalchemy.sending import CommitSender, describe
 from nextcall.sqlalchemy.sessions import (
     PendingRows,
     bind_for_writing,
@@ -29,12 +32,14 @@ from nextcall.sqlalchemy.sessions import (
     sync_or_async_session,
     sync_session,
 )
+from nextcall.sqlalchemy.table import SQLAlchemyTable, begin_through
 
 
 class SQLAlchemyOutbox:
     def __init__(self, app: App) -> None:
         self._app = app
-        self._sender = CommitSender(app.aio)
+        self._places = PlacesOfAProcess()
+        self._background = PerProcess(lambda: BackgroundSender(self))
         self._tables: dict[sa.Engine, sa.Table] = {}
         self._relays: dict[sa.Engine, DatabaseRelay] = {}
 
@@ -99,7 +104,7 @@ class SQLAlchemyOutbox:
         # `session.execute`, this flushes nothing, so it also works during a flush.
         connection = session.connection(bind_arguments={"bind": batch.bind})
         for record in new:
-            batch.places.assign(record)
+            self._places.assign(record)
         common = {"batch": batch.token, "created": clock.now()}
         rows = [{"entry": one.id, "record": records.dump(one).decode(), **common} for one in new]
         connection.execute(sa.insert(batch.table), rows)
@@ -109,7 +114,7 @@ class SQLAlchemyOutbox:
         bind = self._choose_bind(session, first_table)
         table = self._tables.get(bind.engine, first_table)
         connection = session.connection(bind_arguments={"bind": bind})
-        return PendingRows(bind, connection, table, partial(self._sender.send, bind, table))
+        return PendingRows(bind, connection, table, partial(self._committed, bind, table))
 
     def _choose_bind(self, session: Session, table: sa.Table) -> sa.Engine | sa.Connection:
         """Return the bind to write to, preferring one whose engine the workers relay from."""
@@ -127,6 +132,45 @@ class SQLAlchemyOutbox:
         # An engine that we do not know may still lead to the same database, as a test's does.
         return bind if bind.engine in self._tables or not relayed else relayed[0]
 
+    def _committed(self, bind: sa.Engine | sa.Connection, table: sa.Table, batch: str) -> None:
+        """Have the rows sent. The transaction has succeeded, and must not appear to have failed."""
+        # SQLAlchemy has no event that follows a connection's commit, so a worker sends such rows.
+        is_in_outer_transaction = isinstance(bind, sa.Connection) and bind.in_transaction()
+        if not self._app.aio.store.durable:
+            # No worker relays to a store in memory, so the rows are sent now or never. That also
+            # serves a test suite that keeps each test in an outer transaction, and rolls it back.
+            self._send_now(bind, table, batch)
+        elif is_in_outer_transaction:
+            return
+        elif isinstance(bind.engine.pool, sa.StaticPool | sa.SingletonThreadPool):
+            try:  # The database is in memory, where no other thread can safely read it.
+                self._send_now(bind, table, batch)
+            except Exception as error:
+                log.warning("committed jobs stay in the outbox: %s", self.describe(error))
+        else:
+            self.background().note_commit((bind.engine, table), batch)
+
+    def _send_now(self, bind: sa.Engine | sa.Connection, table: sa.Table, batch: str) -> None:
+        Sender(self._app.aio).send(SQLAlchemyTable(table, partial(begin_through, bind)), [batch])
+
+    def background(self) -> BackgroundSender[tuple[sa.Engine, sa.Table]]:
+        return self._background()
+
+    def send(self, database: tuple[sa.Engine, sa.Table], batches: list[str]) -> None:
+        if known := self._relays.get(database[0]):
+            known.send(batches)
+            return
+        with closing(DatabaseRelay(self._app.aio, *database)) as relay:
+            relay.send(batches)
+
+    def close(self) -> None:
+        for relay in list(self._relays.values()):
+            relay.close()
+
+    def describe(self, error: Exception) -> str:
+        """Describe an error without the statement's parameters, which hold the jobs' arguments."""
+        return str(error.orig if isinstance(error, DBAPIError) else error)
+
     def databases(self) -> list[Database]:
         return [relay.database for relay in self._relays.values()]
 
@@ -140,6 +184,6 @@ class SQLAlchemyOutbox:
                 log.warning(
                     "cannot relay the outbox of the database %r: %s",
                     engine.url.database,
-                    describe(error),
+                    self.describe(error),
                 )
         return sent

@@ -1,4 +1,4 @@
-"""Sends the rows that their commit did not, from one database. A worker calls it on a thread."""
+"""Sends rows from one database, on a thread of ours: a worker's relay or a process's sender."""
 
 from collections.abc import Callable
 from functools import partial
@@ -33,14 +33,18 @@ class DatabaseRelay:
     def relay(self, older_than: float) -> int:
         return self._run(partial(self._sender.relay, self._table, older_than))
 
+    def send(self, batches: list[str]) -> None:
+        self._run(partial(self._sender.send, self._table, batches))
+
+    def close(self) -> None:
+        self._run(self._own_pool().dispose)
+
     def _run(self, queries: Callable[[], _T]) -> _T:
         if not self._engine.dialect.is_async:
             return queries()
         return _relay_loop().wait(greenlet_spawn(queries))
 
     def _connect(self) -> sa.Connection:
-        if not self._engine.dialect.is_async:
-            return self._engine.connect()
-        # An async pool belongs to the first loop that used it, so the relay has a pool of its
-        # own. The connection still has the engine's settings and event listeners.
+        # Requests may have taken all of the engine's pool, and an async pool belongs to the first
+        # loop that used it. Our connection still has the engine's settings and event listeners.
         return sa.Connection(self._engine, self._own_pool().connect())

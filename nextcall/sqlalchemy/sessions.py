@@ -9,7 +9,6 @@ from sqlalchemy.orm import Session, SessionTransaction, scoped_session
 
 from nextcall.base.errors import InvalidError
 from nextcall.model import ids
-from nextcall.outbox.packing import Places
 from nextcall.sqlalchemy.commit_order import commit_last
 
 _INFO_KEY = "nextcall.transaction"
@@ -64,7 +63,6 @@ class PendingRows:
     table: Table
     send: Callable[[str], None]
     token: str = field(default_factory=ids.token)
-    places: Places = field(default_factory=Places)
 
 
 class _Watcher:

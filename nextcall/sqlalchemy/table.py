@@ -1,7 +1,7 @@
 """The outbox table: its columns, and the queries that a sender makes."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import sqlalchemy as sa
 
@@ -53,10 +53,14 @@ def begin_on(connect: Callable[[], sa.Connection]) -> Iterator[sa.Connection]:
 
 
 @contextmanager
-def begin_on_borrowed(connection: sa.Connection) -> Iterator[sa.Connection]:
-    """Begin a transaction on the connection that a session is bound to, and leave that open."""
-    with connection.begin():
-        yield connection
+def begin_through(bind: sa.Engine | sa.Connection) -> Iterator[sa.Connection]:
+    """Work through what a session is bound to, and join any transaction that is open there."""
+    if isinstance(bind, sa.Engine):
+        with begin_on(bind.connect) as connection:
+            yield connection
+    else:
+        with nullcontext() if bind.in_transaction() else bind.begin():
+            yield bind
 
 
 class _ClaimLostError(Exception):
@@ -68,14 +72,14 @@ class SQLAlchemyTable:
         self._table = table
         self._begin = begin
 
-    def read(self, *, after: int, limit: int, batch: str | None, before: float) -> list[Row]:
+    def read(self, *, after: int, limit: int, batches: Sequence[str], before: float) -> list[Row]:
         row = self._table.c
         is_due = (row.created <= before) | (row.created > clock.now())
         query = sa.select(row.id, row.entry, row.record, row.claimed_at, row.checkpoint).where(
             row.id > after,
             row.error.is_(None),
             row.claimed_at.is_(None) | (row.claimed_at <= before),
-            row.batch == batch if batch else is_due,
+            row.batch.in_(batches) if batches else is_due,
         )
         with self._begin() as connection:
             found = connection.execute(query.order_by(row.id).limit(limit))

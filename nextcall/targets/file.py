@@ -42,6 +42,7 @@ _TARGETS = {
         "shell",
     ),
 }
+_LIMITS = ("limit", "limit_per_group", "rate", "rate_per_group")
 _AGENT_OPTIONS = ("queue", "priority", "timeout", "isolated")
 _ONLY_TO_FOLLOW = ("modules", "pace", "poll")
 _LARGEST = 10 * 1024 * 1024
@@ -96,9 +97,8 @@ def _declare(verbs: Facade, registry: Registry, document: Table, folder: Path) -
     zone = {"tz": crontimes.zone(document["tz"]).key} if "tz" in document else {}
     for name, table in (_field(document, "queue", dict[str, Table]) or {}).items():
         with _errors_prefixed(f"[queue.{name}]"):
-            _refuse_unknown_keys(table, ("limit", "limit_per_group", "rate"))
-            limits = map(table.get, ("limit", "limit_per_group", "rate"))
-            registry.declare_queue(Queue.of(name, *limits))
+            _refuse_unknown_keys(table, _LIMITS)
+            registry.declare_queue(Queue.of(name, *map(table.get, _LIMITS)))
     for alias, table in (_field(document, "cron", dict[str, Table]) or {}).items():
         with _errors_prefixed(f"[cron.{alias}]"):
             _cron(registry, check_name(alias, "an alias"), zone | table, folder)

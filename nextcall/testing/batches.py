@@ -22,7 +22,7 @@ class OpenBatch:
         self.remaining.remove(id)
         state = RecordState(removed=1)
         if ended:
-            state = RecordState(dead=bool(ended.dead), expired=ended.heartbeat.expired)
+            state = RecordState(dead=bool(ended.dead), expired=len(ended.heartbeat.expired))
         self.count = self.count.plus([state])
 
     def note_resumed(self, id: str) -> None:

@@ -48,6 +48,7 @@ class Memory:
         self.history: list[Ran] = []
         # Whether each queue is paused. The key "*" stands for all other queues.
         self._paused: dict[str, bool] = {}
+        self._paused_groups: set[str] = set()
         self._batches: dict[str, OpenBatch] = {}
         # The ids of the jobs that came in a pack, which keeps no results.
         self._packed: set[str] = set()
@@ -92,6 +93,8 @@ class Memory:
         if isinstance(item, Schedule):
             # A schedule keeps firing while its queue is paused, though the firings cannot run.
             return item.next_firing if self.is_queue_paused(item.cron.queue) else item.due
+        if isinstance(item, JobRecord) and item.pause_keys & self._paused_groups:
+            return None
         is_dead = isinstance(item, DeadJobs)
         return None if is_dead or self.is_queue_paused(item.queue) else item.due
 
@@ -164,7 +167,7 @@ class Memory:
     def end(self, job: JobRecord, ended: Ended | None) -> None:
         """Record that a job has finished or died. If `ended` is None, it was removed."""
         del self.stored[job.id]
-        if ended and (ended.dead or job.id not in self._packed):
+        if ended:
             self.ended[job.id] = (job, ended)
             if ids.of(job.id).is_keyed_job:
                 self._endings[job.life] = self.found(job.id)
@@ -242,18 +245,20 @@ class Memory:
         if id not in self.ended:
             return None
         job, ended = self.ended[id]
-        return (
-            self.found(ended.dead)
-            if ended.dead
-            else found_jobs(id, show.jobs(job, ended=ended), job)
-        )
+        if ended.dead:
+            return self.found(ended.dead)
+        if id in self._packed:
+            has_expired = bool(ended.heartbeat.expired)
+            return found_jobs(
+                id, [show.finished_in_pack(job, job.items[0], has_expired=has_expired)], job
+            )
+        return found_jobs(id, show.jobs(job, ended=ended), job)
 
     async def scan(
         self, kinds: Sequence[str], selection: Selection, *, thorough: bool = False
     ) -> list[Found]:
-        known = [
-            id for id in {*self.stored, *self.ended, *self._batches} if ids.of(id).kind in kinds
-        ]
+        listed = {*self.stored, *self.ended.keys() - self._packed, *self._batches}
+        known = [id for id in listed if ids.of(id).kind in kinds]
         found = [await self.read(id) for id in known]
         return once_each(filter(None, found), kinds)
 
@@ -314,6 +319,16 @@ class Memory:
         if queue == ALL_QUEUES:
             self._paused = dict.fromkeys(self._paused, paused)
         self._paused[queue] = paused
+        self._plan_anew()
+
+    async def paused_groups(self) -> frozenset[str]:
+        return frozenset(self._paused_groups)
+
+    async def set_group_paused(self, group: str, paused: bool) -> None:
+        (self._paused_groups.add if paused else self._paused_groups.discard)(ids.pause_key(group))
+        self._plan_anew()
+
+    def _plan_anew(self) -> None:
         for id, item in self.stored.items():
             self.save(id, item)
 

@@ -10,7 +10,7 @@ from temporalio import worker as sdk
 from temporalio.client import Client
 
 from nextcall.base.limits import FOREVER
-from nextcall.client import replacements
+from nextcall.client import replacements, restarts
 from nextcall.model import ids, names
 from nextcall.model.jobs.record import Replacement
 from nextcall.model.notices import Notice
@@ -53,7 +53,7 @@ def for_queue(client: Client, app: str, served: ServedQueue, run: Callable[..., 
 def for_agents(client: Client, worker: WorkerState, purpose: str) -> sdk.Worker:
     """Make the SDK worker for one of the agents' two task queues.
 
-    The one for `AGENTS` also stores replacement jobs and answers notices, whatever their queue.
+    The one for `AGENTS` also stores replacement jobs and does the chores, whatever their queue.
     """
 
     @activity.defn(name=names.REPLACE)
@@ -64,12 +64,18 @@ def for_agents(client: Client, worker: WorkerState, purpose: str) -> sdk.Worker:
     async def answer_notice(notice: Notice) -> None:
         await hooks.answer_notice(worker, notice)
 
+    @activity.defn(name=names.RESTART)
+    async def restart_job(restart: restarts.Restart) -> None:
+        await restarts.carry_out(worker.server, restart)
+        worker.stay_for(1)
+
+    chores: list[Callable[..., Any]] = [store_replacement, answer_notice, restart_job]
     return sdk.Worker(
         client,
         build_id=_BUILD_ID,
         task_queue=ids.own_queue(worker.registry.app, purpose),
         workflows=[AgentWorkflow, ReplacementWorkflow],
-        activities=[store_replacement, answer_notice] if purpose == names.AGENTS else [],
+        activities=chores if purpose == names.AGENTS else [],
         activity_task_poller_behavior=sdk.PollerBehaviorSimpleMaximum(1),
         # The workflows are ours and import only `model`; the sandbox would halve their speed.
         workflow_runner=sdk.UnsandboxedWorkflowRunner(),

@@ -24,7 +24,6 @@ class WorkerState:
     store: TemporalStore
     processes: ProcessPool
     metrics: Metrics
-    pauses: PauseWatcher
     # The activities that this worker holds.
     tasks: set[Supervised] = field(default_factory=set)
     # These go on after their task has ended. The worker waits for them before it exits.
@@ -37,6 +36,10 @@ class WorkerState:
     @property
     def server(self) -> Server:
         return self.store.server
+
+    @property
+    def pauses(self) -> PauseWatcher:
+        return self.store.pauses
 
     @property
     def is_stopping(self) -> bool:

@@ -19,7 +19,6 @@ from nextcall.base.errors import InvalidError, NextcallError, UnavailableError
 from nextcall.base.log import log
 from nextcall.base.loops import hub
 from nextcall.client import clocks, state_attribute, task_queues
-from nextcall.client.pause_watcher import PauseWatcher
 from nextcall.client.server import new_runtime
 from nextcall.declaring.registry import Queue
 from nextcall.facade.sync import sync
@@ -90,8 +89,7 @@ class Supervisor:
         setup = messages.Setup(source, threads, measures_runs=bool(options.metrics))
         metrics = Metrics(self._meter(), app.registry)
         self._processes = ProcessPool(setup, options, metrics.observe)
-        pauses = PauseWatcher(self._store.server, app.name)
-        self._state = WorkerState(app.registry, self._store, self._processes, metrics, pauses)
+        self._state = WorkerState(app.registry, self._store, self._processes, metrics)
         outboxes = (app.aio.outbox, app.aio.session_outbox)
         self._relays = [Relay(outbox, self._state) for outbox in outboxes if outbox]
 

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from datetime import timedelta
 from math import inf
 from typing import Generic, Self
 
@@ -23,7 +22,7 @@ from nextcall.worker.slots.turns import Turn, Workload
 from nextcall.worker.state import WorkerState
 
 # An activity that waited this long in its queue probably has others behind it.
-_BACKLOG = timedelta(seconds=0.03)
+_BACKLOG = 0.03
 # A task that has had no turn for this long says in its heartbeats that it is waiting.
 _NOTICEABLE_WAIT = 0.2
 
@@ -63,12 +62,18 @@ class Task(Generic[Details]):
         self.heartbeats.close()
 
     @property
+    def time_in_queue(self) -> float:
+        return (self.info.started_time - self.info.current_attempt_scheduled_time).total_seconds()
+
+    @property
     def id(self) -> str:
         return self.info.workflow_id or self.info.activity_id
 
     def is_ending(self) -> bool:
         """Whether no new run may start."""
-        return self.queue.name in self.worker.pauses.seen_paused or self._must_end_runs()
+        pauses = self.worker.pauses
+        is_group_paused = not self.load.pausable.isdisjoint(pauses.seen_paused_groups)
+        return self.queue.name in pauses.seen_paused or is_group_paused or self._must_end_runs()
 
     def _must_end_runs(self) -> bool:
         heartbeats = self.heartbeats
@@ -90,13 +95,15 @@ class Task(Generic[Details]):
         if turn is None:
             self._obstacle = self.worker.processes.isolation_failure if isolated else None
         # A pack under a rate runs for over a second, so it asks again as it goes.
-        elif (is_first or self.queue.rate) and not await self._may_still_run(is_first=is_first):
+        elif (is_first or self.queue.capacity.rate) and not await self._may_still_run(
+            is_first=is_first
+        ):
             turn.close()
             return None
         return turn
 
     async def _may_still_run(self, *, is_first: bool) -> bool:
-        """While the task waited, it may have been removed or its queue paused.
+        """While the task waited, it may have been removed, or its queue or group paused.
 
         If it reached us late, it may have gone to another worker.
         """
@@ -109,6 +116,8 @@ class Task(Generic[Details]):
                 self.details.note_condition(waiting=False, stuck=None, progress=None)
                 await self.heartbeats.send()
             is_paused = await self.worker.pauses.is_paused(self.queue.name, max_age)
+            if self.load.pausable:
+                await self.worker.pauses.paused_groups(max_age)
         except UnavailableError:
             return False
         return not is_paused and not self.is_ending()
@@ -130,8 +139,7 @@ class Task(Generic[Details]):
         if self.details.waiting:
             self._note_condition(time.monotonic())
             self.heartbeats.send_soon()
-        waited = self.info.started_time - self.info.current_attempt_scheduled_time
-        if waited > _BACKLOG and not self.load.pace:
+        if self.time_in_queue > _BACKLOG and not self.load.pace:
             self.queue.throttle.expect_more()
         self.queue.throttle.reconsider()
         return work

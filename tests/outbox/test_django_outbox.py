@@ -56,6 +56,12 @@ def test_what_savepoints_leave_travels_as_one_pack_under_the_ids_that_add_gave(s
     assert sorted(map(tuple, site.notes("ran"))) == sorted(answer["ids"].items())
 
 
+def test_a_script_that_commits_and_exits_gets_its_jobs_sent(site):
+    site.python("steps.py", "commit_and_exit")
+    site.noted(3, "ran")
+    assert site.ran() == ["script 0", "script 1", "script 2"]
+
+
 def test_the_previous_releases_rows_are_sent_once(site):
     assert site.step("rows_of_the_previous_release") == [[], 0]
     assert site.ran() == ["new", "sent False", "sent True", "unsent False", "unsent True"]

@@ -57,9 +57,16 @@ class Postgres:
         self._stack.close()
 
     def query(self, sql, database="temporal"):
-        place = {"host": "127.0.0.1", "port": self.port, "dbname": database}
-        with psycopg.connect(**place, user=self._user, password=self._password) as connection:
+        with self._connect(database) as connection:
             return connection.execute(sql).fetchall()
+
+    def execute(self, sql):
+        with self._connect("postgres") as connection:
+            connection.execute(sql)
+
+    def _connect(self, database):
+        place = {"host": "127.0.0.1", "port": self.port, "dbname": database}
+        return psycopg.connect(**place, user=self._user, password=self._password)
 
     def close(self):
         if self._process and self._process.poll() is None:

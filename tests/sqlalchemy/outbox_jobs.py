@@ -1,4 +1,4 @@
-"""A service on SQLAlchemy. Run as a script, it commits some jobs and dies before it sends them."""
+"""A service on SQLAlchemy. Run as a script, it commits some jobs, and then exits or dies."""
 
 import asyncio
 import os
@@ -67,9 +67,19 @@ async def commit_and_die(count):
     session = AsyncSession(engine) if IS_ASYNC else Session(engine)
     await app.aio.add(once("agent"), session=session)
     for number in range(count):
-        await app.aio.add(work(f"unkeyed {number}"), session=session)
+        await app.aio.add(work(f"unkeyed {number}"), group=f"t{number}", session=session)
         await app.aio.add(work(f"keyed {number}"), key=number, session=session)
     await session.commit()
+
+
+async def commit_three_times():
+    session = AsyncSession(engine) if IS_ASYNC else Session(engine)
+    for number in range(3):
+        await app.aio.add(work(str(number)), session=session)
+        if committing := session.commit():
+            await committing
+    if disposing := engine.dispose():
+        await disposing
 
 
 def commit_to_both_and_die():
@@ -91,4 +101,4 @@ def commit_with_sqlalchemy():
 if __name__ == "__main__":
     if os.environ.get("WITH_DJANGO"):
         commit_to_both_and_die()
-    asyncio.run(commit_and_die(int(sys.argv[1])))
+    asyncio.run(commit_three_times() if sys.argv[1] == "exit" else commit_and_die(int(sys.argv[1])))

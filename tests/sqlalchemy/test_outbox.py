@@ -18,9 +18,9 @@ from alembic.operations import Operations
 from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session
 from sqlalchemy.orm import Session, scoped_session, sessionmaker
 
-from nextcall import App, InvalidError, PartlyAddedError
+from nextcall import App, Call, InvalidError, PartlyAddedError
 from nextcall.outbox.table import Claim
-from nextcall.sqlalchemy import sending, use_outbox
+from nextcall.sqlalchemy import use_outbox
 from nextcall.sqlalchemy.table import SQLAlchemyTable, begin_on, define_table
 from tests.forkserver import DATABASE_LIBRARIES
 from tests.link import Link
@@ -126,7 +126,7 @@ def test_a_commit_sends_what_its_savepoints_left_as_one_pack(shop):
     many = [f"many {number}" for number in range(30)]
     assert shop.do(shop.verbs.add_many(map(shop.work, many), session=session)) == 30
     shop.do(session.commit())
-    assert shop.rows() == []
+    until(lambda: not shop.rows())
     assert [len(call.args[0].items) for call in put_once.call_args_list] == [32]
 
     shop.env["WITHOUT_RELAY"] = "1"
@@ -176,24 +176,21 @@ def test_a_claim_that_lost_one_row_changes_none(make_shop, driver, isolation):
         connection.execute(shop.module.outbox.insert(), [row] * 3)
     engine = shop.engine.execution_options(isolation_level=isolation)
     table = SQLAlchemyTable(shop.module.outbox, lambda: begin_on(engine.connect))
-    rows = table.read(after=0, limit=5, batch="b", before=0)
+    rows = table.read(after=0, limit=5, batches=["b"], before=0)
     assert table.claim([Claim(rows[2:], "e", "winner", "c")], 1)
     assert not table.claim([Claim(rows, "e", "loser", "c")], 2)
     assert sorted(row.record for row in shop.rows()) == ["r", "r", "winner"]
 
 
 @pytest.mark.parametrize("driver", [SQLITE, ASYNC_PSYCOPG])
-def test_in_an_outage_a_commit_succeeds_and_a_worker_sends_its_job(
-    link, make_shop, driver, monkeypatch, caplog
-):
-    monkeypatch.setattr(sending, "_PATIENCE", 0.5)
+def test_in_an_outage_a_commit_succeeds_and_a_worker_sends_its_job(link, make_shop, driver, caplog):
     shop = make_shop(driver, link.address)
     link.cut()
     session = shop.session()
     session.add(shop.module.User(name="ada"))
     shop.add(session, "ada")
     shop.do(session.commit())
-    assert "stay in the outbox" in caplog.text
+    until(lambda: "stay in the outbox" in caplog.text)
     assert len(shop.rows()) == 1
     link.mend()
     shop.worker()
@@ -201,29 +198,50 @@ def test_in_an_outage_a_commit_succeeds_and_a_worker_sends_its_job(
     until(lambda: not shop.rows())
 
 
-@pytest.mark.parametrize("driver", [SQLITE, ASYNC_SQLITE])
-def test_a_commit_leaves_the_event_loop_free_while_temporal_is_silent(link, make_shop, driver):
-    shop = make_shop(driver, link.address)
-    link.stall()
+def test_no_commit_waits_for_temporal_and_those_that_come_meanwhile_share_a_pack(shop):
+    store, may_answer = shop.app.aio.store, threading.Event()
+    put_once, sent = store.put_once, []
 
-    async def commit():
-        session = shop.session()
-        await shop.app.aio.add(shop.work("ada"), session=session)
-        if inspect.isawaitable(committing := session.commit()):
-            await committing
+    async def put_when_it_answers(record, checkpoint):
+        sent.append(len(record.items))
+        await asyncio.to_thread(may_answer.wait)
+        await put_once(record, checkpoint)
 
-    async def mend_during_the_commit():
-        committing = asyncio.create_task(commit())
-        while not any(row.claimed_at for row in shop.rows()):
-            assert time.monotonic() < deadline
-            await asyncio.sleep(0.02)
-        # If the commit had held this loop, it would have given up on Temporal by now.
-        link.mend()
-        await committing
+    store.put_once, session, ids = put_when_it_answers, shop.session(), {}
+    for n in range(21):
+        ids[f"job {n}"] = shop.add(session, f"job {n}", group=f"tenant {n}")
+        shop.do(session.commit())
+        until(lambda: sent)
+    may_answer.set()
+    assert shop.app.get(ids["job 20"]).state == "waiting"
+    assert (sent, shop.rows()) == ([1, 20], [])
+    shop.worker()
+    assert dict(shop.noted(21, "ran")) == ids
 
-    deadline = time.monotonic() + 30
-    shop.do(mend_during_the_commit())
-    until(lambda: not shop.rows(), timeout=10)
+
+def test_a_script_that_commits_and_exits_gets_its_jobs_sent(shop):
+    shop.python("service.py", "exit")
+    assert shop.rows() == []
+    assert len(until(lambda: len(jobs := shop.app.list(kind="job")) == 3 and jobs)) == 3
+
+
+def test_an_id_works_at_once_in_another_process_than_the_one_that_committed(make_shop):
+    shop = make_shop(PSYCOPG)
+    with shop.observer.begin() as connection:  # Nothing sends the rows of such a session.
+        kept, removed = (shop.add(Session(connection), name, group=name) for name in "ab")
+    assert shop.app.remove(removed) == 1
+    assert shop.app.get(kept).state == "waiting"
+
+
+def test_a_database_in_memory_gets_its_rows_sent(service):
+    app, engine = App(service.name, address=service.address), sa.create_engine("sqlite://")
+    table = use_outbox(app, engine, sa.MetaData())
+    table.create(engine)
+    with Session(engine) as session:
+        id = app.add(Call("work"), session=session)
+        session.commit()
+        assert session.execute(table.select()).all() == []
+    assert app.get(id).state == "waiting"
 
 
 def test_a_database_error_after_the_commit_does_not_fail_it(make_shop, caplog):
@@ -237,7 +255,7 @@ def test_a_database_error_after_the_commit_does_not_fail_it(make_shop, caplog):
         )
     )
     session.commit()
-    assert "the disk is full" in caplog.text
+    until(lambda: "the disk is full" in caplog.text)
     assert "private argument" not in caplog.text
     assert len(shop.rows()) == 1
 
@@ -283,11 +301,6 @@ def test_the_relay_does_not_wait_for_a_row_that_a_fast_clock_dated(make_shop):
         shop.add(Session(connection), "ada")
         connection.execute(shop.module.outbox.update().values(created=time.time() + 120))
     assert shop.app.aio.session_outbox.relay(2) == 1
-
-
-def test_an_async_commit_needs_no_name_that_sqlalchemy_has_deprecated(service):
-    code = "import sqlalchemy.util as u; hasattr(u, 'await_') and delattr(u, 'await_only')"
-    service.python("-c", f"import sqlalchemy.ext.asyncio; {code}; import nextcall.sqlalchemy")
 
 
 def test_one_worker_relays_djangos_outbox_too_from_the_same_database(make_shop):

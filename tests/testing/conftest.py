@@ -30,11 +30,14 @@ def world(request):
 
             return s.reach(matching)
 
-        def pause_queue(name):
-            paused = s.app.pause(queue=name)
+        def wait_for_pause():
             if request.param == "temporal":
                 time.sleep(1)  # The docs allow a pause this long to take effect.
+
+        def pause_queue(name):
+            paused = s.app.pause(queue=name)
+            wait_for_pause()
             return paused
 
-        s.entry, s.pause_queue = entry, pause_queue
+        s.entry, s.pause_queue, s.wait_for_pause = entry, pause_queue, wait_for_pause
         yield s

@@ -41,3 +41,8 @@ def long_at_first(n: int):
 @app.job(queue="q")
 def note_time(n: int):
     note(time.time())
+
+
+@app.job(queue="q")
+def note_start(group: str):
+    note(group, time.time())

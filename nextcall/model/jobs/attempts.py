@@ -24,6 +24,8 @@ class Attempts:
     losses: int = 0
     # Whether the job may have hung or crashed a job process. It then runs in a process of its own.
     isolated: bool = False
+    # Whether the job was put back for long, because its group is paused.
+    parked: bool = False
     retry_at: float | None = None
     first_run: float | None = None
     last_run: float | None = None
@@ -39,6 +41,7 @@ class Attempts:
         return replace(
             self,
             waits=self.waits + 1,
+            parked=False,
             isolated=self.isolated or outcome.isolate,
             retry_at=now + wait_without_an_attempt(outcome, 0, self.waits, chance),
             error=outcome.error or self.error,

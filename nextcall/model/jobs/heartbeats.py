@@ -55,8 +55,8 @@ class JobHeartbeat(Heartbeat):
     # The parts that it has handed on, which a list may not show yet, and how many jobs have died.
     part_ids: Annotated[list[str], Field(alias="children")] = field(default_factory=list)
     died: int = 0
-    # How many jobs have expired, and the places of those that `remove` has had taken out of a pack.
-    expired: int = 0
+    # The places of the jobs that have expired, and of those that `remove` has had taken out.
+    expired: list[int] = field(default_factory=list)
     removed: list[int] = field(default_factory=list)
 
     # How far a batch has counted its jobs.
@@ -95,8 +95,8 @@ class JobHeartbeat(Heartbeat):
     def note_places(self, left: Iterable[int], running: list[int]) -> None:
         self.left, self.running = list(left), running
 
-    def note_expired(self, jobs: int) -> None:
-        self.expired += jobs
+    def note_expired(self, places: Iterable[int]) -> None:
+        self.expired = [*self.expired, *places]
 
     def note_removed(self, places: Iterable[int]) -> None:
         self.removed = sorted({*self.removed, *places})
@@ -133,7 +133,7 @@ class Ended:
 
 def succeeded(attempts: Attempts, outcome: Outcome, runs: Sequence[RunNote] = ()) -> Ended:
     heartbeat = JobHeartbeat(progress=outcome.progress, attempts=attempts, runs=list(runs))
-    heartbeat.note_expired(outcome.ending == "expired")
+    heartbeat.note_expired([0] if outcome.ending == "expired" else [])
     return Ended(result=outcome.result, result_error=outcome.result_error, heartbeat=heartbeat)
 
 

@@ -2,6 +2,9 @@
 
 A pack's jobs go to job processes in *chunks*. The jobs of one chunk run one after another, in one
 of the queue's slots. The jobs that a pack does not keep are stored again, as smaller *parts*.
+
+On a limited queue only a few jobs run each time, and storing all the others again each time would
+take quadratic space. So there a pack hands on a small part, and goes back with the rest.
 """
 
 from collections import deque
@@ -27,8 +30,10 @@ _QUICK = 0.001
 # A chunk should take about this long, which makes the cost of sending it small.
 _CHUNK = 0.02
 
-# Under a rate, a pack keeps the jobs that the rate allows in this time.
-_RATED_SLICE = 0.5
+# On a limited queue, a pack hands on a part this often, and each is this many times as large as the
+# one before. So a job is stored again at most a logarithmic number of times.
+_BETWEEN_PARTS = 1.0
+_GROWTH = 4
 # The first runs of a name also pay for imports and caches, so they get this long to speed up.
 _WARM_UP = 0.1
 
@@ -145,11 +150,20 @@ class Sizing:
         """Return how many of the waiting jobs stay in this worker."""
         if elapsed > (SLICE if self.pace is None else self.longest):
             return 0
-        if self.is_rate_bound:  # The pack has already handed on all but its `share_of_rate`.
-            return waiting
         if self.pace is None or self.is_quick or waiting <= 1.5 * self._per_slice:
             return waiting
         return int(self._per_slice * max(0, 1 - elapsed / SLICE))
+
+    def is_part_due(self, elapsed: float, parts_so_far: int) -> bool:
+        """On a limited queue, the first part must be there by the time that the pack goes back."""
+        return elapsed > self.longest - SLICE + parts_so_far * _BETWEEN_PARTS
+
+    def next_part(self, waiting: int, started: int, elapsed: float, earlier_parts: int) -> int:
+        """Return the size of the next part on a limited queue, or 0 if all can start in time."""
+        if waiting <= started * (self.longest - elapsed) / elapsed:
+            return 0
+        growth: int = _GROWTH ** min(earlier_parts, 8)
+        return min(waiting, 2 * max(started, 1) * growth)
 
     def part_sizes(self, jobs: int, *, is_limited: bool) -> list[int]:
         """Return the sizes of the parts for the jobs that are handed on.
@@ -168,12 +182,6 @@ class Sizing:
     def _per_slice(self) -> int:
         """How many jobs this worker gets through in one slice."""
         return int(self.slots * SLICE / max(self.pace or SLICE, _QUICK))
-
-
-def share_of_rate(jobs: int, rate: float) -> int:
-    """Return how many of its jobs a pack keeps on a queue with a rate."""
-    share = ceil(rate * _RATED_SLICE)
-    return jobs if jobs <= 1.5 * share else share
 
 
 def shrinking_sizes(jobs: int, *, most: int, least: int) -> list[int]:

@@ -5,7 +5,7 @@ With a record for each job, the outage of a provider would overload Temporal too
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from nextcall.model import ids
@@ -29,18 +29,21 @@ FAILURE_BYTES = 600_000
 def regroup(
     pack: JobRecord,
     results: Sequence[Result],
-    settings: Settings,
+    settings_at: Mapping[int, Settings],
     end_of: Callable[[Outcome], float],
     run_id: str,
     chance: Callable[[], float],
 ) -> list[JobRecord]:
     """Return the records in which these jobs go on.
 
-    `end_of` says when a run ended, `run_id` is the pack's, and `chance` returns a random number.
+    `settings_at` has each place's settings, `end_of` says when a run ended, `run_id` is the pack's,
+    and `chance` returns a random number.
     """
     parts = []
-    for alike in _alike(pack, results):
-        # The whole group gets the longest wait and the latest start of any of its jobs.
+    for alike in _alike(pack, results, settings_at):
+        # They all get the latest expiry, the longest wait and the latest start of any of them.
+        each_ones = (settings_at[item[0]] for item, _ in alike)
+        settings = max(each_ones, key=lambda one: one.expires_at or math.inf)
         outcome = max((outcome for _, outcome in alike), key=lambda one: one.wait or 0)
         now = max(end_of(one) for _, one in alike)
         started = max(end_of(one) - one.seconds for _, one in alike)
@@ -58,7 +61,9 @@ def regroup(
     return parts
 
 
-def _alike(pack: JobRecord, results: Sequence[Result]) -> list[list[Result]]:
+def _alike(
+    pack: JobRecord, results: Sequence[Result], settings_at: Mapping[int, Settings]
+) -> list[list[Result]]:
     """Group the jobs by what follows, and by their type of error, since operators filter by it."""
     # A pack's id is longer than its jobs', and format 1 allowed ids that leave no room for that.
     stays_single = ids.is_too_long(pack.root)
@@ -69,7 +74,10 @@ def _alike(pack: JobRecord, results: Sequence[Result]) -> list[list[Result]]:
             continue
         wait = math.ceil(math.log(outcome.wait, _WAIT_STEP)) if outcome.wait else None
         error_type = outcome.traceback and (outcome.error or "").partition(":")[0]
-        groups[outcome.ending, outcome.wait is None, wait, error_type].append((item, outcome))
+        settings = settings_at[item[0]]
+        retries = (settings.attempts, settings.backoff, settings.max_backoff)
+        fate = (outcome.ending, outcome.wait is None, wait, retries, settings.expires_at is None)
+        groups[fate, error_type].append((item, outcome))
     return list(groups.values())
 
 

@@ -1,8 +1,8 @@
 """The records of queued jobs: waiting ones, dead ones, and ones that replace another."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 from urllib.parse import unquote
 
 from pydantic import Field
@@ -13,6 +13,8 @@ from nextcall.model import ids
 from nextcall.model.current import BatchResult, Current, Headers
 from nextcall.model.jobs.attempts import Attempts
 from nextcall.model.options import DEFAULT_PRIORITY, Options
+
+_T = TypeVar("_T")
 
 # An item is one job of a record: its place in the pack that it was added in, and its arguments.
 Item = tuple[int, list[Any], dict[str, Any]]
@@ -26,13 +28,24 @@ class Failure:
     traceback: str | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class Traits:
+    """A job's own values for these fields of its record, in a pack that joins several adds."""
+
+    root: str
+    name: str
+    options: Options
+    at: float
+
+
 @dataclass(slots=True, kw_only=True)
 class JobRecord:
-    """One queued job, or a pack of several that have the same `likeness`."""
+    """One queued job, or a pack of several that have the same queue and priority."""
 
-    v: Literal[1, 2] = 2
+    # Only mixed packs and their parts have version 3, which a worker of version 2 leaves alone.
+    v: Literal[1, 2, 3] = 2
     kind: Literal["job"] = "job"
-    # The id of the first job. The ids of the other jobs, and of the pack, derive from it.
+    # The id of the job in place 0. The ids of the other jobs, and of the pack, derive from it.
     root: str
     name: str
     items: list[Item]
@@ -59,6 +72,8 @@ class JobRecord:
     # The jobs share `headers`. A job with other headers has them in `own_headers`, under its place.
     headers: Headers = field(default_factory=dict)
     own_headers: dict[int, Headers] = field(default_factory=dict)
+    # In a pack that joins several adds, every job has its traits here, under its place.
+    own_traits: dict[int, Traits] = field(default_factory=dict)
     # The jobs of a batch have its `life` here, and its `then` learns how they went.
     member_of: str | None = None
     after_batch: BatchResult | None = None
@@ -75,8 +90,15 @@ class JobRecord:
         content = [places, self.generation] if self.generation else places
         return f"{self.root}-{ids.digest(content)[:12]}"
 
+    def traits(self, item: Item) -> "Traits | JobRecord":
+        return self.own_traits.get(item[0], self)
+
     def id_of(self, item: Item) -> str:
-        return f"{self.root}.{item[0]}" if item[0] else self.root
+        root = self.traits(item).root
+        return f"{root}.{item[0]}" if item[0] else root
+
+    def group_of(self, item: Item) -> str | None:
+        return ids.of(self.traits(item).root).group
 
     def entry_id(self, item: Item) -> str:
         """Return the id that users see for one of the jobs."""
@@ -96,39 +118,34 @@ class JobRecord:
 
     @property
     def group(self) -> str | None:
+        """The group of its jobs. A pack of several groups has none."""
         return ids.of(self.root).group
 
     @property
     def packable(self) -> bool:
         """Whether it may join the jobs that others add at the same moment, and so change its id."""
-        return self.root.rpartition("/")[2].startswith(ids.UNTRACKED)
+        return self.root.rpartition("/")[2].startswith(ids.PLAIN)
 
     @property
-    def likeness(self) -> Hashable:
-        """All that the jobs of one pack have in common. Their arguments and headers may differ."""
-        app_group_and_name = self.root.rpartition("/")[0]
-        return (app_group_and_name, self.queue, self.priority, frozenset(self.options.items()))
+    def names(self) -> set[str]:
+        return {traits.name for traits in self.own_traits.values()} or {self.name}
+
+    @property
+    def pause_keys(self) -> set[str]:
+        """The groups of its jobs, in the form in which paused groups are stored."""
+        roots = {traits.root for traits in self.own_traits.values()} or {self.root}
+        return {ids.pause_key(group) for root in roots if (group := ids.of(root).group)}
 
     def call(self, item: Item) -> CallData:
-        return CallData(self.name, item[1], item[2])
+        return CallData(self.traits(item).name, item[1], item[2])
 
     def current(self, item: Item) -> Current:
-        id = self.id_of(item)
+        id, traits = self.id_of(item), self.traits(item)
         attempt, seed = self.attempts.spent + 1, (self.first_id or id, self.life)
         headers = self.own_headers.get(item[0], self.headers)
-        current = Current(id, self.name, self.queue, attempt, self.at, seed, headers)
+        current = Current(id, traits.name, self.queue, attempt, traits.at, seed, headers)
         current.batch = self.after_batch
         return current
-
-    def merge(self, other: "JobRecord", items: Sequence[Item]) -> None:
-        """Add another record's jobs to this pack. `items` are those jobs, in their places here."""
-        self.items += items
-        if other.headers != self.headers:
-            self.own_headers.update((item[0], other.headers) for item in items)
-
-    def _own_headers_of(self, items: Sequence[Item]) -> dict[int, Headers]:
-        own = self.own_headers
-        return {item[0]: own[item[0]] for item in items if item[0] in own} if own else {}
 
     def failure(self, item: Item) -> Failure:
         if (index := self.failure_of.get(item[0])) is not None:
@@ -137,12 +154,31 @@ class JobRecord:
 
     def only(self, items: Sequence[Item], attempts: Attempts | None = None) -> Self:
         """Return this record with only these jobs, and optionally with other attempts."""
-        return replace(
+        some = replace(
             self,
             items=list(items),
             attempts=attempts or self.attempts,
-            own_headers=self._own_headers_of(items),
+            own_headers=_of_items(self.own_headers, items),
+            own_traits=_of_items(self.own_traits, items),
         )
+        if some.own_traits:
+            some._take_common_traits()
+        return some
+
+    def _take_common_traits(self) -> None:
+        """Name the record after what its jobs have in common, so that it waits in their group."""
+        first, *others = jobs = list(self.own_traits.values())
+        self.at = min(job.at for job in jobs)
+        if all(job.root == first.root and job.options == first.options for job in others):
+            self.root, self.name, self.options = first.root, first.name, first.options
+            self.own_traits = self.own_traits if others else {}
+            return
+        root = ids.of(first.root)._replace(name=ids.MIXED)
+        own_group = ids.prefix(root.app, "job", root.group)
+        is_one_group = all(job.root.startswith(own_group) for job in others)
+        if not is_one_group or ids.is_too_long(str(root)):
+            root = root._replace(group=None)
+        self.root, self.name, self.options, self.v = str(root), ids.MIXED, {}, 3
 
     def part(
         self,
@@ -175,12 +211,15 @@ class JobRecord:
         return replace(self.only(items), failures=[], failure_of={})
 
     def without_arguments(self) -> "JobRecord":
-        return replace(self, items=[(item[0], [], {}) for item in self.items], own_headers={})
+        items: list[Item] = [(item[0], [], {}) for item in self.items]
+        return replace(self, items=items, own_headers={}, own_traits={})
 
     def with_arguments_from(self, pack: "JobRecord") -> "JobRecord":
         places = {item[0] for item in self.items}
-        items = [item for item in pack.items if item[0] in places]
-        return replace(self, items=items, own_headers=pack._own_headers_of(items))
+        own = pack.only([item for item in pack.items if item[0] in places])
+        return replace(
+            self, items=own.items, own_headers=own.own_headers, own_traits=own.own_traits
+        )
 
     def dead(self, attempts: Attempts, traceback: str | None, run_id: str) -> "DeadJobs":
         """Return the record of these jobs as dead ones.
@@ -195,6 +234,10 @@ class JobRecord:
 
     def _common_fields(self, **changes: Any) -> dict[str, Any]:
         return {one.name: getattr(self, one.name) for one in fields(JobRecord)} | changes
+
+
+def _of_items(by_place: dict[int, _T], items: Sequence[Item]) -> dict[int, _T]:
+    return {item[0]: by_place[item[0]] for item in items if item[0] in by_place} if by_place else {}
 
 
 @dataclass(slots=True, kw_only=True)

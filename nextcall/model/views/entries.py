@@ -42,7 +42,9 @@ class Entry:
     @classmethod
     def of(cls, id: str, kind: Kind, data: CallData, **rest: Any) -> "Entry":
         call = Call.shown(data)
-        return cls(id=id, kind=kind, name=call.name, call=call, group=ids.of(id).group, **rest)
+        if "group" not in rest:
+            rest["group"] = ids.of(id).group
+        return cls(id=id, kind=kind, name=call.name, call=call, **rest)
 
     @property
     def has_ended(self) -> bool:

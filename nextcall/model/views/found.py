@@ -1,6 +1,6 @@
 """What reading a store returns: a record, its entries, and what the store knows about it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Any, Self
@@ -115,6 +115,18 @@ class FoundJobs(Found):
     def belongs_to(self, batch: BatchRecord) -> bool:
         return self.record.member_of == batch.life
 
+    @property
+    def may_be_paused(self) -> bool:
+        return not isinstance(self, FoundBatch) and any(map(_waits_in_a_group, self.entries))
+
+    def note_paused_groups(self, pause_keys: Container[str]) -> None:
+        self.entries = [
+            replace(entry, state="paused", next_run=None)
+            if _waits_in_a_group(entry) and ids.pause_key(entry.group or "") in pause_keys
+            else entry
+            for entry in self.entries
+        ]
+
     def filtered(self, matches: Callable[[Entry], bool]) -> Self | None:
         selected = list(map(matches, self.entries))
         if all(selected) or not any(selected):
@@ -162,6 +174,10 @@ class Unreadable(Found):
             trouble="unknown",
         )
         return cls(id, [entry], why)
+
+
+def _waits_in_a_group(entry: Entry) -> bool:
+    return entry.group is not None and entry.state in ("waiting", "retrying")
 
 
 def found_jobs(id: str, entries: Iterable[Entry], record: JobRecord) -> FoundJobs:

@@ -74,6 +74,11 @@ class Selection:
         """The queue's name, if that is the only filter."""
         return self.queue if self == Selection(queue=self.queue) else None
 
+    @property
+    def only_group(self) -> str | None:
+        """The group, if that is the only filter."""
+        return self.group if self == Selection(group=self.group) else None
+
     def kinds(self, *usual: str) -> list[str]:
         """Return the kinds of id to search.
 

@@ -114,6 +114,14 @@ def jobs(
         yield _job(record, item, None if is_idle else heartbeat, ended)
 
 
+def finished_in_pack(pack: JobRecord, item: Item, *, has_expired: bool) -> Entry:
+    """A pack keeps nothing about its finished jobs but which of them have expired."""
+    attempts = replace(pack.attempts, error="it expired" if has_expired else None, trouble=None)
+    why = "it ran together with other jobs, so its result was not kept; add it with key="
+    ended = Ended(result_error=why, heartbeat=JobHeartbeat(attempts=attempts))
+    return _job(pack, item, None, ended)
+
+
 def _job(record: JobRecord, item: Item, heartbeat: Heartbeat | None, ended: Ended | None) -> Entry:
     attempts = ended.heartbeat.attempts if ended else record.attempts
     state = _state_of_job(record, heartbeat, ended)
@@ -124,6 +132,7 @@ def _job(record: JobRecord, item: Item, heartbeat: Heartbeat | None, ended: Ende
         record.entry_id(item),
         "job",
         record.call(item),
+        group=record.group_of(item),
         queue=record.queue,
         state=state,
         next_run=utc(record.due) if state in ("waiting", "retrying") else None,

@@ -1,7 +1,7 @@
 """Works out what `status` reports: what did not run, and why."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from nextcall.base.times import format_duration
@@ -34,6 +34,7 @@ class Problem:
 class Status:
     queues: list[QueueStatus]
     problems: list[Problem]
+    paused_groups: list[str] = field(default_factory=list)
 
     @property
     def healthy(self) -> bool:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import Any, cast
 from weakref import WeakKeyDictionary
 
 from django.core.exceptions import ImproperlyConfigured
@@ -15,7 +16,8 @@ from nextcall.base.log import log
 from nextcall.base.loops import PerProcess
 from nextcall.model import ids, records
 from nextcall.model.records import Record
-from nextcall.outbox.packing import Places
+from nextcall.outbox.background import BackgroundSender
+from nextcall.outbox.packing import PlacesOfAProcess
 from nextcall.outbox.sender import Sender
 from nextcall.outbox.table import Database, FailedRow
 from nextcall.web.django import multi_database
@@ -34,7 +36,6 @@ class _PendingRows:
     def __init__(self, alias: str) -> None:
         self.table = DjangoTable(alias)
         self.token = ids.token()
-        self.places = Places()
         # Some of the rows also depend on transactions in these other databases.
         self.other_aliases: set[str] = set()
         # The commit hooks of these databases have run, so they may hold witness rows.
@@ -48,7 +49,9 @@ class DjangoOutbox:
         self._app = app
         app.is_in_transaction = lambda: bool(open_transactions())
         self._sender = Sender(app.aio)
-        # A forked child that went on with its parent's batch would give out the same job ids.
+        self._places = PlacesOfAProcess()
+        self._background = PerProcess(lambda: BackgroundSender(self))
+        # A forked child must not send its parent's rows.
         self._batches: PerProcess[WeakKeyDictionary[Connection, _PendingRows]] = PerProcess(
             WeakKeyDictionary
         )
@@ -65,7 +68,7 @@ class DjangoOutbox:
         batch = self._batches().get(home)
         if batch is None:
             batch = self._batches()[home] = _PendingRows(home.alias)
-        batch.places.assign(record)
+        self._places.assign(record)
         batch.other_aliases.update(connection.alias for connection in others)
         batch.table.rows.create(
             entry=record.id,
@@ -117,7 +120,33 @@ class DjangoOutbox:
         if any(connection.alias in aliases for connection in open_transactions()):
             return  # The last of these transactions to commit sends the batch.
         if self._release_or_discard(batch):
-            self._sender.send_after_commit(batch.table, batch.token)
+            self._have_sent(batch, connections[batch.table.alias])
+
+    def _have_sent(self, batch: _PendingRows, home: Connection) -> None:
+        is_sqlite = home.vendor == "sqlite"
+        is_in_memory = is_sqlite and cast(Any, home).is_in_memory_db()
+        # In a test's transaction or its database in memory, no other thread can send the rows.
+        if home.in_atomic_block or is_in_memory or not self._app.aio.store.durable:
+            self._sender.send(batch.table, [batch.token])
+            return
+        self.background().note_commit(home.alias, batch.token)
+        # Unless SQLite is told to lock at once, a transaction that has read fails when it meets
+        # another writer. So the next one must not begin while the sender writes.
+        if is_sqlite and cast(Any, home).transaction_mode not in ("IMMEDIATE", "EXCLUSIVE"):
+            self.background().wait_briefly()
+
+    def background(self) -> BackgroundSender[str]:
+        return self._background()
+
+    def send(self, database: str, batches: list[str]) -> None:
+        with _autocommit(connections[database]):
+            self._sender.send(DjangoTable(database), batches)
+
+    def close(self) -> None:
+        connections.close_all()
+
+    def describe(self, error: Exception) -> str:
+        return str(error)
 
     def _release_or_discard(self, batch: _PendingRows) -> bool:
         """Release the rows whose transactions all committed, and discard the others.
@@ -151,7 +180,7 @@ class DjangoOutbox:
         for connection in own:
             batch = self._batches().get(connection)
             if batch and connection.in_atomic_block and self._release_or_discard(batch):
-                sent += self._sender.send(batch.table, batch.token)
+                sent += self._sender.send(batch.table, [batch.token])
         return sent
 
     def _relay_from(self, connection: Connection, older_than: float) -> int:

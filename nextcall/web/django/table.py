@@ -20,12 +20,12 @@ class DjangoTable:
     def rows(self) -> QuerySet[OutboxRow]:
         return OutboxRow.objects.using(self.alias)
 
-    def read(self, *, after: int, limit: int, batch: str | None, before: float) -> list[Row]:
+    def read(self, *, after: int, limit: int, batches: Sequence[str], before: float) -> list[Row]:
         is_due = Q(created__lte=as_stored(before)) | Q(created__gt=now_by_temporal())
         rows = self.rows.filter(
             _HAS_NO_ERROR,
             Q(claimed_at=None) | Q(claimed_at__lte=before),
-            Q(batch=batch) if batch else is_due,
+            Q(batch__in=batches) if batches else is_due,
             awaits=None,
             pk__gt=after,
         ).exclude(record="")  # A row with no record is a witness.

@@ -70,9 +70,8 @@ class Execution:
 
     def _run_jobs(self, request: messages.RunJobs) -> None:
         for position, item in enumerate(request.job.items):
-            outcome = self._execute(
-                self._runner.for_job(request.job, item, request.timeout), position
-            )
+            run = self._runner.for_job(request.job, item, request.timeouts[position])
+            outcome = self._execute(run, position)
             if outcome is None:
                 return
             if outcome.ending == "ok" and not request.reports_all:

@@ -43,7 +43,8 @@ class RunJobs:
     """Run the record's jobs one after another."""
 
     job: JobRecord
-    timeout: float
+    # One for each job.
+    timeouts: list[float]
     # The first job always starts. No other starts after this time, by the monotonic clock.
     start_by: float = 0
     # This says whether plain successes are sent as messages too. Otherwise they appear only on the
@@ -56,7 +57,8 @@ class RunAgent:
     """Run the agent, and go on with those of its next steps that are due at once."""
 
     agent: AgentRecord
-    timeout: float
+    # Its steps all have the one timeout that is in this list.
+    timeouts: list[float]
     # The first step always starts. No other starts after this time, by the monotonic clock.
     start_by: float
 

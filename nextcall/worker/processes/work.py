@@ -84,11 +84,11 @@ class Work:
         return now - self._row.facts[scoreboard.STARTED_AT] if is_running else 0
 
     def run_in_flight(self) -> RunInFlight | None:
-        if self.running_position() is None:
+        if (position := self.running_position()) is None:
             return None
         facts, request, now = self._row.facts, self.start.request, time.monotonic()
         run = RunInFlight(
-            timeout=request.timeout,
+            timeout=request.timeouts[position],
             times_out_at=facts[scoreboard.TIMES_OUT_AT],
             seen_at=facts[scoreboard.SEEN_AT],
             unwind=self.unwind,
@@ -161,12 +161,11 @@ class Work:
         outcome.progress = self.progress
         request = self.start.request
         if isinstance(request, messages.RunJobs):
-            name, current = request.job.name, request.job.current(request.job.items[position])
+            current = request.job.current(request.job.items[position])
         else:
-            agent = self.agent or request.agent
-            name, current = agent.call.name, agent.current()
-        log_run(name, current, outcome)
-        return messages.Measurement(name, outcome.ending, outcome.seconds, None)
+            current = (self.agent or request.agent).current()
+        log_run(current.name, current, outcome)
+        return messages.Measurement(current.name, outcome.ending, outcome.seconds, None)
 
     def finish(self) -> None:
         """End the work, and copy its statuses, because the row will be used for other work."""

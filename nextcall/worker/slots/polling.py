@@ -43,6 +43,15 @@ class Capacity:
     def has_limits(self) -> bool:
         return bool(self.queue.limit or self.queue.limit_per_group)
 
+    @property
+    def limits_groups(self) -> bool:
+        return bool(self.queue.limit_per_group or self.queue.rate_per_group)
+
+    @cached_property
+    def rate(self) -> float | None:
+        """The most starts a second that one task can get."""
+        return min(filter(None, (self.queue.rate, self.queue.rate_per_group)), default=None)
+
     @cached_property
     def slots(self) -> int:
         """One task more than a limit is fetched, so that a freed lease is used at once."""
@@ -53,7 +62,7 @@ class Capacity:
         return min(filter(None, (self.concurrency, self.queue.limit, self.queue.limit_per_group)))
 
     def sizing(self, pace: Pace) -> Sizing:
-        return Sizing(pace.seconds, self.slots_of_a_group, self.processes, self.queue.rate or inf)
+        return Sizing(pace.seconds, self.slots_of_a_group, self.processes, self.rate or inf)
 
     def taken_by(self, load: Workload) -> int:
         """Return how many slots a task counts as taking. The worker polls while some are left."""
@@ -63,7 +72,10 @@ class Capacity:
             return self._taken_before_its_turn(max(1, len(load.waiting)))
         wanted = 1
         if load.pace:
-            wanted = self.sizing(load.pace).demand(len(load.waiting), len(load.turns), load.elapsed)
+            sizing = self.sizing(load.pace)
+            wanted = sizing.demand(len(load.waiting), len(load.turns), load.elapsed)
+            if sizing.is_rate_bound and self.rate != self.queue.rate:
+                wanted = max(1, len(load.turns))  # Its group's rate leaves room for other groups.
         return max(0, wanted - sum(turn.is_stuck for turn in load.turns))
 
     def _taken_before_its_turn(self, runs: int) -> int:
@@ -72,7 +84,7 @@ class Capacity:
             # priorities and fairness apply to them.
             return ceil(self.slots * min(1, runs / (2 * Windows.of(self.queue.rate).starts)))
         # Without limits, a pack will soon fill the slots, and other workers should get the next.
-        return 1 if self.has_limits else min(runs, self.concurrency)
+        return 1 if self.has_limits or self.limits_groups else min(runs, self.concurrency)
 
 
 class PollThrottle(CustomSlotSupplier):

@@ -1,4 +1,4 @@
-"""Enforces a queue's `rate` across all workers. `model/jobs/rates.py` has the arithmetic.
+"""Enforces a `rate` or a `rate_per_group` across workers. `model/jobs/rates.py` has the arithmetic.
 
 Temporal's own rate limit would count a pack as one job, and is divided among a queue's partitions.
 """
@@ -30,15 +30,19 @@ _GATHER = 0.01
 
 
 class RateLimiter:
-    def __init__(self, server: Server, app: str, queue: str, rate: float) -> None:
+    """`scope` is a queue's name, followed by a group if the rate is that group's own."""
+
+    def __init__(self, server: Server, app: str, scope: list[str | None], rate: float) -> None:
         self._windows = Windows.of(rate)
+        self.interval = self._windows.interval
         self._server = server
-        self._prefix = ids.own_queue(app, f"rate/{ids.digest([queue, rate])}")
+        self._prefix = ids.own_queue(app, f"rate/{ids.digest([*scope, rate])}")
         self._allowances: deque[Allowance] = deque()
         # The first window that we have not tried to reserve.
         self._untried = 0
         # How long we allow for a reservation.
         self._lead = 0.0
+        self._not_before = 0.0
         self._reserving: asyncio.Task[None] | None = None
         self._releases = BackgroundTasks()
         self._in_line = asyncio.Lock()
@@ -58,7 +62,8 @@ class RateLimiter:
         is_near = now > untried_at - max(_AHEAD, self._lead)
         if is_near and (self._reserving is None or self._reserving.done()):
             self._reserving = asyncio.create_task(self._reserve_window())
-        return max(0, (self._allowances[0].next_at if self._allowances else untried_at) - now)
+        next_at = self._allowances[0].next_at if self._allowances else untried_at
+        return max(0, max(next_at, self._not_before) - now)
 
     async def take(self, wanted: int, patience: float) -> int:
         """Wait until some of `wanted` runs may start, and return how many.
@@ -68,12 +73,16 @@ class RateLimiter:
         give_up_at = time.monotonic() + patience
         async with self._in_line:
             while time.monotonic() + (wait := self.seconds_until_a_start()) < give_up_at:
-                now = clock.now()
-                if self._allowances and (count := self._allowances[0].take(wanted, now)):
+                allowance = self._allowances[0] if self._allowances and not wait else None
+                if allowance and (count := allowance.take(wanted, clock.now())):
                     return count
                 least = _GATHER if wanted > 1 else 0.001
                 await asyncio.sleep(min(max(wait, least), CATCH_UP / 2))
         return 0
+
+    def note_late_start(self) -> None:
+        """The last start is made only now, so the next must keep its distance from this moment."""
+        self._not_before = clock.now() + self.interval - CATCH_UP
 
     async def close(self) -> None:
         self._is_closing.set()
@@ -98,7 +107,7 @@ class RateLimiter:
         self._untried = number + 1
         self._lead = min(_MARGIN * (time.monotonic() - began), _MOST_AHEAD)
         if run_id:
-            first = max(first, clock.now()) if windows.is_sparse else first
+            first = max(first, clock.now(), self._not_before) if windows.is_sparse else first
             self._allowances.append(Allowance(first, windows.starts, windows.interval))
             self._releases.start(self._release_later(id, run_id, lasts))
 

@@ -48,6 +48,8 @@ class Workload:
     group: str | None
     # A batch runs no function.
     is_batch: bool = False
+    # A pause of one of these groups holds the task back. Only queued jobs have any.
+    pausable: set[str] = field(default_factory=set)
     # Only a pack has these: its jobs that have not started, and how long such jobs take.
     waiting: deque[Item] = field(default_factory=deque)
     pace: Pace | None = None

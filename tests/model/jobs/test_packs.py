@@ -1,5 +1,8 @@
 """Properties of the sizes that a worker chooses for a pack."""
 
+import math
+from collections import deque
+
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -11,7 +14,6 @@ from nextcall.model.jobs.packs import (
     Pace,
     Sizing,
     divide,
-    share_of_rate,
 )
 
 JOBS = st.integers(1, PACK_JOBS)
@@ -46,9 +48,23 @@ def test_chunks_fit_the_slots_and_take_a_moment_each(sizing, waiting, held_up):
     assert 1 <= sizing.demand(waiting, at_once, 0) <= sizing.slots
 
 
-@given(JOBS, st.floats(1e-5, 1e6))
-def test_under_a_rate_a_pack_keeps_a_job_and_at_most_a_seconds_worth(jobs, rate):
-    assert 1 <= share_of_rate(jobs, rate) <= min(jobs, max(1, rate + 1))
+@given(st.integers(2, PACK_JOBS), st.integers(1, 200))
+def test_on_a_limited_queue_a_job_is_stored_again_only_a_few_times(jobs, started_each_time):
+    sizing, stored = Sizing(1.0, 1, 1), 0
+    waiting = deque([(jobs, 0)])
+    while waiting:
+        left, parts = waiting.popleft()
+        left -= (started := min(left, started_each_time))
+        if part := left and sizing.next_part(left, started, sizing.longest, parts):
+            stored += part
+            waiting.append((part, 0))
+        if left > part:
+            waiting.append((left - part, parts + 1))
+    assert stored <= jobs * math.log2(jobs)
+
+
+def test_a_limited_pack_that_will_end_in_time_hands_nothing_on():
+    assert Sizing(0.01, 1, 1).next_part(waiting=10, started=35, elapsed=0.35, earlier_parts=0) == 0
 
 
 def test_a_slow_first_run_does_not_split_a_pack_at_once():

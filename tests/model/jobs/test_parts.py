@@ -47,10 +47,16 @@ def pack_of(jobs, spent=0, argument=""):
     )
 
 
+def for_all(pack, settings):
+    return {item[0]: settings for item in pack.items}
+
+
 def after(pack, outcomes, settings=SETTINGS):
     """The parts, as they are read back from the server."""
     results = list(zip(pack.items, outcomes, strict=True))
-    parts = regroup(pack, results, settings, lambda _: NOW, "run", random.Random(1).random)
+    parts = regroup(
+        pack, results, for_all(pack, settings), lambda _: NOW, "run", random.Random(1).random
+    )
     return [records.load(records.AnyJobs, records.dump(part)) for part in parts]
 
 
@@ -59,7 +65,9 @@ def test_the_last_run_of_a_part_is_the_latest_start_of_its_jobs():
     quick = Outcome("fatal", error="no", seconds=1, ended_at=101)
     slow = Outcome("fatal", error="no", seconds=30, ended_at=132)
     results = list(zip(pack.items, [quick, slow], strict=True))
-    (part,) = regroup(pack, results, SETTINGS, lambda one: one.ended_at, "run", random.random)
+    (part,) = regroup(
+        pack, results, for_all(pack, SETTINGS), lambda one: one.ended_at, "run", random.random
+    )
     assert part.attempts.last_run == 102
 
 
@@ -122,3 +130,13 @@ def test_each_dead_job_has_an_id_that_leads_to_its_pack_and_is_revived_afresh(jo
     alive = dead.revived(NOW)
     assert alive.items == pack.items and alive.id != pack.id
     assert {(e.state, e.runs, e.last_error) for e in show.jobs(alive)} == {("waiting", 0, None)}
+
+
+def test_jobs_with_other_attempts_or_back_offs_go_on_apart():
+    pack = pack_of(3)
+    settings = [{"attempts": 1}, {"attempts": 3, "backoff": 10}, {"attempts": 3, "backoff": 100}]
+    results = [(item, Outcome("failed", error="OSError")) for item in pack.items]
+    by_place = dict(enumerate(map(Settings.of, settings)))
+    dead, soon, late = regroup(pack, results, by_place, lambda _: NOW, "run", lambda: 0)
+    assert isinstance(dead, DeadJobs)
+    assert (soon.due, late.due) == (NOW + 10, NOW + 100)

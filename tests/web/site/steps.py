@@ -32,18 +32,16 @@ class CrashError(BaseException):
 
 @contextmanager
 def crashing_in(owner, method):
+    has_crashed = threading.Event()
+
     def crash(*args, **kwargs):
+        has_crashed.set()
         raise CrashError
 
-    original = getattr(owner, method)
-    setattr(owner, method, crash)
-    try:
+    with patch.object(owner, method, crash), patch("threading.excepthook"):
         yield
-        raise AssertionError(f"{method} was never called")
-    except CrashError:
-        pass
-    finally:
-        setattr(owner, method, original)
+        assert has_crashed.wait(60), f"{method} was never called"
+    app.aio.outbox = type(app.aio.outbox)(app)  # As in a new process.
 
 
 @contextmanager
@@ -175,6 +173,12 @@ def savepoints_and_packs():
         transaction.savepoint_rollback(savepoint)
     settle()
     return {"ids": ids, "sent": sent}
+
+
+def commit_and_exit():
+    for number in range(3):
+        with transaction.atomic():
+            app.add(work(f"script {number}"), group=f"tenant {number}")
 
 
 def rows_of_the_previous_release():
@@ -366,14 +370,14 @@ def manual_transactions():
         app.add(work("its block rolled back"))
     transaction.commit()
     transaction.set_autocommit(True)
-    left = rows()
+    until(lambda: not rows())
     transaction.set_autocommit(False)
     app.add(work("committed before a rollback"))
     transaction.commit()
     transaction.rollback()
     connections.close_all()
     relay()
-    return left
+    return rows()
 
 
 def finished(result):

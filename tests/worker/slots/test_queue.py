@@ -2,8 +2,10 @@
 
 import pytest
 
+from nextcall.base.loops import hub
+from nextcall.client import queues
 from tests.link import Link
-from tests.support import most_at_once
+from tests.support import add_together, most_at_once
 from tests.waiting import until
 
 JOBS = "worker/limited_jobs.py"
@@ -51,7 +53,9 @@ def test_a_limit_per_group_leaves_other_groups_free(service):
     assert most_at_once(service.notes("edge")) > 1
 
 
-@pytest.mark.parametrize("limits", [{}, {"limit": 2}, {"limit_per_group": 1}], ids=str)
+@pytest.mark.parametrize(
+    "limits", [{}, {"limit": 2}, {"limit_per_group": 1}, {"rate_per_group": "2/s"}], ids=str
+)
 @pytest.mark.long
 def test_another_group_is_not_kept_behind_five_thousand_slow_jobs(service, limits):
     s = service.use(JOBS, limits=limits)
@@ -83,3 +87,49 @@ def test_a_queue_with_a_rate_goes_on_while_the_server_is_slow_to_answer(service)
         for n in range(3):
             s.app.add(s.note_time(n))
         service.noted(3)
+
+
+def test_a_limit_per_group_holds_for_jobs_that_were_packed_with_other_groups(service):
+    s = service.use(JOBS, limits={"limit_per_group": 1})
+    groups = [f"g{n}" for n in range(10)]
+    add_together(s.app, [(s.work(n, group, 0.1), group) for n in range(4) for group in groups])
+    service.worker()
+    service.worker()
+    service.noted(40, "done")
+    assert {most_at_once(service.notes(f"edge{group}.")) for group in groups} == {1}
+    assert most_at_once(service.notes("edge")) > 1
+
+
+@pytest.mark.parametrize("limits", [{}, {"rate": "12/s"}], ids=str)
+def test_a_rate_per_group_holds_across_workers_and_leaves_other_groups_their_own(service, limits):
+    s = service.use(JOBS, limits={"rate_per_group": "4/s", **limits})
+    s.app.add_many((s.note_start("a") for _ in range(12)), group="a")
+    add_together(s.app, [(s.note_start(group), group) for _ in range(3) for group in "bcdefghij"])
+    for _ in range(6):
+        s.app.add(s.note_start("b"), group="b")
+    service.worker()
+    service.worker()
+    service.noted(12 + 27 + 6)
+    for group in "ab":
+        starts = service.notes(group)
+        # A busy machine may hold up the first start, or bunch some together.
+        assert max(starts) - min(starts) > (len(starts) - 4) / 4
+    assert min(service.notes("b")) < max(service.notes("a"))
+
+
+@pytest.mark.parametrize("limits", [{"limit": 1}, {"rate": "5/s"}], ids=str)
+def test_a_limited_queue_does_not_store_its_waiting_jobs_again_and_again(service, limits):
+    s = service.use(JOBS, limits=limits)
+    s.app.add_many(s.work(n, takes=0.2) for n in range(1000))
+    worker = service.worker()
+    service.noted(15, "done")
+    s.app.pause(queue="q")
+    store = s.app.temporal()
+    stored = hub().wait(queues.listed(store.server, (f"{service.name}/job/",)))
+    seen = [hub().wait(queues.describe(store.server, id, whole=True)) for id in stored]
+    sizes = [len(hub().wait(queues.input_of(store.server, one)).items) for one in seen]
+    # The pause may make the pack that is running hand on all that it has left.
+    assert 1000 < sum(sizes) < 2500
+    service.stop(worker)
+    waiting = {entry.call.kwargs["n"] for entry in s.app.list(kind="job")}
+    assert sorted([*waiting, *service.notes("done")]) == list(range(1000))
