@@ -8,6 +8,7 @@ from typing import Any
 from nextcall.base.clock import clock
 from nextcall.base.errors import UnavailableError
 from nextcall.base.log import log
+from nextcall.client import restarts
 from nextcall.model.agents.record import AgentRecord
 from nextcall.model.jobs.attempts import Attempts
 from nextcall.model.jobs.heartbeats import Ended, JobHeartbeat
@@ -40,8 +41,19 @@ class PutBack:
     """Have Temporal deliver the activity again, at `attempts.retry_at`."""
 
     attempts: Attempts
-    # If this is given, it comes back after this many seconds, and stays due as it was.
-    wait: float | None = None
+
+    def wait(self) -> float:
+        return max((self.attempts.retry_at or 0) - clock.now(), 0.001)
+
+
+@dataclass
+class Park(PutBack):
+    """Put back the jobs of a paused group for long. `resume` has them restarted."""
+
+    pause_keys: set[str]
+
+    def wait(self) -> float:
+        return _PARKED_FOR
 
 
 Answer = Complete | Fail | PutBack
@@ -61,9 +73,15 @@ def put_back_without_a_run(task: JobTask, wait: float | None = None) -> PutBack:
     return PutBack(attempts)
 
 
-def park(task: JobTask) -> PutBack:
-    """Return the answer for jobs whose group is paused. `resume` has them restarted."""
-    return PutBack(replace(task.details.attempts, parked=True), wait=_PARKED_FOR)
+def park(task: JobTask, pause_keys: set[str]) -> Park:
+    return Park(replace(task.details.attempts, parked=True), pause_keys)
+
+
+async def restart_if_resumed(task: JobTask, parked: Park) -> None:
+    """A `resume` that came before the server had our answer has not found the jobs parked."""
+    if parked.pause_keys.isdisjoint(await task.worker.pauses.paused_groups(max_age=0)):
+        restart = restarts.Restart(task.id, task.info.activity_run_id or "")
+        await restarts.ask_for(task.worker.server, restart)
 
 
 async def paused_among(task: JobTask, jobs: JobRecord) -> set[str]:

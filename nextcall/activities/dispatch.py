@@ -21,8 +21,10 @@ from nextcall.activities.answers import (
     Complete,
     Fail,
     JobTask,
+    Park,
     PutBack,
     leave_to_another,
+    restart_if_resumed,
 )
 from nextcall.activities.batches import run_batch
 from nextcall.activities.crons import run_cron
@@ -124,6 +126,8 @@ async def _answer(task: Task[Any], steps: _Steps) -> None:
     answer = await steps
     with suppress(GoneError):  # It was removed a moment ago.
         await task.keep_trying(lambda: _send(task, answer))
+    if isinstance(answer, Park):
+        await task.keep_trying(lambda: restart_if_resumed(task, answer))
 
 
 async def _send(task: Task[Any], answer: Answer) -> None:
@@ -140,11 +144,10 @@ async def _send(task: Task[Any], answer: Answer) -> None:
                     ApplicationError(error, answer.ended, type="Dead", non_retryable=True)
                 )
             case PutBack():
-                wait = answer.wait or max((answer.attempts.retry_at or 0) - clock.now(), 0.001)
                 again = ApplicationError(
                     answer.attempts.error or "waiting for its turn",
                     type="Retrying",
-                    next_retry_delay=timedelta(seconds=wait),
+                    next_retry_delay=timedelta(seconds=answer.wait()),
                 )
                 details = task.details.put_back(answer.attempts, task.info.attempt)
                 await handle.fail(again, last_heartbeat_details=[details])

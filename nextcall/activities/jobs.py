@@ -36,8 +36,8 @@ from nextcall.worker.slots.turns import Turn
 async def run_job(task: JobTask, job: JobRecord) -> Answer:
     if answer := await answer_losses(task, job):
         return answer
-    if await paused_among(task, job):
-        return park(task)
+    if paused := await paused_among(task, job):
+        return park(task, paused)
     settings, task.load.pausable = settings_for(task.worker.registry, job), job.pause_keys
     turn = await task.take_turn(isolated=needs_isolation(task, settings))
     if turn is None:

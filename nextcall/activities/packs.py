@@ -64,7 +64,7 @@ async def run_pack(task: JobTask, pack: JobRecord) -> Answer:
     paused = await paused_among(task, pack)
     # A restart keeps no details, so a pack that has some hands its jobs on to be parked.
     if paused and pack.group and task.details.left is None:
-        return park(task)
+        return park(task, paused)
     settings = settings_by_place(task.worker.registry, pack)
     own, others = _divide(task, pack, progress.remaining, settings, paused)
     if others and not await progress.hand_on([pack.part(items, attempts) for items in others]):

@@ -6,9 +6,9 @@ lose the job, so those two steps are a chore for a worker.
 """
 
 import asyncio
-import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from nextcall.base.limits import WRITES_AT_ONCE
 from nextcall.base.loops import each
@@ -18,9 +18,6 @@ from nextcall.client.server import Server
 from nextcall.model import ids, names
 from nextcall.model.views.found import Found, FoundJobs
 
-# By this long after a resume, every worker has heard of it and has answered for what it held.
-_PARKING_ENDS = 1.0
-
 
 @dataclass(frozen=True, slots=True)
 class Restart:
@@ -28,26 +25,16 @@ class Restart:
     run_id: str
 
 
-async def restart_parked(
-    server: Server, group: str, find: Callable[[], Awaitable[list[Found]]], *, was_paused: bool
-) -> None:
-    """Ask for a restart of each record that `find` shows to be parked in this group."""
-    asked: set[Restart] = set()
-    parking_ends = time.monotonic() + _PARKING_ENDS
+async def restart_parked(server: Server, group: str, found: Iterable[Found]) -> None:
+    """Ask for a restart of each of these records that is parked in this group."""
+    jobs = [one for one in found if isinstance(one, FoundJobs) and one.run_id]
+    parked = [one for one in jobs if one.record.attempts.parked and one.record.group == group]
+    restarts = [Restart(one.id, one.run_id) for one in parked]
+    await each(restarts, partial(ask_for, server), WRITES_AT_ONCE)
 
-    async def ask_for(restart: Restart) -> None:
-        await chores.store(server, ids.app_of(restart.id), names.RESTART, ids.token(), restart)
-        asked.add(restart)
 
-    async def look() -> None:
-        jobs = [one for one in await find() if isinstance(one, FoundJobs) and one.run_id]
-        parked = [one for one in jobs if one.record.attempts.parked and one.record.group == group]
-        await each({Restart(one.id, one.run_id) for one in parked} - asked, ask_for, WRITES_AT_ONCE)
-
-    await look()
-    if was_paused:
-        await asyncio.sleep(parking_ends - time.monotonic())
-        await look()
+async def ask_for(server: Server, restart: Restart) -> None:
+    await chores.store(server, ids.app_of(restart.id), names.RESTART, ids.token(), restart)
 
 
 async def carry_out(server: Server, restart: Restart) -> None:

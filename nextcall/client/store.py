@@ -1,7 +1,6 @@
 """The `Store` that keeps its records in Temporal."""
 
 from collections.abc import AsyncGenerator, Sequence
-from functools import partial
 
 from nextcall.base.clock import clock
 from nextcall.base.errors import InvalidError, UnavailableError
@@ -281,11 +280,10 @@ class TemporalStore:
     async def set_group_paused(self, group: str, paused: bool) -> None:
         if not await self.server.has_standalone_activities():
             return
-        was_paused = ids.pause_key(group) in await self.paused_groups()
         await pauses.set_group_paused(self.server, self.app, group, paused)
         if not paused:
-            find = partial(self.scan, ["job"], Selection(group=group), thorough=True)
-            await restarts.restart_parked(self.server, group, find, was_paused=was_paused)
+            found = await self.scan(["job"], Selection(group=group), thorough=True)
+            await restarts.restart_parked(self.server, group, found)
 
     async def runs(self, id: str, last: int) -> list[Ran] | None:
         async with self.server.within(_SCAN_DEADLINE):

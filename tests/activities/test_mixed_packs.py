@@ -96,6 +96,17 @@ def test_the_jobs_of_a_paused_group_are_delivered_once_and_then_left_alone(servi
     assert service.notes("mail") == [["held", id]]
 
 
+def test_a_job_that_is_parked_just_after_its_group_was_resumed_runs(service):
+    s = service.use("activities/slow_answer_jobs.py")
+    s.app.pause(group="acme")
+    id = s.app.add(s.mail(), group="acme")
+    service.worker()
+    assert service.noted(1, "answering") == ["Park"]
+    s.app.resume(group="acme")
+    service.open("answer")
+    assert s.app.wait(id, timeout=60).state == "finished"
+
+
 def test_a_job_that_is_removed_before_its_restart_stays_removed(service):
     s = service.use(JOBS)
     s.app.pause(group="acme")

@@ -44,6 +44,7 @@ class Faults:
         "hold_the_gil",
         "provider_outage",
         "pause_queue",
+        "pause_group",
     )
 
     def __init__(self, service, links, chance):
@@ -156,6 +157,11 @@ class Faults:
         queue = self.chance.choice(["default", "limited", "paced", "*"])
         insist(self.service.app.pause, queue=queue)
         return lambda: insist(self.service.app.resume, queue=queue)
+
+    def pause_group(self):
+        group = self.chance.choice(self.service.module.TENANTS)
+        insist(self.service.app.pause, group=group)
+        return lambda: insist(self.service.app.resume, group=group)
 
 
 class ClusterFaults(Faults):

@@ -18,6 +18,8 @@ from tests.kit import first_time, here, is_open, make_app, note
 app = make_app()
 app.queue("limited", limit=3)
 app.queue("paced", rate="200/s")
+app.queue("shared", limit_per_group=2, rate_per_group="50/s")
+TENANTS = ["acme", "bolt", "cargo"]
 
 metadata = sa.MetaData()
 orders = sa.Table("orders", metadata, sa.Column("name", sa.String))

@@ -3,6 +3,7 @@
 It notes each add that has returned. For the outboxes, the database says what was committed.
 """
 
+import asyncio
 import itertools
 import random
 import sys
@@ -12,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import django.db
 import sqlalchemy as sa
-from service import app, call_provider, engine, index, load, orders, summarise, work
+from service import TENANTS, app, call_provider, engine, index, load, orders, summarise, work
 from sqlalchemy.orm import Session
 
 from nextcall import PartlyAddedError, UnavailableError
@@ -37,6 +38,21 @@ def add_jobs(name, chance):
     note("added", names)
 
 
+def serve_tenants(name, chance):
+    """These requests come at the same moment, so their jobs share a pack."""
+    queue = chance.choice(["default", "limited", "shared"])
+
+    async def request(own_name):
+        call = chance.choice([work, call_provider])(own_name)
+        await app.aio.add(call, group=chance.choice(TENANTS), queue=queue)
+        note("added", [own_name])
+
+    async def all_requests():
+        await asyncio.gather(*(request(f"{name}.{number}") for number in range(6)))
+
+    asyncio.run(all_requests())
+
+
 def edit_a_document(name, chance):
     for version in range(chance.randint(1, 5)):
         app.add(index(name, version), key=name, if_exists="replace", delay=chance.choice([0, 0.3]))
@@ -54,7 +70,7 @@ def add_a_batch(name, chance):
 
 def add_the_jobs_of_an_order(name, chance, **session):
     app.add(work(f"{name}.keyed"), key=name, **session)
-    app.add(work(f"{name}.unkeyed"), **session)
+    app.add(work(f"{name}.unkeyed"), group=chance.choice(TENANTS), **session)
     if chance.random() < 0.2:
         raise RollBackError
 
@@ -74,6 +90,7 @@ def order_with_sqlalchemy(name, chance):
 # Each of these runs on a thread of its own, with so many seconds between two calls.
 PAUSES = {
     add_jobs: 0.4,
+    serve_tenants: 2.5,
     edit_a_document: 2.0,
     add_a_batch: 8.0,
     order_with_django: 2.5,

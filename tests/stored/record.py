@@ -9,6 +9,7 @@ from nextcall.base.loops import hub
 from nextcall.model import ids
 from nextcall.model.views.selection import Selection
 from tests.servers.choice import temporal_server
+from tests.stored.record_tenants import record_tenants
 from tests.stored.record_unfinished import record_unfinished
 from tests.stored.recording import described, histories, write
 from tests.support import Service
@@ -105,5 +106,5 @@ def on_a_new_server(step, folder):
 
 
 if __name__ == "__main__":
-    for step in (record, record_encoded, record_unfinished):
+    for step in (record, record_encoded, record_unfinished, record_tenants):
         on_a_new_server(step, Path(__file__).absolute().with_name(sys.argv[1]))

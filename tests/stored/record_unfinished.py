@@ -1,6 +1,5 @@
 """Records the kinds of work that format 2 added, as they are stored before a worker takes them."""
 
-import json
 import sqlite3
 from contextlib import closing
 from datetime import datetime
@@ -11,8 +10,8 @@ from sqlalchemy.orm import Session
 
 from nextcall import UnavailableError
 from nextcall.client.store import TemporalStore
-from nextcall.outbox.sender import Sender
-from tests.stored.recording import described, histories, write
+from nextcall.outbox.background import BackgroundSender
+from tests.stored.recording import histories, write, write_open_work
 from tests.waiting import until
 
 
@@ -46,12 +45,14 @@ def leave_rows_in_the_outbox(s):
     s.metadata.create_all(s.engine)
     failures = {
         "claimed": mock.patch.object(TemporalStore, "put_once", side_effect=UnavailableError("")),
-        "unclaimed": mock.patch.object(Sender, "send_after_commit"),
+        "unclaimed": mock.patch.object(BackgroundSender, "note_commit"),
     }
     for name, failure in failures.items():
-        with failure, Session(s.engine) as session, session.begin():
+        with failure, Session(s.engine) as session:
             s.app.add(s.work(f"{name} keyed"), key=name, session=session)
             s.app.add_many((s.work(f"{name} {number}") for number in (1, 2)), session=session)
+            session.commit()
+            s.app.list()  # This waits for the sending thread.
 
 
 def record_unfinished(service, folder):
@@ -59,18 +60,7 @@ def record_unfinished(service, folder):
     add_what_needs_a_worker(service)
     add_waiting_work(s)
     leave_rows_in_the_outbox(s)
-    # An export waits until the server's lists show everything.
-    export = map(json.loads, service.cli("export").stdout.splitlines())
-
-    async def open_activities(client):
-        listed = client.list_activities("ExecutionStatus = 'Running'")
-        return [one.activity_id async for one in listed]
-
-    folder = folder / "unfinished"
-    folder.mkdir()
-    write(folder / "export.jsonl", export)
-    write(folder / "histories.jsonl", histories(service))
-    ids = service.ask(open_activities)
-    write(folder / "activities.jsonl", (described(service, id) for id in ids))
+    write_open_work(service, folder / "unfinished")
+    write(folder / "unfinished" / "histories.jsonl", histories(service))
     with closing(sqlite3.connect(service.folder / "outbox.db")) as database:
-        (folder / "outbox.sql").write_text("\n".join(database.iterdump()) + "\n")
+        (folder / "unfinished" / "outbox.sql").write_text("\n".join(database.iterdump()) + "\n")

@@ -4,7 +4,8 @@ import base64
 import json
 import re
 
-from google.protobuf.json_format import MessageToDict
+from google.protobuf.json_format import MessageToDict, ParseDict
+from temporalio.api.workflowservice import v1 as temporal_api
 
 from nextcall.base.loops import hub
 from nextcall.client import queues
@@ -21,6 +22,36 @@ def histories(service):
 def described(service, activity_id):
     server = service.app.temporal().server
     return MessageToDict(hub().wait(queues.describe(server, activity_id, whole=True)))
+
+
+def write_open_work(service, folder):
+    """Write an export, and every open activity."""
+
+    async def open_activities(client):
+        listed = client.list_activities("ExecutionStatus = 'Running'")
+        return [one.activity_id async for one in listed]
+
+    folder.mkdir()
+    # An export waits until the server's lists show everything.
+    write(folder / "export.jsonl", map(json.loads, service.cli("export").stdout.splitlines()))
+    ids = service.ask(open_activities)
+    write(folder / "activities.jsonl", (described(service, id) for id in ids))
+
+
+def start_as_recorded(shop, row):
+    """Start an activity with the very bytes that were stored."""
+    seen = ParseDict(row, temporal_api.DescribeActivityExecutionResponse())
+    request = temporal_api.StartActivityExecutionRequest(
+        namespace="default",
+        request_id=seen.run_id,
+        activity_id=seen.info.activity_id,
+        activity_type=seen.info.activity_type,
+        task_queue={"name": seen.info.task_queue},
+        start_to_close_timeout=seen.info.start_to_close_timeout,
+        start_delay=seen.info.start_delay,
+        input=seen.input,
+    )
+    shop.ask(lambda client: client.workflow_service.start_activity_execution(request))
 
 
 def rows(path):

@@ -5,39 +5,13 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from google.protobuf.json_format import ParseDict
-from temporalio.api.workflowservice import v1 as temporal_api
 
-from tests.stored.recording import rows
+from tests.stored.recording import rows, start_as_recorded
 from tests.waiting import until
 
 FOLDERS = sorted(Path(__file__).parent.glob("format-*/unfinished"))
 assert FOLDERS
 pytestmark = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.parent.name)
-
-
-@pytest.fixture
-def shop(alone):
-    alone.name = "shop"
-    alone.server.start()
-    alone.use("stored/unfinished_jobs.py")
-    return alone
-
-
-def start_as_recorded(shop, row):
-    """Start an activity with the very bytes that were stored."""
-    seen = ParseDict(row, temporal_api.DescribeActivityExecutionResponse())
-    request = temporal_api.StartActivityExecutionRequest(
-        namespace="default",
-        request_id=seen.run_id,
-        activity_id=seen.info.activity_id,
-        activity_type=seen.info.activity_type,
-        task_queue={"name": seen.info.task_queue},
-        start_to_close_timeout=seen.info.start_to_close_timeout,
-        start_delay=seen.info.start_delay,
-        input=seen.input,
-    )
-    shop.ask(lambda client: client.workflow_service.start_activity_execution(request))
 
 
 def worked(shop):
