@@ -57,22 +57,20 @@ _PLAIN_ENCODINGS = (b"json/plain", b"binary/plain", b"binary/null")
 
 
 def activity_for(worker: WorkerState, queue: ServedQueue) -> Callable[..., Any]:
-    return _Dispatcher(worker, queue).run
-
-
-class _Dispatcher:
-    """Decodes each activity of one queue, takes the steps for its kind, and sends the answer."""
-
-    def __init__(self, worker: WorkerState, queue: ServedQueue) -> None:
-        self._worker = worker
-        self._queue = queue
-        # Building these takes about 40 ms, which the first job should not have to wait for.
-        for shape in (_Input, JobRecord, JobHeartbeat, Ended):
-            records.adapter(shape)
+    """Return the activity that decodes a record, takes the steps for its kind, and answers."""
+    # Building these takes about 40 ms, which the first job should not have to wait for.
+    for shape in (_Input, JobRecord, JobHeartbeat, Ended):
+        records.adapter(shape)
 
     @activity.defn(dynamic=True)
-    async def run(self, args: Sequence[RawValue]) -> Any:
-        task, steps = self._choose(args)
+    async def run(args: Sequence[RawValue]) -> Any:
+        try:
+            task, steps = _choose(worker, queue, records.load(_Input, _data(args)))
+        except InvalidError as error:
+            if activity.info().workflow_id:
+                raise
+            task = Task(worker, queue, Workload(None), _job_details(Attempts()))
+            steps = _handle_unreadable(task, args, error)
         with task:
             answering = asyncio.create_task(_answer(task, steps))
             while not answering.done():
@@ -83,39 +81,32 @@ class _Dispatcher:
         answering.result()
         activity.raise_complete_async()  # This tells the SDK that we have answered ourselves.
 
-    def _choose(self, args: Sequence[RawValue]) -> tuple[Task[Any], _Steps]:
-        try:
-            return self._choose_for(records.load(_Input, _data(args)))
-        except InvalidError as error:
-            if activity.info().workflow_id:
-                raise
-            task = self._job_task(Workload(None), Attempts())
-            return task, _handle_unreadable(task, args, error)
+    return run
 
-    def _choose_for(self, given: AgentRecord | Firing | JobRecord) -> tuple[Task[Any], _Steps]:
-        if isinstance(given, AgentRecord):
-            load = Workload(ids.of(given.id).group)
-            agent_task = Task(self._worker, self._queue, load, AgentHeartbeat())
-            return agent_task, run_agent(agent_task, given)
-        if isinstance(given, Firing):
-            task = self._job_task(Workload(ids.of(given.cron.id).group), Attempts())
-            return task, run_cron(task, given)
-        records.check(given)
-        task = self._job_task(Workload(given.group, isinstance(given, BatchRecord)), given.attempts)
-        if isinstance(given, BatchRecord):
-            return task, run_batch(task, given)
-        return task, run_pack(task, given) if given.is_pack else run_job(task, given)
 
-    def _job_task(self, load: Workload, attempts: Attempts) -> JobTask:
-        """Make a job's task.
+def _choose(
+    worker: WorkerState, queue: ServedQueue, given: AgentRecord | Firing | JobRecord
+) -> tuple[Task[Any], _Steps]:
+    if isinstance(given, AgentRecord):
+        agent_task = Task(worker, queue, Workload(ids.of(given.id).group), AgentHeartbeat())
+        return agent_task, run_agent(agent_task, given)
+    if isinstance(given, Firing):
+        task = Task(worker, queue, Workload(ids.of(given.cron.id).group), _job_details(Attempts()))
+        return task, run_cron(task, given)
+    records.check(given)
+    load = Workload(given.group, isinstance(given, BatchRecord))
+    task = Task(worker, queue, load, _job_details(given.attempts))
+    if isinstance(given, BatchRecord):
+        return task, run_batch(task, given)
+    return task, run_pack(task, given) if given.is_pack else run_job(task, given)
 
-        If the job was delivered before, it goes on from its last heartbeat.
-        """
-        details = JobHeartbeat(attempts=attempts)
-        for stored in activity.info().heartbeat_details[:1]:
-            with suppress(InvalidError):  # If they are not ours, it starts from the beginning.
-                details = records.load(JobHeartbeat, to_json(stored))
-        return Task(self._worker, self._queue, load, details)
+
+def _job_details(attempts: Attempts) -> JobHeartbeat:
+    """A job that was delivered before goes on from its last heartbeat."""
+    for stored in activity.info().heartbeat_details[:1]:
+        with suppress(InvalidError):  # If they are not ours, it starts from the beginning.
+            return records.load(JobHeartbeat, to_json(stored))
+    return JobHeartbeat(attempts=attempts)
 
 
 async def _answer(task: Task[Any], steps: _Steps) -> None:
