@@ -59,8 +59,7 @@ def call_hooks_once_stored(
                     await call_hooks(worker, entries)
                     return
 
-    if worker.registry.on_stop:
-        worker.background.start(wait_and_call())
+    worker.background.start(wait_and_call())
 
 
 async def leave_notice(worker: WorkerState, notice: Notice) -> None:
