@@ -99,14 +99,11 @@ def _encode(app: App, record: Record) -> str:
 
 
 def _parse(line: str, app_with_codec: App | None) -> Record:
-    record: Record = _decode(app_with_codec, line) if app_with_codec else records.load(Record, line)
-    return record
-
-
-def _decode(app: App, line: str) -> Record:
+    if app_with_codec is None:
+        return records.load(Record, line)
     try:
         payload = Payload.FromString(base64.b64decode(json.loads(line)["payload"]))
-        record: Record = hub().wait(app.temporal().server.decode(Record, payload))
+        record: Record = hub().wait(app_with_codec.temporal().server.decode(Record, payload))
     except InvalidError:
         raise
     except Exception as error:  # A codec may raise anything.

@@ -39,7 +39,7 @@ class SQLAlchemyOutbox:
     def __init__(self, app: App) -> None:
         self._app = app
         self._places = PlacesOfAProcess()
-        self._background = PerProcess(lambda: BackgroundSender(self))
+        self.background = PerProcess(lambda: BackgroundSender(self))
         self._tables: dict[sa.Engine, sa.Table] = {}
         self._relays: dict[sa.Engine, DatabaseRelay] = {}
 
@@ -152,9 +152,6 @@ class SQLAlchemyOutbox:
 
     def _send_now(self, bind: sa.Engine | sa.Connection, table: sa.Table, batch: str) -> None:
         Sender(self._app.aio).send(SQLAlchemyTable(table, partial(begin_through, bind)), [batch])
-
-    def background(self) -> BackgroundSender[tuple[sa.Engine, sa.Table]]:
-        return self._background()
 
     def send(self, database: tuple[sa.Engine, sa.Table], batches: list[str]) -> None:
         if known := self._relays.get(database[0]):

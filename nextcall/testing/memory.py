@@ -33,8 +33,6 @@ from nextcall.testing.schedule import Schedule
 
 
 class Memory:
-    """The `Store` of a test."""
-
     durable = False
 
     def __init__(self, now: float) -> None:

@@ -11,7 +11,6 @@ from django.core.handlers.asgi import ASGIRequest
 from django.db.backends.base.base import BaseDatabaseWrapper as Connection
 from django.http import HttpRequest
 
-from nextcall.app import App
 from nextcall.base.loops import hub
 from nextcall.declaring.registry import Registry
 from nextcall.model.jobs.record import JobRecord
@@ -29,9 +28,7 @@ from nextcall.web.wsgi import streamed
 
 
 class _DjangoHeldJobs(HeldJobs):
-    def __init__(self, app: App) -> None:
-        super().__init__(app)
-        self.has_hooks = False
+    has_hooks = False
 
     def collect(self, registry: Registry, job: JobRecord) -> bool:
         """Hold a job. Inside a transaction, it is dropped if that rolls back."""

@@ -50,7 +50,7 @@ class DjangoOutbox:
         app.is_in_transaction = lambda: bool(open_transactions())
         self._sender = Sender(app.aio)
         self._places = PlacesOfAProcess()
-        self._background = PerProcess(lambda: BackgroundSender(self))
+        self.background = PerProcess(lambda: BackgroundSender(self))
         # A forked child must not send its parent's rows.
         self._batches: PerProcess[WeakKeyDictionary[Connection, _PendingRows]] = PerProcess(
             WeakKeyDictionary
@@ -134,9 +134,6 @@ class DjangoOutbox:
         # another writer. So the next one must not begin while the sender writes.
         if is_sqlite and cast(Any, home).transaction_mode not in ("IMMEDIATE", "EXCLUSIVE"):
             self.background().wait_briefly()
-
-    def background(self) -> BackgroundSender[str]:
-        return self._background()
 
     def send(self, database: str, batches: list[str]) -> None:
         with _autocommit(connections[database]):
