@@ -218,7 +218,7 @@ class Facade:
         return await self._wait(waiter, found, for_this_call=False)
 
     def waiter(self, timeout: Duration | None) -> Waiter:
-        return Waiter.of(self._finder, timeout)
+        return Waiter(self._finder, timeout)
 
     async def _wait(self, waiter: Waiter, found: Found, *, for_this_call: bool) -> Entry:
         self.before_waiting(found, waiter.timeout)

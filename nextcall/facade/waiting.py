@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Mapping
 from contextlib import aclosing, suppress
-from dataclasses import dataclass
 from typing import Any
 
 from nextcall.base.errors import (
@@ -23,22 +22,17 @@ from nextcall.model.views.entries import Entry
 from nextcall.model.views.found import Found, FoundJobs
 
 
-@dataclass(frozen=True)
 class Waiter:
     """Waits for one entry, for at most `timeout`."""
 
-    finder: Finder
-    # In seconds.
-    timeout: float | None
-
-    @classmethod
-    def of(cls, finder: Finder, timeout: Duration | None) -> "Waiter":
+    def __init__(self, finder: Finder, timeout: Duration | None) -> None:
         if run := running.get():
             raise InvalidError(
                 f"{run.name} cannot wait for other work, which may need its slot; "
                 "call the function directly, or use a batch with then="
             )
-        return cls(finder, None if timeout is None else seconds(timeout, "timeout"))
+        self.finder = finder
+        self.timeout = None if timeout is None else seconds(timeout, "timeout")
 
     def plan(self, call: Call, options: Mapping[str, Any]) -> JobRecord:
         """Return the job for `run` to store.
