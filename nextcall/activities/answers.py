@@ -1,6 +1,8 @@
 """The ways in which a worker answers an activity. `dispatch` passes them on to Temporal."""
 
+import asyncio
 import random
+import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -79,9 +81,13 @@ def park(task: JobTask, pause_keys: set[str]) -> Park:
 
 async def restart_if_resumed(task: JobTask, parked: Park) -> None:
     """A `resume` that came before the server had our answer has not found the jobs parked."""
-    if parked.pause_keys.isdisjoint(await task.worker.pauses.paused_groups(max_age=0)):
-        restart = restarts.Restart(task.id, task.info.activity_run_id or "")
-        await restarts.ask_for(task.worker.server, restart)
+    worker, restart = task.worker, restarts.Restart(task.id, task.info.activity_run_id or "")
+    while time.monotonic() < worker.stop_by:
+        with suppress(UnavailableError):
+            if parked.pause_keys.isdisjoint(await worker.pauses.paused_groups(max_age=0)):
+                await restarts.ask_for(worker.server, restart)
+            return
+        await asyncio.sleep(1)
 
 
 async def paused_among(task: JobTask, jobs: JobRecord) -> set[str]:

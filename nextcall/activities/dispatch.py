@@ -118,7 +118,7 @@ async def _answer(task: Task[Any], steps: _Steps) -> None:
     with suppress(GoneError):  # It was removed a moment ago.
         await task.keep_trying(lambda: _send(task, answer))
     if isinstance(answer, Park):
-        await task.keep_trying(lambda: restart_if_resumed(task, answer))
+        await restart_if_resumed(task, answer)
 
 
 async def _send(task: Task[Any], answer: Answer) -> None:

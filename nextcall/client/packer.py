@@ -47,8 +47,9 @@ class Packer:
     async def _drain(self, lane: tuple[str, int]) -> None:
         while adds := self._waiting[lane]:
             self._waiting[lane], places = [], Places(PACK_JOBS)
-            for add in adds:
-                places.assign(add.job)
+            if len(adds) > 1:  # A lone job keeps its id, so sending it again stores it once.
+                for add in adds:
+                    places.assign(add.job)
             packs = sort_into_packs(adds, lambda add: add.job)
             await asyncio.gather(*map(self._send_as_pack, packs))
             if len(adds) > 1:

@@ -52,8 +52,6 @@ class PauseWatcher:
         """Whether the queue is paused, by its own pause or by a later "*"."""
         has_just_delivered = clock.now() < self._delivered_at.get(queue, -inf) + max_age
         if queue in self.seen_paused or not has_just_delivered:
-            if time.monotonic() > self._cleared_at + _KEPT:
-                self._clear()
             await self.limits(queue, max_age)
         return queue in self.seen_paused
 
@@ -81,7 +79,7 @@ class PauseWatcher:
         async with self._asking:
             if self._version_read_at < not_before:
                 now, version = time.monotonic(), await pauses.version(self._server, self._app)
-                if version is None or version != self._version:
+                if version is None or version != self._version or now > self._cleared_at + _KEPT:
                     self._clear()
                 self._version, self._version_read_at = version, now
             yield

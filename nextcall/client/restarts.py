@@ -9,6 +9,7 @@ import asyncio
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 from nextcall.base.limits import WRITES_AT_ONCE
 from nextcall.base.loops import each
@@ -16,6 +17,7 @@ from nextcall.client import chores, queues
 from nextcall.client.holders import HELD
 from nextcall.client.server import Server
 from nextcall.model import ids, names
+from nextcall.model.jobs.heartbeats import JobHeartbeat
 from nextcall.model.views.found import Found, FoundJobs
 
 
@@ -42,21 +44,31 @@ async def carry_out(server: Server, restart: Restart) -> None:
     while (seen := await queues.describe(server, restart.id, whole=True)) is not None:
         if seen.run_id != restart.run_id:
             return
-        if queues.is_being_restarted(seen):
-            jobs, heartbeat = (
-                await queues.input_of(server, seen),
-                await queues.heartbeat_of(server, seen),
-            )
-            jobs.attempts = replace((heartbeat or jobs).attempts, parked=False, waits=0)
-            # A batch follows a keyed job by its run id, and has taken back its death already.
-            jobs.is_resumed &= not ids.of(jobs.root).is_keyed_job
-            await queues.start(server, jobs, reuse_id=True, request_id=restart.run_id)
-            return
         if seen.info.status != queues.OPEN:
+            await finish(server, restart.id)
             return
         if seen.info.canceled_reason == queues.RESTARTED:
             await asyncio.sleep(0.2)  # A worker took it just as we cancelled it.
-        elif seen.info.run_state in HELD or not await queues.cancel(
+        elif not await _is_parked(server, seen) or not await queues.cancel(
             server, restart.id, queues.RESTARTED, restart.run_id
         ):
             return
+
+
+async def _is_parked(server: Server, seen: Any) -> bool:
+    """A pack that has begun since would run some jobs again, if it were stored anew."""
+    details = await queues.heartbeat_of(server, seen) or JobHeartbeat()
+    return details.attempts.parked and details.left is None and seen.info.run_state not in HELD
+
+
+async def finish(server: Server, id: str) -> None:
+    """Store a record anew, if it was cancelled for a restart."""
+    seen = await queues.describe(server, id, whole=True)
+    if seen is None or not queues.is_being_restarted(seen):
+        return
+    jobs = await queues.input_of(server, seen)
+    attempts = (await queues.heartbeat_of(server, seen) or jobs).attempts
+    jobs.attempts = replace(attempts, parked=False, waits=0)
+    # A batch follows a keyed job by its run id, and has taken back its death already.
+    jobs.is_resumed &= not ids.of(jobs.root).is_keyed_job
+    await queues.start(server, jobs, reuse_id=True, request_id=seen.run_id)

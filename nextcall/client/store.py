@@ -215,6 +215,13 @@ class TemporalStore:
             was_there = await queues.terminate(self.server, found.id, queues.REMOVED)
             await batches.delete_seal(self.server, found.record)
             return was_there
+        was_there = await self._drop_jobs(found)
+        if not was_there and found.record.attempts.parked:
+            await restarts.finish(self.server, found.id)
+            return await self._drop_jobs(found)
+        return was_there
+
+    async def _drop_jobs(self, found: FoundJobs) -> bool:
         if found.rest:
             self._scanner.note_write(found.rest.part(found.rest.items).id)
             async with self.server.within(_SCAN_DEADLINE):

@@ -37,6 +37,7 @@ class Changer:
     async def apply(self, target: Target | None, key: Key, filters: Filters) -> list[Entry]:
         """Apply the verb, and return the entries that it changed, or in a dry run would change."""
         verb, selection = self.verb, self.finder.select(filters)
+        await self.finder.catch_up(all_rows=True)
         if target is None:
             # A missing tenant arrives as None, and that must not widen the selection.
             if selection == Selection() or None in filters.values() or key is not None:

@@ -65,8 +65,7 @@ class Finder:
             candidates = [target] if id and id.app == self.registry.app else []
         await self.catch_up()
         found = await self.first(candidates)
-        if found is None and candidates == [target] and self.outboxes:
-            # Another process may have got the id from `add` only a moment ago.
+        if found is None and self.outboxes:  # Another process may have only just committed it.
             await self.catch_up(all_rows=True)
             found = await self.first(candidates)
         return found and (await self._with_pauses([found]))[0]

@@ -109,7 +109,7 @@ class Facade:
 
     @_on_hub
     async def put(self, record: Record, *, pack: bool = False) -> str:
-        """Store a record. Storing an unkeyed job's record twice stores one job."""
+        """Store a record. Unless it may join a pack, storing an unkeyed job twice stores one."""
         if not is_joinable(record):  # An earlier add of the same entry must come first.
             await self._finder.catch_up()
         return await self.store.put(await self.locate(record), pack=pack)

@@ -105,13 +105,14 @@ class Pool:
             call_on_stop(self._lifespan.runner(), entries)
 
     def _run_next(self, runner: Runner, request: _Request) -> None:
-        paused = set(filter(self._pauses.is_paused, {job.queue for job in request.jobs.copy()}))
+        one_of_each = {(job.queue, job.group): job for job in request.jobs.copy()}
+        paused = {where for where, job in one_of_each.items() if self._pauses.holds(job)}
         with self._changed:
             if not request.jobs:
                 return
             request.jobs.sort(key=lambda job: job.priority)
             job = request.jobs.pop(0)
-            if job.queue in paused:
+            if (job.queue, job.group) in paused:
                 self._overflow.send(job)
                 return
             settings = settings_for(runner.registry, job)

@@ -130,6 +130,20 @@ def test_a_restart_that_was_cut_off_after_its_cancel_loses_no_job(service):
     assert s.app.wait(id, timeout=60).result == "held"
 
 
+def test_jobs_are_removed_from_a_restart_that_was_cut_off_after_its_cancel(service):
+    s = service.use(JOBS)
+    s.app.pause(group="acme")
+    alone = s.app.add(s.mail("alone"), group="acme")
+    removed, kept = add_together(s.app, [(s.mail(to), "acme") for to in ("removed", "kept")])
+    service.drain()
+    s.app.resume(group="acme")
+    for id in open_records(service):
+        assert hub().wait(queues.cancel(s.app.temporal().server, id, queues.RESTARTED))
+    assert (s.app.remove(alone), s.app.remove(removed)) == (1, 1)
+    service.drain()
+    assert service.notes("mail") == [["kept", kept]]
+
+
 def test_a_tenant_that_floods_the_queue_through_shared_packs_holds_up_no_other(service):
     s = service.use("worker/limited_jobs.py", limits={})
     for round in range(100):

@@ -233,6 +233,13 @@ def test_an_id_works_at_once_in_another_process_than_the_one_that_committed(make
     assert shop.app.get(kept).state == "waiting"
 
 
+def test_a_change_by_filters_reaches_what_another_process_has_just_committed(make_shop):
+    shop = make_shop(PSYCOPG)
+    with shop.observer.begin() as connection:
+        shop.add(Session(connection), "a", group="acme")
+    assert shop.app.remove(group="acme") == 1
+
+
 def test_a_database_in_memory_gets_its_rows_sent(service):
     app, engine = App(service.name, address=service.address), sa.create_engine("sqlite://")
     table = use_outbox(app, engine, sa.MetaData())

@@ -30,7 +30,7 @@ if __name__ == "__main__":
     for how in sys.argv[1:]:
         request = HeldJobs(app)
         with request.collecting():
-            app.after_response(job(how))
+            app.after_response(job(how), group="acme")
         request.finish()
     hold("exit")
     pool.pool_of(app).close(grace=0)

@@ -1,5 +1,7 @@
 """What the web pool does with the jobs that it cannot finish."""
 
+import pytest
+
 from tests.waiting import until
 
 
@@ -29,9 +31,12 @@ def test_a_shutdown_with_no_server_logs_each_job_that_it_loses(alone):
     assert all(f"job is lost ({id})" in web.log() for id, _ in running)
 
 
-def test_a_job_of_a_paused_queue_goes_to_that_queue(service):
+@pytest.mark.parametrize(
+    ("paused", "state"), [({"queue": "default"}, "waiting"), ({"group": "acme"}, "paused")]
+)
+def test_a_job_of_a_paused_queue_or_group_goes_to_its_queue(service, paused, state):
     s = service.use("web/pool_jobs.py", wait_for_pause=30)
-    s.app.pause(queue="default")
+    s.app.pause(**paused)
     service.spawn("service.py", "waits")
     (waiting,) = until(lambda: s.app.list(kind="job"))
-    assert (waiting.state, service.notes("run")) == ("waiting", [])
+    assert (waiting.state, service.notes("run")) == (state, [])

@@ -7,12 +7,13 @@ Jobs with the same token can then be joined at any later time.
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TypeGuard, TypeVar
 
 from pydantic_core import to_json
 
 from nextcall.base.limits import PACK_BYTES
+from nextcall.model import ids
 from nextcall.model.jobs.record import JobRecord, Traits
 
 _T = TypeVar("_T")
@@ -28,12 +29,17 @@ _LABEL_BYTES = 70
 
 
 def is_joinable(record: object) -> TypeGuard[JobRecord]:
-    return isinstance(record, JobRecord) and record.packable and len(record.items) < _LARGE
+    if not isinstance(record, JobRecord) or not record.packable:
+        return False
+    # The id of a mixed pack must have room for the job's group.
+    return len(record.items) < _LARGE and not ids.is_too_long(record.root + ids.MIXED)
 
 
 @dataclass
 class _Series:
-    token: str
+    # No job brings this along. One that is sent again after an error would give its new pack the
+    # id of its old one, and the new pack would be taken for a duplicate.
+    token: str = field(default_factory=lambda: ids.PLAIN + ids.token())
     places_used: int = 0
 
 
@@ -45,10 +51,10 @@ class Places:
         self._series: dict[tuple[str, int], _Series] = {}
 
     def assign(self, job: JobRecord) -> None:
-        group_and_name, _, own_token = job.root.rpartition("/")
+        group_and_name = job.root.rpartition("/")[0]
         series = self._series.get((job.queue, job.priority))
         if series is None or series.places_used + len(job.items) > self._most:
-            series = self._series[job.queue, job.priority] = _Series(own_token)
+            series = self._series[job.queue, job.priority] = _Series()
         job.root = f"{group_and_name}/{series.token}"
         job.items = [(place, *item[1:]) for place, item in enumerate(job.items, series.places_used)]
         series.places_used += len(job.items)

@@ -175,8 +175,7 @@ class JobRecord:
             return
         root = ids.of(first.root)._replace(name=ids.MIXED)
         own_group = ids.prefix(root.app, "job", root.group)
-        is_one_group = all(job.root.startswith(own_group) for job in others)
-        if not is_one_group or ids.is_too_long(str(root)):
+        if not all(job.root.startswith(own_group) for job in others):
             root = root._replace(group=None)
         self.root, self.name, self.options, self.v = str(root), ids.MIXED, {}, 3
 
@@ -215,8 +214,8 @@ class JobRecord:
         return replace(self, items=items, own_headers={}, own_traits={})
 
     def with_arguments_from(self, pack: "JobRecord") -> "JobRecord":
-        places = {item[0] for item in self.items}
-        own = pack.only([item for item in pack.items if item[0] in places])
+        by_place = {item[0]: item for item in pack.items}
+        own = pack.only([by_place[item[0]] for item in self.items])  # The id depends on the order.
         return replace(
             self, items=own.items, own_headers=own.own_headers, own_traits=own.own_traits
         )

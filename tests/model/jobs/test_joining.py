@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from nextcall.base.limits import ID_BYTES, SERVER_ID_BYTES
 from nextcall.model import ids, records
 from nextcall.model.jobs.attempts import Attempts
-from nextcall.model.jobs.joining import Places, join, sort_into_packs
+from nextcall.model.jobs.joining import Places, is_joinable, join, sort_into_packs
 from nextcall.model.jobs.record import JobRecord
 from nextcall.model.views import show
 
@@ -81,7 +81,7 @@ def test_each_job_is_in_one_pack_and_is_what_it_was(jobs, most):
 def test_a_job_keeps_its_traits_and_is_found_by_its_id_in_any_part(jobs, random):
     for pack in packed(jobs):
         some = random.sample(pack.items, random.randint(1, len(pack.items)))
-        part = pack.part(sorted(some))
+        part = pack.part(some)
         dead = part.dead(Attempts(), None, "run")
         assert part.without_arguments().with_arguments_from(pack) == part
         for record in (pack, part, dead, dead.revived(0)):
@@ -105,7 +105,15 @@ def test_a_pack_of_long_names_and_arguments_fits_a_payload():
     assert max(len(records.dump(pack)) for pack in packed(jobs, 5000)) < 1.1 * 1024 * 1024
 
 
-def test_the_longest_group_leaves_room_for_the_id_of_a_dead_job_in_a_mixed_pack():
-    group = "g" * (ID_BYTES - len(job("", "a").root))
+def test_the_longest_group_that_is_joined_keeps_its_name_and_room_for_a_dead_jobs_id():
+    groups = ("g" * length for length in range(ID_BYTES - len(job("", "a").root), 0, -1))
+    group = next(one for one in groups if is_joinable(job(one, "a")))
     (pack,) = packed([job(group, "a"), job(group, "b")])
+    assert pack.group == group
     assert len(f"{pack.dead(Attempts(), None, 'run').id}.4999") <= SERVER_ID_BYTES
+
+
+def test_a_job_that_is_sent_again_with_another_neighbour_makes_a_pack_with_another_id():
+    again = job()
+    ((first,), (second,)) = (packed([deepcopy(again), job()]) for _ in range(2))
+    assert first.id != second.id
