@@ -50,7 +50,6 @@ class Call(Generic[_Result]):
     __slots__ = ("checked_by", "data", "originals", "size", "used", "wait")
 
     def __init__(self, name: str, /, *args: object, **kwargs: object) -> None:
-        self.used = True
         check_name(name, "a call's name")
         originals: dict[int | str, object] = {}
 
@@ -76,7 +75,6 @@ class Call(Generic[_Result]):
     def of(cls, data: CallData, checked_by: object = None) -> "Call":
         """Wrap arguments that are JSON already."""
         call = cls.__new__(cls)
-        call.used = True
         call._fill(data, checked_by)
         return call
 
@@ -132,6 +130,7 @@ class Call(Generic[_Result]):
         return str(self.data)
 
     def __del__(self) -> None:
+        # A call that was refused while it was being built has no `used`.
         if not getattr(self, "used", True):
             warnings.warn(
                 f"the call {self.data.name}(...) was never used: add it, return it, "

@@ -100,7 +100,7 @@ class _Comparison:
     def _in_order(self, sent: Any, arrived: Any) -> str | None:
         if len(sent) != len(arrived):
             return _ITEMS
-        return _first(map(self.compare, sent, arrived))
+        return next(filter(None, map(self.compare, sent, arrived)), None)
 
     def _in_any_order(self, sent: Any, arrived: Any) -> str | None:
         if len(sent) != len(arrived):
@@ -208,10 +208,6 @@ class _Comparison:
         except (pydantic.ValidationError, pydantic.PydanticUserError):
             return bool(str(arrived) == sent)
         return bool(untouched == arrived)
-
-
-def _first(reasons: Iterable[str | None]) -> str | None:
-    return next(filter(None, reasons), None)
 
 
 def _retyped(sent: object, arrived: object) -> str:

@@ -45,6 +45,7 @@ class Signature:
         self.required = [one.name for one in named if one.default is Parameter.empty]
         # No decorator may supply these required parameters, so every call must.
         self.needed = frozenset(self.required) - self._interface.maybe_supplied
+        self._positional = [one.name for one in named if one.kind in POSITIONAL]
         self._keywords = {one.name for one in named if one.kind is not Parameter.POSITIONAL_ONLY}
         self._rest, self._extra = (
             next((one.name for one in self._parameters.values() if one.kind is kind), "")
@@ -166,11 +167,6 @@ class Signature:
             raise InvalidError(f"cannot read the annotation of {what}: {why}") from None
         return Converter(what, annotation)
 
-    @cached_property
-    def _positional(self) -> list[str]:
-        """The parameters that a caller can fill by position."""
-        return [one.name for one in self._parameters.values() if one.kind in POSITIONAL]
-
     def dump(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> CallData:
         return CallData(self.name, *self._convert(args, kwargs, Converter.dump))
 
@@ -265,16 +261,15 @@ class Signature:
         offered = [name for name in self._positional if name in self._interface.maybe_supplied]
         unusable = {name for name in offered if name not in self._converters}
         required = [name for name in offered if name in self.required and name not in unusable]
-        unannotated = {name for name in required if not self._is_annotated(name)}
+        unannotated = {
+            name for name in required if self._parameters[name].annotation is Parameter.empty
+        }
         by_keyword = {name for name in required if name in self._interface.by_keyword}
         ways = [unannotated] if len(unannotated) < len(required) else []
         ways += [set(), by_keyword]
         for count in range(1, len(required) + 1):
             ways += [set(required[:count]), by_keyword.union(required[:count])]
         return [unusable | way for way in ways]
-
-    def _is_annotated(self, name: str) -> bool:
-        return self._parameters[name].annotation is not Parameter.empty
 
     def _refuse_misfit(
         self, owners: list[str], args: Sequence[Any], kwargs: Mapping[str, Any]

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from array import array
 from collections import UserList, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView
+from collections.abc import Callable, Iterator, Mapping, MappingView
 from datetime import datetime
 from typing import Any
 
@@ -112,14 +112,6 @@ def is_json(value: Any) -> bool:
     return all(map(is_json, value)) if kind is list else kind in PLAIN or kind is float
 
 
-def _parts(value: object) -> Iterable[Any]:
-    if isinstance(value, dict):
-        return value.values()
-    if isinstance(value, COLLECTIONS):
-        return value
-    return fields(value).values()
-
-
 def has_fields(value: object) -> bool:
     """Whether it is an instance of a model or of a dataclass."""
     return isinstance(value, pydantic.BaseModel) or dataclasses.is_dataclass(type(value))
@@ -152,9 +144,11 @@ def walk(value: object) -> Iterator[Any]:
         part = waiting.pop()
         if type(part) not in PLAIN:
             yield part
-            waiting.extend(_parts(part))
             if isinstance(part, dict):
+                waiting.extend(part.values())
                 waiting.extend(part)
+            else:
+                waiting.extend(part if isinstance(part, COLLECTIONS) else fields(part).values())
 
 
 def rewrite(value: object, stored: Any, change: Callable[[Any, Any], Any]) -> Any:
