@@ -75,7 +75,8 @@ class Dev:
     def _ticks(self) -> Iterator[bool]:
         """Yield several times a second, for ever, whether the app's files have changed."""
         if self._reloads:
-            is_app_file = _AppFiles(self._app)
+            toml_files = {*self._app.registry.files, str(DEFAULT_FILE.resolve())}
+            is_code = watchfiles.PythonFilter()  # It leaves out virtual environments and the like.
             for changes in watchfiles.watch(
                 *_folders_of(self._app, self._source),
                 # A filter here would hold back the ticks while any other file keeps changing.
@@ -85,7 +86,7 @@ class Dev:
                 yield_on_timeout=True,
                 ignore_permission_denied=True,
             ):
-                yield any(is_app_file(*change) for change in changes)
+                yield any(path in toml_files or is_code(change, path) for change, path in changes)
         while True:
             yield False
             time.sleep(_TICK)
@@ -120,17 +121,6 @@ class Dev:
             settings = to_json([self._source, self._options]).decode()
             command = python_command("nextcall.cli.dev_worker", settings)
             self._worker = self._worker_tether.enter_context(tethered(command, patience=5))
-
-
-class _AppFiles(watchfiles.PythonFilter):
-    """Python files outside virtual environments and the like, and the app's own TOML files."""
-
-    def __init__(self, app: App) -> None:
-        super().__init__()
-        self._toml_files = {*app.registry.files, str(DEFAULT_FILE.resolve())}
-
-    def __call__(self, change: watchfiles.Change, path: str) -> bool:
-        return path in self._toml_files or super().__call__(change, path)
 
 
 def _folders_of(app: App, source: AppSource) -> set[Path]:

@@ -157,44 +157,6 @@ _GROUPS_JOBS = {
 }
 
 
-def _apply(
-    verb: "Verb",
-    target: str | None,
-    key: str | None,
-    filters: Filters | None,
-    dry_run: bool,
-    app: str | None,
-    as_json: bool,
-) -> None:
-    from nextcall.base.loops import hub
-
-    loaded, given = load_app(app), given_filters(filters)
-    done = f"Would {verb}" if dry_run else f"{verb.capitalize()}d"
-    if verb != "remove" and (queue := loaded.aio.queue_meant(target, key, given)):
-        queues = hub().wait(loaded.aio.set_paused(queue, verb == "pause", dry_run=dry_run))
-        if as_json:
-            output.print_json({"queues": queues})
-        else:
-            names = f": {one_line(', '.join(queues), 1000)}" if queues else ""
-            print(f"{done} {output.count(len(queues), 'queue', 'queues')}{names}.")
-        return
-    if target is not None:
-        target, given = resolve(loaded, target, given, key=key, to_remove=verb == "remove"), {}
-    elif key is not None:
-        raise InvalidError("--key goes with a call or a name")
-    entries = hub().wait(loaded.aio.apply(verb, target, None, given, dry_run=dry_run))
-    if target is not None and not entries and loaded.get(target) is None:
-        raise NotFoundError(f"there is no entry {target}; see `nextcall list`")
-    if as_json or (dry_run and entries):
-        output.print_entries(entries, as_json=as_json)
-    if not as_json:
-        print(f"{done} {output.count(len(entries), 'entry', 'entries')}.")
-        if verb != "remove" and given.keys() == {"group"}:
-            print(_GROUPS_JOBS[verb].format(will="would" if dry_run else "will"))
-        elif not entries and verb in _IF_NONE and "state" not in given:
-            print(_IF_NONE[verb], file=sys.stderr)
-
-
 def _verb(verb: "Verb", doc: str) -> Any:
     def command(
         target: MaybeTarget = None,
@@ -206,7 +168,33 @@ def _verb(verb: "Verb", doc: str) -> Any:
         app: AppOption = None,
         as_json: JsonOption = False,
     ) -> None:
-        _apply(verb, target, key, filters, dry_run, app, as_json)
+        from nextcall.base.loops import hub
+
+        loaded, given = load_app(app), given_filters(filters)
+        done = f"Would {verb}" if dry_run else f"{verb.capitalize()}d"
+        if verb != "remove" and (queue := loaded.aio.queue_meant(target, key, given)):
+            queues = hub().wait(loaded.aio.set_paused(queue, verb == "pause", dry_run=dry_run))
+            if as_json:
+                output.print_json({"queues": queues})
+            else:
+                names = f": {one_line(', '.join(queues), 1000)}" if queues else ""
+                print(f"{done} {output.count(len(queues), 'queue', 'queues')}{names}.")
+            return
+        if target is not None:
+            target, given = resolve(loaded, target, given, key=key, to_remove=verb == "remove"), {}
+        elif key is not None:
+            raise InvalidError("--key goes with a call or a name")
+        entries = hub().wait(loaded.aio.apply(verb, target, None, given, dry_run=dry_run))
+        if target is not None and not entries and loaded.get(target) is None:
+            raise NotFoundError(f"there is no entry {target}; see `nextcall list`")
+        if as_json or (dry_run and entries):
+            output.print_entries(entries, as_json=as_json)
+        if not as_json:
+            print(f"{done} {output.count(len(entries), 'entry', 'entries')}.")
+            if verb != "remove" and given.keys() == {"group"}:
+                print(_GROUPS_JOBS[verb].format(will="would" if dry_run else "will"))
+            elif not entries and verb in _IF_NONE and "state" not in given:
+                print(_IF_NONE[verb], file=sys.stderr)
 
     command.__name__, command.__doc__ = verb, doc
     return command

@@ -3,6 +3,7 @@
 from dataclasses import asdict
 
 from nextcall.base.text import one_line
+from nextcall.base.times import format_duration
 from nextcall.cli import output
 from nextcall.cli.grouping import group
 from nextcall.cli.loading import AppOption, JsonOption, load_app
@@ -13,8 +14,6 @@ _MOST_GROUPS = 6
 
 def status(*, app: AppOption = None, as_json: JsonOption = False) -> int:
     """Show each queue and every problem. The exit status is 1 if there is a problem."""
-    from nextcall.base.times import format_duration
-
     found = load_app(app).status()
     if as_json:
         output.print_json({"healthy": found.healthy, **asdict(found)})
