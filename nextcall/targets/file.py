@@ -21,8 +21,10 @@ from nextcall.facade.verbs import Facade
 from nextcall.model import options
 from nextcall.model.crons import crontimes
 from nextcall.model.records import adapter
-from nextcall.targets.bitrix import rules, settings, watcher
+from nextcall.targets import php
+from nextcall.targets.bitrix import rules, watcher
 from nextcall.targets.bitrix.follow import FollowedRows
+from nextcall.targets.bitrix.imported import ImportedAgents
 from nextcall.targets.bitrix.site import Site
 from nextcall.targets.commands import CommandTarget
 
@@ -204,7 +206,7 @@ def _bitrix(verbs: Facade, registry: Registry, table: Table, folder: Path) -> No
     _refuse_unknown_keys(
         table, ("root", "php", "site_id", "follow", "agents", *_ONLY_TO_FOLLOW, *_AGENT_OPTIONS)
     )
-    root, php = _field(table, "root", str), _field(table, "php", str | list[str]) or "php"
+    root, program = _field(table, "root", str), _field(table, "php", str | list[str]) or "php"
     if not root:
         raise InvalidError("needs root, the site's document root")
     for key in _ONLY_TO_FOLLOW:
@@ -212,17 +214,31 @@ def _bitrix(verbs: Facade, registry: Registry, table: Table, folder: Path) -> No
             raise InvalidError(f"{key} goes with follow = true")
     names = _field(table, "agents", list[str])
     rules.check_patterns(names or (), "agents")
-    program = [php] if isinstance(php, str) else php
+    command = [program] if isinstance(program, str) else program
     given: Table = {key: table[key] for key in _AGENT_OPTIONS if key in table}
     rows = FollowedRows(
-        site=Site(str(folder / root), program, _field(table, "site_id", str)),
+        site=Site(str(folder / root), command, _field(table, "site_id", str)),
         follow=bool(_field(table, "follow", bool)),
         filter=rules.RowFilter(_field(table, "modules", list[str]), names),
         pace=rules.check_wait(table.get("pace", rules.DEFAULT_PACE), "pace"),
         options=options.check("agent", given, frozenset(given)),
     )
     poll = rules.check_wait(table.get("poll", watcher.DEFAULT_POLL), "poll")
-    settings.declare(verbs, registry, rows, poll)
+
+    watching = watcher.Watcher(verbs, rows, poll)
+    if rows.follow:
+        php.require_parser()
+        if any(call.name == watcher.NAME for call in registry.added_at_start):
+            raise InvalidError("this app follows another site; give each its own app name")
+        registry.added_at_start.append(watching.first_call)
+        # Every site has finders for these same names, and the first one that is asked wins. A
+        # site that is not followed would end the agents, so this site's finders must go first.
+        registry.finders[:0] = [watching.find, rows.find]
+    else:
+        registry.finders += [watching.find, rows.find]
+    registry.finders.append(ImportedAgents(registry, rows.site, names or [], rows.options).find)
+    if "queue" in rows.options:
+        registry.declare_queue(Queue(rows.options["queue"]))
 
 
 def _refuse_unknown_keys(table: Table, known: Iterable[str]) -> None:
