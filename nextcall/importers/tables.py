@@ -44,15 +44,15 @@ def _html_rows(text: str) -> list[list[str]]:
         raise InvalidError(f"has over {_MOST_UNCLOSED_TAGS:,} unclosed HTML tags; save it as CSV")
     with warnings.catch_warnings(action="ignore", category=XMLParsedAsHTMLWarning):
         page = BeautifulSoup(text, "html.parser")
-    rows: list[list[list[str]]] = []
+    rows: list[list[str]] = []
     # We go through the nodes in the order of the text, because this parser nests a cell inside an
     # earlier one that has no end tag.
     for node in page.descendants:
         if isinstance(node, Tag) and node.name == "tr":
             rows.append([])
         elif isinstance(node, Tag) and node.name in ("td", "th") and rows:
-            rows[-1].append(list(_pieces(node)))
-    return [["".join(pieces) for pieces in row] for row in rows]
+            rows[-1].append("".join(_pieces(node)))
+    return rows
 
 
 def _pieces(cell: Tag) -> Iterator[str]:
