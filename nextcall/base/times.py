@@ -48,7 +48,7 @@ def _parse(value: str, option: str) -> float:
 
 def format_duration(total: float) -> str:
     """Write seconds as a duration, such as "1h30m" for 5400."""
-    parts = []
+    parts, total = [], round(total, 3)
     for unit in "dhm":
         count, total = divmod(total, _UNITS[unit])
         if count:
@@ -102,7 +102,7 @@ def retry_after(value: Duration | datetime | None, now: float) -> float | None:
             wait = date.replace(tzinfo=date.tzinfo or UTC).timestamp() - now
         else:
             return seconds(value)
-    except ValueError:
+    except (ValueError, OverflowError):
         return None
     # A server that names a time that has come is still refusing, so do not hammer it.
     return min(max(wait, 1.0), FOREVER)

@@ -127,6 +127,13 @@ class Signature:
             text = str(getattr(returns, "__forward_arg__", returns)).strip("'\"")
             return re.fullmatch(r"(\w+\.)*Call", text) is not None
 
+    def by_position(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        """Return stored arguments in the parameters' order, with defaults in any gaps."""
+        names = self.names[len(args) :]
+        while names and names[-1] not in kwargs:
+            names.pop()
+        return [*args, *(kwargs.get(name, self._parameters[name].default) for name in names)]
+
     def prepare_result(self) -> None:
         """Raise now for a return annotation that could never be used."""
         _ = self._result_converter

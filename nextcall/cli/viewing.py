@@ -3,7 +3,7 @@
 import sys
 from typing import TYPE_CHECKING, Any, Literal
 
-from nextcall.base.errors import NotFoundError
+from nextcall.base.errors import InvalidError, NotFoundError
 from nextcall.cli import grouping, output
 from nextcall.cli.loading import AppOption, JsonOption, load_app, parse_call
 from nextcall.cli.targets import Filters, Group, Key, Target, given_filters, resolve_in_group
@@ -33,6 +33,8 @@ def list_(
         Begin after the entry with this id.
     """
     loaded, given = load_app(app), given_filters(filters)
+    if by and (limit is not None or after is not None):
+        raise InvalidError("--by counts every entry, so it takes no --limit or --after")
     if by:
         _list_by_error(loaded, given, as_json)
         return

@@ -7,6 +7,10 @@ Its copy waits in a table of ours.
 from collections.abc import Iterable
 from zoneinfo import ZoneInfo
 
+from pydantic_core import to_jsonable_python
+
+from nextcall.base.errors import InvalidError
+from nextcall.declaring.registry import Registry
 from nextcall.model.views.entries import Entry
 from nextcall.targets import php
 
@@ -37,12 +41,16 @@ def move_back(row_ids: Iterable[int]) -> str:
     )
 
 
-def bring_up_to_date(row_id: int, entry: Entry | None, zone: ZoneInfo) -> str:
+def bring_up_to_date(row_id: int, entry: Entry | None, zone: ZoneInfo, registry: Registry) -> str:
     """Return the SQL that updates a row's copy to the present state of its agent."""
     if entry is None or entry.state == "finished":
         return f"DELETE FROM {_COPIES} WHERE ID = {row_id};"
-    # An agent that was ported to Python stores its arguments by name, in their order.
-    arguments = ", ".join(map(php.literal, [*entry.call.args, *entry.call.kwargs.values()]))
+    values, declared = list(entry.call.args), registry.find(entry.name)
+    if not declared and entry.call.kwargs:
+        raise InvalidError(f"the order of {entry.name}'s arguments is unknown; pass its --app")
+    if declared and entry.call.kwargs:  # An agent that was ported to Python stores them by name.
+        values = to_jsonable_python(declared.signature.by_position(values, entry.call.kwargs))
+    arguments = ", ".join(map(php.literal, values))
     # In hexadecimal, no text can end the string, whatever the server's mode or character set.
     name = f"CONVERT(X'{f'{entry.name}({arguments});'.encode().hex()}' USING utf8mb4)"
     changes = [f"NAME = {name}", f"ACTIVE = '{'N' if entry.state == 'paused' else 'Y'}'"]

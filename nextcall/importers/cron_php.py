@@ -162,15 +162,22 @@ def _value(node: "Node", root: str) -> Any:
         if node.type == "parenthesized_expression":
             return php.value(inside[0], other, depth + 1)
         if php.text(node.child_by_field_name("operator")) == ".":
-            return "".join(str(php.value(side, other, depth + 1)) for side in inside)
+            return "".join(_as_text(php.value(side, other, depth + 1)) for side in inside)
         if source == "DIRECTORY_SEPARATOR" or _ROOT.fullmatch(source):
             return "/" if source == "DIRECTORY_SEPARATOR" else root
         if php.text(node.child_by_field_name("function")) == "sprintf":
             form, *rest = [
-                str(php.value(one, other, depth + 1)) for one in php.arguments(node)
+                _as_text(php.value(one, other, depth + 1)) for one in php.arguments(node)
             ] or [""]
             if re.findall(r"%.?", form) == ["%s"] * len(rest):
                 return form % tuple(rest)
         return php.refuse(node)
 
     return php.value(node, other)
+
+
+def _as_text(value: object) -> str:
+    """Convert a value to a string, as PHP does."""
+    if value is None or isinstance(value, bool):
+        return "1" if value else ""
+    return f"{value:.14g}" if isinstance(value, float) else str(value)

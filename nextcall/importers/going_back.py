@@ -30,7 +30,7 @@ def sql(app: App, preview: Preview, hints: Hints) -> str:
             "them, or else the SQL that the preview prints"
         )
     zone = crontimes.zone(hints.zone("the database"))
-    updates = [b_agent_sql.bring_up_to_date(*pair, zone) for pair in entries.items()]
+    updates = [b_agent_sql.bring_up_to_date(*pair, zone, app.registry) for pair in entries.items()]
     return "\n".join([*updates, b_agent_sql.move_back(rows)])
 
 

@@ -187,8 +187,12 @@ def test_durations_and_retry_after():
     assert [Retry(after=one).after for one in ("120", "2m", 120)] == [120] * 3
     assert Retry(after="Wed, 21 Oct 2015 07:28:00 GMT").after == 1
     assert [Retry(after=one).after for one in (-0.2, timedelta(seconds=-5))] == [1, 1]
-    unreadable = (None, "", "-1", "soon", b"5", float("nan"))
+    unreadable = (None, "", "-1", "soon", b"5", float("nan"), f"Wed, 21 Oct {10**20} 07:28:00 GMT")
     assert {Retry(after=one).after for one in unreadable} == {None}
+
+
+def test_a_duration_is_rounded_before_it_is_divided_into_units():
+    assert times.format_duration(119.9999) == "2m"
 
 
 def test_a_capital_m_is_minutes_only_where_it_cannot_be_months():

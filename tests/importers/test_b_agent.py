@@ -129,6 +129,19 @@ def test_going_back_keeps_an_agent_that_was_ported_to_python(tmp_path, read):
     assert [one.split()[0] for one in statements[:5]] == ["UPDATE"] * 4 + ["DELETE"]
 
 
+def test_going_back_puts_a_ported_agents_arguments_in_the_order_of_its_parameters(read):
+    preview = read(mysql([row(NAME="sync(7);")]))
+    app = App("site")
+
+    @app.agent(every="24h")
+    def sync(shop: int, page: int = 1, size: int = 50, last: bool = False) -> Call: ...
+
+    with app.testing():
+        id = app.add(sync(7), group=preview.entries[0].group)
+        app.update(id, call=sync(size=10, shop=7))
+        assert b"sync(7, 1, 10);".hex() in going_back.sql(app, preview, Hints(tz="UTC"))
+
+
 def test_a_row_whose_text_the_export_lost_is_skipped(read):
     lost = row(NAME="f('????? ??');")
     preview = read(mysql([lost]))

@@ -18,3 +18,8 @@ def test_a_cron_php_in_both_its_forms(read):
     ]
     days, old_form, _ = preview.notes
     assert days.startswith("both:") and "cannot see a failure of shop/old, shop/older" in old_form
+
+
+def test_values_are_joined_to_a_command_as_php_spells_them(read):
+    (entry,) = read("<? return ['a' => '0 * * * * run ' . true . null . false . 2.0];").entries
+    assert entry.table["command"] == "run 12"
