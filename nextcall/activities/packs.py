@@ -135,7 +135,7 @@ class _PackRun:
         load, jobs = task.load, progress.remaining
         load.waiting.extend(jobs)
         load.group, load.pausable = pack.group_of(jobs[0]), pack.only(jobs).pause_keys
-        load.pace = task.queue.paces[pack.name]
+        load.pace, load.size = task.queue.paces[pack.name], len(jobs)
         self._feeder = ChunkFeeder(task, pack, settings)
 
     async def run(self) -> None:

@@ -11,8 +11,11 @@ from nextcall.base.limits import PACK_JOBS
 from nextcall.model.jobs.joining import Places, join, sort_into_packs
 from nextcall.model.jobs.record import JobRecord
 
-# After a send that carried several jobs, their callers need a moment to come back with more.
-_LINGER = 0.002
+# After a send, its callers get this share of the time that it took to come back with more jobs.
+# So the busier the server is, the fuller are the packs that it gets.
+_LINGER = 0.5
+_LONGEST_LINGER = 0.05
+_LOOK_AGAIN = 0.001
 
 
 @dataclass
@@ -51,10 +54,16 @@ class Packer:
                 for add in adds:
                     places.assign(add.job)
             packs = sort_into_packs(adds, lambda add: add.job)
+            began = time.monotonic()
             await asyncio.gather(*map(self._send_as_pack, packs))
-            if len(adds) > 1:
-                await asyncio.sleep(_LINGER)
+            await self._linger(self._waiting[lane], len(adds), time.monotonic() - began)
         del self._waiting[lane]
+
+    async def _linger(self, waiting: list[_Add], answered: int, send_took: float) -> None:
+        callers = len(waiting) + answered
+        give_up_at = time.monotonic() + min(_LINGER * send_took, _LONGEST_LINGER)
+        while callers > max(len(waiting), 1) and time.monotonic() < give_up_at:
+            await asyncio.sleep(_LOOK_AGAIN)
 
     async def _send_as_pack(self, adds: list[_Add]) -> None:
         try:

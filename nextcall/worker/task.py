@@ -139,7 +139,7 @@ class Task(Generic[Details]):
         if self.details.waiting:
             self._note_condition(time.monotonic())
             self.heartbeats.send_soon()
-        if self.time_in_queue > _BACKLOG and not self.load.pace:
+        if self.time_in_queue > _BACKLOG and self.load.is_small:
             self.queue.throttle.expect_more()
         self.queue.throttle.reconsider()
         return work

@@ -77,7 +77,7 @@ def test_an_export_keeps_each_job_and_the_pause_of_its_group(service, alone):
     assert sorted(alone.noted(18, "mail")) == sorted(
         map(list, zip(TENANTS[2:], ids[2:], strict=True))
     )
-    assert s.app.get(ids[1]).state == "paused"
+    alone.entry(ids[1], state="paused")
     alone.cli("resume", "--group", "t1")
     assert s.app.wait(ids[1], timeout=60).state == "finished"
 

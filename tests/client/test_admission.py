@@ -20,7 +20,7 @@ def test_a_burst_of_jobs_that_cannot_be_packed_is_stored_a_few_at_a_time(service
         return is_stored
 
     async def burst():
-        await asyncio.gather(*(app.aio.add(Call("work"), group=f"g{n}") for n in range(BURST)))
+        await asyncio.gather(*(app.aio.add(Call("work"), key=n) for n in range(BURST)))
 
     monkeypatch.setattr(queues, "start", watched_start)
     asyncio.run(burst())

@@ -47,10 +47,10 @@ def test_the_other_jobs_are_found_before_the_lists_show_their_new_pack(service, 
     old_pack = hub().wait(service.app.temporal().read(ids[0])).id
     service.app.remove(ids[0])
     server, closed = service.app.temporal().server, "ExecutionStatus = 'Terminated'"
-    until(lambda: hub().wait(queues.listed(server, old_pack, closed)))
+    until(lambda: hub().wait(queues.listed(server, (old_pack,), closed)))
 
-    async def listed_late(server, prefix, condition):
-        return [old_pack] if "Terminated" in condition else []
+    async def listed_late(server, prefixes, condition=""):
+        return [old_pack] if not condition or "Terminated" in condition else []
 
     monkeypatch.setattr(queues, "listed", listed_late)
     another_process = App(service.name, address=service.address)

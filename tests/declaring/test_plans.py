@@ -221,7 +221,7 @@ def test_an_id_reads_back_and_is_safe_in_a_query(app, group, name, key):
     text = str(ids.Id(app, "agent", group, name, ids.user_key(key)))
     assert ids.parse(text)[:4] == (app, "agent", group, name)
     assert text.isprintable() and not set(text) & set("'\"\\ `")
-    assert not ids.user_key(key).startswith((ids.UNTRACKED, ids.DELAYED))
+    assert not ids.user_key(key).startswith((ids.PLAIN, ids.DELAYED))
 
 
 @given(st.text(max_size=40) | st.text("f(1,'x=)*[]-.", max_size=12))

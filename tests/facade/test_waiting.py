@@ -10,10 +10,10 @@ def test_a_wait_goes_on_when_an_outage_begins_just_before_it_reads_the_job(servi
     store, outages = s.app.temporal(), [UnavailableError("no answer")]
     read = store.read
 
-    async def read_after_an_outage(id):
+    async def read_after_an_outage(*arguments):
         if outages:
             raise outages.pop()
-        return await read(id)
+        return await read(*arguments)
 
     monkeypatch.setattr(store, "read", read_after_an_outage)
     assert (s.app.run(s.double(2)), outages) == (4, [])

@@ -132,12 +132,12 @@ def test_going_back_keeps_an_agent_that_was_ported_to_python(tmp_path, read):
 def test_going_back_puts_a_ported_agents_arguments_in_the_order_of_its_parameters(read):
     preview = read(mysql([row(NAME="sync(7);")]))
     app = App("site")
-
-    @app.agent(every="24h")
-    def sync(shop: int, page: int = 1, size: int = 50, last: bool = False) -> Call: ...
-
     with app.testing():
-        id = app.add(sync(7), group=preview.entries[0].group)
+        id = app.add(Call("sync", 7), group=preview.entries[0].group, every=60)
+
+        @app.agent(every="24h")
+        def sync(shop: int, page: int = 1, size: int = 50, last: bool = False) -> Call: ...
+
         app.update(id, call=sync(size=10, shop=7))
         assert b"sync(7, 1, 10);".hex() in going_back.sql(app, preview, Hints(tz="UTC"))
 

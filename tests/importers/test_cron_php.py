@@ -21,5 +21,6 @@ def test_a_cron_php_in_both_its_forms(read):
 
 
 def test_values_are_joined_to_a_command_as_php_spells_them(read):
-    (entry,) = read("<? return ['a' => '0 * * * * run ' . true . null . false . 2.0];").entries
+    text = "<? return ['a' => '0 * * * * run ' . true . null . false . 2.0];"
+    (entry,) = read(text, root="/site", group="shop").entries
     assert entry.table["command"] == "run 12"

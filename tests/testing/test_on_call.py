@@ -146,8 +146,7 @@ def test_bad_input_names_its_cause(world):
         s.app.run_now(s.invoice(), at=TUESDAY.replace(tzinfo=None))
     with pytest.raises(NotFoundError, match="digest has no history"):
         s.app.runs(s.digest(99))
-    with pytest.raises(InvalidError, match=r"no key and no delay.*add it with"):
-        s.app.runs(s.app.add(s.resize("a.png")))
+    assert s.app.runs(s.app.add(s.resize("a.png"), delay="1d")) == []
     with pytest.raises(InvalidError, match="last=0"):
         s.app.runs(s.invoice(), last=0)
     with pytest.raises(InvalidError, match="since='soon'"):

@@ -60,7 +60,9 @@ def test_a_job_that_finished_in_a_pack_has_no_result(world):
     s.app.add_many([s.double(1), s.double(2)], delay="1s")
     first, _ = s.reach(lambda: s.app.list(kind="job"))
     s.app.resume(queue="default")
-    s.reach(lambda: s.app.get(first.id) is None)
+    s.reach(lambda: s.app.get(first.id).state == "finished")
+    finished = s.app.get(first.id)
+    assert finished.result is None and "add it with key=" in finished.result_error
 
 
 def test_a_job_that_is_removed_ends_the_wait_with_an_error(service):

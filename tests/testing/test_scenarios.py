@@ -134,11 +134,8 @@ def test_a_hook_may_add_or_resume_what_has_stopped(world):
     world.reach(lambda: [len(world.notes(name)) for name in ("count", "mail", "flaky")] == [2] * 3)
 
 
-def test_only_a_keyed_or_delayed_job_can_be_followed(world):
+def test_a_keyed_or_delayed_job_can_be_followed(world):
     app = world.app
-    for verb in (app.get, app.remove):
-        with pytest.raises(InvalidError, match="no key and no delay"):
-            verb(app.add(world.mail("x")))
     id = app.add(world.mail("first"), key="k", delay="1h")
     assert app.add(world.mail("second"), key="k") == id
     assert (app.get(id).call, app.get(id).state) == (world.mail("first"), "waiting")

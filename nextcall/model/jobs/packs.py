@@ -56,6 +56,9 @@ class Pace:
         """Whether it is too early to split a pack that has been running for `elapsed`."""
         return len(self._latest) < _SAMPLES and elapsed < _WARM_UP
 
+    def fit_in_a_chunk(self, jobs: int) -> bool:
+        return self.seconds is not None and jobs * max(self.seconds, _QUICK / 10) <= _CHUNK
+
     def record(self, durations: Sequence[float], now: float) -> None:
         """Update the pace to the median of the latest runs.
 

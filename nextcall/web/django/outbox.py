@@ -70,7 +70,7 @@ class DjangoOutbox:
             batch = self._batches()[home] = _PendingRows(home.alias)
         self._places.assign(record)
         batch.other_aliases.update(connection.alias for connection in others)
-        batch.table.rows.create(
+        batch.table.insert(
             entry=record.id,
             record=records.dump(record).decode(),
             batch=batch.token,

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from django.db import OperationalError, transaction
+from django.db import OperationalError, connections, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper as Connection
 from django.db.models import Q, QuerySet
 
@@ -10,6 +10,10 @@ from nextcall.outbox.table import IDS_PER_QUERY, MOST_FAILED_ROWS, Claim, Failed
 from nextcall.web.django.models import OutboxRow, as_stored, now_by_temporal
 
 _HAS_NO_ERROR = Q(error=None) | Q(error="")
+_INSERT = (
+    f"INSERT INTO {OutboxRow._meta.db_table} (entry, record, batch, awaits, created) "
+    "VALUES (%s, %s, %s, %s, %s)"
+)
 
 
 class DjangoTable:
@@ -19,6 +23,13 @@ class DjangoTable:
     @property
     def rows(self) -> QuerySet[OutboxRow]:
         return OutboxRow.objects.using(self.alias)
+
+    def insert(self, *, entry: str, record: str, batch: str, awaits: str | None) -> None:
+        """This is on every request's way, and the ORM would take three times as long."""
+        connection = connections[self.alias]
+        created = connection.ops.adapt_datetimefield_value(now_by_temporal())
+        with connection.cursor() as cursor:
+            cursor.execute(_INSERT, [entry, record, batch, awaits, created])
 
     def read(self, *, after: int, limit: int, batches: Sequence[str], before: float) -> list[Row]:
         is_due = Q(created__lte=as_stored(before)) | Q(created__gt=now_by_temporal())

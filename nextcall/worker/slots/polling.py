@@ -23,8 +23,8 @@ from nextcall.model.jobs.packs import Pace, Sizing
 from nextcall.model.jobs.rates import Windows
 from nextcall.worker.slots.turns import Workload
 
-# An idle worker keeps only one poll open, so that two packs go to two workers. A backlog of single
-# jobs needs more, so up to `_POLLS` are allowed for `_STREAM` seconds after each such job.
+# An idle worker keeps only one poll open, so that two packs go to two workers. A backlog of small
+# tasks needs more, so up to `_POLLS` are allowed for `_STREAM` seconds after each such task.
 _POLLS = 4
 _STREAM = 0.1
 # The SDK may keep this many open, which leaves room for those that we disregard.
@@ -68,10 +68,11 @@ class Capacity:
         """Return how many slots a task counts as taking. The worker polls while some are left."""
         if load.is_batch or load.waits_for_group:
             return 0
+        takes_one = load.is_small and not self.rate
         if not load.has_begun:
-            return self._taken_before_its_turn(max(1, len(load.waiting)))
+            return self._taken_before_its_turn(1 if takes_one else max(1, len(load.waiting)))
         wanted = 1
-        if load.pace:
+        if load.pace and not takes_one:
             sizing = self.sizing(load.pace)
             wanted = sizing.demand(len(load.waiting), len(load.turns), load.elapsed)
             if sizing.is_rate_bound and self.rate != self.queue.rate:

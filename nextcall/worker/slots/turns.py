@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Self
 
-from nextcall.model.jobs.packs import Pace
+from nextcall.model.jobs.packs import SLICE, Pace
 from nextcall.model.jobs.record import Item
 from nextcall.worker.processes.process import JobProcess
 
@@ -53,11 +53,17 @@ class Workload:
     # Only a pack has these: its jobs that have not started, and how long such jobs take.
     waiting: deque[Item] = field(default_factory=deque)
     pace: Pace | None = None
+    size: int = 1
 
     # `ServedQueue.take_turn` keeps these up to date.
     waits_for_group: bool = False
     first_turn_at: float | None = None
     turns: set[Turn] = field(default_factory=set)
+
+    @property
+    def is_small(self) -> bool:
+        """Whether it is a single job, or a pack that should need no more than one slot."""
+        return self.pace is None or (self.pace.fit_in_a_chunk(self.size) and self.elapsed < SLICE)
 
     @property
     def has_begun(self) -> bool:

@@ -43,6 +43,14 @@ def test_a_pack_takes_the_slots_that_it_will_fill(jobs, limits, slots):
     assert taken_by(pack(jobs), **limits) == slots
 
 
+def test_a_pack_that_fits_in_a_chunk_takes_one_slot_until_it_proves_slow():
+    small = Workload(None, pace=Pace(0.0001), size=10)
+    small.waiting.extend((place, [], {}) for place in range(10))
+    assert (taken_by(small), taken_by(begun(small))) == (1, 1)
+    small.first_turn_at -= 1
+    assert taken_by(small) == 16
+
+
 def test_a_pack_of_slow_jobs_takes_a_slot_for_each_that_is_not_stuck():
     assert taken_by(begun(pack(0), runs=5, stuck=2)) == 3
 
