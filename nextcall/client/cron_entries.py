@@ -37,7 +37,9 @@ async def read(server: Server, id: str) -> Found | None:
     found = FoundCron(id, [latest.entry()], cron, seen.schedule, latest.waiting_since)
     holders.note_holder(found, latest.held_activity)
     log = latest.log or FiringLog()
-    dropped_since = cron.dropped_since(log, schedules.drops(seen.info))
+    dropped_since = cron.dropped_since(
+        log, schedules.drops(seen.info), unix_seconds(seen.info.create_time)
+    )
     was_cleared = dropped_since.keys() == {OVERFLOWED} and not schedules.unnoticed_overflow(seen)
     # Without a log, we cannot know when those firings were dropped.
     found.note_skips(log, dropped_since, are_recent=latest.knows_its_log and not was_cleared)

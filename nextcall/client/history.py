@@ -105,9 +105,10 @@ async def _crons_runs(server: Server, id: str) -> AsyncGenerator[list[Ran], None
 def _latest_drops(cron: CronRecord, info: Any, log: FiringLog) -> list[Ran]:
     """Return rows for the firings that the server has dropped since the latest one ended."""
     started = [unix_seconds(action.schedule_time) for action in info.recent_actions]
-    latest = max([*started, unix_seconds(info.create_time)])  # A run may be for an earlier time.
+    created = unix_seconds(info.create_time)
+    latest = max([*started, created])  # A run may be for an earlier time.
     first_at = min([*cron.times(latest, 1), clock.now()])
-    return histories.of_gap(cron, first_at, cron.dropped_since(log, schedules.drops(info)))
+    return histories.of_gap(cron, first_at, cron.dropped_since(log, schedules.drops(info), created))
 
 
 async def _firings(server: Server, id: str, info: Any) -> AsyncIterator[WorkflowExecution]:

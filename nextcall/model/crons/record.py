@@ -101,11 +101,14 @@ class CronRecord:
         """Whether the schedule fires at this time. If not, the run was started by `run_now`."""
         return self.times(at - 1, 1) == [at]
 
-    def dropped_since(self, log: FiringLog, totals: Drops) -> Drops:
-        """Count, by reason, the firings that the server has dropped since the one with this log."""
+    def dropped_since(self, log: FiringLog, totals: Drops, created: float = 0) -> Drops:
+        """Count, by reason, the firings that the server has dropped since the one with this log.
+
+        That one may have been for a time before the schedule was `created`.
+        """
         drops = log.dropped_since(totals)
         count = drops.get(OVERLAPPED, 0) if log.began_at else 0
-        return log.explain(drops, self.times(log.scheduled_at or log.at, count))
+        return log.explain(drops, self.times(max(log.scheduled_at or log.at, created), count))
 
     def time_to_trigger(self, at: float) -> float:
         """Return the time to give Temporal for a `run_now`, in whole seconds.

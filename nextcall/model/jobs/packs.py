@@ -33,7 +33,7 @@ _CHUNK = 0.02
 # On a limited queue, a pack hands on a part this often, and each is this many times as large as the
 # one before. So a job is stored again at most a logarithmic number of times.
 _BETWEEN_PARTS = 1.0
-_GROWTH = 4
+_GROWTH = 2
 # The first runs of a name also pay for imports and caches, so they get this long to speed up.
 _WARM_UP = 0.1
 
@@ -165,7 +165,7 @@ class Sizing:
         """Return the size of the next part on a limited queue, or 0 if all can start in time."""
         if waiting <= started * (self.longest - elapsed) / elapsed:
             return 0
-        growth: int = _GROWTH ** min(earlier_parts, 8)
+        growth: int = _GROWTH ** min(earlier_parts, 12)
         return min(waiting, 2 * max(started, 1) * growth)
 
     def part_sizes(self, jobs: int, *, is_limited: bool) -> list[int]:

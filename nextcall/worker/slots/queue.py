@@ -105,7 +105,7 @@ class ServedQueue:
                     return None
                 held.callback(self._processes.release, process)
                 # Another task may have taken the start that we waited for.
-                if granted := await self._take_starts(own_rate, starts):
+                if granted := await self._take_starts(own_rate, starts, give_up):
                     if line:
                         held.callback(line.note_turn_ended, time.monotonic())
                     return self._grant(load, Turn(process, granted, slot.pop_all(), held.pop_all()))
@@ -133,11 +133,13 @@ class ServedQueue:
             await asyncio.sleep(0.1)
         return False
 
-    async def _take_starts(self, own_rate: RateLimiter | None, wanted: int) -> int:
+    async def _take_starts(
+        self, own_rate: RateLimiter | None, wanted: int, give_up: Callable[[], bool]
+    ) -> int:
         """Take starts from the group's rate and then from the queue's, and return how many."""
-        granted = await own_rate.take(wanted, PATIENCE) if own_rate else wanted
+        granted = await own_rate.take(wanted, PATIENCE, give_up) if own_rate else wanted
         if granted and self._rate:
-            granted = await self._rate.take(granted, PATIENCE)
+            granted = await self._rate.take(granted, PATIENCE, give_up)
             if granted and own_rate:
                 own_rate.note_late_start()
         return granted if own_rate or self._rate else CHUNK_JOBS

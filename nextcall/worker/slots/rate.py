@@ -6,6 +6,7 @@ Temporal's own rate limit would count a pack as one job, and is divided among a 
 import asyncio
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 
 from nextcall.base.background import BackgroundTasks
@@ -65,14 +66,16 @@ class RateLimiter:
         next_at = self._allowances[0].next_at if self._allowances else untried_at
         return max(0, max(next_at, self._not_before) - now)
 
-    async def take(self, wanted: int, patience: float) -> int:
+    async def take(self, wanted: int, patience: float, give_up: Callable[[], bool]) -> int:
         """Wait until some of `wanted` runs may start, and return how many.
 
-        Return 0 after `patience` seconds.
+        Return 0 after `patience` seconds, or once the caller has no use for a start.
         """
         give_up_at = time.monotonic() + patience
         async with self._in_line:
             while time.monotonic() + (wait := self.seconds_until_a_start()) < give_up_at:
+                if give_up():
+                    break
                 allowance = self._allowances[0] if self._allowances and not wait else None
                 if allowance and (count := allowance.take(wanted, clock.now())):
                     return count

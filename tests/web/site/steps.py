@@ -114,7 +114,8 @@ def crash_before_the_delete():
         app.add(work("unkeyed 2"))
     for id in ending:
         wait_until_finished(id)
-    assert [app.remove(id) for id in removed] == [1, 1, 1, 1]
+    with patch.object(app.aio.outbox, "relay"):  # `remove` would send the rows first.
+        assert [app.remove(id) for id in removed] == [1, 1, 1, 1]
     wait_until_finished(app.add(work("key used since"), key="new"))
     left = rows()
     app.aio.outbox.relay(older_than=0)

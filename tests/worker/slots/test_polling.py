@@ -48,7 +48,7 @@ def test_a_pack_that_fits_in_a_chunk_takes_one_slot_until_it_proves_slow():
     small.waiting.extend((place, [], {}) for place in range(10))
     assert (taken_by(small), taken_by(begun(small))) == (1, 1)
     small.first_turn_at -= 1
-    assert taken_by(small) == 16
+    assert taken_by(small) == 11
 
 
 def test_a_pack_of_slow_jobs_takes_a_slot_for_each_that_is_not_stuck():
