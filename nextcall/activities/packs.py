@@ -47,6 +47,8 @@ _REMOVALS_INTERVAL = 1.0
 async def run_pack(task: JobTask, pack: JobRecord) -> Answer:
     step = count_losses(task, pack)
     attempts, progress = task.details.attempts, PackProgress(task, pack)
+    # This comes before any request, or the worker would meanwhile fetch one pack after another.
+    task.load.pace, task.load.size = task.queue.paces[pack.name], len(progress.remaining)
     if not await progress.finish_handing_on():
         return put_back_without_a_run(task)
     if step == "split":
@@ -135,7 +137,7 @@ class _PackRun:
         load, jobs = task.load, progress.remaining
         load.waiting.extend(jobs)
         load.group, load.pausable = pack.group_of(jobs[0]), pack.only(jobs).pause_keys
-        load.pace, load.size = task.queue.paces[pack.name], len(jobs)
+        load.size = len(jobs)
         self._feeder = ChunkFeeder(task, pack, settings)
 
     async def run(self) -> None:

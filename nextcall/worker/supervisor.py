@@ -1,6 +1,7 @@
 """The worker's first process. It runs no job, hook or lifespan, so user code cannot block it."""
 
 import asyncio
+import gc
 import signal
 import threading
 import time
@@ -155,6 +156,8 @@ class Supervisor:
         for_agents = [pollers.for_agents(client, self._state, one) for one in purposes]
         polling = [asyncio.create_task(poller.run()) for poller in for_queues + for_agents]
         self._is_polling = True
+        # Decoding a large pack sets off the garbage collector, which need not look at our imports.
+        gc.freeze()
         log.info("worker of %s serves %s", self._app.name, ", ".join(self._queue_names))
         following = asyncio.create_task(follow_pauses(self._state, queues))
         await self._wait_until_stopping(polling)

@@ -70,7 +70,7 @@ class Capacity:
             return 0
         takes_one = load.is_small and not self.rate
         if not load.has_begun:
-            return self._taken_before_its_turn(1 if takes_one else max(1, len(load.waiting)))
+            return self._taken_before_its_turn(1 if takes_one else load.size)
         wanted = 1
         if load.pace and not takes_one:
             sizing = self.sizing(load.pace)

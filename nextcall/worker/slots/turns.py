@@ -50,7 +50,8 @@ class Workload:
     is_batch: bool = False
     # A pause of one of these groups holds the task back. Only queued jobs have any.
     pausable: set[str] = field(default_factory=set)
-    # Only a pack has these: its jobs that have not started, and how long such jobs take.
+    # Only a pack has these: its jobs that have not started, how long such jobs take, and how many
+    # it came with.
     waiting: deque[Item] = field(default_factory=deque)
     pace: Pace | None = None
     size: int = 1

@@ -17,7 +17,8 @@ def taken_by(load, **limits):
 
 
 def pack(jobs):
-    return Workload(None, waiting=deque((place, [], {}) for place in range(jobs)), pace=Pace())
+    waiting = deque((place, [], {}) for place in range(jobs))
+    return Workload(None, waiting=waiting, pace=Pace(), size=jobs)
 
 
 def begun(load, *, runs=1, stuck=0):
@@ -41,6 +42,10 @@ def test_a_batch_takes_none():
 )
 def test_a_pack_takes_the_slots_that_it_will_fill(jobs, limits, slots):
     assert taken_by(pack(jobs), **limits) == slots
+
+
+def test_it_takes_them_while_it_is_still_being_looked_at():
+    assert taken_by(Workload(None, pace=Pace(), size=99)) == 16
 
 
 def test_a_pack_that_fits_in_a_chunk_takes_one_slot_until_it_proves_slow():
