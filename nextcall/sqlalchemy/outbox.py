@@ -32,7 +32,7 @@ from nextcall.sqlalchemy.sessions import (
     sync_or_async_session,
     sync_session,
 )
-from nextcall.sqlalchemy.table import SQLAlchemyTable, begin_through
+from nextcall.sqlalchemy.table import SQLAlchemyTable, begin_through, insert_into
 
 
 class SQLAlchemyOutbox:
@@ -107,7 +107,7 @@ class SQLAlchemyOutbox:
             self._places.assign(record)
         common = {"batch": batch.token, "created": clock.now()}
         rows = [{"entry": one.id, "record": records.dump(one).decode(), **common} for one in new]
-        connection.execute(sa.insert(batch.table), rows)
+        connection.execute(insert_into(batch.table), rows)
 
     def _begin_batch(self, session: Session) -> PendingRows:
         first_table = next(iter(self._tables.values()))

@@ -65,35 +65,12 @@ class PendingRows:
     token: str = field(default_factory=ids.token)
 
 
-class _Watcher:
-    """Follows the outermost transactions of one session, one after another."""
+@dataclass
+class _Transaction:
+    """What a session's outermost transaction has written to each outbox."""
 
-    def __init__(self, session: Session) -> None:
-        self.pending: dict[object, PendingRows] = {}
-        self._has_committed = False
-        event.listen(session, "after_begin", self.order_commits)
-        event.listen(session, "after_commit", self._after_commit)
-        event.listen(session, "after_transaction_end", self._after_transaction_end)
-
-    def order_commits(self, session: Session, *event_arguments: object) -> None:
-        if outermost := session.get_transaction():
-            for rows in self.pending.values():
-                commit_last(outermost, rows.connection)
-
-    def _after_commit(self, session: Session) -> None:
-        # SQLAlchemy also sends this event when a savepoint is released.
-        self._has_committed = not session.in_nested_transaction()
-
-    def _after_transaction_end(self, session: Session, transaction: SessionTransaction) -> None:
-        # Only now is the session's connection back in the pool. To ask for a second one any
-        # sooner would deadlock once every connection belongs to a session that is committing.
-        if transaction.parent is not None:
-            return
-        pending, self.pending = self.pending, {}
-        has_committed, self._has_committed = self._has_committed, False
-        if has_committed:
-            for rows in pending.values():
-                rows.send(rows.token)
+    pending: dict[object, PendingRows] = field(default_factory=dict)
+    has_committed: bool = False
 
 
 def pending_rows(session: Session, outbox: object, make: Callable[[], PendingRows]) -> PendingRows:
@@ -101,10 +78,35 @@ def pending_rows(session: Session, outbox: object, make: Callable[[], PendingRow
 
     Their `connection` is committed last, and they are sent if that succeeds.
     """
-    if _INFO_KEY not in session.info:
-        session.info[_INFO_KEY] = _Watcher(session)
-    watcher: _Watcher = session.info[_INFO_KEY]
-    if outbox not in watcher.pending:
-        watcher.pending[outbox] = make()
-        watcher.order_commits(session)
-    return watcher.pending[outbox]
+    pending: dict[object, PendingRows] = session.info.setdefault(_INFO_KEY, _Transaction()).pending
+    if outbox not in pending:
+        pending[outbox] = make()
+        _order_commits(session)
+    return pending[outbox]
+
+
+# These listen to all sessions, since listening to each new one would slow every request down.
+
+
+@event.listens_for(Session, "after_begin")
+def _order_commits(session: Session, *event_arguments: object) -> None:
+    if (ours := session.info.get(_INFO_KEY)) and (outermost := session.get_transaction()):
+        for rows in ours.pending.values():
+            commit_last(outermost, rows.connection)
+
+
+@event.listens_for(Session, "after_commit")
+def _note_commit(session: Session) -> None:
+    if ours := session.info.get(_INFO_KEY):
+        # SQLAlchemy also sends this event when a savepoint is released.
+        ours.has_committed = not session.in_nested_transaction()
+
+
+@event.listens_for(Session, "after_transaction_end")
+def _send_if_committed(session: Session, transaction: SessionTransaction) -> None:
+    # Only now is the session's connection back in the pool. To ask for a second one any sooner
+    # would deadlock once every connection belongs to a session that is committing.
+    ours = session.info.pop(_INFO_KEY, None) if transaction.parent is None else None
+    if ours and ours.has_committed:
+        for rows in ours.pending.values():
+            rows.send(rows.token)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
 
 import sqlalchemy as sa
 
@@ -39,6 +40,12 @@ def define_table(metadata: sa.MetaData) -> sa.Table:
         # Otherwise SQLite uses an id again, and a slow sender would delete a row that is new.
         sqlite_autoincrement=True,
     )
+
+
+@cache
+def insert_into(table: sa.Table) -> sa.Insert:
+    """This is on every request's way, so it is built once, and does not ask for the row's id."""
+    return sa.insert(table).inline()
 
 
 @contextmanager
