@@ -45,7 +45,7 @@ async def carry_out(server: Server, restart: Restart) -> None:
         if seen.run_id != restart.run_id:
             return
         if seen.info.status != queues.OPEN:
-            await finish(server, restart.id)
+            await _store_anew(server, seen)
             return
         if seen.info.canceled_reason == queues.RESTARTED:
             await asyncio.sleep(0.2)  # A worker took it just as we cancelled it.
@@ -62,9 +62,14 @@ async def _is_parked(server: Server, seen: Any) -> bool:
 
 
 async def finish(server: Server, id: str) -> None:
-    """Store a record anew, if it was cancelled for a restart."""
-    seen = await queues.describe(server, id, whole=True)
-    if seen is None or not queues.is_being_restarted(seen):
+    """Take a restart's second step, if its chore has not done so yet."""
+    if (seen := await queues.describe(server, id, whole=True)) is not None:
+        await _store_anew(server, seen)
+
+
+async def _store_anew(server: Server, seen: Any) -> None:
+    """Store a described record anew, if it was cancelled for a restart."""
+    if not queues.is_being_restarted(seen):
         return
     jobs = await queues.input_of(server, seen)
     attempts = (await queues.heartbeat_of(server, seen) or jobs).attempts

@@ -38,8 +38,13 @@ def write_open_work(service, folder):
     write(folder / "activities.jsonl", (described(service, id) for id in ids))
 
 
-def start_as_recorded(shop, row):
-    """Start an activity with the very bytes that were stored."""
+def start_as_recorded(shop, folder):
+    """Start the folder's activities with the very bytes that were stored."""
+    for row in rows(folder / "activities.jsonl"):
+        _start_activity(shop, row)
+
+
+def _start_activity(shop, row):
     seen = ParseDict(row, temporal_api.DescribeActivityExecutionResponse())
     request = temporal_api.StartActivityExecutionRequest(
         namespace="default",

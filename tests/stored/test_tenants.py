@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.stored.record_tenants import GROUPS
-from tests.stored.recording import rows, start_as_recorded
+from tests.stored.recording import start_as_recorded
 from tests.waiting import until
 
 FOLDERS = sorted(Path(__file__).parent.glob("format-*/tenants"))
@@ -29,8 +29,7 @@ def check_that_it_all_runs(shop):
 
 def test_recorded_activities_run(shop, folder):
     shop.app.pause(group="cargo")
-    for row in rows(folder / "activities.jsonl"):
-        start_as_recorded(shop, row)
+    start_as_recorded(shop, folder)
     check_that_it_all_runs(shop)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.stored.recording import rows, start_as_recorded
+from tests.stored.recording import start_as_recorded
 from tests.waiting import until
 
 FOLDERS = sorted(Path(__file__).parent.glob("format-*/unfinished"))
@@ -39,8 +39,7 @@ def check_that_it_all_runs(shop):
 
 def test_recorded_activities_run(shop, folder):
     shop.app.pause(queue="held")
-    for row in rows(folder / "activities.jsonl"):
-        start_as_recorded(shop, row)
+    start_as_recorded(shop, folder)
     check_that_it_all_runs(shop)
 
 

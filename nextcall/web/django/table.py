@@ -25,7 +25,7 @@ class DjangoTable:
         return OutboxRow.objects.using(self.alias)
 
     def insert(self, *, entry: str, record: str, batch: str, awaits: str | None) -> None:
-        """This is on every request's way, and the ORM would take three times as long."""
+        """This is on every request's way, and the ORM would cost more than the query."""
         connection = connections[self.alias]
         created = connection.ops.adapt_datetimefield_value(now_by_temporal())
         with connection.cursor() as cursor:

@@ -49,8 +49,8 @@ def test_it_takes_them_while_it_is_still_being_looked_at():
 
 
 def test_a_pack_that_fits_in_a_chunk_takes_one_slot_until_it_proves_slow():
-    small = Workload(None, pace=Pace(0.0001), size=10)
-    small.waiting.extend((place, [], {}) for place in range(10))
+    small = pack(10)
+    small.pace = Pace(0.0001)
     assert (taken_by(small), taken_by(begun(small))) == (1, 1)
     small.first_turn_at -= 1
     assert taken_by(small) == 11
