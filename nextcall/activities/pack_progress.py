@@ -57,13 +57,7 @@ class PackProgress:
 
     async def finish_handing_on(self) -> bool:
         """Store the parts that an earlier delivery had begun to hand on."""
-        begun = self._task.details.handing_on
-        return await self.hand_on(
-            [
-                part.with_arguments_from(self._pack) if self._is_same_step(part) else part
-                for part in begun
-            ]
-        )
+        return await self.hand_on(self._task.details.announced_parts(self._pack))
 
     async def hand_on(self, parts: Sequence[JobRecord]) -> bool:
         """Store the parts, and drop their jobs from this pack.
@@ -78,33 +72,27 @@ class PackProgress:
         return True
 
     async def _hand_on(self, parts: Sequence[JobRecord]) -> bool:
-        task, details, server = self._task, self._task.details, self._task.worker.server
+        task, details = self._task, self._task.details
         details.note_handing_on(list(map(self._described, parts)))
         self.update_details(details.running)
         if not await task.store_details():
             return False
         if await task.keep_trying(lambda: each(parts, self._store, WRITES_AT_ONCE)):
             self.drop(item for part in parts for item in part.items)
-            details.note_handed_on()
+            details.note_handed_on(parts)
             self.update_details(details.running)
             await task.store_details()
-        if task.heartbeats.removed_at is not None:
-            # `remove` may have looked for the parts a moment before they were stored.
-            await queues.remove_parts(server, task.info.activity_id, parts)
-            return False
-        return not details.handing_on
+        return not details.handing_on and task.heartbeats.removed_at is None
 
     async def _store(self, part: JobRecord) -> None:
-        await queues.start_part(self._task.worker.server, part)
+        pack_stored_at = self._task.info.scheduled_time.timestamp()
+        await queues.start_part(self._task.worker.server, part, pack_stored_at)
         if isinstance(part, DeadJobs):
             await leave_notice(self._task.worker, Notice(dead_id=part.id))
 
-    def _is_same_step(self, part: JobRecord) -> bool:
-        return part.step == self._pack.step
-
     def _described(self, part: JobRecord) -> JobRecord:
         """Return a part as a heartbeat holds it. The pack's input lacks a next step's arguments."""
-        return part.without_arguments() if self._is_same_step(part) else part
+        return part.without_arguments() if part.step == self._pack.step else part
 
     def _heartbeat_sized(self, parts: Sequence[JobRecord]) -> Iterator[list[JobRecord]]:
         """Yield as many parts at a time as one heartbeat can describe."""

@@ -23,7 +23,6 @@ from nextcall.activities.jobs import count_losses, needs_isolation, wait_after_l
 from nextcall.activities.pack_progress import PackProgress
 from nextcall.base.clock import clock
 from nextcall.base.errors import UnavailableError
-from nextcall.base.limits import FRESH
 from nextcall.base.log import log, log_quickly
 from nextcall.client import pack_removal
 from nextcall.declaring.job_steps import next_step
@@ -50,7 +49,7 @@ async def run_pack(task: JobTask, pack: JobRecord) -> Answer:
     attempts, progress = task.details.attempts, PackProgress(task, pack)
     # This comes before any request, or the worker would meanwhile fetch one pack after another.
     task.load.pace, task.load.size = task.queue.paces[pack.name], len(progress.remaining)
-    if not await progress.finish_handing_on():
+    if not await progress.finish_handing_on() or await _is_being_edited(task, pack):
         return put_back_without_a_run(task)
     if step == "split":
         remaining = progress.remaining
@@ -62,8 +61,6 @@ async def run_pack(task: JobTask, pack: JobRecord) -> Answer:
     if not any(map(task.worker.registry.find, pack.names)):
         why = f"no function is declared with the name {min(pack.names)!r}"
         return leave_to_another(task, cannot_run_here(why))
-    if await _is_being_edited(task):
-        return put_back_without_a_run(task)
     paused = await paused_among(task, pack)
     # A restart keeps no details, so a pack that has some hands its jobs on to be parked.
     if paused and pack.group and task.details.left is None:
@@ -77,9 +74,10 @@ async def run_pack(task: JobTask, pack: JobRecord) -> Answer:
     return _conclude(task, progress)
 
 
-async def _is_being_edited(task: JobTask) -> bool:
+async def _is_being_edited(task: JobTask, pack: JobRecord) -> bool:
     """Whether `remove` has locked the pack while it waited, and may be storing its jobs anew."""
-    if task.time_in_queue < FRESH and task.info.attempt == 1:
+    age = task.info.started_time - task.info.scheduled_time
+    if pack_removal.is_too_new(pack, age.total_seconds()):
         return False
     try:
         return bool(await pack_removal.asked_for(task.worker.server, task.id))

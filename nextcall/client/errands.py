@@ -104,11 +104,8 @@ async def store(server: Server, job: JobRecord, run_id: str) -> Stored | None:
     if queues.keeps_id(old):
         await queues.cancel(server, job.id, queues.REPLACED, old.run_id)
         return None
-    if (started := await queues.start(server, job, reuse_id=True)) is None:
-        return None
-    if await _was_removed(server, job.id, run_id):  # `remove` may have missed the new activity.
-        await queues.cancel(server, job.id, queues.REMOVED, started)
-    return Stored.of(job, started)
+    started = await lines.start_activity(server, job, run_id)
+    return Stored.of(job, started) if started else None
 
 
 async def as_stored(server: Server, seen: Any, job: JobRecord) -> Stored | None:
@@ -130,11 +127,6 @@ async def _is_still_wanted(server: Server, id: str, run_id: str) -> bool:
         if event.workflow_execution_signaled_event_attributes.signal_name in (REPLACE, REPORT):
             return False
     return True
-
-
-async def _was_removed(server: Server, id: str, run_id: str) -> bool:
-    seen = await executions.describe(server, id, run_id)
-    return bool(seen.workflow_execution_info.status == executions.TERMINATED)
 
 
 async def _check(server: Server, id: str, subject: str) -> Gone | Report | None:

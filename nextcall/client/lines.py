@@ -1,6 +1,7 @@
 """Lines in Temporal: a workflow for each, which we signal, and read from its history."""
 
 import asyncio
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from typing import Any
@@ -10,6 +11,7 @@ from temporalio.api.enums.v1 import WorkflowIdConflictPolicy
 from temporalio.api.workflowservice import v1 as service
 from temporalio.service import RPCStatusCode
 
+from nextcall.base.clock import clock
 from nextcall.base.errors import FullError, InvalidError
 from nextcall.base.limits import WRITES_AT_ONCE
 from nextcall.base.loops import each
@@ -26,6 +28,8 @@ _MOST_BYTES = 16 * 1024 * 1024
 # A replacement makes all that came before it pointless, so past these limits it starts anew.
 _EVENTS_BEFORE_A_FRESH_START = 500
 _BYTES_BEFORE_A_FRESH_START = 2 * 1024 * 1024
+# `remove` cancels a job that it has stored within this many seconds.
+_TIME_TO_CANCEL = 60.0
 
 
 async def describe(server: Server, id: str) -> Any:
@@ -133,9 +137,13 @@ async def state(server: Server, id: str) -> Line | None:
         return None
     if info.status != executions.RUNNING:
         return None
+    return await _replay(server, id, await executions.events(server, id, info.execution.run_id))
+
+
+async def _replay(server: Server, id: str, history: list[Any]) -> Line:
     line, is_errand = Line(id=id), False
     news: News | None = None
-    for event in await executions.events(server, id, info.execution.run_id):
+    for event in history:
         kind = event.WhichOneof("attributes")
         body = getattr(event, kind)
         if kind == "workflow_execution_started_event_attributes":
@@ -170,19 +178,45 @@ async def read_page(server: Server, id: str) -> PageRead:
     return PageRead(id=id, job=await queues.input_of(server, seen) if seen else None)
 
 
+async def start_activity(server: Server, job: JobRecord, line_run_id: str) -> str | None:
+    """Store a line's job. A repeat stores nothing, even if the activity has closed since."""
+    request_id = ids.digest([line_run_id, job.life, job.step])
+    return await queues.start(server, job, reuse_id=True, request_id=request_id)
+
+
 async def remove(server: Server, id: str) -> bool:
-    """Remove a line with all that waits in it. Return False if there is none."""
-    line = await state(server, id)
-    if line is None or not await terminate(server, id):
-        return False
-    await each(line.page_ids, partial(placeholders.delete, server), WRITES_AT_ONCE)
-    return True
+    """Remove a line with all that waits in it. Return False if there is none.
+
+    A slow worker could still store a job of the line. So we store that job first, too late to
+    start, and the caller must then cancel it.
+    """
+    while running := await describe(server, id):
+        run_id = running.execution.run_id
+        if not await terminate(server, id, run_id):  # It may have continued as new.
+            continue
+        history = await executions.events(server, id, run_id)
+        if job := await _job_being_stored(server, history):
+            held_back = replace(job.attempts, retry_at=clock.now() + _TIME_TO_CANCEL)
+            await start_activity(server, replace(job, attempts=held_back), run_id)
+        line = await _replay(server, id, history)
+        await each(line.page_ids, partial(placeholders.delete, server), WRITES_AT_ONCE)
+        return True
+    return False
 
 
-async def terminate(server: Server, id: str) -> bool:
+async def _job_being_stored(server: Server, history: list[Any]) -> JobRecord | None:
+    for event in reversed(history):
+        scheduled = event.activity_task_scheduled_event_attributes
+        if scheduled.activity_type.name == names.ERRAND:
+            errand: lines.Errand = await server.decode(lines.Errand, scheduled.input.payloads[0])
+            return errand.job if errand.action == "store" else None
+    return None
+
+
+async def terminate(server: Server, id: str, run_id: str | None = None) -> bool:
     try:
         async with server.asking() as client:
-            await client.get_workflow_handle(id).terminate(reason="removed")
+            await client.get_workflow_handle(id, run_id=run_id).terminate(reason="removed")
     except GoneError:
         return False
     return True

@@ -1,20 +1,33 @@
-"""Takes some jobs out of a pack.
+"""Removes some or all of a pack's jobs.
 
-If the pack is waiting, its other jobs are stored as a part, and it is then terminated. If two
-callers did that at once, each would store the other's jobs. So a caller first locks the pack.
+To remove all, we cancel the pack. To remove some from a pack that waits, we store the others as a
+part, and then terminate it. If two callers did that at once, each would store the other's jobs. So
+a caller first locks the pack.
 
 If a worker holds the pack, that would repeat the jobs that are running. So the lock says which jobs
 are to go, and the caller waits until the worker has taken them out or handed them on.
+
+A job may leave for a part at any moment, so we then follow the pack's parts. If a heartbeat
+announces a part that is not stored yet, we store it. Its id is then taken, and a slow worker cannot
+store it after we have looked.
 """
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Container
 from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any
 
-from nextcall.client import placeholders, queues, single_jobs
+from nextcall.base.clock import clock
+from nextcall.base.limits import FRESH, WRITES_AT_ONCE
+from nextcall.base.loops import each
+from nextcall.client import notices, placeholders, queues, single_jobs
+from nextcall.client.holders import HELD
 from nextcall.client.server import Server
 from nextcall.model import ids
+from nextcall.model.jobs.record import DeadJobs, JobRecord
+from nextcall.model.notices import Notice
 from nextcall.model.views.found import FoundJobs
 
 # The lock of a caller that has crashed ends after this long.
@@ -22,44 +35,103 @@ _LOCK_LASTS = 30.0
 _ASK_AGAIN = 0.1
 
 
-async def remove(server: Server, pack_id: str, job_ids: set[str]) -> bool:
-    """Remove these jobs from a pack, or from the parts that they have gone on in.
-
-    Return False if none of them was still there.
-    """
-    pack, was_there = None, False
-    while pack is None or _waits_for_worker(pack, job_ids):
-        async with _locked(server, pack_id, job_ids):
-            if (pack := await _read_once_worker_has_acted(server, pack_id, job_ids)) is None:
-                return False
-            selected = pack.filtered(lambda entry: entry.id in job_ids)
-            if selected and not pack.is_held:
-                was_there = await queues.remove(server, selected)
-    was_there |= not job_ids.isdisjoint(pack.taken_out)
-    if elsewhere := job_ids - {entry.id for entry in pack.entries} - set(pack.taken_out):
-        for part_id in pack.part_ids:
-            if ids.is_pack(part_id):
-                was_there |= await remove(server, part_id, elsewhere)
-            elif part_id in elsewhere:
-                was_there |= await single_jobs.remove(server, part_id)
-    return was_there
+async def remove(server: Server, found: FoundJobs) -> bool:
+    """Remove the selected jobs, wherever they are by now. Return False if none was still there."""
+    was_there = await _remove_from_pack(server, found)
+    job_ids = {entry.id for entry in found.entries}
+    return await _follow_parts(server, found.id, job_ids, skipped=found.part_ids) or was_there
 
 
-async def _read_once_worker_has_acted(
-    server: Server, pack_id: str, job_ids: set[str]
-) -> FoundJobs | None:
-    """This also returns in time for the lock to be renewed."""
-    give_up_at = time.monotonic() + _LOCK_LASTS / 3
-    while (pack := await queues.read(server, pack_id)) and _waits_for_worker(pack, job_ids):
-        if time.monotonic() > give_up_at:
-            break
-        await asyncio.sleep(_ASK_AGAIN)
-    return pack
+async def _remove_from_pack(server: Server, found: FoundJobs) -> bool:
+    if found.rest is None:
+        return await queues.cancel(server, found.id, queues.REMOVED)
+    job_ids = {entry.id for entry in found.entries}
+    while True:
+        async with _locked(server, found.id, job_ids):
+            renew_at = time.monotonic() + _LOCK_LASTS / 3
+            while time.monotonic() < renew_at:
+                if (was_there := await _take_out(server, found.id, job_ids)) is not None:
+                    return was_there
+                await asyncio.sleep(_ASK_AGAIN)
 
 
-def _waits_for_worker(pack: FoundJobs, job_ids: set[str]) -> bool:
-    still_in = {entry.id for entry in pack.entries}.difference(pack.taken_out)
-    return pack.is_held and not pack.is_removed and not still_in.isdisjoint(job_ids)
+async def _take_out(server: Server, pack_id: str, job_ids: set[str]) -> bool | None:
+    """Take jobs out of a locked pack. Return None if we must wait and try again."""
+    now = clock.now()
+    if (seen := await queues.describe(server, pack_id, whole=True)) is None:
+        return False
+    if seen.info.status == queues.OPEN and seen.info.run_state not in HELD:
+        await _store_announced_parts(server, seen)
+    if (pack := await queues.found_in(server, seen)) is None:
+        return False
+    still_in = job_ids.difference(pack.taken_out)
+    selected = pack.filtered(lambda entry: entry.id in still_in)
+    if selected is None or pack.is_removed:
+        return still_in != job_ids
+    if pack.is_held or is_too_new(pack.record, now - queues.stored_at(seen)):
+        return None
+    if selected.rest is None:
+        return await queues.cancel(server, pack_id, queues.REMOVED)
+    return await _replace(server, seen, selected.rest.part(selected.rest.items))
+
+
+def is_too_new(pack: JobRecord, age: float) -> bool:
+    """We edit no pack that was added a moment ago, so that its worker need not look for a lock."""
+    return pack.generation == 0 and age < FRESH
+
+
+async def _replace(server: Server, seen: Any, rest: JobRecord) -> bool:
+    """Store the jobs that stay, and terminate the described pack."""
+    pack_id = seen.info.activity_id
+    await queues.start_part(server, rest, queues.stored_at(seen))
+    if await queues.terminate(server, pack_id, queues.REMOVED + queues.OTHERS_WENT_ON + rest.id):
+        return True
+    closed = await queues.describe(server, pack_id)
+    if closed and closed.info.canceled_reason == queues.REMOVED:  # All its jobs were to go.
+        await queues.cancel(server, rest.id, queues.REMOVED)
+    return False
+
+
+async def _store_announced_parts(server: Server, seen: Any) -> None:
+    """Do what the described pack's worker was about to do."""
+    details = await queues.heartbeat_of(server, seen)
+    if not (details and details.handing_on):
+        return
+
+    async def store(part: JobRecord) -> None:
+        if not isinstance(part, DeadJobs):
+            await queues.start_part(server, part, queues.stored_at(seen))
+        elif not queues.is_cancelled(seen):
+            await queues.start_part(server, part, queues.stored_at(seen))
+            await notices.store(server, ids.app_of(part.id), Notice(dead_id=part.id))
+
+    pack = await queues.input_of(server, seen)
+    await each(details.announced_parts(pack), store, WRITES_AT_ONCE)
+
+
+async def _follow_parts(
+    server: Server, pack_id: str, job_ids: set[str], skipped: Container[str] = ()
+) -> bool:
+    """Remove those of the jobs that have left this pack for a part."""
+    if (seen := await queues.describe(server, pack_id, whole=True)) is None:
+        return False
+    pack = await queues.input_of(server, seen)
+    if job_ids.isdisjoint(map(pack.id_of, pack.items)):
+        return False
+    if queues.is_cancelled(seen):
+        await _store_announced_parts(server, seen)
+    details = await queues.last_details(server, seen, await queues.answer_of(server, seen))
+    part_ids = [id for id in (*details.part_ids, queues.id_of_rest(seen)) if id not in skipped]
+    return any(await each(filter(None, part_ids), partial(_remove_from_part, server, job_ids)))
+
+
+async def _remove_from_part(server: Server, job_ids: set[str], part_id: str) -> bool:
+    if not ids.is_pack(part_id):
+        return part_id in job_ids and await single_jobs.remove(server, part_id)
+    part = await queues.read(server, part_id)
+    selected = part.filtered(lambda entry: entry.id in job_ids) if part else None
+    was_there = selected is not None and await _remove_from_pack(server, selected)
+    return await _follow_parts(server, part_id, job_ids) or was_there
 
 
 async def asked_for(server: Server, pack_id: str) -> set[str]:

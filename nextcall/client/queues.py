@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
 from datetime import timedelta
+from itertools import compress
 from typing import Any
 
 from temporalio.api.common.v1 import ActivityType, Priority
@@ -46,7 +47,7 @@ _ALLOW_DUPLICATE = ActivityIdReusePolicy.ACTIVITY_ID_REUSE_POLICY_ALLOW_DUPLICAT
 _REJECT_DUPLICATE = ActivityIdReusePolicy.ACTIVITY_ID_REUSE_POLICY_REJECT_DUPLICATE
 # When `remove` terminates a pack, the reason has this text, followed by the id of the part that
 # took over the other jobs.
-_OTHERS_WENT_ON = "; its other jobs went on as "
+OTHERS_WENT_ON = "; its other jobs went on as "
 
 
 async def start(
@@ -183,36 +184,25 @@ async def rest_of(server: Server, terminated: Any) -> JobRecord | None:
 
 def id_of_rest(seen: Any) -> str:
     reason = seen.outcome.failure.message if seen.info.status == _TERMINATED else ""
-    return str(reason.partition(_OTHERS_WENT_ON)[2])
+    return str(reason.partition(OTHERS_WENT_ON)[2])
 
 
-async def start_part(server: Server, part: JobRecord) -> None:
-    """Store a part.
+async def start_part(server: Server, part: JobRecord, pack_stored_at: float) -> None:
+    """Store a part. This is safe to repeat, even after the part was removed.
 
-    Its id may be taken, because it was stored before, or because it was removed and its pack was
-    then imported.
+    If its id was taken before its pack was stored, then that pack was imported after a removal.
     """
-    if not await start(server, part):
+    if not await start(server, part) and not await _is_stored(server, part, pack_stored_at):
         await restore(server, part)
 
 
-async def remove(server: Server, found: FoundJobs) -> bool:
-    """Remove jobs, or return False if their activity has closed already.
-
-    Any other jobs of their pack are first stored as a part.
-    """
-    if found.rest is None:
-        return await cancel(server, found.id, REMOVED)
-    await start_part(server, rest := found.rest.part(found.rest.items))
-    return await terminate(server, found.id, REMOVED + _OTHERS_WENT_ON + rest.id)
+async def _is_stored(server: Server, part: JobRecord, pack_stored_at: float) -> bool:
+    seen = await describe(server, part.id)
+    return bool(seen and stored_at(seen) >= pack_stored_at)
 
 
-async def remove_parts(server: Server, pack_id: str, parts: Sequence[JobRecord]) -> None:
-    """Remove the parts of a removed pack, except one in which `remove` has kept the other jobs."""
-    seen = await describe(server, pack_id, whole=True)
-    kept = id_of_rest(seen) if seen else None
-    unwanted = [part.id for part in parts if part.id != kept]
-    await each(unwanted, lambda id: cancel(server, id, REMOVED))
+def stored_at(seen: Any) -> float:
+    return float(seen.info.schedule_time.ToMicroseconds() / 1e6)
 
 
 async def read(server: Server, id: str, run_id: str = "") -> FoundJobs | None:
@@ -284,8 +274,15 @@ async def input_of(server: Server, seen: Any) -> JobRecord:
 
 
 async def heartbeat_of(server: Server, seen: Any) -> JobHeartbeat | None:
-    details = seen.info.heartbeat_details.payloads
-    return await server.decode(JobHeartbeat, details[0]) if details else None
+    """Return the last heartbeat. A part that is stored counts as handed on, whatever that says."""
+    if not (payloads := seen.info.heartbeat_details.payloads):
+        return None
+    details: JobHeartbeat = await server.decode(JobHeartbeat, payloads[0])
+    if details.handing_on and ids.is_pack(seen.info.activity_id):
+        parts = details.handing_on
+        are_stored = await each(parts, lambda part: _is_stored(server, part, stored_at(seen)))
+        details.note_handed_on(list(compress(parts, are_stored)))
+    return details
 
 
 async def last_details(server: Server, seen: Any, ended: Ended | None) -> JobHeartbeat:

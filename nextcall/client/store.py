@@ -281,11 +281,9 @@ class TemporalStore:
     async def _drop_jobs(self, found: FoundJobs) -> bool:
         if found.rest:
             self._scanner.note_write(found.rest.part(found.rest.items).id)
-            async with self.server.within(_SCAN_DEADLINE):
-                job_ids = {entry.id for entry in found.entries}
-                return await pack_removal.remove(self.server, found.id, job_ids)
         if ids.is_pack(found.id):
-            return await queues.remove(self.server, found)
+            async with self.server.within(_SCAN_DEADLINE):
+                return await pack_removal.remove(self.server, found)
         if found.keeps_line:
             return await single_jobs.remove_first(self.server, found)
         return await single_jobs.remove(self.server, found.id)

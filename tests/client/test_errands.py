@@ -3,6 +3,7 @@
 import pytest
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
+from nextcall import UnavailableError
 from nextcall.base.loops import hub
 from nextcall.client import errands, executions, lines, queues
 from nextcall.model import ids, names
@@ -64,16 +65,19 @@ def test_a_version_that_was_removed_is_not_stored_and_cancels_no_later_job(s):
     assert (store(), stored_call(s, id)) == (None, s.index("a", 9))
 
 
-def test_a_version_that_is_removed_as_it_is_being_stored_does_not_stay(s, monkeypatch):
+def test_a_version_that_is_removed_as_a_dying_worker_stores_it_does_not_stay(s, monkeypatch):
     id, store = begin_errand(s)
     start = queues.start
 
-    async def remove_and_start(server, job, **options):
+    async def remove_start_and_fail(server, job, **options):
+        monkeypatch.setattr(queues, "start", start)
         assert await s.app.aio.remove(id) == 1
-        return await start(server, job, **options)
+        await start(server, job, **options)
+        raise UnavailableError("the answer was lost")
 
-    monkeypatch.setattr(queues, "start", remove_and_start)
-    store()
+    monkeypatch.setattr(queues, "start", remove_start_and_fail)
+    with pytest.raises(UnavailableError):
+        store()
     assert s.app.get(id) is None
 
 

@@ -57,10 +57,16 @@ def test_the_other_jobs_are_found_before_the_lists_show_their_new_pack(service, 
     assert another_process.get(ids[1]).state == "waiting"
 
 
-def test_the_worker_of_a_removed_pack_spares_the_part_that_keeps_its_other_jobs(service, ids):
-    store = service.app.temporal()
-    found = hub().wait(store.read(ids[0]))
-    same_as_the_rest = found.rest.part(found.rest.items)
+def test_a_pack_that_is_removed_whole_does_not_go_on_in_the_part_of_another_removal(
+    service, ids, monkeypatch
+):
+    store, start = service.app.temporal(), queues.start
+    (whole,) = hub().wait(store.scan(["job"], Selection()))
+
+    async def remove_all_and_start(server, part):
+        assert await store.drop(whole)
+        return await start(server, part)
+
+    monkeypatch.setattr(queues, "start", remove_all_and_start)
     service.app.remove(ids[0])
-    hub().wait(queues.remove_parts(store.server, found.id, [same_as_the_rest]))
-    assert waiting(service.app) == [1, 2, 3, 4, 5]
+    assert waiting(service.app) == []

@@ -61,8 +61,8 @@ class JobHeartbeat(Heartbeat):
     left: list[int] | None = None
     running: list[int] = field(default_factory=list)
     # The parts or the dead job that are about to be stored, without the arguments that the input
-    # has. If the worker is lost meanwhile, the next one stores the very same, so that no job ends
-    # up in two places.
+    # has. If the worker is lost meanwhile, the next one or `remove` stores the very same, so that
+    # no job ends up in two places.
     handing_on: list[_Part] = field(default_factory=list)
     # The parts that it has handed on, which a list may not show yet, and how many jobs have died.
     part_ids: Annotated[list[str], Field(alias="children")] = field(default_factory=list)
@@ -85,6 +85,13 @@ class JobHeartbeat(Heartbeat):
         left = {item[0] for item in record.items} if self.left is None else set(self.left)
         left -= set(self.removed).difference(self.running if is_held else ())
         return record.only([item for item in record.items if item[0] in left], self.attempts)
+
+    def announced_parts(self, pack: JobRecord) -> list[JobRecord]:
+        """Return the parts in `handing_on`, with their arguments."""
+        return [
+            part.with_arguments_from(pack) if part.step == pack.step else part
+            for part in self.handing_on
+        ]
 
     @property
     def has_gone_on(self) -> bool:
@@ -142,8 +149,10 @@ class JobHeartbeat(Heartbeat):
     def note_handing_on(self, parts: Sequence[JobRecord]) -> None:
         self.handing_on = list(parts)
 
-    def note_handed_on(self) -> None:
-        parts, self.handing_on = self.handing_on, []
+    def note_handed_on(self, parts: Sequence[JobRecord]) -> None:
+        places = {item[0] for part in parts for item in part.items}
+        self.left = self.left and [place for place in self.left if place not in places]
+        self.handing_on = [part for part in self.handing_on if part.items[0][0] not in places]
         dead = [part for part in parts if isinstance(part, DeadJobs)]
         self.part_ids = self.part_ids + [
             part.id for part in parts if not isinstance(part, DeadJobs)
