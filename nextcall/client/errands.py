@@ -94,7 +94,7 @@ async def _report_in(server: Server, seen: Any, run_id: str) -> Report | None:
 async def store(server: Server, job: JobRecord, run_id: str) -> Stored | None:
     """Start a job's activity, unless its id is taken or its line has since been told otherwise."""
     old = await _once_closed(server, job.id)
-    if stored := await as_stored(server, old, job):
+    if stored := await lines.as_stored(server, old, job):
         return stored
     if queues.keeps_id(old) and not job.is_cancelling:
         return None
@@ -104,16 +104,13 @@ async def store(server: Server, job: JobRecord, run_id: str) -> Stored | None:
     if queues.keeps_id(old):
         await queues.cancel(server, job.id, queues.REPLACED, old.run_id)
         return None
-    started = await lines.start_activity(server, job, run_id)
-    return Stored.of(job, started) if started else None
-
-
-async def as_stored(server: Server, seen: Any, job: JobRecord) -> Stored | None:
-    """Return what a described activity holds, if that is this step. It may be None."""
-    if seen is None or seen.info.canceled_reason == queues.REMOVED:  # An import brings that back.
+    request_id = lines.request_id_for(job, run_id)
+    if (started := await queues.start(server, job, reuse_id=True, request_id=request_id)) is None:
         return None
-    known = await queues.input_of(server, seen)
-    return Stored.of(known, seen.run_id) if known.is_same_step(job) else None
+    # Our request id protects against a removal only until another job takes the key.
+    if await _was_removed(server, job.id, run_id):
+        await queues.cancel(server, job.id, queues.REMOVED, started)
+    return Stored.of(job, started)
 
 
 async def _is_still_wanted(server: Server, id: str, run_id: str) -> bool:
@@ -127,6 +124,11 @@ async def _is_still_wanted(server: Server, id: str, run_id: str) -> bool:
         if event.workflow_execution_signaled_event_attributes.signal_name in (REPLACE, REPORT):
             return False
     return True
+
+
+async def _was_removed(server: Server, id: str, run_id: str) -> bool:
+    seen = await executions.describe(server, id, run_id)
+    return bool(seen.workflow_execution_info.status == executions.TERMINATED)
 
 
 async def _check(server: Server, id: str, subject: str) -> Gone | Report | None:

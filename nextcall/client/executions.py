@@ -16,6 +16,7 @@ from temporalio.api.workflowservice.v1 import (
 from nextcall.client.server import GoneError, Server
 
 RUNNING = WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_RUNNING
+TERMINATED = WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_TERMINATED
 
 
 async def describe(server: Server, id: str, run_id: str = "") -> Any:

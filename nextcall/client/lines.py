@@ -1,7 +1,6 @@
 """Lines in Temporal: a workflow for each, which we signal, and read from its history."""
 
 import asyncio
-from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from typing import Any
@@ -11,15 +10,14 @@ from temporalio.api.enums.v1 import WorkflowIdConflictPolicy
 from temporalio.api.workflowservice import v1 as service
 from temporalio.service import RPCStatusCode
 
-from nextcall.base.clock import clock
 from nextcall.base.errors import FullError, InvalidError
 from nextcall.base.limits import WRITES_AT_ONCE
 from nextcall.base.loops import each
 from nextcall.client import executions, placeholders, queues
 from nextcall.client.server import GoneError, Server
-from nextcall.model import ids, names
+from nextcall.model import ids, names, records
 from nextcall.model.jobs import lines
-from nextcall.model.jobs.lines import MOST_PAGES, PAGE_JOBS, Line, News, PageRead
+from nextcall.model.jobs.lines import MOST_PAGES, PAGE_JOBS, Line, News, PageRead, Stored
 from nextcall.model.jobs.record import JobRecord, Replacement
 
 # While no worker runs, each signal lengthens the history. Temporal ends a workflow at 50 MB, and
@@ -28,8 +26,6 @@ _MOST_BYTES = 16 * 1024 * 1024
 # A replacement makes all that came before it pointless, so past these limits it starts anew.
 _EVENTS_BEFORE_A_FRESH_START = 500
 _BYTES_BEFORE_A_FRESH_START = 2 * 1024 * 1024
-# `remove` cancels a job that it has stored within this many seconds.
-_TIME_TO_CANCEL = 60.0
 
 
 async def describe(server: Server, id: str) -> Any:
@@ -178,26 +174,34 @@ async def read_page(server: Server, id: str) -> PageRead:
     return PageRead(id=id, job=await queues.input_of(server, seen) if seen else None)
 
 
-async def start_activity(server: Server, job: JobRecord, line_run_id: str) -> str | None:
-    """Store a line's job. A repeat stores nothing, even if the activity has closed since."""
-    request_id = ids.digest([line_run_id, job.life, job.step])
-    return await queues.start(server, job, reuse_id=True, request_id=request_id)
+def request_id_for(job: JobRecord, run_id: str) -> str:
+    """Return the request id under which this run of a line stores this very record."""
+    return ids.digest([run_id, records.dump(job).decode()])
+
+
+async def as_stored(server: Server, seen: Any, job: JobRecord) -> Stored | None:
+    """Return what a described activity holds, if that is this step. It may be None."""
+    if seen is None or seen.info.canceled_reason == queues.REMOVED:  # An import brings that back.
+        return None
+    known = await queues.input_of(server, seen)
+    return Stored.of(known, seen.run_id) if known.is_same_step(job) else None
 
 
 async def remove(server: Server, id: str) -> bool:
     """Remove a line with all that waits in it. Return False if there is none.
 
-    A slow worker could still store a job of the line. So we store that job first, too late to
-    start, and the caller must then cancel it.
+    A slow worker could still store a job of the line. So we store that job ourselves, under the
+    same request id, and the caller must then cancel it.
     """
     while running := await describe(server, id):
         run_id = running.execution.run_id
         if not await terminate(server, id, run_id):  # It may have continued as new.
             continue
         history = await executions.events(server, id, run_id)
-        if job := await _job_being_stored(server, history):
-            held_back = replace(job.attempts, retry_at=clock.now() + _TIME_TO_CANCEL)
-            await start_activity(server, replace(job, attempts=held_back), run_id)
+        job = await _job_being_stored(server, history)
+        if job and not await as_stored(server, await queues.describe(server, id, whole=True), job):
+            request_id = request_id_for(job, run_id)
+            await queues.start(server, queues.held_back(job), reuse_id=True, request_id=request_id)
         line = await _replay(server, id, history)
         await each(line.page_ids, partial(placeholders.delete, server), WRITES_AT_ONCE)
         return True

@@ -1,10 +1,10 @@
 """Removes some or all of a pack's jobs.
 
 To remove all, we cancel the pack. To remove some from a pack that waits, we store the others as a
-part, and then terminate it. If two callers did that at once, each would store the other's jobs. So
-a caller first locks the pack.
+part, and then terminate it. That part could have jobs which another caller is removing, so every
+caller first locks the pack.
 
-If a worker holds the pack, that would repeat the jobs that are running. So the lock says which jobs
+If a worker holds the pack, such a part would repeat the running jobs. So the lock says which jobs
 are to go, and the caller waits until the worker has taken them out or handed them on.
 
 A job may leave for a part at any moment, so we then follow the pack's parts. If a heartbeat
@@ -44,7 +44,8 @@ async def remove(server: Server, found: FoundJobs) -> bool:
 
 async def _remove_from_pack(server: Server, found: FoundJobs) -> bool:
     if found.rest is None:
-        return await queues.cancel(server, found.id, queues.REMOVED)
+        async with _locked(server, found.id, set()):
+            return await queues.cancel(server, found.id, queues.REMOVED)
     job_ids = {entry.id for entry in found.entries}
     while True:
         async with _locked(server, found.id, job_ids):
@@ -64,15 +65,18 @@ async def _take_out(server: Server, pack_id: str, job_ids: set[str]) -> bool | N
         await _store_announced_parts(server, seen)
     if (pack := await queues.found_in(server, seen)) is None:
         return False
-    still_in = job_ids.difference(pack.taken_out)
-    selected = pack.filtered(lambda entry: entry.id in still_in)
+    taken_out_by_worker = job_ids.intersection(pack.taken_out)
+    still_wanted = job_ids - taken_out_by_worker
+    selected = pack.filtered(lambda entry: entry.id in still_wanted)
     if selected is None or pack.is_removed:
-        return still_in != job_ids
+        return bool(taken_out_by_worker)
     if pack.is_held or is_too_new(pack.record, now - queues.stored_at(seen)):
         return None
     if selected.rest is None:
         return await queues.cancel(server, pack_id, queues.REMOVED)
-    return await _replace(server, seen, selected.rest.part(selected.rest.items))
+    rest = selected.rest.part(selected.rest.items)
+    await queues.start_part(server, rest, queues.stored_at(seen))
+    return await queues.terminate(server, pack_id, queues.REMOVED + queues.OTHERS_WENT_ON + rest.id)
 
 
 def is_too_new(pack: JobRecord, age: float) -> bool:
@@ -80,29 +84,22 @@ def is_too_new(pack: JobRecord, age: float) -> bool:
     return pack.generation == 0 and age < FRESH
 
 
-async def _replace(server: Server, seen: Any, rest: JobRecord) -> bool:
-    """Store the jobs that stay, and terminate the described pack."""
-    pack_id = seen.info.activity_id
-    await queues.start_part(server, rest, queues.stored_at(seen))
-    if await queues.terminate(server, pack_id, queues.REMOVED + queues.OTHERS_WENT_ON + rest.id):
-        return True
-    closed = await queues.describe(server, pack_id)
-    if closed and closed.info.canceled_reason == queues.REMOVED:  # All its jobs were to go.
-        await queues.cancel(server, rest.id, queues.REMOVED)
-    return False
-
-
 async def _store_announced_parts(server: Server, seen: Any) -> None:
-    """Do what the described pack's worker was about to do."""
-    details = await queues.heartbeat_of(server, seen)
+    """Store the parts that a described pack's worker was about to store.
+
+    If the pack is cancelled, then so are they.
+    """
+    details = await queues.present_details(server, seen)
     if not (details and details.handing_on):
         return
 
     async def store(part: JobRecord) -> None:
-        if not isinstance(part, DeadJobs):
-            await queues.start_part(server, part, queues.stored_at(seen))
-        elif not queues.is_cancelled(seen):
-            await queues.start_part(server, part, queues.stored_at(seen))
+        if queues.is_cancelled(seen):
+            await queues.start_part(server, queues.held_back(part), queues.stored_at(seen))
+            await queues.cancel(server, part.id, queues.REMOVED)
+            return
+        await queues.start_part(server, part, queues.stored_at(seen))
+        if isinstance(part, DeadJobs):
             await notices.store(server, ids.app_of(part.id), Notice(dead_id=part.id))
 
     pack = await queues.input_of(server, seen)

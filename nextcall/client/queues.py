@@ -201,6 +201,11 @@ async def _is_stored(server: Server, part: JobRecord, pack_stored_at: float) -> 
     return bool(seen and stored_at(seen) >= pack_stored_at)
 
 
+def held_back(jobs: JobRecord) -> JobRecord:
+    """Delay jobs that `remove` stores only to take their id, so that it can cancel them in time."""
+    return replace(jobs, attempts=replace(jobs.attempts, retry_at=clock.now() + 60))
+
+
 def stored_at(seen: Any) -> float:
     return float(seen.info.schedule_time.ToMicroseconds() / 1e6)
 
@@ -244,7 +249,7 @@ async def decode(server: Server, seen: Any) -> FoundJobs | str | None:
 
 
 async def _decode_open(server: Server, seen: Any, jobs: JobRecord) -> FoundJobs:
-    heartbeat = await heartbeat_of(server, seen) or JobHeartbeat(attempts=jobs.attempts)
+    heartbeat = await present_details(server, seen) or JobHeartbeat(attempts=jobs.attempts)
     is_held, is_removed = seen.info.run_state in HELD, was_removed(seen)
     left = heartbeat.remaining(jobs, is_held=is_held)
     if is_removed and jobs.is_pack:
@@ -273,8 +278,8 @@ async def input_of(server: Server, seen: Any) -> JobRecord:
     return await server.decode(AnyJobs, seen.input.payloads[0])
 
 
-async def heartbeat_of(server: Server, seen: Any) -> JobHeartbeat | None:
-    """Return the last heartbeat. A part that is stored counts as handed on, whatever that says."""
+async def present_details(server: Server, seen: Any) -> JobHeartbeat | None:
+    """Return the last heartbeat, after looking up which of its announced parts are stored."""
     if not (payloads := seen.info.heartbeat_details.payloads):
         return None
     details: JobHeartbeat = await server.decode(JobHeartbeat, payloads[0])
@@ -286,7 +291,7 @@ async def heartbeat_of(server: Server, seen: Any) -> JobHeartbeat | None:
 
 
 async def last_details(server: Server, seen: Any, ended: Ended | None) -> JobHeartbeat:
-    return ended.heartbeat if ended else await heartbeat_of(server, seen) or JobHeartbeat()
+    return ended.heartbeat if ended else await present_details(server, seen) or JobHeartbeat()
 
 
 async def how_it_ended(server: Server, seen: Any) -> Ended | None:

@@ -57,7 +57,7 @@ async def carry_out(server: Server, restart: Restart) -> None:
 
 async def _is_parked(server: Server, seen: Any) -> bool:
     """A pack that has begun since would run some jobs again, if it were stored anew."""
-    details = await queues.heartbeat_of(server, seen) or JobHeartbeat()
+    details = await queues.present_details(server, seen) or JobHeartbeat()
     return details.attempts.parked and details.left is None and seen.info.run_state not in HELD
 
 
@@ -72,7 +72,7 @@ async def _store_anew(server: Server, seen: Any) -> None:
     if not queues.is_being_restarted(seen):
         return
     jobs = await queues.input_of(server, seen)
-    if details := await queues.heartbeat_of(server, seen):
+    if details := await queues.present_details(server, seen):
         jobs = details.remaining(jobs)
     jobs.attempts = replace(jobs.attempts, parked=False, waits=0)
     await queues.start(server, jobs, reuse_id=True, request_id=seen.run_id)

@@ -114,7 +114,7 @@ def _stage(seen: Any) -> object:
 
 async def _catch_up(server: Server, line: Line, seen: Any) -> None:
     """Apply the news that the line's errands would bring next."""
-    if line.first and (stored := await errands.as_stored(server, seen, line.first)):
+    if line.first and (stored := await lines.as_stored(server, seen, line.first)):
         line.apply(stored)
     for run_id in list(line.unread):
         if report := await errands.report_of(server, line.id, run_id):

@@ -48,16 +48,17 @@ def test_a_job_is_listed_once_while_its_pack_has_yet_to_say_that_its_part_is_sto
     assert [n for _, n in waiting(s)] == [0, 1, 2]
 
 
-@pytest.mark.parametrize("share_a_part", [True, False])
-def test_a_part_that_is_stored_after_its_pack_was_removed_does_not_stay(service, share_a_part):
-    s = add_a_pack(service, fault="is held up", share_a_part=share_a_part)
+@pytest.mark.parametrize("settings", [{}, {"share_a_part": False}, {"is_fatal": True}], ids=str)
+def test_a_part_that_is_stored_after_its_pack_was_removed_does_not_stay(service, settings):
+    s = add_a_pack(service, fault="is held up", **settings)
     worker = service.worker()
     service.noted(1, "held up")
     assert hub().wait(s.store.drop(s.pack))
     assert waiting(s) == []
     service.open("store")
     service.stop(worker)
-    assert (bool(service.notes("stored")), waiting(s)) == (True, [])
+    assert service.notes("stored")
+    assert (waiting(s), s.app.list(state="dead")) == ([], [])
 
 
 def test_a_removal_follows_the_jobs_of_a_pack_that_has_ended_since_it_was_read(service):

@@ -1,5 +1,7 @@
 """The errand that stores a line's job, done by hand while the line's workflow waits for it."""
 
+import dataclasses
+
 import pytest
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
@@ -99,3 +101,25 @@ def test_the_key_is_free_once_the_replacement_has_ended_though_its_line_is_open(
     hub().wait(queues.terminate(s.server, id, "it ends as if it had run"))
     s.app.add(s.index("a", 9), key="a")
     assert s.app.get(id).call == s.index("a", 9)
+
+
+def test_a_late_errand_brings_no_removed_version_back_after_its_key_was_used_again(s, monkeypatch):
+    id, store = begin_errand(s)
+    start = queues.start
+
+    async def remove_use_the_key_and_start(server, job, **options):
+        monkeypatch.setattr(queues, "start", start)
+        assert await s.app.aio.remove(id) == 1
+        await s.app.aio.add(s.index("a", 9), key="a")
+        await queues.terminate(server, id, "it ends as if it had run")
+        return await start(server, job, **options)
+
+    monkeypatch.setattr(queues, "start", remove_use_the_key_and_start)
+    store()
+    assert s.app.get(id) is None
+
+
+def test_a_job_with_more_followers_is_not_taken_for_a_repeat_of_an_earlier_request(s):
+    job, follower = (s.app.aio.plan(s.index("a", version), {"key": "a"}) for version in (0, 1))
+    longer = dataclasses.replace(job, followers=[follower])
+    assert lines.request_id_for(job, "run") != lines.request_id_for(longer, "run")

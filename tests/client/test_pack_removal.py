@@ -1,12 +1,13 @@
 """Taking some jobs out of a pack that waits."""
 
+import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from nextcall import App
 from nextcall.base.loops import hub
-from nextcall.client import queues
+from nextcall.client import placeholders, queues
 from nextcall.model.views.selection import Selection
 from tests.waiting import until
 
@@ -62,11 +63,22 @@ def test_a_pack_that_is_removed_whole_does_not_go_on_in_the_part_of_another_remo
 ):
     store, start = service.app.temporal(), queues.start
     (whole,) = hub().wait(store.scan(["job"], Selection()))
+    create, removing_all, has_tried = placeholders.create, [], asyncio.Event()
 
-    async def remove_all_and_start(server, part):
-        assert await store.drop(whole)
+    async def note_a_try_to_lock(*args, **options):
+        run_id = await create(*args, **options)
+        has_tried.set()
+        return run_id
+
+    async def begin_to_remove_all_and_start(server, part):
+        has_tried.clear()
+        removing_all.append(asyncio.create_task(store.drop(whole)))
+        removing_all[0].add_done_callback(lambda _: has_tried.set())
+        await has_tried.wait()
         return await start(server, part)
 
-    monkeypatch.setattr(queues, "start", remove_all_and_start)
+    monkeypatch.setattr(placeholders, "create", note_a_try_to_lock)
+    monkeypatch.setattr(queues, "start", begin_to_remove_all_and_start)
     service.app.remove(ids[0])
-    assert waiting(service.app) == []
+    until(removing_all[0].done)
+    assert (removing_all[0].result(), waiting(service.app)) == (True, [])
