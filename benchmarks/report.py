@@ -223,7 +223,7 @@ _ROWS: list[tuple[str, str, str, Callable[[Figures], tuple[float, str]]]] = [
     (
         "200 agents at `every=1s`",
         "× a hand-written workflow",
-        ">= 1.5",
+        ">= 2.5",
         lambda f: _ratio(f["agents"], f["bare agents"]),
     ),
     (

@@ -126,6 +126,18 @@ def append_events(name, chance):
 
 def add_and_remove(name, chance):
     id = app.add(wander(name), key=chance.choice([name, None]))
+    remove_soon(id, name, chance)
+
+
+def add_a_pack_and_remove_each(name, chance):
+    app.add_many((wander(f"{name}.{number}") for number in range(3)), group=name)
+    # A list may show a job twice while it moves from one record to the next.
+    names = {entry.id: entry.call.kwargs["name"] for entry in app.list(kind="job", group=name)}
+    for id, own_name in names.items():
+        remove_soon(id, own_name, chance)
+
+
+def remove_soon(id, name, chance):
     time.sleep(chance.uniform(0, 2))
     if app.remove(id):
         note("removed", name, time.monotonic())
@@ -191,6 +203,7 @@ PAUSES = {
     ask_and_answer: 5.0,
     append_events: 4.0,
     add_and_remove: 6.0,
+    add_a_pack_and_remove_each: 8.0,
     add_over_http: 3.0,
     order_with_django: 2.5,
     order_with_sqlalchemy: 2.5,
