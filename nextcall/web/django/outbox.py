@@ -27,6 +27,7 @@ from nextcall.web.django.models import OutboxRow
 from nextcall.web.django.table import DjangoTable, is_migrated
 from nextcall.web.django.transactions import (
     CommitHook,
+    block_in_a_test,
     open_transactions,
     run_hooks_of_finished_blocks,
     waiting_hooks,
@@ -48,6 +49,13 @@ class _PendingRows:
         self.committed_aliases: set[str] = set()
         # For each database that the rows depend on, the hook that will send them.
         self.hooks: dict[str, CommitHook] = {}
+        # For each of those databases, the block that stands for a transaction in a TestCase.
+        self.blocks: dict[str, str | None] = {}
+
+    def is_open(self) -> bool:
+        """Whether any transaction that the rows depend on has yet to end."""
+        now_open = {one.alias: block_in_a_test(one) for one in open_transactions()}
+        return not self.blocks.items().isdisjoint(now_open.items())
 
 
 class DjangoOutbox:
@@ -71,6 +79,8 @@ class DjangoOutbox:
         for connection in transactions:
             self._require_table(connection)
         home, *others = transactions
+        if block_in_a_test(home):
+            self.send_finished_blocks()
         batch = self._batches().get(home)
         if batch is None:
             batch = self._batches()[home] = _PendingRows(home.alias)
@@ -111,6 +121,7 @@ class DjangoOutbox:
         return False
 
     def _send_on_commit(self, batch: _PendingRows, connection: Connection) -> None:
+        batch.blocks[connection.alias] = block_in_a_test(connection)
         # One hook serves a run of adds in one block, so `add_many` takes constant memory.
         hook = batch.hooks.get(connection.alias)
         if connection.run_on_commit[-1:] != [(set(connection.savepoint_ids), hook, False)]:
@@ -122,8 +133,7 @@ class DjangoOutbox:
         batch.committed_aliases.add(alias)
         # A hook runs only once, so a later add must register another.
         batch.hooks.clear()
-        aliases = {batch.table.alias, *batch.other_aliases}
-        if any(connection.alias in aliases for connection in open_transactions()):
+        if batch.is_open():
             return  # The last of these transactions to commit sends the batch.
         if self._release_or_discard(batch):
             self._have_sent(batch, connections[batch.table.alias])
@@ -168,6 +178,10 @@ class DjangoOutbox:
 
     def send_finished_blocks(self) -> None:
         run_hooks_of_finished_blocks()
+        for connection in filter(block_in_a_test, open_transactions()):  # A later block has begun.
+            batch = self._batches().get(connection)
+            if batch and not batch.is_open():
+                self._committed(batch, connection.alias)
 
     def relay(self, older_than: float) -> int:
         sent = self._send_own_rows()

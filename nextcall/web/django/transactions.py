@@ -24,6 +24,16 @@ def _is_in_transaction(connection: Connection) -> bool:
     return will_commit and is_manual(connection)
 
 
+def block_in_a_test(connection: Connection) -> str | None:
+    """Return the savepoint of the outermost block that is open inside a TestCase's transaction."""
+    blocks = connection.atomic_blocks
+    of_the_test = sum(getattr(block, "_from_testcase", False) for block in blocks)
+    if not 0 < of_the_test < len(blocks):
+        return None
+    savepoint: str | None = connection.savepoint_ids[of_the_test - len(blocks)]
+    return savepoint
+
+
 def is_manual(connection: Connection) -> bool:
     """Whether the program has turned autocommit off, and calls `commit()` itself."""
     if connection.in_atomic_block:

@@ -52,4 +52,4 @@ def test_an_error_of_ours_that_an_earlier_release_stored_still_has_its_class(sit
 
 
 def test_djangos_test_cases_see_their_jobs_with_any_choice_of_databases(site):
-    assert "Ran 8 tests" in site.python("steps.py", "unit_tests").stderr
+    assert "Ran 9 tests" in site.python("steps.py", "unit_tests").stderr

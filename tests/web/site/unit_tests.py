@@ -49,6 +49,20 @@ class OneDatabase(TestCase):
             jobs.advance()
             self.assertEqual(jobs.runs, [])
 
+    def test_a_later_block_finds_the_jobs_of_an_earlier_one_and_not_its_own(self):
+        for adds_first in (False, True):
+            with app.testing() as jobs:
+                with transaction.atomic():
+                    cancelled = app.add(work("cancelled"))
+                    app.add(work("kept"))
+                with suppress(KeyError), transaction.atomic():
+                    if adds_first:
+                        self.assertIsNone(app.get(app.add(work("rolled back"))))
+                    self.assertEqual(app.remove(cancelled), 1)
+                    raise KeyError
+                jobs.advance()
+                self.assertEqual([run.call for run in jobs.runs], [work("kept")])
+
     def test_a_task_has_a_result_before_and_after_its_run(self):
         with app.testing() as jobs:
             with transaction.atomic():
