@@ -155,7 +155,10 @@ class Dev:
         if self._wants_start:
             self._start_worker()
         elif worker and (not self._reloads or worker.returncode == 0):
-            return 1 if worker.returncode < 0 else worker.returncode
+            if worker.returncode >= 0:  # It has said why it ended.
+                return worker.returncode
+            log.error("the worker %s", describe_exit(worker.returncode))
+            return 1
         elif worker:
             log.error(
                 "the worker %s; it starts again when you save", describe_exit(worker.returncode)

@@ -67,3 +67,13 @@ def test_no_reload_keeps_the_worker_and_a_dead_server_ends_everything(alone, sta
     assert "the embedded Temporal was killed by SIGKILL" in dev.log()
     assert "restarting" not in dev.log()
     until(lambda: not any(is_alive(one.pid) for one in processes))
+
+
+def test_no_reload_says_that_its_worker_was_killed(alone, start_dev):
+    (alone.folder / "shop.py").write_text(CODE)
+    dev = start_dev("--app", "shop:app", "--no-reload")
+    children = psutil.Process(dev.pid).children()
+    (worker,) = [one for one in children if "dev_worker" in " ".join(one.cmdline())]
+    worker.kill()
+    assert dev.wait(60) == 1
+    assert "the worker was killed by SIGKILL" in dev.log()
