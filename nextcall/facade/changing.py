@@ -59,6 +59,10 @@ class Changer:
             )
         if not found or not self._affects(found):
             return []
+        # The id of a key stands for all its jobs, and a dead job's own id for that one alone.
+        if verb == "remove" and isinstance(found, FoundDead) and target != found.id:
+            behind = [found.waiting] if found.waiting and found.waiting.is_live else []
+            return await self._act_on_each([*behind, found])
         if await self._act(found):
             return self._changed(found) + await self._apply_to_members(found)
         if verb == "resume" and isinstance(found, FoundDead):

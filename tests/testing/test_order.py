@@ -39,7 +39,7 @@ def test_a_dead_job_holds_its_key_until_it_is_resumed_or_removed(world, verb):
         lambda: [p.why for p in s.app.status().problems] == ["3 waiting behind it; Fatal: gone"]
     )
     s.open_gate("mended")
-    assert getattr(s.app, verb)(id) == 1
+    assert getattr(s.app, verb)(id if verb == "resume" else dead.id) == 1
     assert s.app.wait(id, timeout="1m").result == 3
     assert s.notes("a") == ([0, 1, 2, 3] if verb == "resume" else [1, 2, 3])
 
@@ -58,12 +58,14 @@ def test_remove_takes_all_jobs_of_a_key_unless_its_filters_match_only_the_first(
     assert s.notes("a") == [1, 6]
 
 
-def test_removing_a_group_takes_a_dead_job_and_those_behind_it(world):
+@pytest.mark.parametrize("by_group", [True, False])
+def test_removing_a_group_or_a_key_takes_a_dead_job_and_those_behind_it(world, by_group):
     s = world
     for event, how in enumerate(["dies", "", ""]):
         id = append(s, "a", event, how, group="acme")
     s.entry(id, state="dead", behind=2)
-    assert (s.app.remove(group="acme"), s.app.get(id)) == (3, None)
+    removed = s.app.remove(group="acme") if by_group else s.app.remove(id)
+    assert (removed, s.app.get(id)) == (3, None)
     s.app.wait(append(s, "a", 3, group="acme"), timeout="1m")
     assert s.notes("a") == [3]
 
