@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Container, Iterable, Sequence
+from dataclasses import fields
 from datetime import datetime
 from typing import TYPE_CHECKING, Literal
 
@@ -142,8 +143,9 @@ def print_running(entries: Sequence["Entry"]) -> None:
 
 
 def print_entry(entry: "Entry", link: str | None) -> None:
-    shown = vars(entry) | {"progress": progress(entry), "traceback": None}
-    shown |= {"skipped": entry.skipped or None, "behind": entry.behind or None}
+    shown = {one.name: getattr(entry, one.name) for one in fields(entry) if one.repr}
+    shown |= {"progress": progress(entry), "traceback": None}
+    shown |= {name: shown[name] or None for name in ("skipped", "behind", "expired")}
     shown["waits_for"] = ", ".join(entry.waits_for) or None
     if entry.trouble == entry.state:
         del shown["trouble"]

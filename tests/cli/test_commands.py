@@ -155,3 +155,18 @@ def test_a_verb_that_fails_while_the_app_is_imported_is_named_as_the_cause(offli
 def test_an_app_that_cannot_be_imported_is_reported_with_its_line(offline):
     (offline.folder / "bad.py").write_text("import nextcall\n\nnextcall.App('')\n")
     assert offline.refused("list", "--app", "bad:app").endswith("bad.py, line 3)")
+
+
+def test_no_command_shows_an_entrys_headers(service):
+    s = service.use("testing/service_jobs.py")
+    token = s.request_id.set("for-code-only")
+    id = s.app.add(s.load(3))
+    s.request_id.reset(token)
+    service.drain()
+    assert service.entry(id, state="dead").headers == {"request": "for-code-only"}
+    until(lambda: s.app.list(state="dead"))
+    commands = [("show", id), ("runs", id), ("list", "--state", "dead"), ("status",)]
+    for command in [*commands, ("remove", id, "--dry-run")]:
+        for form in ((), ("--json",)):
+            printed = service.cli(*command, *form, status=None).stdout
+            assert printed and "for-code-only" not in printed, command
