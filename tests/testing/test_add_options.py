@@ -44,7 +44,8 @@ def test_a_job_that_is_late_or_would_be_retried_late_is_dropped(world):
     id = s.app.add(s.ping(), key=1)
     s.app.run(s.load(0), delay="1.1s")
     s.app.resume(queue="default")
-    assert "it expired" in s.app.wait(id).last_error
+    entry = s.app.wait(id)
+    assert entry.expired and "it expired" in entry.last_error
     s.reach(lambda: not s.app.list(kind="job"))
     assert s.notes("ping") == [True]
     assert s.app.runs(id)[0].outcome == "expired"

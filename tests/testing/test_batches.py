@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from nextcall import InvalidError, NotFoundError, PartlyAddedError
+from nextcall import Call, InvalidError, NotFoundError, PartlyAddedError
 
 JOBS = "testing/service_jobs.py"
 
@@ -47,6 +47,13 @@ def test_removing_a_batchs_jobs_leaves_those_that_were_appended_to_their_keys(wo
     last = app.add(s.index("a", 1), key_by="document", if_exists="append", delay="1d")
     assert (app.remove(batch=id) if by_filter else app.remove(id) - 1) == 1
     s.entry(last, call=s.index("a", 1), behind=0)
+
+
+def test_a_batch_can_be_removed_by_its_key(world):
+    s, app = world, world.app
+    id = app.batch([s.load(1), s.load(2)], key="a.csv", group="acme", delay="1d")
+    assert app.remove(Call("nextcall.batch"), key="a.csv", group="acme") == 3
+    assert app.get(id) is None
 
 
 def test_an_empty_batch_runs_then_at_once(world):

@@ -106,6 +106,7 @@ def test_an_expired_job_of_a_pack_says_so_and_no_packed_job_claims_a_result(worl
     s.app.resume(queue="default")
     expired, finished = (s.app.wait(ids[name], timeout=60) for name in "bd")
     assert (expired.last_error, finished.last_error) == ("it expired", None)
+    assert (expired.expired, finished.expired) == (True, False)
     assert finished.result is None and "key=" in finished.result_error
 
 

@@ -34,6 +34,8 @@ class Entry:
     progress: Progress | None = None
     result: Any = None
     result_error: str | None = None
+    # Whether a finished job was dropped without a run, because it was past its `expires`.
+    expired: bool = False
     tz: str | None = None
     traceback: str | None = None
     trouble: Trouble | None = None

@@ -123,8 +123,8 @@ def finished_in_pack(pack: JobRecord, item: Item, *, has_expired: bool) -> Entry
     """A pack keeps nothing about its finished jobs but which of them have expired."""
     attempts = replace(pack.attempts, error="it expired" if has_expired else None, trouble=None)
     why = "it ran together with other jobs, so its result was not kept; add it with key="
-    ended = Ended(result_error=why, heartbeat=JobHeartbeat(attempts=attempts))
-    return _job(pack, item, None, ended)
+    details = JobHeartbeat(attempts=attempts, expired=[item[0]] if has_expired else [])
+    return _job(pack, item, None, Ended(result_error=why, heartbeat=details))
 
 
 def _job(record: JobRecord, item: Item, heartbeat: Heartbeat | None, ended: Ended | None) -> Entry:
@@ -147,6 +147,7 @@ def _job(record: JobRecord, item: Item, heartbeat: Heartbeat | None, ended: Ende
         progress=heartbeat.progress,
         result=ended.result if ended else None,
         result_error=ended.result_error if ended else None,
+        expired=bool(ended and ended.heartbeat.expired),
         traceback=failure.traceback,
         trouble="dead" if state == "dead" else trouble,
         waits_for=record.wait.names if record.wait else (),
