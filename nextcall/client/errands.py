@@ -10,6 +10,7 @@ from nextcall.model import ids
 from nextcall.model.jobs.lines import (
     REPLACE,
     REPORT,
+    SKIP,
     Errand,
     Gone,
     News,
@@ -114,14 +115,15 @@ async def store(server: Server, job: JobRecord, run_id: str) -> Stored | None:
 
 
 async def _is_still_wanted(server: Server, id: str, run_id: str) -> bool:
-    """Whether the line is still there, and has had no replacement or report during this errand."""
+    """Whether the line is still there, and its first job is the one that this errand has."""
     seen = await executions.describe_between_tasks(server, id, run_id)
     if seen.workflow_execution_info.status != executions.RUNNING:
         return False
     async for event in executions.events_backwards(server, id, run_id):
         if event.HasField("activity_task_scheduled_event_attributes"):
             break
-        if event.workflow_execution_signaled_event_attributes.signal_name in (REPLACE, REPORT):
+        signal = event.workflow_execution_signaled_event_attributes.signal_name
+        if signal in (REPLACE, SKIP, REPORT):
             return False
     return True
 

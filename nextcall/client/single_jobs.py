@@ -8,7 +8,7 @@ from nextcall.base.errors import UnavailableError
 from nextcall.client import errands, lines, queues
 from nextcall.client.server import Server
 from nextcall.model import ids
-from nextcall.model.jobs.lines import Gone, Line, Page
+from nextcall.model.jobs.lines import SKIP, Gone, Line, Page
 from nextcall.model.jobs.record import JobRecord, Replacement
 from nextcall.model.views.found import FoundDead, FoundJobs
 from nextcall.model.views.lines import with_line
@@ -136,9 +136,15 @@ async def remove(server: Server, id: str) -> bool:
 
 
 async def remove_first(server: Server, found: FoundJobs) -> bool:
-    """Remove the job that has the activity, and let those behind it go on."""
-    reason = queues.SKIPPED + found.record.life
-    was_there = await queues.cancel(server, found.id, reason, found.run_id)
+    """Remove the first job of a key, and let those behind it go on."""
+    life, run_id = found.record.life, found.run_id
+    if not run_id:  # It waits in its line, unless that has given it an activity just now.
+        await lines.tell(server, found.id, SKIP, life)
+        stored = await queues.read(server, found.id)
+        if not (stored and stored.run_id and stored.life == life):
+            return True
+        run_id = stored.run_id
+    was_there = await queues.cancel(server, found.id, queues.SKIPPED + life, run_id)
     await lines.tell(server, found.id)
     return was_there
 

@@ -363,7 +363,9 @@ class Memory:
         self.ended.pop(found.id, None)
         if not isinstance(found, FoundJobs) or found.id in self._batches:
             return self._batches.pop(found.id, None) is not None
-        line = None if found.keeps_line else self._lines.pop(found.id, None)
+        line = self._lines.get(found.id) if found.keeps_line else self._lines.pop(found.id, None)
+        if line and found.keeps_line:
+            line.receive(lines.SKIP, found.life)
         if not line and found.id not in self.stored:
             return False
         self._tell_to_stop(found.id)

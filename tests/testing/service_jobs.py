@@ -68,6 +68,14 @@ def index(document: str, version: int) -> int:
     return version
 
 
+@app.job(key_by="document")
+def review(document: str, version: int | None = None) -> Call | None:
+    if version is None:
+        return review(document, 0).on("approved")
+    note("reviewed", version)
+    return None
+
+
 @app.job(expires="1s", backoff="1h")
 def ping(fails: bool = False) -> None:
     note("ping", fails)

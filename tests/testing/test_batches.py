@@ -49,6 +49,27 @@ def test_removing_a_batchs_jobs_leaves_those_that_were_appended_to_their_keys(wo
     s.entry(last, call=s.index("a", 1), behind=0)
 
 
+def test_a_removed_job_whose_next_step_waits_lets_the_appended_ones_go_on(world):
+    s, app = world, world.app
+    id = app.batch([s.review("a")], then=s.summary("reviews"))
+    s.entry(s.review("a"), waits_for=("approved",))
+    app.add(s.review("a", version=1), if_exists="append")
+    assert app.remove(batch=id) == 1
+    s.reach(lambda: s.notes("summary") and s.notes("reviewed"))
+    assert s.notes("reviewed") == [1]
+    counts = {"id": id, "total": 1, "finished": 0, "dead": 0, "expired": 0}
+    assert s.notes("summary") == [["reviews", counts]]
+
+
+def test_removing_a_batch_takes_a_job_that_has_waited_for_a_message_from_its_start(world):
+    s, app = world, world.app
+    id = app.batch([s.review("a", version=0).on("approved")])
+    last = app.add(s.review("a", version=1), if_exists="append")
+    assert app.remove(id) == 2
+    app.wait(last, timeout="1m")
+    assert s.notes("reviewed") == [1]
+
+
 def test_a_batch_can_be_removed_by_its_key(world):
     s, app = world, world.app
     id = app.batch([s.load(1), s.load(2)], key="a.csv", group="acme", delay="1d")

@@ -22,12 +22,14 @@ MOST_PAGES = 1000
 
 # The signals to a line, and what each carries. A worker sends `REPORT`, with its activity's run id,
 # before that closes with something for the line in its result. For any other end it sends `WAKE`.
-REPLACE, APPEND, MESSAGE = "nextcall.replace", "append", "message"
+# `SKIP` has the `life` of a job that is removed without those behind it.
+REPLACE, APPEND, MESSAGE, SKIP = "nextcall.replace", "append", "message", "skip"
 REPORT, WAKE = "report", "wake"
 SIGNALS: dict[str, Any] = {
     REPLACE: Replacement,
     APPEND: JobRecord,
     MESSAGE: MessageRecord,
+    SKIP: str,
     REPORT: str,
 }
 
@@ -129,6 +131,8 @@ class Line:
     dead_keeps_key: bool = False
     # The pages that are no longer needed.
     spent: list[str] = field(default_factory=list)
+    # The latest `SKIP`. An errand that began before it may still bring news of that job.
+    skipped: str | None = None
 
     @property
     def is_empty(self) -> bool:
@@ -195,6 +199,9 @@ class Line:
             self.items += value.one_by_one()
         elif signal == MESSAGE:
             self.messages.append(value)
+        elif signal == SKIP:
+            self.skipped = value
+            self.items = [item for item in self.items if item.life != value]
         elif signal == REPORT:
             self._expect_report(value)
 
@@ -278,14 +285,18 @@ class Line:
             self._expect_report(report.restarted_as)
             return
         self.dead, self.dead_keeps_key = report.dead, report.is_appended or self.appended > 0
+        rest = [job for job in report.rest if job.life != self.skipped]
         if not (self.first and self.first.step):
-            self.items[:0] = report.rest
+            self.items[:0] = rest
         else:
             # An add has slipped in between two steps of the job that has the key.
-            self.items[1:1] = [job for job in report.rest if job.is_appended]
+            self.items[1:1] = [job for job in rest if job.is_appended]
 
     def _take_stored(self, stored: Stored) -> None:
         job = self.first
+        if stored.life == self.skipped:  # Its followers have gone into the activity with it.
+            del self.items[: stored.count - 1]
+            self._expect_report(stored.run_id)
         if job is None or job.life != stored.life:
             return
         # A quick job may have reported already. Any other report is from a job that it replaced.

@@ -11,6 +11,7 @@ from nextcall.model.jobs.lines import (
     MESSAGE,
     REPLACE,
     REPORT,
+    SKIP,
     Line,
     Page,
     PageRead,
@@ -117,3 +118,15 @@ def test_a_dead_job_keeps_its_key_only_if_it_or_a_job_behind_it_was_appended():
 
     assert after_death(is_appended=True) == after_death(job(1, is_appended=True)) == "check"
     assert after_death() == after_death(replace(job(1).as_replacement(0), cancels=False)) == "store"
+
+
+def test_a_job_that_is_skipped_as_it_is_stored_repeats_no_follower_and_takes_no_next_step():
+    first, follower, later = (job(number, is_appended=True) for number in range(3))
+    line = Line(id=ID, items=[first, follower])
+    being_stored = line.errand(0).job
+    line.receive(SKIP, first.life)
+    line.receive(APPEND, later)
+    line.apply(Stored.of(being_stored, "run"))
+    assert (line.items, line.errand(0).action) == ([later], "read report")
+    line.apply(Report(run_id="run", rest=[replace(first, step=1), follower]))
+    assert line.items == [follower, later]
