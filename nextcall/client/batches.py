@@ -16,7 +16,7 @@ from nextcall.client import earlier, placeholders, queues, single_jobs
 from nextcall.client.server import Server
 from nextcall.model import ids
 from nextcall.model.jobs.batches import BatchCount, BatchRecord, RecordState, Seal
-from nextcall.model.jobs.record import JobRecord
+from nextcall.model.jobs.record import JobRecord, Replacement
 from nextcall.model.views import show
 from nextcall.model.views.found import Found, FoundBatch
 
@@ -61,14 +61,16 @@ async def read_seal(server: Server, batch: BatchRecord) -> Seal | None:
     return await server.decode(Seal, seen.input.payloads[0]) if seen else None
 
 
-async def name_in_seal(server: Server, id: str, run_id: str | None) -> str:
+async def name_in_seal(server: Server, jobs: JobRecord, run_id: str | None, added_at: float) -> str:
     """Return the name under which a seal lists a record. `run_id` is from `single_jobs.add`.
 
-    A job outside the batch may use the same key later, so a keyed job's name includes its run id,
-    unless it has none yet.
+    A job outside the batch may use the same key later, so a keyed job's name includes its run id.
+    If it waits in its line and has none yet, its name has what we need to find that.
     """
-    if not ids.of(id).is_keyed_job:
+    if not ids.of(id := jobs.id).is_keyed_job:
         return id
+    if run_id == "":
+        return f"{id} {jobs.life} {added_at:.3f}"
     if run_id is None and not await single_jobs.is_in_line(server, id):
         seen = await queues.describe(server, id)
         run_id = seen.run_id if seen else None
@@ -80,7 +82,7 @@ async def note_resumed(server: Server, jobs: JobRecord, run_id: str | None) -> N
 
     The placeholder times out at once, but Temporal keeps it for the namespace's retention.
     """
-    name = await name_in_seal(server, jobs.id, run_id)
+    name = await name_in_seal(server, jobs, run_id, clock.now())
     prefix = _resumed_prefix(jobs.id, jobs.member_of)
     id = prefix + ids.digest([jobs.id, jobs.life])  # A job's last resume stands for all.
     await placeholders.create(server, id, "resumed", lasts=1, note=name)
@@ -113,6 +115,9 @@ async def state_of(server: Server, name: str, *, was_resumed: bool = False) -> R
     `was_resumed` we read what came of that, and take the death back.
     """
     id, _, run_id = name.partition(" ")
+    life, _, added_at = run_id.partition(" ")
+    if added_at:
+        return await _state_of_job_from_line(server, id, life, float(added_at))
     if not run_id and not ids.is_pack(id) and await single_jobs.is_in_line(server, id):
         return RecordState(open_as=id, remaining=1)
     seen = await queues.describe(server, id, run_id, whole=True)
@@ -128,6 +133,30 @@ async def state_of(server: Server, name: str, *, was_resumed: bool = False) -> R
         return RecordState(dead=len(jobs.items))
     state = await _state_of_described(server, seen, jobs, may_follow_its_key=bool(run_id))
     return replace(state, dead=state.dead - len(jobs.items)) if was_resumed else state
+
+
+async def _state_of_job_from_line(
+    server: Server, id: str, life: str, added_at: float
+) -> RecordState:
+    """Follow a job from its first activity, or from that of a job which has replaced it."""
+    found = await single_jobs.read(server, id)
+    if found and found.line and (found.line.has(life) or found.line.is_replacing):
+        return RecordState(open_as=id, remaining=1)
+    latest = await queues.describe(server, id, whole=True)
+    jobs = await queues.input_of(server, latest) if latest else None
+    if jobs and jobs.life == life and not jobs.is_resumed:  # This spares us a list.
+        return await state_of(server, f"{id} {latest.run_id}")
+    since = added_at - 5
+    run_ids = [run_id async for run_id in queues.run_ids(server, id, since)]
+    if latest and queues.stored_at(latest) > since and latest.run_id not in run_ids:  # Lists lag.
+        return RecordState(open_as=id, remaining=1)
+    for run_id in reversed(run_ids):
+        seen = await queues.describe(server, id, run_id, whole=True)
+        jobs = await queues.input_of(server, seen) if seen else None
+        replaces_it = isinstance(jobs, Replacement) and jobs.cancels and jobs.added_at > added_at
+        if replaces_it or (jobs and jobs.life == life):
+            return await state_of(server, f"{id} {run_id}")
+    return RecordState(removed=1)
 
 
 async def _has_moved(server: Server, seen: Any) -> bool:

@@ -24,7 +24,7 @@ from nextcall.base.loops import each
 from nextcall.client import state_attribute
 from nextcall.client.holders import HELD, note_holder
 from nextcall.client.server import GoneError, Server
-from nextcall.client.timestamps import open_since
+from nextcall.client.timestamps import open_since, unix_seconds
 from nextcall.model import ids, names
 from nextcall.model.jobs.heartbeats import Ended, JobHeartbeat
 from nextcall.model.jobs.record import DeadJobs, JobRecord
@@ -207,7 +207,7 @@ def held_back(jobs: JobRecord) -> JobRecord:
 
 
 def stored_at(seen: Any) -> float:
-    return float(seen.info.schedule_time.ToMicroseconds() / 1e6)
+    return unix_seconds(seen.info.schedule_time)
 
 
 async def read(server: Server, id: str, run_id: str = "") -> FoundJobs | None:

@@ -161,7 +161,8 @@ class TemporalStore:
         return await batches.is_open(self.server, batch)
 
     async def put_member(self, jobs: JobRecord) -> str:
-        return await batches.name_in_seal(self.server, jobs.id, await self._start(jobs))
+        added_at = clock.now()
+        return await batches.name_in_seal(self.server, jobs, await self._start(jobs), added_at)
 
     async def note_producer_alive(self, batch: BatchRecord) -> None:
         await batches.note_producer_alive(self.server, batch)

@@ -41,6 +41,7 @@ class Producer:
         self._reporting: asyncio.Task[None] | None = None
         # This maps each stored record, by its name in the seal, to its number of jobs.
         self._roots: dict[str, int] = {}
+        self._ids: set[str] = set()
         self._seal_bytes = 0
 
     def add(self, calls: Iterable[Call]) -> str:
@@ -108,8 +109,9 @@ class Producer:
                 f"this batch needs over {len(self._roots):,} records, which is the limit; "
                 "give its jobs no keys or delays of their own, so that they are packed"
             )
-        root = await self._store.put_member(jobs)
-        if root not in self._roots:  # Two calls with one key are one job.
+        if jobs.id not in self._ids:  # Two calls with one key are one job.
+            self._ids.add(jobs.id)
+            root = await self._store.put_member(jobs)
             self._roots[root] = len(jobs.items)
             self._seal_bytes += len(root.encode()) + 3
         return jobs.id

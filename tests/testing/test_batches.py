@@ -167,3 +167,41 @@ def test_then_keeps_its_own_delay(world):
     s.app.wait(s.app.batch([], then=s.summary("later").after("1h")))
     (then,) = s.reach(lambda: s.app.list(kind="job", name="summary"))
     assert (then.next_run - datetime.now(UTC)).total_seconds() > 3000
+
+
+@pytest.mark.parametrize("then_its_key", ["is free", "was used before", "has an appended job"])
+def test_a_removed_job_that_waited_for_a_message_does_not_count_as_finished(world, then_its_key):
+    s, app = world, world.app
+    if then_its_key == "was used before":
+        app.run(s.review("a", version=1), timeout="1m")
+    id = app.batch([s.review("a", version=0).on("approved")])
+    if then_its_key == "has an appended job":
+        app.add(s.review("a", version=1), if_exists="append")
+    assert app.remove(batch=id) == 1
+    counts = app.wait(id, timeout="1m").result
+    assert counts == {"id": id, "total": 1, "finished": 0, "dead": 0, "expired": 0}
+
+
+@pytest.mark.parametrize("how", ["gets its message", "is replaced", "is followed"])
+def test_a_batch_waits_for_a_job_that_waits_for_a_message(world, how):
+    s, app = world, world.app
+    id = app.batch([s.review("a", version=0).on("approved")], then=s.summary("reviews"))
+    if how == "is replaced":
+        app.add(s.review("a", version=1), if_exists="replace")
+    elif how == "is followed":
+        app.add(s.review("a", version=1).on("never"), if_exists="append")
+    if how != "is replaced":
+        assert app.get(id).progress.done == 0
+        app.send(s.review("a"), "approved")
+    s.reach(lambda: s.notes("summary"))
+    counts = {"id": id, "total": 1, "finished": 1, "dead": 0, "expired": 0}
+    assert s.notes() == [["reviewed", int(how == "is replaced")], ["summary", "reviews", counts]]
+
+
+def test_two_calls_with_one_key_are_one_job_however_far_apart_they_are(world):
+    s, app = world, world.app
+    waits = s.review("a", version=0).on("approved")
+    id = app.batch([waits, *(s.load(10 * row) for row in range(500)), waits])
+    app.send(s.review("a"), "approved")
+    counts = app.wait(id, timeout="1m").result
+    assert counts == {"id": id, "total": 501, "finished": 501, "dead": 0, "expired": 0}

@@ -21,7 +21,7 @@ class Seal:
 
     total: int
     # The names of the records that hold the jobs: an id, and for a keyed job a space and its run
-    # id.
+    # id. For one that had no activity yet, its `life` and the time take the run id's place.
     roots: list[str]
     # If the producer gave up, this says why.
     error: str | None = None
