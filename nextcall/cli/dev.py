@@ -22,7 +22,7 @@ from nextcall.base.errors import InvalidError, UnavailableError
 from nextcall.base.log import log
 from nextcall.base.processes import describe_exit, python_command, tethered
 from nextcall.cli.console import listen
-from nextcall.cli.loading import DEV_APP
+from nextcall.cli.loading import DEV_APP, DEV_DJANGO
 from nextcall.client.links import DEV_UI
 from nextcall.client.server import DEV_ADDRESS
 from nextcall.console import TOKEN_VARIABLE
@@ -95,6 +95,8 @@ class Dev:
             serving = embedded.serving(folder, port, ui_port, program=program, namespace=namespace)
             server = stack.enter_context(serving)
             DEV_APP.write_text(self._source.spec)
+            settings = os.environ.get("DJANGO_SETTINGS_MODULE", "")
+            DEV_DJANGO.write_text(settings if self._source.uses_django else "")
             DEV_ADDRESS.write_text(f"127.0.0.1:{port}")
             DEV_UI.write_text(f"http://127.0.0.1:{ui_port}")
             stack.callback(DEV_ADDRESS.unlink, missing_ok=True)

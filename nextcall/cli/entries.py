@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
+from nextcall.base.clock import clock
 from nextcall.base.errors import InvalidError, NotFoundError
 from nextcall.base.text import count, one_line
 from nextcall.cli import output
@@ -105,13 +106,14 @@ def add(
     follow
         Show its progress until it ends, and print its result.
     """
+    from nextcall.declaring import plans
 
     loaded = load_app(app)
     options = _given(timing) | {"group": group, "key": key, "key_by": key_by, "queue": queue}
     options |= {"priority": priority, "paused": paused or None}
     options |= {"expires": expires, "if_exists": if_exists}
     parsed = parse_call(loaded, call)
-    record = loaded.aio.plan(parsed, options)
+    record = plans.plan(loaded.registry, parsed, options, clock.now(), dry_run=True)
     id = loaded.add(parsed, **options)
     if as_json:
         output.print_json({"id": id, "kind": record.kind})

@@ -1,6 +1,9 @@
 """Turns the arguments of a command line into an app, a call or a time."""
 
+import os
+import sys
 from datetime import datetime
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,6 +11,7 @@ from cyclopts import Parameter
 
 from nextcall.base.errors import InvalidError
 from nextcall.base.text import hint
+from nextcall.base.tracebacks import describe
 from nextcall.loading import DEFAULT_FILE, load_spec
 
 if TYPE_CHECKING:
@@ -23,12 +27,27 @@ DryRun = Annotated[bool, Parameter(help="Only show what would change.")]
 
 # `nextcall dev` leaves its app in this file, for other commands in the same folder.
 DEV_APP = Path(".nextcall/app")
+# If it ran under `manage.py`, this names the settings. The app has no jobs until Django is set up.
+DEV_DJANGO = Path(".nextcall/django")
 
 
 def find_spec(spec: str | None) -> str | None:
     if not spec and DEV_APP.exists():
+        if DEV_DJANGO.exists() and (settings := DEV_DJANGO.read_text()):
+            _set_up_django(settings)
         return DEV_APP.read_text()
     return spec or (str(DEFAULT_FILE) if DEFAULT_FILE.exists() else None)
+
+
+def _set_up_django(settings: str) -> None:
+    os.environ.setdefault("DJANGO_SETTINGS_MODULE", settings)
+    sys.path.insert(0, os.getcwd())
+    try:
+        import_module("django").setup()
+    except Exception as error:  # The settings may rely on anything that `manage.py` does first.
+        raise InvalidError(
+            f"cannot set Django up ({describe(error)}); run this as `manage.py nextcall`"
+        ) from None
 
 
 def require_spec(given: str | None) -> str:

@@ -32,16 +32,22 @@ _TO_UPDATE = opts.UpdateOptions.__optional_keys__
 
 
 def plan(
-    registry: Registry, call: Call, given: Mapping[str, Any], now: float, *, scheduled: bool = False
+    registry: Registry,
+    call: Call,
+    given: Mapping[str, Any],
+    now: float,
+    *,
+    scheduled: bool = False,
+    dry_run: bool = False,
 ) -> Record:
     """Check a call and its options, and return the record to store.
 
     With `scheduled`, return the record of the call's declared schedule, even if its function is a
-    plain job.
+    plain job. A `dry_run` calls no `on_add` hook.
     """
     call, found = registry.check(call)
     data = call.data
-    own_headers = {} if scheduled else registry.headers_for(call)
+    own_headers = {} if scheduled or dry_run else registry.headers_for(call)
     kind = "cron" if scheduled else _kind(found, given)
     added = opts.check(kind, given, _TO_ADD)
     scheduled = scheduled or bool(found and found.kind == "cron")

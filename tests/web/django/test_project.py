@@ -11,6 +11,7 @@ import pytest
 
 from nextcall import Call
 from tests.forkserver import DATABASE_LIBRARIES
+from tests.servers.ports import free_port
 from tests.support import ROOT, serve
 from tests.waiting import until
 
@@ -67,6 +68,21 @@ def test_the_examples_own_tests_need_no_server(alone):
     assert "No changes" in project.manage("makemigrations", "--check")
     assert "run-now" in project.manage("nextcall", "--help")
     project.manage("nextcall", "add", "confirm('x')", status=2)
+
+
+@pytest.mark.embedded
+def test_the_plain_command_finds_the_jobs_and_hooks_of_a_project_under_nextcall_dev(alone):
+    project = Project(alone)
+    project.append("orders/jobs.py", "app.on_add(lambda: print('the hook was called'))")
+    alone.env = {"TEMPORAL_ADDRESS": ""}
+    ports = ["--port", alone.server.port, "--ui-port", free_port()]
+    dev = alone.spawn("manage.py", "nextcall", "dev", *ports, "--no-console")
+    until(lambda: " serves " in dev.log())
+    assert "declares no 'confirn'" in alone.refused("add", "confirn(1)")
+    assert alone.cli("add", "confirm(1)").stdout.count("the hook was called") == 1
+    alone.stop(dev)
+    project.append("mysite/settings.py", "raise KeyError('SECRET')")
+    assert "run this as `manage.py nextcall`" in alone.refused("list")
 
 
 @pytest.mark.parametrize("server", SERVERS)
