@@ -42,7 +42,7 @@ def test_recorded_activities_go_on(shop, folder):
     assert hub().wait(add_once(s)) == waiting.id
     s.app.resume(queue="held")
     shop.worker()
-    assert {"packed 1", "packed 2"} <= set(shop.noted(2, "finished"))
+    until(lambda: {"packed 1", "packed 2"} <= set(shop.notes("finished")))
     assert (shop.notes("began"), len(s.app.list(kind="job", name="deliver"))) == ([], 1)
 
 
