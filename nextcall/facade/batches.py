@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterable, Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from nextcall.base.environment import LOST_AFTER
@@ -34,7 +35,11 @@ class Producer:
     ) -> None:
         self._store = store
         self._finder = Finder(registry, store)
-        self._record = plans.plan_batch(registry, then, options, store.now())
+        self._record = plans.plan_batch(registry, None, options, store.now())
+        if then is not None:
+            registry.check(then)
+        # We plan `then` only for a new batch, because that calls the `on_add` hooks.
+        self._plan_with_then = partial(plans.plan_batch, registry, then, options)
         self._bulk = Bulk(registry, {**options, "key": None}, store.now, self._put)
         self._is_open = False
         self._opening = asyncio.Lock()
@@ -46,6 +51,7 @@ class Producer:
 
     def add(self, calls: Iterable[Call]) -> str:
         if hub().wait(self._is_new()):
+            self._record = self._plan_with_then(self._store.now())
             try:
                 self._bulk.add(calls, None)
             except BaseException as error:
@@ -57,6 +63,7 @@ class Producer:
 
     async def add_async(self, calls: Iterable[Call] | AsyncIterable[Call]) -> str:
         if await hub().run(self._is_new()):
+            self._record = self._plan_with_then(self._store.now())
             try:
                 await self._bulk.add_async(calls)
             except BaseException as error:

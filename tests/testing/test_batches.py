@@ -201,7 +201,7 @@ def test_a_batch_waits_for_a_job_that_waits_for_a_message(world, how):
 def test_two_calls_with_one_key_are_one_job_however_far_apart_they_are(world):
     s, app = world, world.app
     waits = s.review("a", version=0).on("approved")
-    id = app.batch([waits, *(s.load(10 * row) for row in range(500)), waits])
+    id = app.batch([waits, *(s.load(10 * row) for row in range(1500)), waits])
     app.send(s.review("a"), "approved")
     counts = app.wait(id, timeout="1m").result
-    assert counts == {"id": id, "total": 501, "finished": 501, "dead": 0, "expired": 0}
+    assert counts == {"id": id, "total": 1501, "finished": 1501, "dead": 0, "expired": 0}

@@ -63,6 +63,19 @@ def test_fn_gives_a_function_a_current_run_and_can_be_patched():
         index.delay(7)
 
 
+def test_an_on_add_hook_hears_nothing_of_a_batch_whose_key_is_in_use():
+    app, heard = App("shop"), []
+    app.on_add(lambda call: heard.append(call.kwargs["page"]))
+
+    @app.job
+    def index(page: int): ...
+
+    with app.testing():
+        for first in (1, 11):
+            app.batch(map(index, [first]), then=index(first + 1), key="book")
+    assert sorted(heard) == [1, 2]
+
+
 def test_an_on_add_hook_that_takes_the_call_gives_each_job_of_a_pack_its_own_headers():
     app = App("shop")
 
