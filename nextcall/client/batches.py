@@ -140,7 +140,8 @@ async def _state_of_job_from_line(
 ) -> RecordState:
     """Follow a job from its first activity, or from that of a job which has replaced it."""
     found = await single_jobs.read(server, id)
-    if found and found.line and (found.line.has(life) or found.line.is_replacing):
+    line = found.line if found else None
+    if line and (line.has(life) or isinstance(line.first, Replacement)):
         return RecordState(open_as=id, remaining=1)
     latest = await queues.describe(server, id, whole=True)
     jobs = await queues.input_of(server, latest) if latest else None
@@ -153,7 +154,7 @@ async def _state_of_job_from_line(
     for run_id in reversed(run_ids):
         seen = await queues.describe(server, id, run_id, whole=True)
         jobs = await queues.input_of(server, seen) if seen else None
-        replaces_it = isinstance(jobs, Replacement) and jobs.cancels and jobs.added_at > added_at
+        replaces_it = isinstance(jobs, Replacement) and queues.stored_at(seen) > added_at
         if replaces_it or (jobs and jobs.life == life):
             return await state_of(server, f"{id} {run_id}")
     return RecordState(removed=1)

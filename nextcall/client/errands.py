@@ -94,6 +94,16 @@ async def _report_in(server: Server, seen: Any, run_id: str) -> Report | None:
 
 async def store(server: Server, job: JobRecord, run_id: str) -> Stored | None:
     """Start a job's activity, unless its id is taken or its line has since been told otherwise."""
+    stored = await _start(server, job, run_id)
+    # `remove` may have missed the new activity. It takes a job alone only by its batch or its runs.
+    if stored and (job.member_of or job.step):
+        line = await lines.state(server, job.id)
+        if line and line.skipped == job.life:
+            await queues.cancel(server, job.id, queues.SKIPPED + job.life, stored.run_id)
+    return stored
+
+
+async def _start(server: Server, job: JobRecord, run_id: str) -> Stored | None:
     old = await _once_closed(server, job.id)
     if stored := await lines.as_stored(server, old, job):
         return stored

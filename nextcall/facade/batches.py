@@ -117,8 +117,8 @@ class Producer:
                 "give its jobs no keys or delays of their own, so that they are packed"
             )
         if jobs.id not in self._ids:  # Two calls with one key are one job.
-            self._ids.add(jobs.id)
             root = await self._store.put_member(jobs)
+            self._ids.add(jobs.id)
             self._roots[root] = len(jobs.items)
             self._seal_bytes += len(root.encode()) + 3
         return jobs.id

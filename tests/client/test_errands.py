@@ -26,8 +26,10 @@ def replace(s, version):
 def begin_errand(s):
     """Replace a job, and return the id and a function that does the errand for the new version."""
     replace(s, 0)
-    id = replace(s, 1)
+    return errand_of(s, replace(s, 1))
 
+
+def errand_of(s, id):
     async def schedule_it(client):
         queue, runner = ids.own_queue(s.app.name, names.AGENTS), UnsandboxedWorkflowRunner()
         async with Worker(
@@ -123,3 +125,20 @@ def test_a_job_with_more_followers_is_not_taken_for_a_repeat_of_an_earlier_reque
     job, follower = (s.app.aio.plan(s.index("a", version), {"key": "a"}) for version in (0, 1))
     longer = dataclasses.replace(job, followers=[follower])
     assert lines.request_id_for(job, "run") != lines.request_id_for(longer, "run")
+
+
+def test_a_job_that_is_removed_alone_as_it_is_being_stored_does_not_stay(s, monkeypatch):
+    batch = s.app.batch([s.review("a", version=0).on("approved")])
+    id = s.app.add(s.review("a", version=1).on("never"), if_exists="append")
+    s.app.send(id, "approved")
+    errand_of(s, id)
+    job = hub().wait(lines.state(s.server, id)).job_to_store(now=2e9)
+    run_id, start = hub().wait(lines.describe(s.server, id)).execution.run_id, queues.start
+
+    async def remove_and_start(server, job, **options):
+        assert await s.app.aio.remove(batch=batch) == 1
+        return await start(server, job, **options)
+
+    monkeypatch.setattr(queues, "start", remove_and_start)
+    assert hub().wait(errands.store(s.server, job, run_id))
+    assert s.app.get(id).call == s.review("a", version=1)

@@ -6,6 +6,8 @@ from datetime import UTC, datetime
 import pytest
 
 from nextcall import Call, InvalidError, NotFoundError, PartlyAddedError
+from nextcall.base.errors import ThrottledError
+from nextcall.base.loops import hub
 
 JOBS = "testing/service_jobs.py"
 
@@ -205,3 +207,26 @@ def test_two_calls_with_one_key_are_one_job_however_far_apart_they_are(world):
     app.send(s.review("a"), "approved")
     counts = app.wait(id, timeout="1m").result
     assert counts == {"id": id, "total": 1501, "finished": 1501, "dead": 0, "expired": 0}
+
+
+def test_jobs_that_the_server_refuses_at_first_are_stored_and_counted(world, monkeypatch):
+    s, store = world, world.app.aio.store
+    put_member = store.put_member
+
+    async def refuse_once(jobs):
+        monkeypatch.setattr(store, "put_member", put_member)
+        raise ThrottledError("too many requests")
+
+    monkeypatch.setattr(store, "put_member", refuse_once)
+    id = s.app.batch([s.load(1), s.load(2)])
+    assert s.app.wait(id, timeout="1m").result["total"] == 2
+    assert sorted(s.notes("loaded")) == [1, 2]
+
+
+def test_a_batch_waits_for_a_replacement_that_was_planned_before_it(world):
+    s, app = world, world.app
+    planned = app.aio.plan(s.review("a", version=1), {"if_exists": "replace", "delay": 2})
+    app.batch([s.review("a", version=0).on("approved")], then=s.summary("reviews"))
+    hub().wait(app.aio.put(planned))
+    s.reach(lambda: s.notes("summary"))
+    assert [note[0] for note in s.notes()] == ["reviewed", "summary"]

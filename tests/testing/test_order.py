@@ -39,7 +39,8 @@ def test_a_dead_job_holds_its_key_until_it_is_resumed_or_removed(world, verb):
         lambda: [p.why for p in s.app.status().problems] == ["3 waiting behind it; Fatal: gone"]
     )
     (waiting,) = s.reach(lambda: [one for one in s.app.list(kind="job") if one.id == id])
-    assert waiting.last_error == f"it waits behind the dead job {dead.id}"
+    assert (waiting.call, waiting.next_run) == (s.deliver("a", 1, ""), None)
+    assert s.app.remove(error="dead") == s.app.remove(error="deliver") == 0
     s.open_gate("mended")
     assert getattr(s.app, verb)(id if verb == "resume" else dead.id) == 1
     assert s.app.wait(id, timeout="1m").result == 3

@@ -312,6 +312,7 @@ class Replacement(JobRecord):
     """A job that is stored once the one that has its key has ended."""
 
     replaces: Literal[True] = True
+    # Only a process of format 2 reads this.
     added_at: float
     # With if_exists="replace", that one is cancelled. A job that adds its own key is not.
     cancels: bool = True

@@ -43,8 +43,6 @@ def _first_in(line: Line) -> FoundJobs | None:
     (entry,) = show.jobs(first)
     next_run = utc(line.due) if first.wait or line.is_held_by_dead else entry.next_run
     entry = replace(entry, next_run=next_run, behind=line.appended - first.is_appended)
-    if line.is_held_by_dead:
-        entry = replace(entry, last_error=f"it waits behind the dead job {line.dead}")
     return FoundJobs(line.id, [entry], first, line=line)
 
 
