@@ -20,7 +20,7 @@ from nextcall.worker.task import Task
 
 JobTask = Task[JobHeartbeat]
 
-# Parked jobs come back after this long even so, in case their `resume` was interrupted.
+# Parked jobs come back after this long even so, in case nothing has restarted them.
 _PARKED_FOR = 3600.0
 
 

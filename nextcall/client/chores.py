@@ -12,7 +12,16 @@ from nextcall.client.server import Server
 from nextcall.model import ids, names
 
 
-async def store(server: Server, app: str, kind: str, subject: str, given: object) -> None:
+async def store(
+    server: Server,
+    app: str,
+    kind: str,
+    subject: str,
+    given: object,
+    *,
+    delay: float = 0,
+    lost_after: float = LOST_AFTER,
+) -> None:
     """Store a chore on the task queue that every worker serves. One subject makes one chore."""
     request = service.StartActivityExecutionRequest(
         activity_id=ids.own_queue(app, f"chore/{ids.digest([kind, subject])}"),
@@ -23,5 +32,7 @@ async def store(server: Server, app: str, kind: str, subject: str, given: object
     request.activity_type.name = kind
     request.task_queue.name = ids.own_queue(app, names.AGENTS)
     request.start_to_close_timeout.FromTimedelta(timedelta(seconds=FOREVER))
-    request.heartbeat_timeout.FromTimedelta(timedelta(seconds=LOST_AFTER))
+    request.heartbeat_timeout.FromTimedelta(timedelta(seconds=lost_after))
+    if delay:
+        request.start_delay.FromTimedelta(timedelta(seconds=delay))
     await server.rpc("start_activity_execution", request, RPCStatusCode.ALREADY_EXISTS)

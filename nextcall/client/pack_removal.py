@@ -87,14 +87,14 @@ def is_too_new(pack: JobRecord, age: float) -> bool:
 async def _store_announced_parts(server: Server, seen: Any) -> None:
     """Store the parts that a described pack's worker was about to store.
 
-    If the pack is cancelled, then so are they.
+    If the pack was removed, then so are they.
     """
     details = await queues.present_details(server, seen)
     if not (details and details.handing_on):
         return
 
     async def store(part: JobRecord) -> None:
-        if queues.is_cancelled(seen):
+        if queues.was_removed(seen):
             await queues.start_part(server, queues.held_back(part), queues.stored_at(seen))
             await queues.cancel(server, part.id, queues.REMOVED)
             return
@@ -115,7 +115,7 @@ async def _follow_parts(
     pack = await queues.input_of(server, seen)
     if job_ids.isdisjoint(map(pack.id_of, pack.items)):
         return False
-    if queues.is_cancelled(seen):
+    if queues.is_cancelled(seen) and queues.was_removed(seen):
         await _store_announced_parts(server, seen)
     details = await queues.last_details(server, seen, await queues.answer_of(server, seen))
     part_ids = [id for id in (*details.part_ids, queues.id_of_rest(seen)) if id not in skipped]

@@ -20,6 +20,10 @@ from nextcall.model import ids, names
 from nextcall.model.jobs.heartbeats import JobHeartbeat
 from nextcall.model.views.found import Found, FoundJobs
 
+_LOOK_AGAIN_AFTER = 60.0
+# A search through many jobs may take minutes.
+_LOOK_TAKES_AT_MOST = 600.0
+
 
 @dataclass(frozen=True, slots=True)
 class Restart:
@@ -33,6 +37,15 @@ async def restart_parked(server: Server, group: str, found: Iterable[Found]) -> 
     parked = [one for one in jobs if one.record.attempts.parked and one.record.group == group]
     restarts = [Restart(one.id, one.run_id) for one in parked]
     await each(restarts, partial(ask_for, server), WRITES_AT_ONCE)
+
+
+async def look_again_later(server: Server, app: str, group: str) -> None:
+    """Have a worker look for the parked jobs that a `resume` may miss.
+
+    It misses some if it is interrupted, if a list lags, or if a worker dies just as it parks them.
+    """
+    timing = {"delay": _LOOK_AGAIN_AFTER, "lost_after": _LOOK_TAKES_AT_MOST}
+    await chores.store(server, app, names.FIND_PARKED, ids.token(), group, **timing)
 
 
 async def ask_for(server: Server, restart: Restart) -> None:

@@ -346,10 +346,15 @@ class TemporalStore:
     async def set_group_paused(self, group: str, paused: bool) -> None:
         if not await self.server.has_standalone_activities():
             return
+        if not paused:
+            await restarts.look_again_later(self.server, self.app, group)
         await pauses.set_group_paused(self.server, self.app, group, paused)
         if not paused:
-            found = await self.scan(["job"], Selection(group=group), thorough=True)
-            await restarts.restart_parked(self.server, group, found)
+            await self.restart_parked(group)
+
+    async def restart_parked(self, group: str) -> None:
+        found = await self.scan(["job"], Selection(group=group), thorough=True)
+        await restarts.restart_parked(self.server, group, found)
 
     async def runs(self, id: str, last: int) -> list[Ran] | None:
         async with self.server.within(_SCAN_DEADLINE):

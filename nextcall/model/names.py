@@ -19,6 +19,7 @@ REPLACEMENT_WORKFLOW = "nextcall.replacement"
 STORE_REPLACEMENT = "nextcall.replace"
 NOTICE = "nextcall.notice"
 RESTART = "nextcall.restart"
+FIND_PARKED = "nextcall.find_parked"
 
 # Agents start on a task queue of their own, so that a bulk add does not hold up running ones.
 NEW_AGENTS = "new-agents"

@@ -81,7 +81,13 @@ def for_agents(client: Client, worker: WorkerState, purpose: str) -> sdk.Worker:
         await restarts.carry_out(worker.server, restart)
         worker.stay_for(1)
 
-    chores: list[Callable[..., Any]] = [do_errand, store_replacement, answer_notice, restart_job]
+    @activity.defn(name=names.FIND_PARKED)
+    async def find_parked(group: str) -> None:
+        if ids.pause_key(group) not in await worker.store.paused_groups():
+            await worker.store.restart_parked(group)
+
+    chores: list[Callable[..., Any]] = [do_errand, store_replacement, answer_notice]
+    chores += [restart_job, find_parked]
     poller = sdk.Worker(
         client,
         build_id=_BUILD_ID,

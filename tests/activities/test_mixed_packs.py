@@ -2,7 +2,7 @@
 
 from nextcall import Call
 from nextcall.base.loops import hub
-from nextcall.client import queues
+from nextcall.client import queues, restarts
 from tests.support import add_together
 from tests.waiting import until
 
@@ -120,6 +120,22 @@ def test_a_job_that_is_parked_just_after_its_group_was_resumed_runs(service):
     s.app.resume(group="acme")
     service.open("answer")
     assert s.app.wait(id, timeout=60).state == "finished"
+
+
+def test_a_parked_job_that_no_list_showed_to_resume_runs_soon(service, monkeypatch):
+    s = service.use(JOBS)
+    s.app.pause(group="acme")
+    id = s.app.add(s.mail("missed"), group="acme")
+    service.drain()
+
+    async def find_nothing(*args, **options):
+        return []
+
+    monkeypatch.setattr(s.app.temporal(), "scan", find_nothing)
+    monkeypatch.setattr(restarts, "_LOOK_AGAIN_AFTER", 1)
+    s.app.resume(group="acme")
+    service.worker()
+    assert service.noted(1, "mail") == [["missed", id]]
 
 
 def test_a_job_that_is_removed_before_its_restart_stays_removed(service):

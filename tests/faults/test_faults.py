@@ -7,6 +7,8 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
+from nextcall.base.loops import hub
+from nextcall.model.views.selection import Selection
 from tests.faults import checks
 from tests.faults.faults import ClusterFaults, Faults
 from tests.link import Link
@@ -41,6 +43,13 @@ def create_databases(service):
     service.python("-m", "tests.faults.create_django_tables")
 
 
+def describe_open_records(service):
+    """These tell a job that is lost from one that is held up, and by what."""
+    found = hub().wait(service.app.temporal().scan(["job"], Selection(), thorough=True))
+    live = [one for one in found if one.is_live]
+    return "\n".join(f"{one.id} {one.entries[0].state} {one.record.attempts}" for one in live)
+
+
 def wait_for_the_rest(service):
     """A batch whose producer was killed or cut off stays open, and is shown as abandoned.
 
@@ -57,7 +66,7 @@ def wait_for_the_rest(service):
 
     with suppress(AssertionError):  # The next line says what is missing.
         until(nothing_is_owed, CATCH_UP)
-    assert checks.still_owed(service) == set()
+    assert checks.still_owed(service) == set(), describe_open_records(service)
     until(lambda: not open_jobs(), 120)
 
 
