@@ -11,15 +11,20 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from nextcall.base.clock import clock
 from nextcall.base.limits import WRITES_AT_ONCE
 from nextcall.base.loops import each
 from nextcall.client import chores, queues
 from nextcall.client.holders import HELD
 from nextcall.client.server import Server
+from nextcall.client.timestamps import unix_seconds
 from nextcall.model import ids, names
 from nextcall.model.jobs.heartbeats import JobHeartbeat
 from nextcall.model.views.found import Found, FoundJobs
 
+# We do not restart what comes back this soon by itself. A worker could take it before our
+# cancellation arrives, and would take that for a removal.
+_COMES_BACK_SOON = 30.0
 _LOOK_AGAIN_AFTER = 60.0
 # A search through many jobs may take minutes.
 _LOOK_TAKES_AT_MOST = 600.0
@@ -70,6 +75,8 @@ async def carry_out(server: Server, restart: Restart) -> None:
 
 async def _is_parked(server: Server, seen: Any) -> bool:
     """A pack that has begun since would run some jobs again, if it were stored anew."""
+    if unix_seconds(seen.info.next_attempt_schedule_time) < clock.now() + _COMES_BACK_SOON:
+        return False
     details = await queues.present_details(server, seen) or JobHeartbeat()
     return details.attempts.parked and details.left is None and seen.info.run_state not in HELD
 

@@ -1,5 +1,7 @@
 """Jobs of different functions and groups share a pack, and each is still its own."""
 
+from types import SimpleNamespace
+
 from nextcall import Call
 from nextcall.base.loops import hub
 from nextcall.client import queues, restarts
@@ -136,6 +138,22 @@ def test_a_parked_job_that_no_list_showed_to_resume_runs_soon(service, monkeypat
     s.app.resume(group="acme")
     service.worker()
     assert service.noted(1, "mail") == [["missed", id]]
+
+
+def test_a_parked_job_is_restarted_unless_a_worker_is_about_to_get_it(service, monkeypatch):
+    s = service.use(JOBS)
+    s.app.pause(group="acme")
+    id, server = s.app.add(s.mail("held"), group="acme"), s.app.temporal().server
+    service.drain()
+    parked = hub().wait(queues.describe(server, id))
+
+    def is_restarted_after(seconds):
+        now = queues.stored_at(parked) + seconds
+        monkeypatch.setattr(restarts, "clock", SimpleNamespace(now=lambda: now))
+        hub().wait(restarts.carry_out(server, restarts.Restart(id, parked.run_id)))
+        return hub().wait(queues.describe(server, id)).run_id != parked.run_id
+
+    assert [is_restarted_after(seconds) for seconds in (3700, 3500)] == [False, True]
 
 
 def test_a_job_that_is_removed_before_its_restart_stays_removed(service):
