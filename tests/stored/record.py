@@ -9,6 +9,7 @@ from nextcall.base.loops import hub
 from nextcall.model import ids
 from nextcall.model.views.selection import Selection
 from tests.servers.choice import temporal_server
+from tests.stored.record_held_up import record_held_up
 from tests.stored.record_lines import record_lines
 from tests.stored.record_tenants import record_tenants
 from tests.stored.record_unfinished import record_unfinished
@@ -107,5 +108,6 @@ def on_a_new_server(step, folder):
 
 
 if __name__ == "__main__":
-    for step in (record, record_encoded, record_unfinished, record_tenants, record_lines):
+    additions = (record_unfinished, record_tenants, record_lines, record_held_up)
+    for step in (record, record_encoded, *additions):
         on_a_new_server(step, Path(__file__).absolute().with_name(sys.argv[1]))

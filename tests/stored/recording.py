@@ -53,10 +53,10 @@ def restore_outbox(shop, folder):
 def start_as_recorded(shop, folder):
     """Start the folder's activities with the very bytes that were stored."""
     for row in rows(folder / "activities.jsonl"):
-        _start_activity(shop, row)
+        start_activity(shop, row)
 
 
-def _start_activity(shop, row):
+def start_activity(shop, row):
     seen = ParseDict(row, temporal_api.DescribeActivityExecutionResponse())
     request = temporal_api.StartActivityExecutionRequest(
         namespace="default",
