@@ -17,7 +17,7 @@ from nextcall.base.times import Duration
 from nextcall.base.tracebacks import import_place
 from nextcall.calls.call import Call, check_name
 from nextcall.declaring.declarations import Declaration, Declared
-from nextcall.declaring.headers import OnAdd, takes_the_call
+from nextcall.declaring.headers import OnAdd, count_arguments
 from nextcall.declaring.registry import Queue, Registry
 from nextcall.facade.finding import Key, Target
 from nextcall.facade.verbs import Facade
@@ -175,12 +175,13 @@ class App:
     def on_add(self, hook: _OnAdd) -> _OnAdd:
         """Have the hook called wherever an entry is added.
 
-        The entry's runs get what it returns as their headers.
+        It may take the call, or the call and its group. The entry's runs get what it returns as
+        their headers.
         """
         if inspect.iscoroutinefunction(hook):
             raise InvalidError("@app.on_add is also called by plain code; write it with def")
+        self.registry.on_add_arguments[id(hook)] = count_arguments(hook)
         self.registry.add_hook(self.registry.on_add, hook)
-        self.registry.takes_call[id(hook)] = takes_the_call(hook)
         return hook
 
     def load(self, path: str | os.PathLike[str]) -> None:

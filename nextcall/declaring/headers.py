@@ -2,32 +2,37 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 
 from nextcall.base.errors import InvalidError
 from nextcall.base.limits import HEADER_BYTES
 from nextcall.calls.call import Call
 from nextcall.model.current import Headers
 
-OnAdd = Callable[[], Mapping[str, str] | None] | Callable[[Call], Mapping[str, str] | None]
+_Given = Mapping[str, str] | None
+OnAdd = Callable[[], _Given] | Callable[[Call], _Given] | Callable[[Call, str | None], _Given]
 
 
-def takes_the_call(hook: OnAdd) -> bool:
+def count_arguments(hook: OnAdd) -> int:
+    """Return 0 for a hook that needs nothing, 1 if it takes the call, and 2 with the group too."""
     try:
-        inspect.signature(hook).bind()
-    except TypeError:
-        return True
+        signature = inspect.signature(hook)
     except ValueError:  # It is written in C, and has no signature.
-        pass
-    return False
+        return 0
+    for count in (0, 2, 1):
+        with suppress(TypeError):
+            signature.bind(*range(count))
+            return count
+    raise InvalidError("an on_add hook takes nothing, or the call, or the call and its group")
 
 
 def collect(
-    hooks: Iterable[Callable[..., object]], takes_call: Mapping[int, bool], call: Call
+    hooks: Iterable[Callable[..., object]], counts: Mapping[int, int], call: Call, group: str | None
 ) -> Headers:
     """Call the `on_add` hooks. A later one wins over an earlier one."""
     headers: Headers = {}
     for hook in hooks:
-        given = (hook(call) if takes_call.get(id(hook)) else hook()) or {}
+        given = hook(*(call, group)[: counts.get(id(hook), 0)]) or {}
         if not isinstance(given, Mapping) or not all(map(_is_text, (*given, *given.values()))):
             name = getattr(hook, "__name__", "an on_add hook")
             raise InvalidError(f"{name} must return None or a dict of text to text, in UTF-8")

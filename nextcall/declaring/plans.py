@@ -47,7 +47,7 @@ def plan(
     """
     call, found = registry.check(call)
     data = call.data
-    own_headers = {} if scheduled or dry_run else registry.headers_for(call)
+    calls_hooks = not (scheduled or dry_run)
     kind = "cron" if scheduled else _kind(found, given)
     added = opts.check(kind, given, _TO_ADD)
     scheduled = scheduled or bool(found and found.kind == "cron")
@@ -83,7 +83,7 @@ def plan(
         "queue": queue,
         "priority": merged.get("priority", opts.DEFAULT_PRIORITY),
         "life": life,
-        "headers": own_headers,
+        "headers": registry.headers_for(call, merged.get("group")) if calls_hooks else {},
     }
     if kind == "job":
         ids.check_length(id)
@@ -307,7 +307,7 @@ def plan_many(
     count = size = sent = 0
     most = FIRST_PACK_JOBS
     delay = None
-    has_own_headers = any(registry.takes_call.values())
+    has_own_headers = any(registry.on_add_arguments.values())
     try:
         for call in calls:
             call, _ = registry.check(call)
@@ -320,7 +320,7 @@ def plan_many(
             # The calls of one name have the same group, queue, priority and options.
             if call.wait is None and not call.awaited and (pack := packs.get(data.name)):
                 if has_own_headers:
-                    own = pack.own_headers[len(pack.items)] = registry.headers_for(call)
+                    own = pack.own_headers[len(pack.items)] = registry.headers_for(call, pack.group)
                     size += len(to_json(own)) + 8
                 pack.items.append((len(pack.items), data.args, data.kwargs))
                 if delay is not None:

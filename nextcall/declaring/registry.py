@@ -82,8 +82,8 @@ class Registry:
     on_stop: list[Callable[..., Any]] = field(default_factory=list)
     on_remove: list[Callable[..., Any]] = field(default_factory=list)
     on_add: list[OnAdd] = field(default_factory=list)
-    # Whether each of those has a parameter for the call, by its `id`.
-    takes_call: dict[int, bool] = field(default_factory=dict)
+    # How many arguments each of those takes, by its `id`.
+    on_add_arguments: dict[int, int] = field(default_factory=dict)
     tracer: Tracer | None = None
     # Where each queue and each hook was declared, by the queue's name and the hook's `id`.
     queue_origins: dict[str, Origin | None] = field(default_factory=dict)
@@ -158,8 +158,8 @@ class Registry:
         hooks.append(hook)
         self.hook_origins[id(hook)] = origin
 
-    def headers_for(self, call: Call) -> Headers:
-        return collect(self.on_add, self.takes_call, call)
+    def headers_for(self, call: Call, group: str | None) -> Headers:
+        return collect(self.on_add, self.on_add_arguments, call, group)
 
     def find(self, name: str) -> Declared | None:
         found = self.functions.get(name)

@@ -76,6 +76,44 @@ def test_an_on_add_hook_hears_nothing_of_a_batch_whose_key_is_in_use():
     assert sorted(heard) == [1, 2]
 
 
+def test_an_on_add_hook_with_a_second_parameter_gets_each_entrys_group():
+    app, heard = App("shop"), []
+
+    @app.on_add
+    def hear(call, group=None):
+        heard.append((call.kwargs["page"], group))
+
+    @app.job
+    def index(page: int): ...
+
+    @app.agent(every="1d")
+    def watch(page: int): ...
+
+    with app.testing():
+        app.add(index(1))
+        app.add(index(2), group="acme/east")
+        app.add_many(map(index, (3, 4)), group="bolt & co")
+        app.batch([index(5), index(6)], then=index(7), group="cargo")
+        app.add(watch(8), group="dune")
+        groups = {entry.call.kwargs.get("page"): entry.group for entry in app.list(kind="job")}
+    expected = [None, "acme/east", "bolt & co", "bolt & co", "cargo", "cargo", "cargo", "dune"]
+    assert sorted(heard) == list(enumerate(expected, 1))
+    assert [groups[page] for page in range(1, 7)] == expected[:6]
+
+
+def test_an_on_add_hook_whose_parameters_all_have_defaults_gets_nothing():
+    app, heard = App("shop"), []
+    app.on_add(lambda first="own", second="defaults": heard.append((first, second)))
+    with app.testing():
+        app.add(app.job(name="nothing")(lambda: None)())
+    assert heard == [("own", "defaults")]
+
+
+def test_an_on_add_hook_that_needs_other_arguments_is_refused_at_its_declaration():
+    with pytest.raises(InvalidError, match="the call and its group"):
+        App("shop").on_add(lambda call, *, tenant: None)
+
+
 def test_an_on_add_hook_that_takes_the_call_gives_each_job_of_a_pack_its_own_headers():
     app = App("shop")
 

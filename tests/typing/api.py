@@ -102,6 +102,11 @@ def name_of(call: Call) -> dict[str, str]:
     return {"name": call.name}
 
 
+@app.on_add
+def tenant_of(call: Call, group: str | None) -> dict[str, str]:
+    return {"tenant": group or ""}
+
+
 assert_type(app.run(download(7)), str)
 assert_type(app.run(ocr(7)), str)
 assert_type(app.run(maybe(7)), int | None)
