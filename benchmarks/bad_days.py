@@ -14,9 +14,9 @@ from temporalio.api.workflowservice.v1 import (
 )
 from temporalio.client import Client
 
-from benchmarks.measures import PEERS, Figures
+from benchmarks.measures import JOB_RECORDS, PEERS, Figures
 from benchmarks.rig import Rig, rig
-from benchmarks.systems.job import BACKOFF, NAME
+from benchmarks.systems.job import BACKOFF
 
 JOBS = 20_000
 CRON_JOBS = 1000
@@ -133,7 +133,7 @@ def stored_bytes() -> Figures:
     async def count(port: int) -> int:
         service = (await Client.connect(f"127.0.0.1:{port}")).workflow_service
         listing = ListActivityExecutionsRequest(namespace="default", page_size=1000)
-        listing.query, total = f"ActivityId STARTS_WITH '{NAME}/job/'", 0
+        listing.query, total = JOB_RECORDS, 0
         for listed in (await service.list_activity_executions(listing)).executions:
             request = DescribeActivityExecutionRequest(
                 namespace="default", activity_id=listed.activity_id, include_input=True

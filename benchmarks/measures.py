@@ -12,10 +12,12 @@ from temporalio.api.enums.v1 import EventType
 from temporalio.client import Client
 
 from benchmarks.rig import rig, uses_real_server
-from benchmarks.systems.job import LINE
+from benchmarks.systems.job import LINE, NAME
 
 Figures = dict[str, float]
 PEERS = ("celery", "dramatiq", "huey")
+# This leaves out our own placeholders, which may be deleted at any moment.
+JOB_RECORDS = f"ActivityId STARTS_WITH '{NAME}/job/'"
 _SIZE_OF_DATABASES = (
     "SELECT sum(pg_database_size(datname)) FROM pg_database WHERE datname LIKE 'temporal%'"
 )
@@ -208,7 +210,9 @@ def long_actions() -> Figures:
     async def count(port: int) -> Counter[str]:
         client = await Client.connect(f"127.0.0.1:{port}")
         counts: Counter[str] = Counter()
-        async for listed in client.list_activities("ExecutionStatus = 'Running'"):
+        async for listed in client.list_activities(
+            f"{JOB_RECORDS} AND ExecutionStatus = 'Running'"
+        ):
             seen = await client.get_activity_handle(listed.activity_id).describe()
             counts[listed.activity_type] += seen.attempt + seen.total_heartbeat_count
         return counts
@@ -251,7 +255,7 @@ async def _count_actions(port: int) -> Figures:
     agent, cron = await events("agent", "ContinuedAsNew"), await events("cron", "Completed")
     packs = [
         await client.get_activity_handle(a.activity_id).describe()
-        async for a in client.list_activities("")
+        async for a in client.list_activities(JOB_RECORDS)
     ]
     runs = agent["EVENT_TYPE_ACTIVITY_TASK_SCHEDULED"]
     return {
