@@ -24,7 +24,7 @@ from nextcall.activities.pack_progress import PackProgress
 from nextcall.base.clock import clock
 from nextcall.base.errors import UnavailableError
 from nextcall.base.log import log, log_quickly
-from nextcall.client import pack_removal
+from nextcall.client import pack_locks, pack_removal
 from nextcall.declaring.job_steps import next_step
 from nextcall.declaring.settings import settings_by_place
 from nextcall.model import ids
@@ -80,7 +80,7 @@ async def _is_being_edited(task: JobTask, pack: JobRecord) -> bool:
     if pack_removal.is_too_new(pack, age.total_seconds()):
         return False
     try:
-        return bool(await pack_removal.asked_for(task.worker.server, task.id))
+        return bool(await pack_locks.asked_for(task.worker.server, task.id))
     except UnavailableError:
         return True
 
@@ -156,7 +156,7 @@ class _PackRun:
         while True:
             await asyncio.sleep(_REMOVALS_INTERVAL)
             with suppress(UnavailableError):
-                if job_ids := await pack_removal.asked_for(task.worker.server, task.id):
+                if job_ids := await pack_locks.asked_for(task.worker.server, task.id):
                     self._progress.drop(waiting := self._feeder.remove_waiting(job_ids))
                     running = self._feeder.stop_running(job_ids)
                     task.details.note_removed(item[0] for item in waiting + running)

@@ -2,7 +2,7 @@
 
 To remove all, we cancel the pack. To remove some from a pack that waits, we store the others as a
 part, and then terminate it. That part could have jobs which another caller is removing, so every
-caller first locks the pack.
+caller first locks the pack (`pack_locks.py`).
 
 If a worker holds the pack, such a part would repeat the running jobs. So the lock says which jobs
 are to go, and the caller waits until the worker has taken them out or handed them on.
@@ -14,25 +14,20 @@ store it after we have looked.
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Container
-from contextlib import asynccontextmanager
+from collections.abc import Container
 from functools import partial
 from typing import Any
 
 from nextcall.base.clock import clock
 from nextcall.base.limits import FRESH, WRITES_AT_ONCE
 from nextcall.base.loops import each
-from nextcall.client import notices, placeholders, queues, single_jobs
+from nextcall.client import notices, pack_locks, queues, single_jobs
 from nextcall.client.holders import HELD
 from nextcall.client.server import Server
 from nextcall.model import ids
 from nextcall.model.jobs.record import DeadJobs, JobRecord
 from nextcall.model.notices import Notice
 from nextcall.model.views.found import FoundJobs
-
-# The lock of a caller that has crashed ends after this long.
-_LOCK_LASTS = 30.0
-_ASK_AGAIN = 0.1
 
 
 async def remove(server: Server, found: FoundJobs) -> bool:
@@ -44,16 +39,16 @@ async def remove(server: Server, found: FoundJobs) -> bool:
 
 async def _remove_from_pack(server: Server, found: FoundJobs) -> bool:
     if found.rest is None:
-        async with _locked(server, found.id, set()):
+        async with pack_locks.locked(server, found.id, set()):
             return await queues.cancel(server, found.id, queues.REMOVED)
     job_ids = {entry.id for entry in found.entries}
     while True:
-        async with _locked(server, found.id, job_ids):
-            renew_at = time.monotonic() + _LOCK_LASTS / 3
+        async with pack_locks.locked(server, found.id, job_ids):
+            renew_at = time.monotonic() + pack_locks.LASTS / 3
             while time.monotonic() < renew_at:
                 if (was_there := await _take_out(server, found.id, job_ids)) is not None:
                     return was_there
-                await asyncio.sleep(_ASK_AGAIN)
+                await asyncio.sleep(pack_locks.ASK_AGAIN)
 
 
 async def _take_out(server: Server, pack_id: str, job_ids: set[str]) -> bool | None:
@@ -76,7 +71,7 @@ async def _take_out(server: Server, pack_id: str, job_ids: set[str]) -> bool | N
         return await queues.cancel(server, pack_id, queues.REMOVED)
     rest = selected.rest.part(selected.rest.items)
     await queues.start_part(server, rest, queues.stored_at(seen))
-    return await queues.terminate(server, pack_id, queues.REMOVED + queues.OTHERS_WENT_ON + rest.id)
+    return await queues.terminate_for_rest(server, pack_id, rest)
 
 
 def is_too_new(pack: JobRecord, age: float) -> bool:
@@ -129,30 +124,3 @@ async def _remove_from_part(server: Server, job_ids: set[str], part_id: str) -> 
     selected = part.filtered(lambda entry: entry.id in job_ids) if part else None
     was_there = selected is not None and await _remove_from_pack(server, selected)
     return await _follow_parts(server, part_id, job_ids) or was_there
-
-
-async def asked_for(server: Server, pack_id: str) -> set[str]:
-    """Return the ids of the jobs that a caller wants taken out of the pack at present."""
-    seen = await queues.describe(server, _lock_id(pack_id), whole=True)
-    if seen is None or seen.info.status != queues.OPEN or not seen.input.payloads:
-        return set()
-    return await server.decode(set[str], seen.input.payloads[0])
-
-
-def _lock_id(pack_id: str) -> str:
-    return ids.own_queue(ids.app_of(pack_id), f"removal/{ids.digest(pack_id)}")
-
-
-@asynccontextmanager
-async def _locked(server: Server, pack_id: str, job_ids: set[str]) -> AsyncIterator[None]:
-    """Wait until we hold the pack's lock, or until the pack has closed and so needs none."""
-    id = _lock_id(pack_id)
-    while await queues.is_open(server, pack_id):
-        if run_id := await placeholders.create(server, id, "lock", lasts=_LOCK_LASTS, note=job_ids):
-            try:
-                yield
-            finally:
-                await placeholders.delete(server, id, run_id)
-            return
-        await asyncio.sleep(_ASK_AGAIN)
-    yield

@@ -47,7 +47,7 @@ _ALLOW_DUPLICATE = ActivityIdReusePolicy.ACTIVITY_ID_REUSE_POLICY_ALLOW_DUPLICAT
 _REJECT_DUPLICATE = ActivityIdReusePolicy.ACTIVITY_ID_REUSE_POLICY_REJECT_DUPLICATE
 # When `remove` terminates a pack, the reason has this text, followed by the id of the part that
 # took over the other jobs.
-OTHERS_WENT_ON = "; its other jobs went on as "
+_OTHERS_WENT_ON = "; its other jobs went on as "
 
 
 async def start(
@@ -182,9 +182,14 @@ async def rest_of(server: Server, terminated: Any) -> JobRecord | None:
     return await input_of(server, seen) if seen else None
 
 
+async def terminate_for_rest(server: Server, pack_id: str, rest: JobRecord) -> bool:
+    """Terminate a pack, once the jobs that are not removed have been stored as this part."""
+    return await terminate(server, pack_id, REMOVED + _OTHERS_WENT_ON + rest.id)
+
+
 def id_of_rest(seen: Any) -> str:
     reason = seen.outcome.failure.message if seen.info.status == _TERMINATED else ""
-    return str(reason.partition(OTHERS_WENT_ON)[2])
+    return str(reason.partition(_OTHERS_WENT_ON)[2])
 
 
 async def start_part(server: Server, part: JobRecord, pack_stored_at: float) -> None:
@@ -192,11 +197,11 @@ async def start_part(server: Server, part: JobRecord, pack_stored_at: float) -> 
 
     If its id was taken before its pack was stored, then that pack was imported after a removal.
     """
-    if not await start(server, part) and not await _is_stored(server, part, pack_stored_at):
+    if not await start(server, part) and not await is_stored(server, part, pack_stored_at):
         await restore(server, part)
 
 
-async def _is_stored(server: Server, part: JobRecord, pack_stored_at: float) -> bool:
+async def is_stored(server: Server, part: JobRecord, pack_stored_at: float) -> bool:
     seen = await describe(server, part.id)
     return bool(seen and stored_at(seen) >= pack_stored_at)
 
@@ -285,7 +290,7 @@ async def present_details(server: Server, seen: Any) -> JobHeartbeat | None:
     details: JobHeartbeat = await server.decode(JobHeartbeat, payloads[0])
     if details.handing_on and ids.is_pack(seen.info.activity_id):
         parts = details.handing_on
-        are_stored = await each(parts, lambda part: _is_stored(server, part, stored_at(seen)))
+        are_stored = await each(parts, lambda part: is_stored(server, part, stored_at(seen)))
         details.note_handed_on(list(compress(parts, are_stored)))
     return details
 

@@ -14,7 +14,7 @@ from typing import Any
 from nextcall.base.clock import clock
 from nextcall.base.limits import WRITES_AT_ONCE
 from nextcall.base.loops import each
-from nextcall.client import chores, queues
+from nextcall.client import chores, pack_locks, queues
 from nextcall.client.holders import HELD
 from nextcall.client.server import Server
 from nextcall.client.timestamps import unix_seconds
@@ -67,6 +67,8 @@ async def carry_out(server: Server, restart: Restart) -> None:
             return
         if seen.info.canceled_reason == queues.RESTARTED:
             await asyncio.sleep(0.2)  # A worker took it just as we cancelled it.
+        elif ids.is_pack(restart.id) and await pack_locks.asked_for(server, restart.id):
+            await asyncio.sleep(0.2)  # `remove` may be storing its jobs anew.
         elif not await _is_parked(server, seen) or not await queues.cancel(
             server, restart.id, queues.RESTARTED, restart.run_id
         ):

@@ -7,7 +7,7 @@ import pytest
 
 from nextcall import App
 from nextcall.base.loops import hub
-from nextcall.client import placeholders, queues
+from nextcall.client import pack_locks, queues
 from nextcall.model.views.selection import Selection
 from tests.waiting import until
 
@@ -63,12 +63,12 @@ def test_a_pack_that_is_removed_whole_does_not_go_on_in_the_part_of_another_remo
 ):
     store, start = service.app.temporal(), queues.start
     (whole,) = hub().wait(store.scan(["job"], Selection()))
-    create, removing_all, has_tried = placeholders.create, [], asyncio.Event()
+    asked_for, removing_all, has_tried = pack_locks.asked_for, [], asyncio.Event()
 
-    async def note_a_try_to_lock(*args, **options):
-        run_id = await create(*args, **options)
+    async def note_a_try_to_lock(*args):
+        job_ids = await asked_for(*args)
         has_tried.set()
-        return run_id
+        return job_ids
 
     async def begin_to_remove_all_and_start(server, part):
         has_tried.clear()
@@ -77,7 +77,7 @@ def test_a_pack_that_is_removed_whole_does_not_go_on_in_the_part_of_another_remo
         await has_tried.wait()
         return await start(server, part)
 
-    monkeypatch.setattr(placeholders, "create", note_a_try_to_lock)
+    monkeypatch.setattr(pack_locks, "asked_for", note_a_try_to_lock)
     monkeypatch.setattr(queues, "start", begin_to_remove_all_and_start)
     service.app.remove(ids[0])
     until(removing_all[0].done)
