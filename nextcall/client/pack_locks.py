@@ -38,6 +38,11 @@ async def locked(server: Server, pack_id: str, job_ids: set[str]) -> AsyncIterat
     yield
 
 
+async def wait_until_free(server: Server, pack_id: str) -> None:
+    while await asked_for(server, pack_id) is not None:
+        await asyncio.sleep(ASK_AGAIN)
+
+
 async def asked_for(server: Server, pack_id: str) -> set[str] | None:
     """Return the ids of the jobs that a caller wants taken out, or None if the pack is free."""
     lock = await queues.describe(server, _lock_id(pack_id), whole=True)

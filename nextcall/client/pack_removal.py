@@ -1,8 +1,10 @@
 """Removes some or all of a pack's jobs.
 
-To remove all, we cancel the pack. To remove some from a pack that waits, we store the others as a
-part, and then terminate it. That part could have jobs which another caller is removing, so every
-caller first locks the pack (`pack_locks.py`).
+To remove some from a pack that waits, we store the others as a part, and then terminate it. That
+part could have jobs which another caller is removing, so we first lock the pack (`pack_locks.py`).
+
+To remove all, we cancel the pack. We take no lock, because a filter may select thousands of packs.
+Instead a lock's holder removes its own part if the pack was cancelled, and we wait for that.
 
 If a worker holds the pack, such a part would repeat the running jobs. So the lock says which jobs
 are to go, and the caller waits until the worker has taken them out or handed them on.
@@ -39,15 +41,16 @@ async def remove(server: Server, found: FoundJobs) -> bool:
 
 async def _remove_from_pack(server: Server, found: FoundJobs) -> bool:
     if found.rest is None:
-        async with pack_locks.locked(server, found.id, set()):
-            return await queues.cancel(server, found.id, queues.REMOVED)
+        was_there = await queues.cancel(server, found.id, queues.REMOVED)
+        await pack_locks.wait_until_free(server, found.id)
+        return was_there
     job_ids = {entry.id for entry in found.entries}
     while True:
         async with pack_locks.locked(server, found.id, job_ids):
             renew_at = time.monotonic() + pack_locks.LASTS / 3
             while time.monotonic() < renew_at:
-                if (was_there := await _take_out(server, found.id, job_ids)) is not None:
-                    return was_there
+                if (was_taken := await _take_out(server, found.id, job_ids)) is not None:
+                    return was_taken
                 await asyncio.sleep(pack_locks.ASK_AGAIN)
 
 
@@ -71,7 +74,12 @@ async def _take_out(server: Server, pack_id: str, job_ids: set[str]) -> bool | N
         return await queues.cancel(server, pack_id, queues.REMOVED)
     rest = selected.rest.part(selected.rest.items)
     await queues.start_part(server, rest, queues.stored_at(seen))
-    return await queues.terminate_for_rest(server, pack_id, rest)
+    if await queues.terminate_for_rest(server, pack_id, rest):
+        return True
+    closed = await queues.describe(server, pack_id, whole=True)
+    if closed and queues.was_removed(closed) and not queues.id_of_rest(closed):
+        await _remove_from_part(server, set(map(rest.id_of, rest.items)), rest.id)
+    return False
 
 
 def is_too_new(pack: JobRecord, age: float) -> bool:

@@ -65,3 +65,9 @@ def test_the_other_jobs_of_a_parked_pack_run_once_when_it_is_resumed(service, re
     remove_until("terminate")
     service.app.resume(group="acme")
     assert all_runs(service) == [1, 2, 3]
+
+
+def test_no_job_is_left_if_its_whole_group_is_removed_next(service, remove_until):
+    remove_until("terminate")
+    service.app.remove(group="acme")
+    assert waiting(service.app) == []

@@ -8,6 +8,7 @@ import pytest
 from nextcall import App
 from nextcall.base.loops import hub
 from nextcall.client import pack_locks, queues
+from nextcall.client.server import Server
 from nextcall.model.views.selection import Selection
 from tests.waiting import until
 
@@ -82,3 +83,18 @@ def test_a_pack_that_is_removed_whole_does_not_go_on_in_the_part_of_another_remo
     service.app.remove(ids[0])
     until(removing_all[0].done)
     assert (removing_all[0].result(), waiting(service.app)) == (True, [])
+
+
+def test_a_pack_is_removed_whole_with_one_write(service, ids, monkeypatch):
+    rpc, writes = Server.rpc, []
+
+    async def note_writes(server, name, request, *args, **options):
+        if name.endswith("_activity_execution") and not name.startswith("describe"):
+            writes.append(name)
+        return await rpc(server, name, request, *args, **options)
+
+    store = service.app.temporal()
+    (whole,) = hub().wait(store.scan(["job"], Selection()))
+    monkeypatch.setattr(Server, "rpc", note_writes)
+    assert hub().wait(store.drop(whole))
+    assert writes == ["request_cancel_activity_execution"]
