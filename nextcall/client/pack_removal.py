@@ -3,11 +3,11 @@
 To remove some from a pack that waits, we store the others as a part, and then terminate it. That
 part could have jobs which another caller is removing, so we first lock the pack (`pack_locks.py`).
 
-To remove all, we cancel the pack. We take no lock, because a filter may select thousands of packs.
-Instead a lock's holder removes its own part if the pack was cancelled, and we wait for that.
-
 If a worker holds the pack, such a part would repeat the running jobs. So the lock says which jobs
 are to go, and the caller waits until the worker has taken them out or handed them on.
+
+To remove all, we cancel the pack. We take no lock, because a filter may select thousands of packs.
+Instead a lock's holder removes its own part if the pack was cancelled, and we wait for that.
 
 A job may leave for a part at any moment, so we then follow the pack's parts. If a heartbeat
 announces a part that is not stored yet, we store it. Its id is then taken, and a slow worker cannot
