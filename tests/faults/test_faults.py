@@ -47,7 +47,11 @@ def describe_open_records(service):
     """These tell a job that is lost from one that is held up, and by what."""
     found = hub().wait(service.app.temporal().scan(["job"], Selection(), thorough=True))
     live = [one for one in found if one.is_live]
-    return "\n".join(f"{one.id} {one.entries[0].state} {one.record.attempts}" for one in live)
+    return "\n".join(
+        f"{one.id} {one.entries[0].state} held={one.is_held} due={one.record.due} "
+        f"{one.record.attempts}"
+        for one in live
+    )
 
 
 def wait_for_the_rest(service):
