@@ -171,10 +171,14 @@ def _snapshot(value: object) -> object:
         return value
 
 
+def shown_fields(view: Any) -> dict[str, Any]:
+    """Return the fields of an `Entry` or a `Ran` that people may see, so not its headers."""
+    return {one.name: getattr(view, one.name) for one in fields(view) if one.repr}
+
+
 def fields_as_json(view: Any) -> dict[str, Any]:
     """Return the fields of an `Entry` or a `Ran` as JSON, with its call in the stored form."""
-    plain = {one.name: getattr(view, one.name) for one in fields(view) if one.repr}
-    return dict(to_jsonable_python(plain | {"call": view.call.data}))
+    return dict(to_jsonable_python(shown_fields(view) | {"call": view.call.data}))
 
 
 def check_name(value: object, what: str) -> str:

@@ -3,7 +3,6 @@
 import json
 import sys
 from collections.abc import Container, Iterable, Sequence
-from dataclasses import fields
 from datetime import datetime
 from typing import TYPE_CHECKING, Literal
 
@@ -143,8 +142,9 @@ def print_running(entries: Sequence["Entry"]) -> None:
 
 
 def print_entry(entry: "Entry", link: str | None) -> None:
-    shown = {one.name: getattr(entry, one.name) for one in fields(entry) if one.repr}
-    shown |= {"progress": progress(entry), "traceback": None}
+    from nextcall.calls.call import shown_fields
+
+    shown = shown_fields(entry) | {"progress": progress(entry), "traceback": None}
     shown |= {name: shown[name] or None for name in ("skipped", "behind", "expired")}
     shown["waits_for"] = ", ".join(entry.waits_for) or None
     if entry.trouble == entry.state:
