@@ -1,7 +1,13 @@
 # Temporal's dynamic configuration: what nextcall relies on, beyond the defaults.
 
-# Without it, groups do not take turns.
-matching.enableFairness:
+# This turns fairness on for each task queue that gets a job with a group, so that groups take turns.
+# Do not set matching.enableFairness instead. A task queue with fairness can drop a task when it
+# moves to another node, and that setting would cover workflow tasks, which cannot be delivered again.
+matching.autoEnableV2:
+  - value: true
+
+# A worker needs this to have a job delivered again, after Temporal has dropped its task.
+history.enableStandaloneActivityOperatorCommands:
   - value: true
 
 # Priority and fairness are exact only with one partition. Raise both for a very busy queue.

@@ -32,6 +32,7 @@ _INSTALL = f"install the Temporal CLI {_CLI} or later, and put it on PATH or pas
 
 SETTINGS = (
     "matching.enableFairness=true",
+    "history.enableStandaloneActivityOperatorCommands=true",
     # Priority and fairness are exact only with one partition.
     "matching.numTaskqueueReadPartitions=1",
     "matching.numTaskqueueWritePartitions=1",

@@ -74,6 +74,13 @@ async def has_backlog(server: Server, app: str, queues: list[str]) -> bool:
     return False
 
 
+async def backlog_age(server: Server, task_queue: str) -> float:
+    """Return how long the oldest activity has waited. Like `has_backlog`, it pauses first."""
+    await asyncio.sleep(_BETWEEN_LOOKS)
+    seen = await describe(server, task_queue, ACTIVITIES)
+    return float(seen.stats.approximate_backlog_age.ToSeconds())
+
+
 async def status(server: Server, app: str, queue: str) -> QueueStatus:
     name = ids.task_queue(app, queue)
     activities = await describe(server, name, ACTIVITIES)

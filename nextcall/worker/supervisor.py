@@ -33,6 +33,7 @@ from nextcall.worker.metrics import Metrics, runtime_serving
 from nextcall.worker.options import WorkerOptions
 from nextcall.worker.pauses import apply_pause, follow_pauses
 from nextcall.worker.processes.pool import MOST_ISOLATED, ProcessPool
+from nextcall.worker.redelivery import keep_redelivering
 from nextcall.worker.relay import Relay
 from nextcall.worker.slots.polling import Capacity
 from nextcall.worker.slots.queue import ServedQueue
@@ -160,8 +161,12 @@ class Supervisor:
         gc.freeze()
         log.info("worker of %s serves %s", self._app.name, ", ".join(self._queue_names))
         following = asyncio.create_task(follow_pauses(self._state, queues))
+        redelivering = asyncio.create_task(
+            keep_redelivering(self._store.server, self._app.name, self._queue_names)
+        )
         await self._wait_until_stopping(polling)
         following.cancel()
+        redelivering.cancel()
         if self._applying:
             self._applying.cancel()
         log.info("worker stops; its runs have %g s to end", self._options.grace)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from nextcall.base.environment import LOST_AFTER
 from tests.servers.certificates import write_certificates
 from tests.servers.choice import IS_REAL
 from tests.servers.cluster import compose_services
@@ -59,7 +60,7 @@ def test_jobs_run_over_tls_with_a_client_certificate_and_are_refused_without_one
 def test_the_rows_of_a_rates_windows_are_cleaned_up_after_a_batch(alone):
     def rows():
         ours = "position('/@'::bytea IN task_queue_id) > 0"
-        ((count,),) = alone.server.database.query(f"SELECT count(*) FROM tasks_v2 WHERE {ours}")
+        ((count,),) = alone.server.database.query(f"SELECT count(*) FROM tasks WHERE {ours}")
         return count
 
     alone.server.start()
@@ -74,4 +75,5 @@ def test_the_rows_of_a_rates_windows_are_cleaned_up_after_a_batch(alone):
         counts.append(rows())
         return counts[-1] < max(counts) - 10
 
-    until(have_shrunk, 90)
+    # Rows go in order, and the worker's lock on the search for dropped tasks comes before these.
+    until(have_shrunk, 90 + 7 * LOST_AFTER)

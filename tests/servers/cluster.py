@@ -124,6 +124,10 @@ class Cluster:
         for node in self.nodes:
             node.kill()
 
+    def delete_tasks(self):
+        """Empty the backlog of every task queue, while the server is down."""
+        self.database.execute("DELETE FROM tasks; DELETE FROM tasks_v2", "temporal")
+
     def close(self, *_):
         self.kill()
         if self.database:

@@ -1,6 +1,7 @@
 """Temporal's development server, which is the one that `nextcall dev` runs."""
 
-from contextlib import ExitStack
+import sqlite3
+from contextlib import ExitStack, closing
 
 from nextcall import embedded
 from tests.servers.ports import free_port
@@ -32,6 +33,11 @@ class DevelopmentServer:
         self.process.kill()
         self.process.wait()
         self._stack.close()
+
+    def delete_tasks(self):
+        """Empty the backlog of every task queue, while the server is down."""
+        with closing(sqlite3.connect(self.folder / "temporal.db")) as database:
+            database.executescript("DELETE FROM tasks; DELETE FROM tasks_v2")
 
     def close(self, *_):
         if self.process:

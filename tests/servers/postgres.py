@@ -60,8 +60,8 @@ class Postgres:
         with self._connect(database) as connection:
             return connection.execute(sql).fetchall()
 
-    def execute(self, sql):
-        with self._connect("postgres") as connection:
+    def execute(self, sql, database="postgres"):
+        with self._connect(database) as connection:
             connection.execute(sql)
 
     def _connect(self, database):
