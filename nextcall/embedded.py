@@ -31,6 +31,7 @@ _NO_OUTSIDE_CALLS = {"TEMPORAL_VERSION_CHECK_DISABLED": "1"}
 _INSTALL = f"install the Temporal CLI {_CLI} or later, and put it on PATH or pass --temporal"
 
 SETTINGS = (
+    # A cluster must not have this setting, but here no task queue can move to another node.
     "matching.enableFairness=true",
     "history.enableStandaloneActivityOperatorCommands=true",
     # Priority and fairness are exact only with one partition.

@@ -202,6 +202,15 @@ async def listed(server: Server, prefix: str, condition: str) -> dict[str, Agent
     }
 
 
+async def due_before(server: Server, app: str, time: float) -> AsyncIterator[AgentRecord]:
+    """Yield the agents whose listed memo says that a run has been due since before this time."""
+    async for info in executions.listed(
+        server, ids.prefix(app, "agent"), "ExecutionStatus = 'Running'"
+    ):
+        if (agent := await _memo_of(server, info)) and agent.is_due(time):
+            yield agent
+
+
 async def ended_under(server: Server, id: str) -> AsyncIterator[AgentRecord]:
     """Yield the agents that have finished or were removed under this id."""
     async for info in executions.listed(server, id, "ExecutionStatus = 'Completed'"):

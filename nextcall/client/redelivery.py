@@ -1,17 +1,17 @@
 """Finds the activities whose task Temporal has dropped, and has it deliver them again.
 
-An activity waits for a worker as a task in its task queue's backlog. With fairness on, a server
-node that has just lost a task queue to another node may delete tasks that the other has written.
-Their activities are still stored, and would wait for ever.
+An activity waits for a worker as a task in its task queue's backlog. If that task is gone, the
+activity is still stored, and would wait for ever. `docs/temporal.md` says how that can happen.
 
-Nothing shows that a task is gone. So we look for activities that are long due, on a task queue
-that has no task so old. Any update of an activity's options makes Temporal write a new task. That
-does no harm if we were wrong, because only the latest task can start the activity.
+Nothing shows that a task is gone. So we note which activities wait, and look again once the backlog
+holds only tasks that were written later. Those that still wait have no task. Any update of an
+activity's options makes Temporal write a new one. If we were wrong, the activity loses its place in
+the backlog, but it does not run twice, because only its latest task can start it.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Collection
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterable
+from dataclasses import dataclass
 from datetime import timedelta
 
 from temporalio.api.enums.v1 import PendingActivityState
@@ -20,91 +20,108 @@ from temporalio.service import RPCStatusCode
 
 from nextcall.base.clock import clock
 from nextcall.base.environment import LOST_AFTER
-from nextcall.base.errors import UnavailableError
 from nextcall.base.limits import FOREVER
 from nextcall.base.log import log
-from nextcall.client import agents, executions, queues, task_queues
+from nextcall.client import executions, queues, task_queues
 from nextcall.client.server import GoneError, Server
-from nextcall.client.timestamps import iso_time, unix_seconds
-from nextcall.model import ids
+from nextcall.client.timestamps import iso_time
 
-_SCHEDULED = PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED
+# This is five minutes by default.
+SEARCH_EVERY = 7.5 * LOST_AFTER
+# In an older backlog, the new task might still wait at the next search, and be replaced again.
+_OLDEST_BACKLOG = SEARCH_EVERY / 2
 # Every job that waits for a retry must be described, and there may be many, so we go slowly.
 _BETWEEN_REQUESTS = 0.02
+_SCHEDULED = PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED
 _SETTING = "history.enableStandaloneActivityOperatorCommands"
 
-_Update = service.UpdateActivityExecutionOptionsRequest
+
+@dataclass(frozen=True, slots=True)
+class _Waiting:
+    """An attempt that is due, and that no worker holds. A job's activity has no workflow."""
+
+    workflow_id: str
+    activity_id: str
+    run_id: str
+    attempt: int
 
 
-async def redeliver_dropped(server: Server, app: str, queue_names: Collection[str]) -> None:
-    """Look through those of the queues that have caught up with their backlog."""
-    before = clock.now() - LOST_AFTER
-    caught_up = []
-    for queue in queue_names:
-        task_queue = ids.task_queue(app, queue)
-        if await task_queues.backlog_age(server, task_queue) < LOST_AFTER / 2:
-            caught_up.append(queue)
-            async for update in _dropped_on(server, task_queue, before):
-                await _redeliver(server, update)
-    # An agent's workflow is on a task queue of our own, so only its memo tells us where it runs.
-    memos = await agents.listed(server, ids.prefix(app, "agent"), "ExecutionStatus = 'Running'")
-    for agent in filter(None, memos.values()):
-        if agent.queue in caught_up and agent.is_due(before):
-            async for update in _dropped_runs(server, agent.id, before):
-                await _redeliver(server, update)
+async def redeliver_dropped(server: Server, task_queue: str, due_agents: Iterable[str]) -> None:
+    """Search one task queue. `due_agents` has the ids of its agents whose run is late."""
+    age = await task_queues.backlog_age(server, task_queue)
+    if age > _OLDEST_BACKLOG:
+        return
+    due_before = clock.now() - age - LOST_AFTER
+    suspects = [one async for one in _late_attempts(server, task_queue, due_before, due_agents)]
+    if not suspects:
+        return
+    noted_at = clock.now()
+    await asyncio.sleep(age + LOST_AFTER)
+    if await task_queues.backlog_age(server, task_queue) >= clock.now() - noted_at:
+        return
+    for suspect in suspects:
+        if suspect == await _waiting_now(server, suspect):
+            await _redeliver(server, suspect)
 
 
-async def _dropped_on(server: Server, task_queue: str, before: float) -> AsyncIterator[_Update]:
-    """Yield an update for each dropped activity of a job, and of a cron run."""
+async def _late_attempts(
+    server: Server, task_queue: str, due_before: float, due_agents: Iterable[str]
+) -> AsyncIterator[_Waiting]:
     query = (
         f"TaskQueue = '{task_queue}' AND ExecutionStatus = 'Running' "
-        f"AND ExecutionTime < '{iso_time(before)}'"
+        f"AND ExecutionTime < '{iso_time(due_before)}'"
     )
+    cron_runs = [one.execution.workflow_id async for one in executions.matching(server, query)]
+    for workflow_id in (*due_agents, *cron_runs):
+        if waiting := await _waiting_run(server, workflow_id):
+            yield waiting
     request = service.ListActivityExecutionsRequest(query=query, page_size=1000)
     async for page in server.pages("list_activity_executions", request):
         for job in page.executions:
-            if await _is_dropped(server, job.activity_id, job.run_id, before):
-                yield _Update(activity_id=job.activity_id, run_id=job.run_id)
-    async for cron_run in executions.matching(server, query):
-        async for update in _dropped_runs(server, cron_run.execution.workflow_id, before):
-            yield update
+            if waiting := await _waiting_job(server, job.activity_id):
+                yield waiting
 
 
-async def _is_dropped(server: Server, id: str, run_id: str, before: float) -> bool:
-    """Temporal does not say since when a retry is due, so one that just became due may count."""
+async def _waiting_now(server: Server, earlier: _Waiting) -> _Waiting | None:
+    if earlier.workflow_id:
+        return await _waiting_run(server, earlier.workflow_id)
+    return await _waiting_job(server, earlier.activity_id)
+
+
+async def _waiting_job(server: Server, id: str) -> _Waiting | None:
     await asyncio.sleep(_BETWEEN_REQUESTS)
-    seen = await queues.describe(server, id, run_id)
-    return bool(
-        seen
-        and seen.info.run_state == _SCHEDULED
-        and not seen.info.HasField("next_attempt_schedule_time")
-        and unix_seconds(seen.info.last_attempt_complete_time) < before
-    )
+    seen = await queues.describe(server, id)
+    if seen is None or seen.info.run_state != _SCHEDULED:
+        return None
+    is_due = not seen.info.HasField("next_attempt_schedule_time")
+    return _Waiting("", id, seen.run_id, seen.info.attempt) if is_due else None
 
 
-async def _dropped_runs(server: Server, workflow_id: str, before: float) -> AsyncIterator[_Update]:
+async def _waiting_run(server: Server, workflow_id: str) -> _Waiting | None:
+    """The workflow of an agent or of a cron run has one activity at most."""
     await asyncio.sleep(_BETWEEN_REQUESTS)
-    with suppress(GoneError):
-        seen = await executions.describe(server, workflow_id)
-        run_id = seen.workflow_execution_info.execution.run_id
-        for activity in seen.pending_activities:
-            if activity.state == _SCHEDULED and unix_seconds(activity.scheduled_time) < before:
-                yield _Update(
-                    workflow_id=workflow_id, run_id=run_id, activity_id=activity.activity_id
-                )
-
-
-async def _redeliver(server: Server, update: _Update) -> None:
-    """Set the activity's timeout to the value that it has already."""
-    id = update.workflow_id or update.activity_id
-    update.activity_options.start_to_close_timeout.FromTimedelta(timedelta(seconds=FOREVER))
-    update.update_mask.paths.append("start_to_close_timeout")
     try:
-        has_closed = RPCStatusCode.FAILED_PRECONDITION
-        if await server.rpc("update_activity_execution_options", update, has_closed):
-            log.warning("%s had not reached any worker, so Temporal will deliver it again", id)
+        seen = await executions.describe(server, workflow_id)
     except GoneError:
-        pass
-    except UnavailableError as error:
-        advice = f"check that the server has the setting {_SETTING}"
-        log.error("%s has not reached any worker, and is left waiting: %s; %s", id, error, advice)
+        return None
+    run_id = seen.workflow_execution_info.execution.run_id
+    for activity in seen.pending_activities:
+        if activity.state == _SCHEDULED and not activity.HasField("next_attempt_schedule_time"):
+            return _Waiting(workflow_id, activity.activity_id, run_id, activity.attempt)
+    return None
+
+
+async def _redeliver(server: Server, dropped: _Waiting) -> None:
+    """Set the activity's timeout to the value that it has already."""
+    request = service.UpdateActivityExecutionOptionsRequest(
+        workflow_id=dropped.workflow_id, activity_id=dropped.activity_id, run_id=dropped.run_id
+    )
+    request.activity_options.start_to_close_timeout.FromTimedelta(timedelta(seconds=FOREVER))
+    request.update_mask.paths.append("start_to_close_timeout")
+    id, is_turned_off = dropped.workflow_id or dropped.activity_id, RPCStatusCode.UNIMPLEMENTED
+    if await server.rpc("update_activity_execution_options", request, is_turned_off) is None:
+        log.error(
+            "Temporal has dropped the task of %s, and needs %s to write it again", id, _SETTING
+        )
+    else:
+        log.warning("Temporal had dropped the task of %s, and will deliver it again", id)

@@ -75,10 +75,13 @@ async def has_backlog(server: Server, app: str, queues: list[str]) -> bool:
 
 
 async def backlog_age(server: Server, task_queue: str) -> float:
-    """Return how long the oldest activity has waited. Like `has_backlog`, it pauses first."""
+    """Return how long the oldest activity's task has waited.
+
+    A task queue that this request has loaded reports 0. Like `has_backlog`, this pauses first.
+    """
     await asyncio.sleep(_BETWEEN_LOOKS)
     seen = await describe(server, task_queue, ACTIVITIES)
-    return float(seen.stats.approximate_backlog_age.ToSeconds())
+    return float(seen.stats.approximate_backlog_age.ToMilliseconds() / 1000)
 
 
 async def status(server: Server, app: str, queue: str) -> QueueStatus:

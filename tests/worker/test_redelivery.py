@@ -38,8 +38,9 @@ def drop_tasks(service):
     service.server.start()
 
 
-def look(service):
-    hub().wait(redeliver_dropped(service.app.temporal().server, service.name, ["work"]))
+def search(service):
+    name, server = ids.task_queue(service.name, "work"), service.app.temporal().server
+    hub().wait(redeliver_dropped(server, name, due_agents=[]))
     return True
 
 
@@ -74,23 +75,26 @@ def test_a_dropped_retry_goes_on_with_its_count_of_attempts(alone, s, caplog):
     alone.stop(worker)
     drop_tasks(alone)
     s.app.resume(queue="work")
-    until(lambda: look(alone) and id in caplog.text)
+    until(lambda: search(alone) and id in caplog.text)
     alone.worker()
     alone.entry(id, state="finished")
     assert alone.notes("attempt") == [1, 2]
 
 
-def test_jobs_that_wait_for_their_time_or_in_a_backlog_are_left_alone(service):
-    s, server = service.use("worker/redelivery_jobs.py"), service.app.temporal().server
+def test_a_backlog_is_left_alone_though_it_seems_empty_after_a_restart(alone, s):
+    alone.server.start()
     added = [s.app.add(s.job("later"), key="a", delay="1h"), s.app.add(s.job("due"), key="b")]
 
     def changes():
-        seen = [hub().wait(queues.describe(server, id)) for id in added]
+        seen = [hub().wait(queues.describe(s.app.temporal().server, id)) for id in added]
         return [one.info.state_transition_count for one in seen]
 
     before = changes()
-    wait_until_late(service)
-    look(service)
+    wait_until_late(alone)
+    search(alone)
+    alone.server.kill()
+    alone.server.start()
+    search(alone)
     assert changes() == before
 
 
@@ -99,5 +103,5 @@ def test_a_server_that_refuses_gets_an_error_that_names_the_job_and_the_setting(
     alone.server.start()
     id = s.app.add(s.job("single"), key="one")
     drop_tasks(alone)
-    until(lambda: look(alone) and id in caplog.text)
+    until(lambda: search(alone) and id in caplog.text)
     assert SETTING in caplog.text
