@@ -77,9 +77,8 @@ async def has_backlog(server: Server, app: str, queues: list[str]) -> bool:
 async def backlog_age(server: Server, task_queue: str) -> float:
     """Return how long the oldest activity's task has waited.
 
-    A task queue that this request has loaded reports 0. Like `has_backlog`, this pauses first.
+    A task queue that this request has loaded reports 0.
     """
-    await asyncio.sleep(_BETWEEN_LOOKS)
     seen = await describe(server, task_queue, ACTIVITIES)
     return float(seen.stats.approximate_backlog_age.ToMilliseconds() / 1000)
 

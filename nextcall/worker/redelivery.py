@@ -13,6 +13,9 @@ from nextcall.client.redelivery import SEARCH_EVERY, redeliver_dropped
 from nextcall.client.server import Server
 from nextcall.model import ids
 
+# Each queue takes three list calls, and a cluster allows ten a second in all.
+_BETWEEN_QUEUES = 2.0
+
 
 async def keep_redelivering(server: Server, app: str, own_queues: Sequence[str]) -> None:
     while True:
@@ -37,6 +40,7 @@ async def _search(server: Server, app: str, queues: set[str]) -> None:
         async for agent in agents.due_before(server, app, clock.now() - LOST_AFTER):
             due_agents[agent.queue].append(agent.id)
     for queue in queues:
+        await asyncio.sleep(_BETWEEN_QUEUES)
         with _logging_errors():
             await redeliver_dropped(server, ids.task_queue(app, queue), due_agents[queue])
 
