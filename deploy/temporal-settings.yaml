@@ -1,8 +1,8 @@
 # Temporal's dynamic configuration: what nextcall relies on, beyond the defaults.
 
-# This turns fairness on for each task queue that gets a job with a group, so that groups take turns.
-# Do not set matching.enableFairness instead. A task queue with fairness can drop a task when it
-# moves to another node, and that setting would cover workflow tasks, which cannot be delivered again.
+# This turns fairness on for each task queue that gets a job with a group, so that groups take
+# turns. Do not set matching.enableFairness instead. A task queue with fairness can drop a task when
+# it moves to another node. That setting would cover workflow tasks too, which we cannot recover.
 matching.autoEnableV2:
   - value: true
 
