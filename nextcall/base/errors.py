@@ -27,7 +27,7 @@ class NotFoundError(NextcallError, LookupError):
 
 
 class UnavailableError(NextcallError, ConnectionError):
-    """Temporal did not answer, refused us, or is too old for what was asked."""
+    """Temporal did not answer, refused us, or is too old, or an outbox's rows are held up."""
 
 
 class ThrottledError(UnavailableError):

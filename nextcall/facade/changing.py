@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from nextcall.base.errors import InvalidError
 from nextcall.base.limits import WRITES_AT_ONCE
 from nextcall.base.loops import each
-from nextcall.facade.finding import Finder, Key, Target, refuse_job, refuse_unreadable
+from nextcall.facade.finding import Finder, Key, Target, refuse_job, refuse_unreadable, unsent_rows
 from nextcall.facade.sync import refuse_if_declared
 from nextcall.model import ids
 from nextcall.model.commands import Command, Verb
@@ -36,8 +36,15 @@ class Changer:
 
     async def apply(self, target: Target | None, key: Key, filters: Filters) -> list[Entry]:
         """Apply the verb, and return the entries that it changed, or in a dry run would change."""
+        are_sent = await self.finder.catch_up(all_rows=True)
+        without_waiting = replace(self, finder=replace(self.finder, outboxes=()))
+        changed = await without_waiting._apply(target, key, filters)
+        if not are_sent and (target is None or not changed):
+            raise unsent_rows(f"{self.verb} found {len(changed)} so far")
+        return changed
+
+    async def _apply(self, target: Target | None, key: Key, filters: Filters) -> list[Entry]:
         verb, selection = self.verb, self.finder.select(filters)
-        await self.finder.catch_up(all_rows=True)
         if target is None:
             # A missing tenant arrives as None, and that must not widen the selection.
             if selection == Selection() or None in filters.values() or key is not None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from nextcall.base.errors import InvalidError, NotFoundError
+from nextcall.base.errors import InvalidError, NotFoundError, UnavailableError
 from nextcall.base.limits import MOST_RUNS
 from nextcall.base.text import one_line
 from nextcall.calls.call import Call
@@ -41,9 +41,13 @@ class Finder:
     store: Store
     outboxes: Sequence[Relayed] = ()
 
-    async def catch_up(self, *, all_rows: bool = False) -> None:
-        """Wait until this process's commits are sent, or with `all_rows` those of any process."""
-        await wait_for_sends(one.background().hurry(all_rows=all_rows) for one in self.outboxes)
+    async def catch_up(self, *, all_rows: bool = False) -> bool:
+        """Wait until this process's commits are sent, or with `all_rows` those of any process.
+
+        Return False if some may still be in an outbox.
+        """
+        sends = (one.background().hurry(all_rows=all_rows) for one in self.outboxes)
+        return await wait_for_sends(sends)
 
     def select(self, filters: Filters) -> Selection:
         selection = Selection.of(filters, self.store.now())
@@ -90,11 +94,14 @@ class Finder:
 
     async def first_of_all(self, candidates: Sequence[str]) -> Found | None:
         """Like `first`, but with what the outboxes still hold, and with the pauses."""
-        await self.catch_up()
+        are_sent = await self.catch_up()
         found = await self.first(candidates)
-        if found is None and self.outboxes:  # Another process may have only just committed it.
-            await self.catch_up(all_rows=True)
+        if found is None and self.outboxes and are_sent:
+            # Another process may have only just committed it.
+            are_sent = await self.catch_up(all_rows=True)
             found = await self.first(candidates)
+        if found is None and not are_sent:
+            raise unsent_rows("the entry was not found")
         return found and (await self._with_pauses([found]))[0]
 
     async def _with_pauses(self, found: list[Found]) -> list[Found]:
@@ -175,6 +182,13 @@ class Finder:
                 return found
             finished = finished or (found if found and found.entries else None)
         return finished
+
+
+def unsent_rows(outcome: str) -> UnavailableError:
+    return UnavailableError(
+        f"{outcome}, but committed jobs could not be sent from the outbox in time; try again, "
+        "and on SQLite do so outside a transaction"
+    )
 
 
 def describe_target(target: Target) -> str:

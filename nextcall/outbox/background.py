@@ -55,9 +55,9 @@ class BackgroundSender(Generic[_Database]):
         self._thread: threading.Thread | None = None
         self._committed: dict[_Database, list[str]] = defaultdict(list)
         self._wants_all_rows = False
-        # These are set once the next send has ended, or the one in progress.
-        self._next: Future[None] | None = None
-        self._in_progress: Future[None] | None = None
+        # These say whether the next send, or the one in progress, has succeeded.
+        self._next: Future[bool] | None = None
+        self._in_progress: Future[bool] | None = None
         self._began_at = 0.0
         self._has_failed = self._is_exiting = False
         _senders().append(self)
@@ -69,14 +69,15 @@ class BackgroundSender(Generic[_Database]):
             if len(self._committed[database]) == 1:
                 self._changed.notify()
 
-    def hurry(self, *, all_rows: bool = False) -> Future[None] | None:
+    def hurry(self, *, all_rows: bool = False) -> Future[bool] | None:
         """Send without a rest, and return a future for that, or None if there is nothing to await.
 
         With `all_rows`, also send the rows that other processes have committed.
         """
         with self._changed:
             if self._has_failed:
-                return None
+                (failed := _running_future()).set_result(False)
+                return failed
             if not self._committed and not all_rows:
                 return self._next or self._in_progress
             self._wants_all_rows |= all_rows
@@ -140,7 +141,7 @@ class BackgroundSender(Generic[_Database]):
         rest = min(_REST * (time.monotonic() - self._began_at), _LONGEST_REST)
         with self._changed:
             self._in_progress, self._has_failed = None, has_failed
-            done.set_result(None)
+            done.set_result(not has_failed)
             rest = _REST_AFTER_A_FAILURE if has_failed else rest
             self._changed.wait_for(lambda: self._next or self._is_exiting, rest)
             self._has_failed = False
@@ -157,16 +158,18 @@ class BackgroundSender(Generic[_Database]):
         return True
 
 
-def _running_future() -> Future[None]:
+def _running_future() -> Future[bool]:
     """Return a future that several callers may await, and none can cancel."""
-    future: Future[None] = Future()
+    future: Future[bool] = Future()
     future.set_running_or_notify_cancel()
     return future
 
 
-async def wait_for_sends(sends: Iterable[Future[None] | None]) -> None:
+async def wait_for_sends(sends: Iterable[Future[bool] | None]) -> bool:
+    """Return whether all of them have succeeded in time."""
     if awaited := [asyncio.wrap_future(one) for one in sends if one]:
         await asyncio.wait(awaited, timeout=_PATIENCE)
+    return all(one.done() and one.result() for one in awaited)
 
 
 _senders: PerProcess[list[BackgroundSender[Any]]] = PerProcess(list)

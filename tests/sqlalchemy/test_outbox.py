@@ -6,7 +6,7 @@ import os
 import signal
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from unittest.mock import Mock, patch
 
 import psycopg
@@ -232,6 +232,32 @@ def test_on_sqlite_the_next_transaction_does_not_lock_the_sender_out(make_shop, 
     shop.add(session, "takes the lock")
     assert shop.do(shop.verbs.get(first)).state == "waiting"
     shop.do(session.rollback())
+
+
+@pytest.mark.parametrize("committed_by", ["this process", "another"])
+def test_a_verb_raises_if_its_job_may_be_in_an_outbox_that_is_locked(make_shop, committed_by):
+    shop = make_shop(SQLITE)
+    stored = shop.app.add(shop.work("stored"), key="stored")
+    session, outbox = shop.session(), shop.app.aio.session_outbox
+    with patch.object(BackgroundSender, "note_commit") as note_commit:
+        id = shop.add(session, "committed")
+        session.commit()
+    shop.add(session, "takes the lock")
+    if committed_by == "this process":
+        outbox.background().note_commit(*note_commit.call_args.args)
+
+    with patch("nextcall.outbox.background._PATIENCE", 0.2):
+        for verb in (shop.app.get, shop.app.remove, lambda _: shop.app.remove(group="acme")):
+            with pytest.raises(UnavailableError, match="could not be sent from the outbox"):
+                verb(id)
+        assert shop.app.remove(stored) == 1
+    session.rollback()
+
+    def is_removed():
+        with suppress(UnavailableError):  # The sender rests after a failure.
+            return shop.app.remove(id) == 1
+
+    until(is_removed)
 
 
 def test_a_script_that_commits_and_exits_gets_its_jobs_sent(shop):
