@@ -320,10 +320,8 @@ async def answer_of(server: Server, seen: Any) -> Ended | None:
 async def run_ids(server: Server, id: str, since: float = 0) -> AsyncIterator[str]:
     """Yield the run ids of the activities that have had this id since then, newest first."""
     query = f"ActivityId = '{id}' AND {open_since(since)}"
-    request = service.ListActivityExecutionsRequest(query=query, page_size=100)
-    async for page in server.pages("list_activity_executions", request):
-        for info in page.executions:
-            yield info.run_id
+    async for info in matching(server, query, page_size=100):
+        yield info.run_id
 
 
 async def listed(
@@ -337,11 +335,16 @@ async def listed(
         return []
     any_prefix = " OR ".join(f"ActivityId STARTS_WITH '{prefix}'" for prefix in prefixes)
     query = f"({any_prefix}) AND {condition}" if condition else any_prefix
-    request = service.ListActivityExecutionsRequest(query=query, page_size=1000)
     return [
         info.activity_id
-        async for page in server.pages("list_activity_executions", request)
-        for info in page.executions
+        async for info in matching(server, query)
         if info.activity_id.startswith(prefixes)
         and (not names or info.activity_type.name in names or ids.has_name(info.activity_id, names))
     ]
+
+
+async def matching(server: Server, query: str, page_size: int = 1000) -> AsyncIterator[Any]:
+    request = service.ListActivityExecutionsRequest(query=query, page_size=page_size)
+    async for page in server.pages("list_activity_executions", request):
+        for info in page.executions:
+            yield info

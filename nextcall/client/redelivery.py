@@ -75,11 +75,9 @@ async def _late_attempts(
     for workflow_id in (*due_agents, *cron_runs):
         if waiting := await _waiting_run(server, workflow_id):
             yield waiting
-    request = service.ListActivityExecutionsRequest(query=query, page_size=1000)
-    async for page in server.pages("list_activity_executions", request):
-        for job in page.executions:
-            if waiting := await _waiting_job(server, job.activity_id):
-                yield waiting
+    async for job in queues.matching(server, query):
+        if waiting := await _waiting_job(server, job.activity_id):
+            yield waiting
 
 
 async def _waiting_now(server: Server, earlier: _Waiting) -> _Waiting | None:
