@@ -36,15 +36,18 @@ class Changer:
 
     async def apply(self, target: Target | None, key: Key, filters: Filters) -> list[Entry]:
         """Apply the verb, and return the entries that it changed, or in a dry run would change."""
+        selection = self.finder.select(filters)
         are_sent = await self.finder.catch_up(all_rows=True)
         without_waiting = replace(self, finder=replace(self.finder, outboxes=()))
-        changed = await without_waiting._apply(target, key, filters)
+        changed = await without_waiting._apply(target, key, filters, selection)
         if not are_sent and (target is None or not changed):
             raise unsent_rows(f"{self.verb} found {len(changed)} so far")
         return changed
 
-    async def _apply(self, target: Target | None, key: Key, filters: Filters) -> list[Entry]:
-        verb, selection = self.verb, self.finder.select(filters)
+    async def _apply(
+        self, target: Target | None, key: Key, filters: Filters, selection: Selection
+    ) -> list[Entry]:
+        verb = self.verb
         if target is None:
             # A missing tenant arrives as None, and that must not widen the selection.
             if selection == Selection() or None in filters.values() or key is not None:
