@@ -10,9 +10,10 @@ from tests.servers.development import DevelopmentServer
 LIMITS = ("frontend.namespaceRPS.visibility=10", "limit.maxIDLength=255")
 
 # As near as a local server comes to Temporal Cloud, with its partitions and its default rates.
+_CLOUD_PARTITIONS = 4
 CLOUD = (
-    "matching.numTaskqueueReadPartitions=4",
-    "matching.numTaskqueueWritePartitions=4",
+    f"matching.numTaskqueueReadPartitions={_CLOUD_PARTITIONS}",
+    f"matching.numTaskqueueWritePartitions={_CLOUD_PARTITIONS}",
     'history.timerProcessorMaxTimeShift="1s"',
     *LIMITS,
     "history.businessIDReuseRate=1",
@@ -26,6 +27,9 @@ CLOUD = (
 _WANTED = os.environ.get("TEST_SERVER", "embedded")
 assert _WANTED in ("embedded", "cluster", "imitation"), f"TEST_SERVER={_WANTED} is unknown"
 IS_REAL = _WANTED == "cluster" and not missing_programs()
+_IS_IMITATION = _WANTED != "embedded" and not IS_REAL
+# How many partitions a task queue has on the chosen server.
+PARTITIONS = _CLOUD_PARTITIONS if _IS_IMITATION else 1
 
 
 def describe():
@@ -43,5 +47,5 @@ def temporal_server(folder, *settings):
     """Return a server that is yet to be started. `settings` go on top of its usual ones."""
     if IS_REAL:
         return Cluster(folder, settings)
-    imitated = () if _WANTED == "embedded" else CLOUD
+    imitated = CLOUD if _IS_IMITATION else ()
     return DevelopmentServer(folder, (*embedded.SETTINGS, *imitated, *settings))

@@ -6,6 +6,7 @@ from nextcall.base.loops import hub
 from nextcall.client import queues
 from nextcall.model.jobs.packs import LONGEST
 from tests.link import Link
+from tests.servers.choice import PARTITIONS
 from tests.support import add_together, most_at_once
 from tests.waiting import until
 
@@ -65,7 +66,8 @@ def test_another_group_is_not_kept_behind_five_thousand_slow_jobs(service, limit
     before = len(service.noted(2, "done"))
     s.app.add(s.work(-1), group="small")
     done = until(lambda: -1 in (done := service.notes("done")) and done)
-    assert done.index(-1) < before + 50
+    # Groups take turns only within a partition, and each poll goes to one of them at random.
+    assert done.index(-1) < before + 50 * PARTITIONS
     assert s.app.remove(group="big") > 4800
     until(lambda: s.app.list(kind="job") == [])
 
