@@ -16,7 +16,7 @@ spec:
       securityContext: { runAsNonRoot: true }
       containers:
         - name: worker
-          image: nextcall-worker:0.2.0 # Yours, built from deploy/Dockerfile.
+          image: nextcall-worker:0.3.0 # Yours, built from deploy/Dockerfile.
           args:
             - worker
             - --grace=20s
