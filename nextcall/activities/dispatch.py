@@ -95,6 +95,8 @@ def _choose(
         return task, run_cron(task, given)
     records.check(given)
     load = Workload(given.group, isinstance(given, BatchRecord))
+    if given.is_pack:
+        load.pace, load.size = queue.paces[given.name], len(given.items)
     task = Task(worker, queue, load, _job_details(given.attempts))
     if isinstance(given, BatchRecord):
         return task, run_batch(task, given)

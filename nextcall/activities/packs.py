@@ -47,8 +47,6 @@ _REMOVALS_INTERVAL = 1.0
 async def run_pack(task: JobTask, pack: JobRecord) -> Answer:
     step = count_losses(task, pack)
     attempts, progress = task.details.attempts, PackProgress(task, pack)
-    # This comes before any request, or the worker would meanwhile fetch one pack after another.
-    task.load.pace, task.load.size = task.queue.paces[pack.name], len(progress.remaining)
     if not await progress.finish_handing_on() or await _is_being_edited(task, pack):
         return put_back_without_a_run(task)
     if step == "split":

@@ -101,11 +101,11 @@ class PollThrottle(CustomSlotSupplier):
         self._changed = asyncio.Event()
 
     def _may_poll(self) -> bool:
-        if len(self._polls) >= (_POLLS if self._loop.time() < self._stream_until else 1):
+        # An activity that is no task yet is like an open poll: it may prove to be a large pack.
+        unknown = len(self._polls) + max(0, len(self._used) - len(self._loads))
+        if unknown >= (_POLLS if self._loop.time() < self._stream_until else 1):
             return False
-        # An open poll counts as taking a slot, and so does an activity that is no task yet.
-        taken = len(self._polls) + max(0, len(self._used) - len(self._loads))
-        return taken + sum(map(self._capacity.taken_by, self._loads)) < self._capacity.slots
+        return unknown + sum(map(self._capacity.taken_by, self._loads)) < self._capacity.slots
 
     def reconsider(self) -> None:
         """Call this whenever a task may have come to take fewer slots."""

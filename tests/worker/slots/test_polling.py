@@ -1,14 +1,16 @@
 """How many slots a task counts as taking, which decides whether the worker polls."""
 
+import asyncio
 import time
 from collections import deque
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import pytest
 
 from nextcall.declaring.registry import Queue
 from nextcall.model.jobs.packs import Pace
-from nextcall.worker.slots.polling import Capacity
+from nextcall.worker.slots.polling import Capacity, PollThrottle
 from nextcall.worker.slots.turns import Turn, Workload
 
 
@@ -62,3 +64,23 @@ def test_a_pack_of_slow_jobs_takes_a_slot_for_each_that_is_not_stuck():
 
 def test_under_a_slow_rate_two_waiting_jobs_fill_the_worker():
     assert taken_by(Workload(None), rate=1) == 8
+
+
+@pytest.mark.parametrize(("load", "polls_again"), [(Workload(None), True), (pack(5000), False)])
+def test_the_next_poll_waits_until_the_last_activity_has_been_read(load, polls_again):
+    async def has_ended(task):
+        for _ in range(10):
+            await asyncio.sleep(0)
+        return task.done()
+
+    async def receive():
+        loads = set()
+        throttle = PollThrottle(Capacity(Queue("default"), concurrency=16, processes=1), loads)
+        throttle.mark_slot_used(SimpleNamespace(permit=await throttle.reserve_slot(None)))
+        next_permit = asyncio.create_task(throttle.reserve_slot(None))
+        assert not await has_ended(next_permit)
+        loads.add(load)
+        throttle.reconsider()
+        assert await has_ended(next_permit) == polls_again
+
+    asyncio.run(receive())
