@@ -31,6 +31,8 @@ ID_BYTES = 220
 WRITES_AT_ONCE = 4
 
 LONGEST_BACKOFF = 600.0
+# Someone else's server writes a Retry-After header. A mistake in one must not stop a job for good.
+LONGEST_RETRY_AFTER = 86400.0
 
 # A run that was scheduled longer ago than this first checks that it is still wanted.
 FRESH = 0.25

@@ -8,7 +8,7 @@ from functools import lru_cache
 from math import inf
 
 from nextcall.base.errors import InvalidError
-from nextcall.base.limits import FOREVER
+from nextcall.base.limits import FOREVER, LONGEST_RETRY_AFTER
 
 Duration = float | timedelta | str
 
@@ -96,10 +96,11 @@ def retry_after(value: Duration | datetime | None, now: float) -> float | None:
         elif isinstance(value, int | float) and value < 0:
             wait = 0.0
         elif isinstance(value, str) and re.fullmatch(_NUMBER, value.strip()):
-            wait = float(value)
+            wait = min(float(value), LONGEST_RETRY_AFTER)
         elif isinstance(value, str) and ":" in value:
             date = parsedate_to_datetime(value)
-            wait = date.replace(tzinfo=date.tzinfo or UTC).timestamp() - now
+            due = date.replace(tzinfo=date.tzinfo or UTC).timestamp()
+            wait = min(due - now, LONGEST_RETRY_AFTER)
         else:
             return seconds(value)
     except (ValueError, OverflowError):

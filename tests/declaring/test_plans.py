@@ -191,6 +191,12 @@ def test_durations_and_retry_after():
     assert {Retry(after=one).after for one in unreadable} == {None}
 
 
+def test_a_retry_after_header_is_honoured_for_a_day_at_most():
+    headers = ("86401", "99999999999999", "Fri, 01 Jan 2100 00:00:00 GMT")
+    assert {Retry(after=one).after for one in headers} == {86400}
+    assert {Retry(after=one).after for one in ("3d", 259200, timedelta(days=3))} == {259200}
+
+
 def test_a_duration_is_rounded_before_it_is_divided_into_units():
     assert times.format_duration(119.9999) == "2m"
 
