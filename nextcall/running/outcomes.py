@@ -85,7 +85,10 @@ def of_error(error: BaseException, declared: Options, now: float, *, is_agent: b
         wait = _wait_of(error, now)
         if not error.as_failure:
             return Outcome("retry", wait=wait)
-        return replace(_failure("failed", error.__cause__ or error), wait=wait)
+        failure = _failure("failed", error.__cause__ or error)
+        if type(error) is Retry and not error.__cause__:  # Its own message is only the wait.
+            failure.error = "Retry: it asked for another attempt, and gave no cause"
+        return replace(failure, wait=wait)
     # An agent that built a bad call would only build the same one again.
     is_bad_call = is_agent and isinstance(error, BadCallError)
     return _failure("fatal" if is_bad_call or is_fatal(error, declared) else "failed", error)

@@ -156,6 +156,20 @@ def test_a_retry_may_count_as_a_failure_and_still_name_its_wait():
         assert app.get(ids[2]).trouble == "failing"
 
 
+def test_a_retry_that_counts_as_a_failure_does_not_give_its_wait_as_the_error():
+    app = App("shop")
+
+    @app.job(attempts=1)
+    def refused():
+        raise Retry(after=1, as_failure=True)
+
+    with app.testing(raise_errors=False) as t:
+        app.add(refused())
+        t.advance()
+        (dead,) = app.list(state="dead")
+    assert dead.last_error == "Retry: it asked for another attempt, and gave no cause"
+
+
 @pytest.fixture
 def shop():
     app, heard = App("shop"), []
