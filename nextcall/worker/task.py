@@ -54,7 +54,6 @@ class Task(Generic[Details]):
         self.worker.tasks.add(self)
         self.queue.loads.add(self.load)
         self.queue.throttle.reconsider()
-        self.queue.throttle.reconsider()
         return self
 
     def __exit__(self, *error: object) -> None:
