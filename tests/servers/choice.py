@@ -9,8 +9,9 @@ from tests.servers.development import DevelopmentServer
 # A production server's limits, where the development one is more generous.
 LIMITS = ("frontend.namespaceRPS.visibility=10", "limit.maxIDLength=255")
 
-# As near as a local server comes to Temporal Cloud, with its partitions and its default rates.
 _CLOUD_PARTITIONS = 4
+
+# As near as a local server comes to Temporal Cloud, with its partitions and its default rates.
 CLOUD = (
     f"matching.numTaskqueueReadPartitions={_CLOUD_PARTITIONS}",
     f"matching.numTaskqueueWritePartitions={_CLOUD_PARTITIONS}",
