@@ -136,7 +136,7 @@ def _list_by_name(app: "App", name: str, filters: Any, *, to_remove: bool) -> li
     found = app.list(**named)
     if found or filters.keys() & {"kind", "state"}:
         return found
-    for state in ("dead", "waiting", "retrying", "running"):
+    for state in ("dead", "waiting", "retrying", "running", "paused"):
         found += app.list(**named, state=state)
         if found and not to_remove:
             break

@@ -40,3 +40,14 @@ def test_a_name_that_a_dead_job_and_a_waiting_one_share_is_refused_for_a_removal
         assert resolve(s.app, "shout", {}) == dead.id
         with pytest.raises(InvalidError, match="2 entries are named shout"):
             resolve(s.app, "shout", {}, to_remove=True)
+
+
+def test_a_name_finds_a_job_whose_group_is_paused(offline):
+    s = offline.use("cli/command_jobs.py")
+    with s.app.testing():
+        id = s.app.add(s.shout("held"), group="g")
+        s.app.pause(group="g")
+        assert resolve(s.app, "shout", {}) == id
+        s.app.add(s.shout("waits"), delay="1h")
+        with pytest.raises(InvalidError, match="2 entries are named shout"):
+            resolve(s.app, "shout", {}, to_remove=True)
