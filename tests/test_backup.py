@@ -74,6 +74,13 @@ def test_an_export_that_was_made_into_one_array_is_refused(offline):
     assert "one JSON object on each line" in offline.refused("import", "jobs.json")
 
 
+def test_going_back_with_our_own_export_is_refused_and_does_not_restore_it(offline):
+    (offline.folder / "jobs.jsonl").write_text(
+        '{"format":"nextcall-export","version":2}\n{"end":0}\n'
+    )
+    assert "that of b_agent" in offline.refused("import", "jobs.jsonl", "--back")
+
+
 def test_a_job_that_has_just_died_is_exported_once(service, monkeypatch):
     s = service.use(JOBS)
     service.worker()

@@ -106,6 +106,8 @@ def import_(
     )
     try:
         if file.is_file() and backup.is_export(file):
+            if back:
+                raise InvalidError(f"{file} is nextcall's own export; --back takes that of b_agent")
             _restore(file, app, apply=apply, as_json=as_json)
             return
         try:
