@@ -120,14 +120,12 @@ def _stamp(database: Path, version: tuple[int, int]) -> None:
 
 
 def _check_free(port: int, option: str) -> None:
-    with socket.socket() as probe:
-        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        try:
-            probe.bind(("127.0.0.1", port))
-        except (OSError, OverflowError):
-            raise InvalidError(
-                f"port {port} is in use or not allowed; free it, or choose another with {option}"
-            ) from None
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except (OSError, OverflowError):
+        raise InvalidError(
+            f"port {port} is in use or not allowed; free it, or choose another with {option}"
+        ) from None
 
 
 def _acquire(lock: int, folder: Path) -> None:
