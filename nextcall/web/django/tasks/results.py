@@ -7,6 +7,7 @@ from typing import Any
 from django.utils import timezone
 
 from nextcall.model.views.entries import Entry
+from nextcall.web.django.models import as_stored
 from nextcall.web.django.tasks.api import base
 
 _STATUS = {"running": "RUNNING", "finished": "SUCCESSFUL", "dead": "FAILED"}
@@ -67,7 +68,8 @@ def note_failure(error: BaseException, at: datetime) -> None:
 
 def of_entry(task: Any, id: str, entry: Entry) -> Any:
     result = ready(task, id, **entry.call.kwargs)
-    last_run = _in_django_time(entry.last_run)
+    # This must be comparable with Django's own times, which are naive when USE_TZ is off.
+    last_run = as_stored(entry.last_run.timestamp()) if entry.last_run else None
     if entry.state == "running" and last_run is None:
         # A run's start is stored when it ends. Until then this is the latest time that we know.
         last_run = result.task.run_after or result.enqueued_at
@@ -106,10 +108,3 @@ def _guess_class_path(entry: Entry) -> str:
     found = re.findall(rf"^([\w.]*{name})(?::|$)", entry.traceback or "", re.MULTILINE)
     path: str = found[-1] if found and found[-1] else "RuntimeError"
     return path if "." in path else f"builtins.{path}"
-
-
-def _in_django_time(moment: datetime | None) -> datetime | None:
-    """Make a time comparable with Django's own, which are naive when USE_TZ is off."""
-    if moment is None or timezone.is_aware(timezone.now()):
-        return moment
-    return moment.astimezone().replace(tzinfo=None)
