@@ -4,7 +4,6 @@ import re
 from collections import defaultdict
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from functools import partial
-from itertools import islice
 
 import dateutil.parser
 
@@ -61,7 +60,7 @@ def _is_header(cells: list[str]) -> bool:
 
 
 def has_header(text: str) -> bool:
-    return any(islice(tables.read(text[:100_000], _is_header), 1))
+    return any(tables.read(text[:100_000], _is_header))
 
 
 def read(text: str, hints: Hints) -> Preview:

@@ -132,7 +132,7 @@ def _cron(registry: Registry, alias: str, table: Table, folder: Path) -> None:
     if "expression" not in table:
         raise InvalidError('needs an expression, such as expression = "30 2 * * *"')
     with _errors_prefixed("expression"):
-        crontimes.parse(_field(table, "expression", str) or "")
+        crontimes.parse(_field(table, "expression", str))
     given = {key: value for key, value in table.items() if key in _CRON_OPTIONS}
     # No argument identifies it, so editing `params` changes the schedule and makes no second one.
     given |= {"cron": table["expression"], "key_by": []}
@@ -173,7 +173,7 @@ def _action(registry: Registry, alias: str, table: Table, given: Table) -> None:
 def _request(table: Table) -> Callable[[], Any]:
     from nextcall.targets.http import Request
 
-    url, body = _field(table, "url", str) or "", _field(table, "body", str | Table | list[Any])
+    url, body = _field(table, "url", str), _field(table, "body", str | Table | list[Any])
     if not re.match(r"https?://[^/\s]|\$\{", url, re.IGNORECASE):
         raise InvalidError("url: must begin with http:// or https://")
     headers = _field(table, "headers", dict[str, str]) or {}
@@ -187,7 +187,7 @@ def _request(table: Table) -> Callable[[], Any]:
 
 def _command(alias: str, table: Table, folder: Path) -> Callable[[], Any]:
     command = _field(table, "command", str | list[str])
-    if not command or not "".join(command).strip() or "\0" in "".join(command):
+    if not "".join(command).strip() or "\0" in "".join(command):
         raise InvalidError("command: is empty, or holds a NUL character")
     directory = _field(table, "directory", str) or "."
     environment = _field(table, "environment", dict[str, str | int]) or {}
