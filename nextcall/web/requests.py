@@ -9,6 +9,9 @@ from nextcall.facade.verbs import collecting
 from nextcall.model.jobs.record import JobRecord
 from nextcall.web.pool import pool_of
 
+# Any other `ConnectionError`, such as a refusal, comes from a service behind the site.
+_HANG_UPS = (BrokenPipeError, ConnectionAbortedError, ConnectionResetError)
+
 
 class HeldJobs:
     """Collects one request's jobs, and passes them to the pool when the request ends."""
@@ -36,7 +39,7 @@ class HeldJobs:
             yield
         except BaseException as error:
             # A client that hangs up does not undo what the request has done.
-            self.failed |= isinstance(error, Exception) and not isinstance(error, ConnectionError)
+            self.failed |= isinstance(error, Exception) and not isinstance(error, _HANG_UPS)
             raise
         finally:
             collecting.reset(token)
