@@ -42,42 +42,35 @@ class _Common(_Placed, total=False):
 class _Failures(TypedDict, total=False):
     retry_on: ExceptionTypes
     fatal_on: ExceptionTypes
+    timeout: Duration
+    backoff: Duration
+    max_backoff: Duration
 
 
 class Defaults(_Placed, _Failures, total=False):
     """What an app may set for all of its functions."""
 
-    timeout: Duration
     attempts: int
-    backoff: Duration
-    max_backoff: Duration
 
 
 class _Declared(_Common, _Failures, total=False):
     name: str
     aliases: Sequence[str]
     supplied: str | Sequence[str]
-    timeout: Duration
 
 
 class AgentOptions(_Declared, total=False):
     catch_up: bool
     jitter: Duration
-    backoff: Duration
-    max_backoff: Duration
 
 
-class _Retried(_Declared, total=False):
+class JobOptions(_Declared, total=False):
     attempts: int
-    backoff: Duration
-    max_backoff: Duration
-
-
-class JobOptions(_Retried, total=False):
     expires: Duration
 
 
-class CronOptions(_Retried, total=False):
+class CronOptions(_Declared, total=False):
+    attempts: int
     tz: str
     missed: Missed
     overlap: Overlap
