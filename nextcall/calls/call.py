@@ -123,6 +123,7 @@ class Call(Generic[_Result]):
 
     def after(self, wait: Duration) -> "Call[_Result]":
         """Return the same call, to run after `wait`. An agent's later runs keep their interval."""
+        self.take()
         return self._later(seconds(wait, "after"), ())
 
     def on(self, *names: str, timeout: Duration | None = None) -> "Call[_Result]":
