@@ -39,7 +39,8 @@ def without_tombstoned(pack: Found, tombstones: set[str]) -> Found | None:
 async def revive(server: Server, found: FoundDead) -> bool:
     """Resume dead jobs, or return False if a job with the same key is open.
 
-    The jobs are queued before their dead record is removed, so a crash loses nothing.
+    The jobs are queued before their dead record is removed, so a crash loses nothing. To resume
+    that record again then makes the same request, which stores nothing more.
     """
     dead = found.record
     alive = dead.revived(clock.now())
@@ -48,7 +49,7 @@ async def revive(server: Server, found: FoundDead) -> bool:
     if not ids.is_pack(dead.id):
         # The run that died may not have closed yet, since it is stored as dead first.
         await queues.terminate(server, alive.id, queues.DIED, dead.death.run_id)
-    run_id = await queues.start(server, alive, reuse_id=True)
+    run_id = await queues.start(server, alive, reuse_id=True, request_id=found.run_id)
     if run_id is None and not ids.is_pack(dead.id):
         return False
     if alive.member_of:

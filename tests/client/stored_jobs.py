@@ -1,7 +1,7 @@
-"""The service that `test_odd_records.py` runs."""
+"""The service that `test_odd_records.py` and `test_dead.py` run."""
 
 from nextcall import Call
-from tests.kit import make_app, note
+from tests.kit import first_time, make_app, note
 
 app = make_app()
 
@@ -15,3 +15,10 @@ def sync(shop: str = "") -> Call:
 def fail():
     note("failed")
     raise OSError("down")
+
+
+@app.job(attempts=1)
+def fail_once(number: int):
+    if first_time(number):
+        raise OSError("down")
+    note("worked", number)
