@@ -46,13 +46,13 @@ class Secrets:
         self.hide(value for name, value in environment.items() if _SECRET_NAME.search(name))
 
     def head(self, line: str) -> str:
-        return one_line(self._masked(line).strip()[:_EXCERPT_CHARS], 2 * _EXCERPT_CHARS)
+        return one_line(self.masked(line).strip()[:_EXCERPT_CHARS], 2 * _EXCERPT_CHARS)
 
     def tail(self, output: str) -> str:
-        end = self._masked(output).strip()[-_EXCERPT_CHARS:]
+        end = self.masked(output).strip()[-_EXCERPT_CHARS:]
         return one_line(end.replace("\n", " | "), 2 * _EXCERPT_CHARS)
 
-    def _masked(self, text: str) -> str:
+    def masked(self, text: str) -> str:
         """Hide the secrets in a text.
 
         Those under four characters stay, as they would match too much.

@@ -56,14 +56,14 @@ class Site:
             answer: Message = json.loads(path.read_bytes()) if path.exists() else {}
         secrets = Secrets()
         secrets.hide_by_name(os.environ)
-        error = answer.get("error")
+        error = answer.get("error", "")
         if not error and (status or "result" not in answer):
             said = excerpt(output, secrets) or "no output"
             error = f"PHP stopped before it had finished ({ending(status)}): {said}"
         elif "name" in request and output.strip():
             log.info("%s printed: %s", request["name"], secrets.tail(output))
         if "result" not in answer:
-            raise TargetError(error)
+            raise TargetError(secrets.masked(error))
         if "name" in request and error:
             # Bitrix would not repeat the agent for this, so neither do we.
             why = f"it succeeded, but its background jobs may be lost: {secrets.head(error)}"

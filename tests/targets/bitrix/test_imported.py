@@ -46,6 +46,12 @@ def test_how_a_php_agent_can_end(root, args, state, said):
     assert said in (entry.last_error or "")
 
 
+def test_a_secret_in_an_exception_is_not_stored(root, monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "open sesame")
+    error = after_one_run(root, "quotes", "DB_PASSWORD").last_error
+    assert "refused ***" in error and "open sesame" not in error
+
+
 def test_a_php_agent_runs_as_it_would_in_bitrix(root):
     value = {"z": [1.0, None, "it's ') \\ Привет"], "7": True}
     assert after_one_run(root, "echoes", value).call.args == ["echoes", value]

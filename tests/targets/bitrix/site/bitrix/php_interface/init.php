@@ -35,6 +35,8 @@ function act($how, $value = null)
     switch ($how) {
         case 'throws':
             throw new LogicException('no stock');
+        case 'quotes':
+            throw new LogicException('refused ' . getenv($value));
         case 'dies':
             die('dying words');
         case 'fatal':
