@@ -57,10 +57,9 @@ def list_(
 
 
 def _list_by_error(app: "App", filters: Any, as_json: bool) -> None:
-    entries = app.list(**filters)
-    if not filters.keys() & {"state", "error", "batch"}:
-        entries += [] if "kind" in filters else app.list(**filters, kind="job")
-        entries += app.list(**filters, state="dead")
+    from nextcall.base.loops import hub
+
+    entries = hub().wait(app.aio.surveyor().entries(filters))
     groups = grouping.group((e.state, e.name, e.last_error, e.id) for e in entries if e.last_error)
     if as_json:
         output.print_json(

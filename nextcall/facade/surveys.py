@@ -28,6 +28,7 @@ class Surveyor:
 
     async def entries(self, filters: Filters) -> list[Entry]:
         """Like `list`, but with queued and dead jobs even if no filter asks for them."""
+        await hub().run(self.finder.store.sync_clock())  # `since` counts back from the present.
         selection = self.finder.select(filters)
         return _entries(await hub().run(self.finder.all(selection, selection.kinds(*ids.KINDS))))
 

@@ -57,6 +57,15 @@ def test_a_worker_is_counted_until_it_is_killed_and_no_longer(service, skew):
     until(lambda: not workers(), 45)
 
 
+def test_since_counts_back_from_the_servers_time_in_a_first_verb(service, skew):
+    s = service.use("worker/wrong_clock_jobs.py")
+    s.app.add(s.flaky(1))
+    with_a_wrong_clock, service.env = service.env, {}
+    service.drain()
+    service.env = with_a_wrong_clock
+    assert len(service.json("list", "--by", "error", "--since", "100s")) == 1
+
+
 def test_a_service_adds_and_reports_by_the_servers_clock_from_its_first_verb(service, skew):
     s, began = service.use("worker/wrong_clock_jobs.py"), time.time()
     its_time = float(service.python("service.py").stdout)
