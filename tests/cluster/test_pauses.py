@@ -3,6 +3,8 @@
 import time
 from collections import Counter
 
+from nextcall.base.limits import DEFAULT_LOST_AFTER
+from nextcall.client import queues
 from tests.waiting import until
 
 JOBS = "cluster/many_queues_jobs.py"
@@ -32,7 +34,12 @@ def test_so_does_a_job_that_is_added_after_the_resume(service):
     service.noted(len(s.QUEUES), "work", WELL_WITHIN_A_POLL)
 
 
-def test_twenty_busy_queues_on_three_workers_use_under_a_third_of_clouds_list_calls(service):
+def test_twenty_busy_queues_on_three_workers_use_under_a_third_of_clouds_list_calls(
+    service, monkeypatch
+):
+    # The tests' short timeout would have the waiting jobs swamp the server with heartbeats.
+    monkeypatch.delenv("NEXTCALL_LOST_AFTER")
+    monkeypatch.setattr(queues, "LOST_AFTER", DEFAULT_LOST_AFTER)
     # Under a limit every job waits in its worker, and must then ask whether its queue is paused.
     s = service.use(JOBS, queues=20, limits={"limit": 1})
     service.open("watch")
