@@ -130,6 +130,8 @@ class Changer:
         batches: list[Found] = [one for one in found if isinstance(one, FoundBatch)]
         dead: list[Found] = [one for one in found if isinstance(one, FoundDead)]
         others = [one for one in found if not isinstance(one, FoundBatch | FoundDead)]
+        # Workers go on splitting the large packs meanwhile, and each part costs another write.
+        others.sort(key=lambda one: len(one.entries), reverse=True)
         for some in (batches, others, dead):
             results = await each(some, self._act, WRITES_AT_ONCE)
             for one, was_changed in zip(some, results, strict=True):

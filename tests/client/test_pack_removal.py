@@ -37,6 +37,21 @@ def test_removes_that_overlap_each_take_out_their_job_and_repeat_no_other(servic
     assert waiting(service.app) == [4, 5]
 
 
+def test_the_largest_packs_go_first_before_a_worker_can_split_them(service, monkeypatch):
+    s, store, sizes = service.use("activities/queue_jobs.py"), service.app.temporal(), []
+    for size in range(2, 10):
+        s.app.add_many(map(s.work, range(size)), group="acme")
+    drop = store.drop
+
+    async def noting_the_size(found, **options):
+        sizes.append(len(found.entries))
+        return await drop(found, **options)
+
+    monkeypatch.setattr(store, "drop", noting_the_size)
+    s.app.remove(group="acme")
+    assert sizes == [9, 8, 7, 6, 5, 4, 3, 2]
+
+
 def test_a_remove_follows_a_pack_that_was_replaced_after_it_was_read(service, ids):
     store = service.app.temporal()
     first, again = (hub().wait(store.read(id)) for id in (ids[0], ids[1]))
