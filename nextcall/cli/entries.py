@@ -184,7 +184,7 @@ def _verb(verb: "Verb", doc: str) -> Any:
                 print(f"{done} {count(len(queues), 'queue', 'queues')}{names}.")
             return
         if target is not None:
-            target, given = resolve(loaded, target, given, key=key, to_remove=verb == "remove"), {}
+            target, given = resolve(loaded, target, given, key=key, to_resume=verb == "resume"), {}
         elif key is not None:
             raise InvalidError("--key goes with a call or a name")
         entries = hub().wait(loaded.aio.apply(verb, target, None, given, dry_run=dry_run))

@@ -45,7 +45,7 @@ def given_filters(filters: Filters | None) -> Any:
 
 
 def resolve(
-    app: "App", target: str, filters: Any, *, key: str | None = None, to_remove: bool = False
+    app: "App", target: str, filters: Any, *, key: str | None = None, to_resume: bool = False
 ) -> str:
     """Return the id of the entry that a user means."""
     from nextcall.model import ids
@@ -54,11 +54,14 @@ def resolve(
         if filters or key is not None:
             raise InvalidError("an id names one entry already; give no filters or --key with it")
         return target
-    found = _followed_agents(app, target, filters) if key is None else []
-    found = found or _find(app, target, filters, key, to_remove=to_remove)
+    entries = _followed_agents(app, target, filters) if key is None else []
+    entries = entries or _find(app, target, filters, key)
+    if to_resume:
+        entries = [entry for entry in entries if entry.state == "dead"] or entries
+    found = list(dict.fromkeys(_id_meant(entry, filters) for entry in entries))
     if len(found) > 1:
         raise InvalidError(
-            f"{len(found)} entries are named {target}, such as {found[0].id} and {found[1].id}; "
+            f"{len(found)} entries are named {target}, such as {found[0]} and {found[1]}; "
             "give an id, a call, --group or --key"
         )
     if not found:
@@ -66,23 +69,36 @@ def resolve(
         if "(" in target:
             advice = f"pass the --group and --key that it was added with, if any, or {advice}"
         raise NotFoundError(f"there is no entry {target}; {advice}")
-    return found[0].id
+    return found[0]
 
 
-def _find(
-    app: "App", target: str, filters: Any, key: str | None, *, to_remove: bool
-) -> list["Entry"]:
+def _id_meant(entry: "Entry", filters: Any) -> str:
+    """A dead job stands for those behind it too, unless the filters can match only itself."""
+    from nextcall.model import ids
+
+    is_whole_key = entry.behind and not filters.keys() & {"state", "error", "since"}
+    return ids.before_death(entry.id) if is_whole_key else entry.id
+
+
+def _find(app: "App", target: str, filters: Any, key: str | None) -> list["Entry"]:
     from nextcall.base.loops import hub
 
-    if "(" in target or key is not None:
-        if filters.keys() - {"group"}:
-            raise InvalidError("of the filters, only --group goes with a call or with --key")
-        return _get(app, target, filters.get("group"), key)
-    if found := _list_by_name(app, target, filters, to_remove=to_remove):
+    if ("(" in target or key is not None) and filters.keys() - {"group"}:
+        raise InvalidError("of the filters, only --group goes with a call or with --key")
+    group = filters.get("group")
+    if "(" in target:
+        return list(filter(None, [app.get(parse_call(app, target), group=group, key=key)]))
+    latest = [] if key is None else _get_by_key(app, target, group, key)
+    if unfinished := [entry for entry in latest if entry.state != "finished"]:
+        return unfinished
+    if found := _list_by_name(app, target, filters, key):
         return found
     # A script may have added it a moment ago, and Temporal's lists lag behind.
     hub().wait(app.temporal().let_lists_catch_up())
-    return _list_by_name(app, target, filters, to_remove=to_remove)
+    if found := _list_by_name(app, target, filters, key):
+        return found
+    finished = {"state": "finished", **filters, "name": target}
+    return app.list(**finished) if key is None else latest[:1]
 
 
 def may_be_followed(app: "App", target: str) -> bool:
@@ -112,36 +128,29 @@ def refuse_followed(app: "App", target: str) -> None:
         )
 
 
-def _get(app: "App", target: str, group: str | None, key: str | None) -> list["Entry"]:
-    """Return the entries that a call names, or a name together with a key."""
+def _get_by_key(app: "App", name: str, group: str | None, key: str) -> list["Entry"]:
+    """Return the latest entries that were added with this name and key. That needs no list."""
     from nextcall.model import ids
 
-    if key is None or "(" in target:
-        return list(filter(None, [app.get(parse_call(app, target), group=group, key=key)]))
     possible = [
-        ids.make(app.name, kind, group, name, ids.user_key(key))
+        ids.make(app.name, kind, group, known_as, ids.user_key(key))
         for kind in ("agent", "cron", "job")
-        for name in app.registry.names(target)
+        for known_as in app.registry.names(name)
     ]
-    found = list(filter(None, map(app.get, possible)))
-    return [entry for entry in found if entry.state != "finished"] or found[:1]
+    return list(filter(None, map(app.get, possible)))
 
 
-def _list_by_name(app: "App", name: str, filters: Any, *, to_remove: bool) -> list["Entry"]:
-    """List the agents and cron jobs with this name. If there are none, try each state in turn.
+def _list_by_name(app: "App", name: str, filters: Any, key: str | None) -> list["Entry"]:
+    """List the agents and cron jobs with this name and key, or else the queued and dead jobs."""
+    from nextcall.base.loops import hub
+    from nextcall.model import ids
 
-    A removal cannot be undone, so it counts the unfinished jobs in every state.
-    """
+    def has_key(entry: "Entry") -> bool:
+        return key is None or ids.of(ids.before_death(entry.id)).key == ids.user_key(key)
+
     named = filters | {"name": name}
-    found = app.list(**named)
-    if found or filters.keys() & {"kind", "state"}:
-        return found
-    for state in ("dead", "waiting", "retrying", "running", "paused"):
-        found += app.list(**named, state=state)
-        if found and not to_remove:
-            break
-    unfinished = list({entry.id: entry for entry in found}.values())
-    return unfinished or app.list(**named, state="finished")
+    scheduled = list(filter(has_key, app.list(**named)))
+    return scheduled or list(filter(has_key, hub().wait(app.aio.surveyor().entries(named))))
 
 
 def resolve_in_group(app: "App", target: str, group: str | None, key: str | None) -> str:

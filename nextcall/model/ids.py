@@ -105,6 +105,16 @@ def of_dead(id: str, run_id: str) -> str:
     return str(dead)
 
 
+def before_death(id: str) -> str:
+    """Return the id that a keyed job had before it died. A living entry's id stays as it is."""
+    dead = of(id)
+    return (
+        str(dead._replace(kind="job", key=dead.key.partition("/")[0]))
+        if dead.kind == "dead"
+        else id
+    )
+
+
 def of_resumed_cron_run(cron_id: str, dead_id: str) -> str:
     """Return the id of the queued job that a dead cron run becomes when it is resumed."""
     return str(of(cron_id)._replace(kind="job", key=DELAYED + digest(dead_id)))

@@ -29,7 +29,7 @@ def test_a_call_is_refused_with_a_filter_that_would_be_ignored(offline):
     assert "only --group" in offline.refused("remove", "sync('a')", "--state", "dead")
 
 
-def test_a_name_that_a_dead_job_and_a_waiting_one_share_is_refused_for_a_removal(offline):
+def test_a_name_that_a_dead_job_and_a_waiting_one_share_is_refused_except_to_resume(offline):
     s = offline.use("cli/command_jobs.py")
     with s.app.testing(raise_errors=False) as t:
         s.app.add(s.shout("dies"), key=1)
@@ -37,9 +37,9 @@ def test_a_name_that_a_dead_job_and_a_waiting_one_share_is_refused_for_a_removal
         (dead,) = s.app.list(state="dead")
         assert s.app.list(kind="job") == []
         s.app.add(s.shout("waits"), delay="1h")
-        assert resolve(s.app, "shout", {}) == dead.id
+        assert resolve(s.app, "shout", {}, to_resume=True) == dead.id
         with pytest.raises(InvalidError, match="2 entries are named shout"):
-            resolve(s.app, "shout", {}, to_remove=True)
+            resolve(s.app, "shout", {})
 
 
 def test_a_name_finds_a_job_whose_group_is_paused(offline):
@@ -50,4 +50,35 @@ def test_a_name_finds_a_job_whose_group_is_paused(offline):
         assert resolve(s.app, "shout", {}) == id
         s.app.add(s.shout("waits"), delay="1h")
         with pytest.raises(InvalidError, match="2 entries are named shout"):
-            resolve(s.app, "shout", {}, to_remove=True)
+            resolve(s.app, "shout", {})
+
+
+@pytest.mark.parametrize(
+    ("target", "key"), [("deliver", None), ("deliver", "a"), ("deliver('a', 0)", "a")]
+)
+def test_a_dead_job_that_others_wait_behind_stands_for_their_key(offline, target, key):
+    s = offline.use("testing/going_on_jobs.py")
+    with s.app.testing(raise_errors=False) as t:
+        for event, how in enumerate(["dies", "", ""]):
+            id = s.app.add(s.deliver("a", event, how), key="a", if_exists="append")
+        t.advance()
+        assert resolve(s.app, target, {}, key=key) == id
+        assert resolve(s.app, "deliver", {"state": "dead"}) == s.app.get(id).id != id
+
+
+def test_a_key_finds_a_dead_job_after_a_later_one_has_finished(offline):
+    s = offline.use("testing/going_on_jobs.py")
+    with s.app.testing(raise_errors=False) as t:
+        for key, how in [("a", "dies"), ("b", "dies"), ("a", "")]:
+            s.app.add(s.deliver(key, 0, how), key=key)
+            t.advance()
+        found = s.app.get(resolve(s.app, "deliver", {}, key="a"))
+        assert found.call == s.deliver("a", 0, "dies")
+
+
+def test_a_key_tells_apart_the_jobs_that_have_reached_one_step(offline):
+    s = offline.use("testing/going_on_jobs.py")
+    with s.app.testing() as t:
+        ids = [s.app.add(s.download(doc, then_wait=3600), key=doc) for doc in (1, 2)]
+        t.advance()
+        assert [resolve(s.app, "ocr", {}, key=key) for key in "12"] == ids
