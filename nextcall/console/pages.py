@@ -124,7 +124,9 @@ async def confirm(request: Request, verbs: Verbs) -> Response:
         one = One(fields["id"])
         count = await verbs.change_one("remove", one, dry_run=True)
         entry = (await verbs.locate(fields["id"])).entry
-        return render(request, "confirm", verb="remove", count=count, entry=entry, filters={})
+        # The id of a key leads to its dead job, whose own id would remove only that one.
+        asked = {"id": fields["id"]}
+        return render(request, "confirm", verb="remove", count=count, entry=entry, filters=asked)
     verb, filters = _verb(fields), _filters(fields)
     count = await verbs.change_all(verb, _checked(filters), dry_run=True)
     return render(request, "confirm", verb=verb, count=count, entry=None, filters=filters)

@@ -78,6 +78,14 @@ def test_a_removal_first_says_how_many_it_will_take(admin, jobs, clock):
     assert len(one.click("Remove 1 entry").calls) == 2
 
 
+def test_a_removal_by_a_keys_id_takes_the_jobs_behind_its_dead_one(admin, jobs, clock):
+    for to in ("full", "ada", "bob"):
+        id = jobs.app.add(jobs.send_mail(to), key="k", if_exists="append")
+    clock.advance()
+    question = Screen.at(admin, "confirm", id=id)
+    assert "Removed 3 entries." in question.click("Remove 3 entries").text
+
+
 def test_an_agent_a_group_and_a_queue_can_be_paused_and_resumed(admin, jobs, clock, offline):
     id = jobs.app.add(jobs.sync_orders("berlin"), group="acme")
     clock.advance("2h")
