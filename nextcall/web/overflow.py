@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
+from weakref import WeakValueDictionary
 
 from nextcall.app import App
 from nextcall.base.errors import UnavailableError
@@ -22,7 +23,10 @@ class Overflow:
         self._app = app
         self._call_hooks = call_hooks
         self._sending: set[Future[None]] = set()
+        # By their `life`, since the jobs of one key share an id.
         self._unstored: dict[str, JobRecord] = {}
+        # Those jobs take turns, so that they are stored in the order in which they were sent.
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._hook_thread = ThreadPool(1, "nextcall-hooks")
 
     def send(self, job: JobRecord, *, has_started: bool = False) -> None:
@@ -30,7 +34,7 @@ class Overflow:
 
         One that has started is not packed, since that would change its id and `run_key`.
         """
-        self._unstored[job.id] = job
+        self._unstored[job.life] = job
         sending = hub().start(self._send(job, not has_started))
         self._sending.add(sending)
         sending.add_done_callback(self._sending.discard)
@@ -38,18 +42,21 @@ class Overflow:
     def flush(self) -> None:
         """Wait for the jobs that are being sent, and log each that is lost at this exit."""
         wait(self._sending.copy(), _PATIENCE)
-        for id, job in self._unstored.copy().items():
-            self._unstored.pop(id, None)
-            log.error("%s is lost (%s): Temporal did not take it before this exit", job.name, id)
+        for job in self._unstored.copy().values():
+            self._unstored.pop(job.life, None)
+            log.error(
+                "%s is lost (%s): Temporal did not take it before this exit", job.name, job.id
+            )
 
     async def _send(self, job: JobRecord, pack: bool) -> None:
         try:
-            await self._store(job, pack)
+            async with self._turns.setdefault(job.id, asyncio.Lock()):
+                await self._store(job, pack)
         except Exception:
             log.exception("%s is lost (%s): it cannot be queued", job.name, job.id)
             return
         finally:
-            self._unstored.pop(job.id, None)
+            self._unstored.pop(job.life, None)
         if isinstance(job, DeadJobs):
             await self._announce_death(job)
 

@@ -68,10 +68,11 @@ class Pool:
         with self._changed:
             waiting = sum(len(one.jobs) for one in self._requests if not one.has_thread)
             room = 0 if self._is_closed else max(WAITING - waiting, 0)
-            jobs.sort(key=lambda job: (not self._runs_here(job), job.priority))
-            here = [job for job in jobs[:room] if self._runs_here(job)]
-            for job in jobs[len(here) :]:
-                self._overflow.send(job)
+            here = sorted(filter(self._runs_here, jobs), key=lambda job: job.priority)[:room]
+            staying = {job.id for job in here}
+            for job in jobs:
+                if job.id not in staying:
+                    self._overflow.send(job)
             if here:
                 self._requests.add(request := _Request(here))
                 self._threads.submit(partial(self._serve, request))

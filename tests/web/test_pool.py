@@ -2,6 +2,8 @@
 
 import pytest
 
+from nextcall.web.pool import pool_of
+from nextcall.web.requests import HeldJobs
 from tests.waiting import until
 
 
@@ -40,3 +42,16 @@ def test_a_job_of_a_paused_queue_or_group_goes_to_its_queue(service, paused, sta
     service.spawn("service.py", "waits")
     (waiting,) = until(lambda: s.app.list(kind="job"))
     assert (waiting.state, service.notes("run")) == (state, [])
+
+
+def test_a_requests_jobs_with_one_key_are_stored_in_their_order(service):
+    s = service.use("testing/going_on_jobs.py")
+    request = HeldJobs(s.app)
+    with request.collecting():
+        for event in range(8):
+            options = {"key": "a", "if_exists": "append", "priority": 5 - event // 2}
+            s.app.after_response(s.deliver("a", event), **options)
+    request.finish()
+    pool_of(s.app).close()
+    service.worker()
+    assert service.noted(8, "a") == list(range(8))
