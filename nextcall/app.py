@@ -289,7 +289,7 @@ class App:
             job = waiter.plan(call, options)
             self._refuse_in_transaction("run() would wait for a job that starts after its commit")
             found = hub().wait(waiter.put(job))
-        result: _R = waiter.result_of(self._wait(waiter, found, for_this_call=True))
+        result: _R = waiter.result_of(self._wait(waiter, found))
         return result
 
     def wait(
@@ -304,11 +304,11 @@ class App:
         """Wait until the entry is finished, dead or paused by an error, and return it."""
         waiter = self.aio.waiter(timeout)
         found = self._on_entries(waiter.find(target, group, key))
-        return self._wait(waiter, found, for_this_call=False)
+        return self._wait(waiter, found)
 
-    def _wait(self, waiter: Waiter, found: Found, *, for_this_call: bool) -> Entry:
+    def _wait(self, waiter: Waiter, found: Found) -> Entry:
         self.aio.before_waiting(found, waiter.timeout)
-        return hub().wait(waiter.wait(found, for_this_call=for_this_call))
+        return hub().wait(waiter.wait(found))
 
     def _on_entries(self, verb: Coroutine[Any, Any, _R]) -> _R:
         """Run a verb that must find all that this thread has committed."""

@@ -227,7 +227,7 @@ class Facade:
         await self.sync_clock()
         with self.add_span(call, options):
             found = await hub().run(waiter.put(waiter.plan(call, options)))
-        result: _T = waiter.result_of(await self._wait(waiter, found, for_this_call=True))
+        result: _T = waiter.result_of(await self._wait(waiter, found))
         return result
 
     async def wait(
@@ -242,7 +242,7 @@ class Facade:
         """Wait until the entry is finished, dead or paused by an error, and return it."""
         waiter = self.waiter(timeout)
         found = await hub().run(waiter.find(target, group, key))
-        return await self._wait(waiter, found, for_this_call=False)
+        return await self._wait(waiter, found)
 
     def surveyor(self) -> Surveyor:
         return Surveyor(self._finder)
@@ -250,9 +250,9 @@ class Facade:
     def waiter(self, timeout: Duration | None) -> Waiter:
         return Waiter(self._finder, timeout)
 
-    async def _wait(self, waiter: Waiter, found: Found, *, for_this_call: bool) -> Entry:
+    async def _wait(self, waiter: Waiter, found: Found) -> Entry:
         self.before_waiting(found, waiter.timeout)
-        return await hub().run(waiter.wait(found, for_this_call=for_this_call))
+        return await hub().run(waiter.wait(found))
 
     def add_span(self, call: object, options: Mapping[str, Any]) -> AbstractContextManager[object]:
         """Return the span of an add, if the app is traced.

@@ -17,6 +17,7 @@ from nextcall.calls.call import Call
 from nextcall.declaring import plans
 from nextcall.declaring.current import running
 from nextcall.facade.finding import Finder, Key, Target, describe_target, refuse_unreadable
+from nextcall.model import ids
 from nextcall.model.jobs.record import JobRecord, Replacement
 from nextcall.model.views.entries import Entry
 from nextcall.model.views.found import Found, FoundJobs
@@ -33,6 +34,8 @@ class Waiter:
             )
         self.finder = finder
         self.timeout = None if timeout is None else seconds(timeout, "timeout")
+        # A digest of the arguments that `run` was given. `wait` has none.
+        self._added_with: str | None = None
 
     def plan(self, call: Call, options: Mapping[str, Any]) -> JobRecord:
         """Return the job for `run` to store.
@@ -52,7 +55,14 @@ class Waiter:
         """Store the job of `run`."""
         await self.finder.catch_up()
         job = await self.finder.under_former_name(job)
-        return _required(await self.finder.store.put_to_wait_for(job), job.id)
+        self._added_with = ids.digest(job.items)
+        found = _required(await self.finder.store.put_to_wait_for(job), job.id)
+        if isinstance(found, FoundJobs) and found.record.is_appended and found.life != job.life:
+            raise InvalidError(
+                f"{job.id} has appended jobs, which may keep no result; "
+                'give run() if_exists="append" too'
+            )
+        return found
 
     async def find(self, target: Target, group: str | None, key: Key) -> Found:
         """Return the entry that `wait` was asked about."""
@@ -68,7 +78,7 @@ class Waiter:
             found.is_whole_key = found.record.is_appended or found.entries[0].behind > 0
         return found
 
-    async def wait(self, found: Found, *, for_this_call: bool) -> Entry:
+    async def wait(self, found: Found) -> Entry:
         """Return the entry once it has ended."""
         id = found.entries[0].id
         if found.entries[0].has_ended:
@@ -80,21 +90,21 @@ class Waiter:
             ):
                 async for _ in changes:
                     with suppress(UnavailableError):  # The wait goes on through an outage.
-                        found = await self._read_again(found, for_this_call=for_this_call)
+                        found = await self._read_again(found)
                     if found.entries[0].has_ended:
                         break
         except TimeoutError:
             # If the timeout is short or zero, we may not have read the entry yet.
-            found = await self._read_again(found, for_this_call=for_this_call)
+            found = await self._read_again(found)
         if found.entries[0].has_ended:
             return found.entries[0]
         within = "" if self.timeout is None else f" within {format_duration(self.timeout)}"
         raise WaitTimeoutError(f"{id} has not ended{within}; it goes on", id)
 
-    async def _read_again(self, found: Found, *, for_this_call: bool) -> Found:
+    async def _read_again(self, found: Found) -> Found:
         """Go on to what has replaced a job, or to an agent that was added anew during its last run.
 
-        With `for_this_call`, a replacement will do only if it has the same arguments.
+        For `run`, a replacement will do only if it has the same arguments.
         """
         store, id = self.finder.store, found.entries[0].id
         if (again := await store.read_again(found)) is not None:
@@ -105,7 +115,7 @@ class Waiter:
         if isinstance(latest, FoundJobs) and isinstance(found, FoundJobs):
             if not (isinstance(latest.record, Replacement) and latest.record.cancels):
                 raise NotFoundError(f"{id} was removed")
-            if for_this_call and latest.record.items != found.record.items:
+            if self._added_with not in (None, latest.record.added_with):
                 raise NotFoundError(f"{id} was replaced by a job with other arguments")
         return latest
 

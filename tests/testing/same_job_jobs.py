@@ -31,6 +31,20 @@ def replace_echo(text: str) -> None:
     app.add(echo(text), key="echo", if_exists="replace")
 
 
+@app.job
+def echo_later(text: str) -> Call[str]:
+    """At first its next step waits for long, and a replacement's does not."""
+    if first_time("echo later"):
+        app.add(replace_echo_later(text), delay=1)
+        return echo("too late").after("1h")
+    return echo(text.upper())
+
+
+@app.job
+def replace_echo_later(text: str) -> None:
+    app.add(echo_later(text), key="echo", if_exists="replace")
+
+
 @app.job(attempts=1)
 def wait_for_another() -> str:
     return app.run(echo("inner"))

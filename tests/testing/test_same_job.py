@@ -43,6 +43,18 @@ def test_run_takes_the_result_of_a_replacement_with_the_same_arguments(world):
     assert s.app.run(s.echo("same"), key="echo", delay="1h", timeout="1m") == "same"
 
 
+def test_so_does_a_run_whose_job_is_replaced_at_a_later_step(world):
+    s = world
+    assert s.app.run(s.echo_later("same"), key="echo", timeout="1m") == "SAME"
+
+
+def test_run_refuses_to_stand_for_an_appended_job_whose_result_may_not_be_kept(world):
+    s = world
+    s.app.add_many(map(s.echo, "abc"), key="echo", if_exists="append", delay="1h")
+    with pytest.raises(InvalidError, match='give run\\(\\) if_exists="append"'):
+        s.app.run(s.echo("mine"), key="echo", timeout="1m")
+
+
 @pytest.mark.parametrize("name", ["wait_for_another", "await_another"])
 def test_a_job_may_not_wait_for_another(world, name):
     s = world

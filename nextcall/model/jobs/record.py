@@ -316,6 +316,11 @@ class Replacement(JobRecord):
     added_at: float
     # With if_exists="replace", that one is cancelled. A job that adds its own key is not.
     cancels: bool = True
+    # A digest of the arguments that it was added with, which its later steps no longer have.
+    added_with: str = ""
+
+    def __post_init__(self) -> None:
+        self.added_with = self.added_with or ids.digest(self.items)
 
 
 # A job that may be waiting for its key.
