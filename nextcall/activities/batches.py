@@ -123,7 +123,7 @@ async def _conclude(task: JobTask, record: BatchRecord) -> Answer:
 
     async def add_then_and_tidy() -> None:
         if then:
-            await queues.start(server, then)
+            await queues.start_part(server, then, task.info.scheduled_time.timestamp())
         await batches.delete_seal(server, record)
 
     # The heartbeat also makes sure that nobody has removed the batch meanwhile.

@@ -14,6 +14,7 @@ from nextcall.base.limits import PACK_BYTES
 from nextcall.base.loops import each
 from nextcall.client import earlier, placeholders, queues, single_jobs
 from nextcall.client.server import Server
+from nextcall.client.timestamps import unix_seconds
 from nextcall.model import ids
 from nextcall.model.jobs.batches import BatchCount, BatchRecord, RecordState, Seal
 from nextcall.model.jobs.record import JobRecord, Replacement
@@ -52,6 +53,19 @@ async def is_open(server: Server, batch: BatchRecord) -> bool:
 
 async def delete_seal(server: Server, batch: BatchRecord) -> None:
     await placeholders.delete(server, _placeholder_id(batch, "seal"))
+
+
+async def remove(server: Server, batch: BatchRecord) -> bool:
+    """Remove a batch and its `then`, but not its jobs. Return False if it has ended.
+
+    A worker may be adding `then` just now. So we take its id ourselves, and cancel it.
+    """
+    was_there = await queues.terminate(server, batch.id, queues.REMOVED)
+    if was_there and (then := batch.batch.then):
+        await queues.start(server, queues.held_back(then))
+        await single_jobs.remove(server, then.id)
+    await delete_seal(server, batch)
+    return was_there
 
 
 async def read_seal(server: Server, batch: BatchRecord) -> Seal | None:
@@ -131,7 +145,11 @@ async def state_of(server: Server, name: str, *, was_resumed: bool = False) -> R
         jobs = await queues.input_of(server, seen)
     if jobs.is_resumed and jobs.member_of and counts_resumes:
         return RecordState(dead=len(jobs.items))
-    state = await _state_of_described(server, seen, jobs, may_follow_its_key=bool(run_id))
+    if run_id and await queues.goes_on(server, seen):
+        # Its next step waited in its line, and was removed or replaced there.
+        state = await _state_of_job_from_line(server, id, "", unix_seconds(seen.info.close_time))
+    else:
+        state = await _state_of_described(server, seen, jobs, may_follow_its_key=bool(run_id))
     return replace(state, dead=state.dead - len(jobs.items)) if was_resumed else state
 
 

@@ -270,9 +270,7 @@ class TemporalStore:
             self._note_tombstones(found)
             return was_there
         if isinstance(found, FoundBatch):
-            was_there = await queues.terminate(self.server, found.id, queues.REMOVED)
-            await batches.delete_seal(self.server, found.record)
-            return was_there
+            return await batches.remove(self.server, found.record)
         was_there = await self._drop_jobs(found)
         if not was_there and found.record.attempts.parked:
             await restarts.finish(self.server, found.id)

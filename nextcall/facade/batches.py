@@ -59,6 +59,8 @@ class Producer:
                     raise failure from failure.__cause__
             else:
                 hub().wait(self._finish())
+        else:
+            _pass_over(calls)
         return self._record.id
 
     async def add_async(self, calls: Iterable[Call] | AsyncIterable[Call]) -> str:
@@ -71,6 +73,8 @@ class Producer:
                     raise failure from failure.__cause__
             else:
                 await hub().run(self._finish())
+        else:
+            _pass_over(calls)
         return self._record.id
 
     async def _is_new(self) -> bool:
@@ -169,6 +173,14 @@ class Producer:
     def _stop_reporting(self) -> None:
         if self._reporting:
             self._reporting.cancel()
+
+
+def _pass_over(calls: object) -> None:
+    """Keep calls that are built already from warning that they were never used."""
+    if isinstance(calls, list | tuple):
+        for call in calls:
+            if isinstance(call, Call):
+                call.take()
 
 
 class _TakenError(Exception):

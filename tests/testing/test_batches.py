@@ -72,6 +72,21 @@ def test_removing_a_batch_takes_a_job_that_has_waited_for_a_message_from_its_sta
     assert s.notes("reviewed") == [1]
 
 
+def test_a_batch_waits_for_what_replaces_a_job_that_waits_for_a_message(world):
+    s, app = world, world.app
+    id = app.batch([s.review("a")])
+    s.entry(s.review("a"), waits_for=("approved",))
+    app.add(s.review("a", version=1), if_exists="replace", delay=2)
+    assert app.wait(id, timeout="1m").result["finished"] == 1
+
+
+def test_the_calls_of_a_batch_whose_key_is_in_use_give_no_warning(offline, recwarn):
+    s = offline.use(JOBS)
+    with s.app.testing():
+        assert len({s.app.batch([s.load(1)], key="a.csv") for _ in range(2)}) == 1
+    assert not recwarn.list
+
+
 def test_a_batch_can_be_removed_by_its_key(world):
     s, app = world, world.app
     id = app.batch([s.load(1), s.load(2)], key="a.csv", group="acme", delay="1d")
