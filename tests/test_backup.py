@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from nextcall import backup
 from nextcall.client import queues
 from tests.servers.choice import temporal_server
@@ -20,6 +22,16 @@ def test_an_import_brings_back_removed_jobs_and_not_those_that_ran(service):
     assert "Stored 2 of 3" in service.cli("import", "jobs.jsonl", "--apply").stdout
     service.drain()
     assert sorted(service.notes()) == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("jobs", [1, 3])
+def test_an_import_does_not_bring_back_dead_jobs_that_were_resumed(service, jobs):
+    s = service.use("client/stored_jobs.py")
+    s.app.add_many(map(s.fail_once, range(jobs)))
+    service.drain()
+    (service.folder / "jobs.jsonl").write_text(service.cli("export").stdout)
+    assert s.app.resume(state="dead") == jobs
+    assert "Stored 0 of 1" in service.cli("import", "jobs.jsonl", "--apply").stdout
 
 
 def test_an_export_restores_every_kind_on_another_server(service, tmp_path):

@@ -11,12 +11,14 @@ from functools import partial
 from nextcall.base.clock import clock
 from nextcall.base.limits import WRITES_AT_ONCE
 from nextcall.base.loops import each
-from nextcall.client import batches, lines, placeholders, queues, single_jobs
+from nextcall.client import batches, lines, placeholders, queues
 from nextcall.client.server import Server
 from nextcall.model import ids
 from nextcall.model.jobs.record import DeadJobs
 from nextcall.model.views.entries import Entry
 from nextcall.model.views.found import Found, FoundDead
+
+_RESUMED = "resumed"
 
 
 async def read_job(server: Server, id: str) -> Found | None:
@@ -44,8 +46,6 @@ async def revive(server: Server, found: FoundDead) -> bool:
     """
     dead = found.record
     alive = dead.revived(clock.now())
-    if ids.of(alive.root).is_keyed_job and await _is_key_in_use(server, dead):
-        return False
     if not ids.is_pack(dead.id):
         # The run that died may not have closed yet, since it is stored as dead first.
         await queues.terminate(server, alive.id, queues.DIED, dead.death.run_id)
@@ -54,15 +54,8 @@ async def revive(server: Server, found: FoundDead) -> bool:
         return False
     if alive.member_of:
         await batches.note_resumed(server, alive, run_id)
-    await remove(server, found, "resumed")
+    await remove(server, found, _RESUMED)
     return True
-
-
-async def _is_key_in_use(server: Server, dead: DeadJobs) -> bool:
-    """Whether another job has the key, even if that waits in its line and has no activity."""
-    other = await single_jobs.read(server, dead.root)
-    is_live = other and other.is_live and not isinstance(other, FoundDead)
-    return bool(is_live and other and other.record.life != dead.life)
 
 
 async def remove(server: Server, found: FoundDead, reason: str) -> bool:
@@ -93,6 +86,9 @@ async def remove(server: Server, found: FoundDead, reason: str) -> bool:
 
 async def restore(server: Server, dead: DeadJobs) -> bool:
     """Bring back dead jobs from an export. Return False if all are there, or were resumed."""
+    seen = await queues.describe(server, dead.id, whole=True)
+    if seen and seen.outcome.failure.message == _RESUMED:
+        return False
     is_stored = await queues.restore(server, dead)
     if is_stored or not ids.is_pack(dead.id):
         return is_stored

@@ -10,6 +10,7 @@ from nextcall.client.server import Server
 from nextcall.model import ids
 from nextcall.model.jobs.lines import SKIP, Gone, Line, Page
 from nextcall.model.jobs.record import JobRecord, Replacement
+from nextcall.model.views import show
 from nextcall.model.views.found import FoundDead, FoundJobs
 from nextcall.model.views.lines import with_line
 
@@ -69,6 +70,9 @@ async def read(server: Server, id: str) -> FoundJobs | None:
     seen, line = await _look(server, id)
     latest = await queues.found_in(server, seen)
     if line is None:
+        # To remove a job that was replaced only ends its line.
+        if latest and latest.is_removed and seen.info.canceled_reason == queues.REPLACED:
+            latest.entries = list(map(show.as_removed, latest.entries))
         return latest
     if line.dead and not queues.keeps_id(seen):
         latest = await queues.read(server, line.dead) or latest
@@ -179,13 +183,15 @@ async def to_export(server: Server, found: FoundJobs) -> Line | JobRecord | None
         line.apply(page)
     has_activity = found.run_id and not found.is_removed and not isinstance(found, FoundDead)
     own = [job.as_plain() for job in found.record.one_by_one()] if has_activity else []
-    return replace(line, items=[*own, *line.items], unread=[], spent=[])
+    earlier = None if has_activity else await queues.describe(server, line.id)
+    follows = earlier.run_id if earlier else None
+    return replace(line, items=[*own, *line.items], unread=[], spent=[], follows=follows)
 
 
 async def restore(server: Server, line: Line) -> bool:
     """Bring back an exported line, unless its key is in use, or a job with it has ended since."""
-    found = await read(server, line.id)
-    if found and (found.line or found.id != line.dead):
+    found, latest = await read(server, line.id), await queues.describe(server, line.id)
+    if found and (found.line or latest.run_id != line.follows):
         return False
     # The pages come first, so that the line is there either whole or not at all.
     token = ids.token()

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from nextcall.base.errors import InvalidError
 from nextcall.base.limits import WRITES_AT_ONCE
+from nextcall.base.log import log
 from nextcall.base.loops import each
 from nextcall.facade.finding import Finder, Key, Target, refuse_job, refuse_unreadable, unsent_rows
 from nextcall.facade.sync import refuse_if_declared
@@ -137,6 +138,8 @@ class Changer:
             for one, was_changed in zip(some, results, strict=True):
                 if was_changed:
                     changed += self._changed(one) + await self._apply_to_members(one)
+                elif self.verb == "resume" and isinstance(one, FoundDead):
+                    log.warning("%s stays dead, because a job with the same key is open", one.id)
         return changed
 
     def _kinds(self, selection: Selection) -> list[str]:
@@ -169,12 +172,14 @@ class Changer:
 
     async def _act(self, found: Found) -> bool:
         store = self.finder.store
+        if self.verb == "resume" and isinstance(found, FoundDead):
+            if await self.finder.is_key_in_use(found.record):
+                return False
+            return self.dry_run or await store.revive(found)
         if self.dry_run:
             return True
         if isinstance(found, FoundAgent | FoundCron):
             return await store.send(found.record, Command.of(self.verb, store.now()))
-        if self.verb == "resume" and isinstance(found, FoundDead):
-            return await store.revive(found)
         return await store.drop(found, has_hooks=self._may_have_hooks(found))
 
     def _may_have_hooks(self, found: Found) -> bool:

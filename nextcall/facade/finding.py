@@ -13,7 +13,7 @@ from nextcall.model import ids
 from nextcall.model.agents.record import AgentRecord
 from nextcall.model.commands import Verb
 from nextcall.model.crons.record import CronRecord
-from nextcall.model.jobs.record import JobRecord
+from nextcall.model.jobs.record import DeadJobs, JobRecord
 from nextcall.model.names import ALL_QUEUES
 from nextcall.model.store import Store
 from nextcall.model.views.found import (
@@ -168,10 +168,18 @@ class Finder:
         if len(self.registry.names(job.name)) > 1 and ids.of(job.root).is_keyed_job:
             for id in plans.candidates(self.registry, job.root):
                 known = await self.store.read(id) if id != job.root else None
-                # A job that has died is found under another id, and its key is free.
-                if known and known.is_live and known.id == id:
+                if isinstance(known, FoundJobs) and known.has_its_key:
                     return replace(job, root=id)
         return job
+
+    async def is_key_in_use(self, dead: DeadJobs) -> bool:
+        """Whether another job is open with its key, under any name of their function."""
+        if ids.of(dead.root).is_keyed_job:
+            for id in plans.candidates(self.registry, dead.root):
+                other = await self.store.read(id)
+                if other and other.is_live and other.id == id and other.life != dead.life:
+                    return True
+        return False
 
     async def first(self, candidates: Iterable[str]) -> Found | None:
         """Return the first candidate that is live, or else the first that has finished."""

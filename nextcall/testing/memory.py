@@ -376,8 +376,7 @@ class Memory:
 
     async def revive(self, found: FoundDead) -> bool:
         alive = found.record.revived(self.clock)
-        line = self._lines.get(alive.id)
-        if alive.id in self.stored or (line and line.items and line.dead != found.id):
+        if alive.id in self.stored:
             return False
         self.save(alive.id, alive)
         for batch in self._batches.values():

@@ -3,6 +3,8 @@
 import os
 import signal
 
+import pytest
+
 from nextcall.base.loops import hub
 from nextcall.client import batches, placeholders, queues
 from nextcall.model.jobs.batches import Seal
@@ -57,6 +59,16 @@ def test_a_running_job_is_followed_by_one_run_with_the_newest_arguments(service)
     service.open("version-1")
     assert s.app.wait(id, timeout="1m").result == 4
     assert service.notes("index") == [["in", 1], ["out", 1], ["in", 4], ["out", 4]]
+
+
+def test_a_running_job_that_is_replaced_and_then_removed_shows_as_removed(service):
+    s = service.use(JOBS)
+    service.worker()
+    id = s.app.add(s.index("a", 1), key="a")
+    service.noted(1, "index")
+    s.app.add(s.index("a", 2), key="a", if_exists="replace")
+    assert s.app.remove(id) == 1
+    assert "it was removed" in s.app.get(id).last_error
 
 
 def test_a_replacement_can_be_removed_with_no_worker(service):
@@ -177,3 +189,26 @@ def test_a_batch_that_was_removed_just_before_its_seal_leaves_none(service):
     until(lambda: hub().wait(batches.read_seal(store.server, record)) is None)
     hub().wait(store.seal_batch(record, Seal(0, [])))
     until(lambda: hub().wait(batches.read_seal(store.server, record)) is None)
+
+
+@pytest.mark.parametrize("has_stored_it", [False, True])
+def test_a_removed_batchs_then_does_not_run_though_a_worker_was_adding_it(service, has_stored_it):
+    s = service.use(JOBS)
+    id = s.app.batch([], then=s.summary("rows"))
+    server = s.app.temporal().server
+    then = hub().wait(queues.read(server, id)).record.batch.then
+    if has_stored_it:
+        hub().wait(queues.start(server, then))
+    assert s.app.remove(id) == 1
+    hub().wait(queues.start(server, then))
+    assert s.app.get(then.id) is None
+
+
+def test_a_removed_batch_that_is_imported_adds_its_then(service):
+    s = service.use(JOBS)
+    id = s.app.batch([s.load(1)], then=s.summary("rows"))
+    (service.folder / "jobs.jsonl").write_text(service.cli("export").stdout)
+    s.app.remove(id)
+    service.cli("import", "jobs.jsonl", "--apply")
+    service.worker()
+    assert service.noted(1, "summary")[0][1]["finished"] == 1

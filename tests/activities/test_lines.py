@@ -99,6 +99,17 @@ def test_lines_survive_an_export_and_an_import_repeats_nothing(s, service, alone
     until(lambda: not hub().wait(queues.listed(s.app.temporal().server, (f"{alone.name}/@page",))))
 
 
+@pytest.mark.parametrize("earlier", ["", "dies"])
+def test_an_import_brings_back_a_waiting_job_whose_key_was_used_before(s, service, earlier):
+    s.app.add(s.deliver("a", 0, earlier), key="a")
+    service.drain()
+    id = s.app.add(s.deliver("a", 1).on("go"), key="a")
+    (service.folder / "jobs.jsonl").write_text(service.cli("export").stdout)
+    s.app.remove(id)
+    service.cli("import", "jobs.jsonl", "--apply")
+    assert s.app.get(id).waits_for == ("go",)
+
+
 def test_a_key_that_has_too_much_waiting_for_a_worker_refuses_more(s):
     with pytest.raises(InvalidError, match="takes no more until a worker has run"):
         for event in range(100):

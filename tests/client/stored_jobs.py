@@ -1,4 +1,4 @@
-"""The service that `test_odd_records.py` and `test_dead.py` run."""
+"""A small service, for the tests of how its entries are stored."""
 
 from nextcall import Call
 from tests.kit import first_time, make_app, note

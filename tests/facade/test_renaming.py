@@ -1,5 +1,7 @@
 """A function's former name still counts."""
 
+import pytest
+
 JOBS = "facade/renamed_jobs.py"
 
 
@@ -25,3 +27,23 @@ def test_a_batch_waits_for_such_a_job_and_adds_no_second_one(service):
     service.worker()
     service.entry(id, state="finished")
     assert service.notes() == [["faq", 1]]
+
+
+def test_a_dead_appended_job_keeps_its_key_under_a_former_name(service):
+    old = service.use(JOBS)
+    id = old.app.add(old.index("faq", -1), key="faq", if_exists="append")
+    service.drain()
+    s = service.use(JOBS, is_renamed=True)
+    assert s.app.add(s.index("faq", 2), key="faq", if_exists="append") == id
+    assert (s.app.get(id).state, s.app.get(id).behind) == ("dead", 1)
+
+
+@pytest.mark.parametrize("is_renamed", [False, True])
+def test_a_job_stays_dead_while_another_has_its_key(service, caplog, is_renamed):
+    old = service.use(JOBS)
+    old.app.add(old.index("faq", -1), key="faq")
+    service.drain()
+    s = service.use(JOBS, is_renamed=is_renamed)
+    s.app.add(s.index("faq", 2), key="faq")
+    assert s.app.resume(state="dead", dry_run=True) == s.app.resume(state="dead") == 0
+    assert "stays dead, because a job with the same key is open" in caplog.text

@@ -133,6 +133,8 @@ class Line:
     spent: list[str] = field(default_factory=list)
     # The latest `SKIP`. An errand that began before it may still bring news of that job.
     skipped: str | None = None
+    # Only an export has this: the run id of an earlier job's activity, if that was the id's latest.
+    follows: str | None = None
 
     @property
     def is_empty(self) -> bool:

@@ -130,6 +130,13 @@ class FoundJobs(Found):
         return self.record.member_of == batch.life
 
     @property
+    def has_its_key(self) -> bool:
+        """A job that has died frees its key, unless its line keeps that for it."""
+        if isinstance(self, FoundDead):
+            return bool(self.line and self.line.is_held_by_dead)
+        return self.is_live
+
+    @property
     def takes_line(self) -> bool:
         """Whether removing it also removes the jobs behind it."""
         return not self.keeps_line and not isinstance(self, FoundDead)
