@@ -9,7 +9,7 @@ from nextcall.activities.answers import Answer, Complete, JobTask, PutBack
 from nextcall.base.clock import clock
 from nextcall.base.errors import UnavailableError
 from nextcall.base.log import log
-from nextcall.client import batches, changes, queues
+from nextcall.client import batches, changes
 from nextcall.client.server import GoneError
 from nextcall.model.jobs.attempts import Attempts
 from nextcall.model.jobs.batches import BatchCount, BatchRecord, Seal
@@ -123,7 +123,7 @@ async def _conclude(task: JobTask, record: BatchRecord) -> Answer:
 
     async def add_then_and_tidy() -> None:
         if then:
-            await queues.start_part(server, then, task.info.scheduled_time.timestamp())
+            await batches.add_then(server, record, task.info.activity_run_id or "", then)
         await batches.delete_seal(server, record)
 
     # The heartbeat also makes sure that nobody has removed the batch meanwhile.

@@ -56,16 +56,20 @@ async def delete_seal(server: Server, batch: BatchRecord) -> None:
 
 
 async def remove(server: Server, batch: BatchRecord) -> bool:
-    """Remove a batch and its `then`, but not its jobs. Return False if it has ended.
-
-    A worker may be adding `then` just now. So we take its id ourselves, and cancel it.
-    """
+    """Remove a batch, but not its jobs. Return False if it has ended."""
     was_there = await queues.terminate(server, batch.id, queues.REMOVED)
-    if was_there and (then := batch.batch.then):
-        await queues.start(server, queues.held_back(then))
-        await single_jobs.remove(server, then.id)
+    if was_there and batch.batch.then:  # A worker may have added it just now.
+        await single_jobs.remove(server, batch.batch.then.id)
     await delete_seal(server, batch)
     return was_there
+
+
+async def add_then(server: Server, batch: BatchRecord, run_id: str, then: JobRecord) -> None:
+    """Add a batch's `then`, and take it back if `remove` has looked for it too early."""
+    if seen := await queues.describe(server, batch.id, run_id):
+        await queues.start_part(server, then, queues.stored_at(seen))
+        if queues.was_removed(await queues.describe(server, batch.id, run_id)):
+            await single_jobs.remove(server, then.id)
 
 
 async def read_seal(server: Server, batch: BatchRecord) -> Seal | None:
@@ -156,7 +160,10 @@ async def state_of(server: Server, name: str, *, was_resumed: bool = False) -> R
 async def _state_of_job_from_line(
     server: Server, id: str, life: str, added_at: float
 ) -> RecordState:
-    """Follow a job from its first activity, or from that of a job which has replaced it."""
+    """Follow a job from its first activity, or from that of a job which has replaced it.
+
+    With an empty `life`, only such a replacement counts.
+    """
     found = await single_jobs.read(server, id)
     line = found.line if found else None
     if line and (line.has(life) or isinstance(line.first, Replacement)):

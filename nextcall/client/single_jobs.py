@@ -44,7 +44,8 @@ async def add(server: Server, job: JobRecord, *, request_id: str | None = None) 
             return None
         if is_open or line or job.wait or job.followers:
             break
-        if run_id := await queues.start(server, job, reuse_id=bool(old), request_id=request_id):
+        plain = job.as_plain() if isinstance(job, Replacement) else job  # It replaces nothing.
+        if run_id := await queues.start(server, plain, reuse_id=bool(old), request_id=request_id):
             return run_id
     is_plain = not job.is_appended and not isinstance(job, Replacement)
     await lines.join(
@@ -197,4 +198,4 @@ async def restore(server: Server, line: Line) -> bool:
     token = ids.token()
     while (errand := line.page_to_write()) and errand.job:
         line.apply(await errands.write_page(server, errand.job, token))
-    return await lines.start(server, line)
+    return await lines.start(server, replace(line, follows=None))

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from functools import partial
 
 import pytest
 
@@ -196,11 +197,14 @@ def test_a_removed_batchs_then_does_not_run_though_a_worker_was_adding_it(servic
     s = service.use(JOBS)
     id = s.app.batch([], then=s.summary("rows"))
     server = s.app.temporal().server
-    then = hub().wait(queues.read(server, id)).record.batch.then
+    found = hub().wait(queues.read(server, id))
+    then = found.record.batch.then
+    add_then = partial(batches.add_then, server, found.record, found.run_id, then)
     if has_stored_it:
-        hub().wait(queues.start(server, then))
+        hub().wait(add_then())
     assert s.app.remove(id) == 1
-    hub().wait(queues.start(server, then))
+    if not has_stored_it:
+        hub().wait(add_then())
     assert s.app.get(then.id) is None
 
 
@@ -208,7 +212,21 @@ def test_a_removed_batch_that_is_imported_adds_its_then(service):
     s = service.use(JOBS)
     id = s.app.batch([s.load(1)], then=s.summary("rows"))
     (service.folder / "jobs.jsonl").write_text(service.cli("export").stdout)
+    found = hub().wait(queues.read(server := s.app.temporal().server, id))
     s.app.remove(id)
+    hub().wait(batches.add_then(server, found.record, found.run_id, found.record.batch.then))
     service.cli("import", "jobs.jsonl", "--apply")
     service.worker()
     assert service.noted(1, "summary")[0][1]["finished"] == 1
+
+
+def test_a_job_that_replaces_nothing_does_not_count_for_a_removed_one(service):
+    s = service.use(JOBS)
+    id = s.app.batch([s.review("a")])
+    worker = service.worker()
+    job = service.entry(s.review("a"), waits_for=("approved",))
+    service.stop(worker)
+    s.app.remove(job.id)
+    s.app.add(s.review("a", version=1), if_exists="replace")
+    service.worker()
+    assert s.app.wait(id, timeout="1m").result["finished"] == 0
