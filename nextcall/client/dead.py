@@ -42,14 +42,18 @@ async def revive(server: Server, found: FoundDead) -> bool:
     """Resume dead jobs, or return False if a job with the same key is open.
 
     The jobs are queued before their dead record is removed, so a crash loses nothing. To resume
-    that record again then makes the same request, which stores nothing more.
+    that record again then makes the same request, which stores nothing more, unless the queued
+    jobs were removed in between.
     """
     dead = found.record
     alive = dead.revived(clock.now())
+    latest = await queues.describe(server, alive.id)
+    was_taken_back = latest and latest.info.canceled_reason == queues.REMOVED
+    request_id = None if was_taken_back else found.run_id
     if not ids.is_pack(dead.id):
         # The run that died may not have closed yet, since it is stored as dead first.
         await queues.terminate(server, alive.id, queues.DIED, dead.death.run_id)
-    run_id = await queues.start(server, alive, reuse_id=True, request_id=found.run_id)
+    run_id = await queues.start(server, alive, reuse_id=True, request_id=request_id)
     if run_id is None and not ids.is_pack(dead.id):
         return False
     if alive.member_of:
@@ -79,13 +83,14 @@ async def remove(server: Server, found: FoundDead, reason: str) -> bool:
             if not await _has_tombstone(server, other):
                 return was_there
         tombstones += others
-    was_there = await queues.terminate(server, dead.id, reason)
+    # The tombstones may have been for removed jobs, which an import must bring back.
+    was_there = await queues.terminate(server, dead.id, queues.REMOVED if tombstones else reason)
     await each(tombstones, partial(placeholders.delete, server), WRITES_AT_ONCE)
     return was_there
 
 
 async def restore(server: Server, dead: DeadJobs) -> bool:
-    """Bring back dead jobs from an export. Return False if all are there, or were resumed."""
+    """Bring back dead jobs from an export. Return False if they are there, or were resumed."""
     seen = await queues.describe(server, dead.id, whole=True)
     if seen and seen.outcome.failure.message == _RESUMED:
         return False

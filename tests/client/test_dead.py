@@ -6,22 +6,33 @@ from nextcall import UnavailableError
 from nextcall.client import dead
 
 
-@pytest.mark.parametrize("has_run_meanwhile", [False, True])
-@pytest.mark.parametrize("jobs", [1, 3])
-def test_to_repeat_a_resume_runs_no_job_twice(service, monkeypatch, jobs, has_run_meanwhile):
+@pytest.fixture
+def resume_half_way(service, monkeypatch):
+    """Give a function that lets some jobs die, and queues them but leaves their dead record."""
     s = service.use("client/stored_jobs.py")
-    s.app.add_many(map(s.fail_once, range(jobs)))
-    service.drain()
 
     async def fail(*args):
         raise UnavailableError("cut off")
 
-    with monkeypatch.context() as patch, pytest.raises(UnavailableError):
-        patch.setattr(dead, "remove", fail)
-        s.app.resume(state="dead")
-    if has_run_meanwhile:
+    def resume_half_way(jobs):
+        s.app.add_many(map(s.fail_once, range(jobs)))
         service.drain()
-    assert s.app.resume(state="dead") == jobs
+        with monkeypatch.context() as patch, pytest.raises(UnavailableError):
+            patch.setattr(dead, "remove", fail)
+            s.app.resume(state="dead")
+
+    return resume_half_way
+
+
+@pytest.mark.parametrize("meanwhile", ["waited", "ran", "were removed"])
+@pytest.mark.parametrize("jobs", [1, 3])
+def test_after_a_repeated_resume_each_job_has_run_once(service, resume_half_way, jobs, meanwhile):
+    resume_half_way(jobs)
+    if meanwhile == "ran":
+        service.drain()
+    if meanwhile == "were removed":
+        assert service.app.remove(state="waiting") == jobs
+    assert service.app.resume(state="dead") == jobs
     service.drain()
     assert sorted(service.notes("worked")) == list(range(jobs))
-    assert s.app.list(state="dead") == []
+    assert service.app.list(state="dead") == []
