@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
+from contextlib import nullcontext
 from weakref import WeakValueDictionary
 
 from nextcall.app import App
@@ -10,6 +11,7 @@ from nextcall.base.errors import UnavailableError
 from nextcall.base.log import log
 from nextcall.base.loops import hub
 from nextcall.model.jobs.record import DeadJobs, JobRecord
+from nextcall.model.records import is_in_order
 from nextcall.model.views import show
 from nextcall.model.views.entries import Entry
 from nextcall.running.threads import ThreadPool
@@ -25,7 +27,7 @@ class Overflow:
         self._sending: set[Future[None]] = set()
         # By their `life`, since the jobs of one key share an id.
         self._unstored: dict[str, JobRecord] = {}
-        # Those jobs take turns, so that they are stored in the order in which they were sent.
+        # A key's appended jobs and replacements take turns, so that they are stored in order.
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._hook_thread = ThreadPool(1, "nextcall-hooks")
 
@@ -50,7 +52,8 @@ class Overflow:
 
     async def _send(self, job: JobRecord, pack: bool) -> None:
         try:
-            async with self._turns.setdefault(job.id, asyncio.Lock()):
+            turn = self._turns.setdefault(job.id, asyncio.Lock())
+            async with turn if is_in_order(job) else nullcontext():
                 await self._store(job, pack)
         except Exception:
             log.exception("%s is lost (%s): it cannot be queued", job.name, job.id)

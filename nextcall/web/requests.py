@@ -9,7 +9,8 @@ from nextcall.facade.verbs import collecting
 from nextcall.model.jobs.record import JobRecord
 from nextcall.web.pool import pool_of
 
-# Any other `ConnectionError`, such as a refusal, comes from a service behind the site.
+# Any other `ConnectionError`, such as a refusal, comes from a service behind the site. So may
+# these, but their type cannot tell us.
 _HANG_UPS = (BrokenPipeError, ConnectionAbortedError, ConnectionResetError)
 
 
