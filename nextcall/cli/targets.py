@@ -76,7 +76,7 @@ def _id_meant(entry: "Entry", filters: Any) -> str:
     """A dead job stands for those behind it too, unless the filters can match only itself."""
     from nextcall.model import ids
 
-    is_whole_key = entry.behind and not filters.keys() & {"state", "error", "since"}
+    is_whole_key = entry.behind and not filters.keys() & {"state", "error", "since", "batch"}
     return ids.before_death(entry.id) if is_whole_key else entry.id
 
 
@@ -146,10 +146,11 @@ def _list_by_name(app: "App", name: str, filters: Any, key: str | None) -> list[
     from nextcall.model import ids
 
     def has_key(entry: "Entry") -> bool:
-        return key is None or ids.of(ids.before_death(entry.id)).key == ids.user_key(key)
+        own = (entry.group, ids.of(ids.before_death(entry.id)).key)
+        return key is None or own == (filters.get("group"), ids.user_key(key))
 
     named = filters | {"name": name}
-    scheduled = list(filter(has_key, app.list(**named)))
+    scheduled = [entry for entry in app.list(**named) if entry.kind != "job" and has_key(entry)]
     return scheduled or list(filter(has_key, hub().wait(app.aio.surveyor().entries(named))))
 
 

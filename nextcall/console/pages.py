@@ -125,8 +125,8 @@ async def confirm(request: Request, verbs: Verbs) -> Response:
         count = await verbs.change_one("remove", one, dry_run=True)
         entry = (await verbs.locate(fields["id"])).entry
         # The id of a key leads to its dead job, whose own id would remove only that one.
-        asked = {"id": fields["id"]}
-        return render(request, "confirm", verb="remove", count=count, entry=entry, filters=asked)
+        shown = {"count": count, "entry": entry, "id": fields["id"], "filters": {}}
+        return render(request, "confirm", verb="remove", **shown)
     verb, filters = _verb(fields), _filters(fields)
     count = await verbs.change_all(verb, _checked(filters), dry_run=True)
     return render(request, "confirm", verb=verb, count=count, entry=None, filters=filters)

@@ -1,10 +1,13 @@
 """How a command finds the entry that a user names."""
 
+import asyncio
+
 import pytest
 
-from nextcall import InvalidError
+from nextcall import InvalidError, NotFoundError
 from nextcall.cli.targets import resolve
 from nextcall.client.scanning import Scanner
+from nextcall.client.store import TemporalStore
 
 
 def test_a_name_is_found_although_the_lists_lag_behind_its_add(service, monkeypatch):
@@ -37,7 +40,8 @@ def test_a_name_that_a_dead_job_and_a_waiting_one_share_is_refused_except_to_res
         (dead,) = s.app.list(state="dead")
         assert s.app.list(kind="job") == []
         s.app.add(s.shout("waits"), delay="1h")
-        assert resolve(s.app, "shout", {}, to_resume=True) == dead.id
+        for filters in ({}, {"kind": "job"}):
+            assert resolve(s.app, "shout", filters, to_resume=True) == dead.id
         with pytest.raises(InvalidError, match="2 entries are named shout"):
             resolve(s.app, "shout", {})
 
@@ -74,6 +78,14 @@ def test_a_key_finds_a_dead_job_after_a_later_one_has_finished(offline):
             t.advance()
         found = s.app.get(resolve(s.app, "deliver", {}, key="a"))
         assert found.call == s.deliver("a", 0, "dies")
+
+
+def test_a_key_without_a_group_does_not_find_a_groups_job(offline, monkeypatch):
+    s = offline.use("cli/command_jobs.py")
+    monkeypatch.setattr(TemporalStore, "let_lists_catch_up", lambda store: asyncio.sleep(0))
+    with s.app.testing(), pytest.raises(NotFoundError):
+        s.app.add(s.shout("theirs"), key="a", group="acme")
+        resolve(s.app, "shout", {}, key="a")
 
 
 def test_a_key_tells_apart_the_jobs_that_have_reached_one_step(offline):
