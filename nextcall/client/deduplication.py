@@ -26,7 +26,7 @@ from nextcall.model.agents.record import AgentRecord
 from nextcall.model.crons.record import CronRecord
 from nextcall.model.jobs.record import JobRecord
 from nextcall.model.messages import MessageRecord
-from nextcall.model.records import Record, Sent, is_in_order
+from nextcall.model.records import Record, Sent, check_same, is_in_order
 
 # Two special checkpoints. Any other names the last entry that ended under the id.
 _UNUSED = "unused"
@@ -76,7 +76,10 @@ async def was_received(
     """Whether a record for which `is_in_order` holds has been stored since its checkpoint."""
     time, *stage = checkpoint.split(" ")
     if stage == await _stage(server, record.id):
-        return False
+        # An open run would drop the repeated signal, but only an appended job takes nothing more.
+        is_appended = isinstance(record, JobRecord) and record.is_appended
+        is_run_open = len(stage) == 1
+        return is_run_open and not is_appended and await _history_has(server, record, "")
     if await _history_has(server, record, ""):
         return True
     since = float(time) - _CLOCK_ERROR if time.isdigit() else 0  # Format 2 has no time here.
@@ -134,11 +137,12 @@ async def _must_be_stored(server: Server, record: Record, checkpoint: str) -> bo
 
 
 async def _latest(server: Server, record: Record) -> _Latest:
+    """A record that the live entry refuses gets no checkpoint, so that it can be tried anew."""
     if isinstance(record, JobRecord):
         return await _latest_job(server, record.id)
     if isinstance(record, AgentRecord):
-        return await _latest_agent(server, record.id)
-    return await _latest_cron(server, record.id)
+        return await _latest_agent(server, record)
+    return await _latest_cron(server, record)
 
 
 async def _latest_job(server: Server, id: str) -> _Latest:
@@ -156,12 +160,13 @@ async def _latest_job(server: Server, id: str) -> _Latest:
     return _Latest(seen.run_id, life=job.life)
 
 
-async def _latest_agent(server: Server, id: str) -> _Latest:
-    known = await agents.state(server, id)
+async def _latest_agent(server: Server, new: AgentRecord) -> _Latest:
+    known = await agents.state(server, new.id)
     if known is None:
         # A workflow that was terminated in Temporal's UI has no state, but its id is used.
-        return _Latest(await _latest_run(server, id))
+        return _Latest(await _latest_run(server, new.id))
     agent, heartbeat = known
+    check_same(agent, new)
     if agent.ended:
         return _Latest(f"{agent.life} {agent.ended} after {agent.runs}", life=agent.life)
     if heartbeat is None:
@@ -171,11 +176,12 @@ async def _latest_agent(server: Server, id: str) -> _Latest:
     return _Latest(f"{agent.life} finished after {agent.runs + 1}", is_live=True, life=agent.life)
 
 
-async def _latest_cron(server: Server, id: str) -> _Latest:
+async def _latest_cron(server: Server, new: CronRecord) -> _Latest:
     try:
-        cron, _ = await schedules.describe(server, id)
+        cron, _ = await schedules.describe(server, new.id)
     except GoneError:
-        return _Latest(await _latest_run(server, _tombstone_id(id)))
+        return _Latest(await _latest_run(server, _tombstone_id(new.id)))
+    check_same(cron, new)
     return _Latest(_LIVE, is_live=True, life=cron.life)
 
 

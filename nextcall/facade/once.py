@@ -1,7 +1,8 @@
 """`add` and `send` for a request with an idempotency key. A repeat of it stores nothing more.
 
 The first request leaves its records in a receipt. Each request then stores the receipt's records
-as an outbox stores its rows, so a repeat also finishes what a crash has left undone.
+as an outbox stores its rows, so a repeat also finishes what a crash has left undone. A second,
+empty receipt then says that all are stored, so that no repeat undoes what has happened since.
 """
 
 from collections.abc import Mapping, Sequence
@@ -71,14 +72,20 @@ class Once:
                 f"a request with an idempotency key may store {PACK_BYTES:,} bytes; "
                 "send fewer calls at a time"
             )
-        new = Receipt(request, await each(planned, self._with_checkpoint))
-        receipt = await store.receipt(self.key, new)
+        receipt = earlier = await store.receipt(self.key)
+        if receipt is None:
+            new = Receipt(request, await each(planned, self._with_checkpoint))
+            receipt = await store.receipt(self.key, new)
         assert receipt
         if receipt.request != request:
             raise InvalidError("this idempotency key was used for another request; use a new one")
-        for record, checkpoint in receipt.records:  # Jobs with one key must stay in their order.
-            await store.put_once(record, checkpoint)
-        return [record for record, _ in receipt.records]
+        stored = [record for record, _ in receipt.records]
+        done = ids.digest([self.key, *(record.life for record in stored)])
+        if not (earlier and await store.receipt(done)):
+            for record, checkpoint in receipt.records:  # Jobs with one key must keep their order.
+                await store.put_once(record, checkpoint)
+            await store.receipt(done, Receipt(request, []))
+        return stored
 
     async def _with_checkpoint(self, record: Sent) -> tuple[Sent, str]:
         record = await self.verbs.locate(record)
