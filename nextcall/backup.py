@@ -16,6 +16,7 @@ from nextcall.base.limits import FORMAT, WRITES_AT_ONCE
 from nextcall.base.loops import each, hub
 from nextcall.base.tracebacks import describe
 from nextcall.client import dead, queues, single_jobs
+from nextcall.facade.finding import Finder
 from nextcall.facade.queues import QueuePauser
 from nextcall.model import ids, records
 from nextcall.model.jobs.batches import BatchRecord
@@ -194,7 +195,13 @@ def restore(app: App, path: Path) -> int:
     """Store those of an export's records that are missing, and return how many."""
     store, stored = app.temporal(), 0
 
+    finder = Finder(app.registry, store)
+
     async def put(record: Exported) -> bool:
+        under_other_names = finder.candidates(record.id, None, None)[1:]
+        twin = await finder.first(under_other_names)
+        if twin and twin.is_live and twin.id in under_other_names:
+            return False
         if isinstance(record, Line):
             return await single_jobs.restore(store.server, record)
         if isinstance(record, DeadJobs):

@@ -90,7 +90,12 @@ class Finder:
         if group is not None or key is not None:
             raise InvalidError("an id holds its group and key already; pass them with a call only")
         id = ids.parse(target)
-        return [target] if id and id.app == self.registry.app else []
+        if id is None or id.app != self.registry.app:
+            return []
+        if id.kind in ("agent", "cron") or id.is_keyed_job:
+            # An outbox gives the id of the present name, and the entry may have a former one.
+            return list(dict.fromkeys([target, *plans.candidates(self.registry, target)]))
+        return [target]
 
     async def first_of_all(self, candidates: Sequence[str]) -> Found | None:
         """Like `first`, but with what the outboxes still hold, and with the pauses."""
@@ -135,10 +140,8 @@ class Finder:
         if isinstance(found, FoundJobs):
             # A dead job's runs are under the id that it had while it was alive.
             candidates = [found.record.id_of(found.record.items[0])]
-        elif isinstance(target, str):
-            candidates = [target]
         else:
-            candidates = plans.ids_of(self.registry, target, group, key)
+            candidates = self.candidates(target, group, key)
         for id in [found.id] if found and found.id in candidates else candidates:
             if (runs := await self.store.runs(id, last)) is not None:
                 return runs
@@ -169,7 +172,8 @@ class Finder:
             for id in plans.candidates(self.registry, job.root):
                 known = await self.store.read(id) if id != job.root else None
                 if isinstance(known, FoundJobs) and known.has_its_key:
-                    return replace(job, root=id)
+                    followers = [replace(one, root=id) for one in job.followers]
+                    return replace(job, root=id, followers=followers)
         return job
 
     async def is_key_in_use(self, dead: DeadJobs) -> bool:

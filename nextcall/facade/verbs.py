@@ -37,7 +37,6 @@ from nextcall.model.commands import Command, Verb
 from nextcall.model.crons.record import CronRecord
 from nextcall.model.jobs.joining import is_joinable
 from nextcall.model.jobs.record import JobRecord
-from nextcall.model.messages import MessageRecord
 from nextcall.model.options import DEFAULT_QUEUE, AddOptions, RunOptions, UpdateOptions
 from nextcall.model.records import Record, Sent
 from nextcall.model.store import Store
@@ -123,13 +122,12 @@ class Facade:
 
         After its function is renamed, an entry keeps its old id.
         """
-        if isinstance(record, MessageRecord):
-            return record
         if isinstance(record, JobRecord):
             return await self._finder.under_former_name(record)
-        if len(self.registry.names(record.call.name)) > 1 or ids.is_too_long(record.id):
-            known = await self._finder.first(plans.candidates(self.registry, record.id))
-            if known and known.is_live:
+        candidates = self._finder.candidates(record.id, None, None)
+        if len(candidates) > 1 or ids.is_too_long(record.id):
+            known = await self._finder.first(candidates)
+            if known and known.is_live and known.id in candidates:
                 return replace(record, id=known.id)
         ids.check_length(record.id)
         return record

@@ -2,6 +2,9 @@
 
 import pytest
 
+from nextcall.base.loops import hub
+from nextcall.model.messages import Message, MessageRecord
+
 JOBS = "facade/renamed_jobs.py"
 
 
@@ -47,3 +50,36 @@ def test_a_job_stays_dead_while_another_has_its_key(service, caplog, is_renamed)
     s.app.add(s.index("faq", 2), key="faq")
     assert s.app.resume(state="dead", dry_run=True) == s.app.resume(state="dead") == 0
     assert "stays dead, because a job with the same key is open" in caplog.text
+
+
+def test_many_jobs_are_appended_to_a_key_under_a_former_name(service):
+    old = service.use(JOBS)
+    id = old.app.add(old.index("faq", 0), key="faq")
+    s = service.use(JOBS, is_renamed=True)
+    s.app.add_many((s.index("faq", version) for version in (1, 2)), key="faq", if_exists="append")
+    service.worker()
+    assert s.app.wait(id, timeout="1m").state == "finished"
+    assert service.notes("faq") == [0, 1, 2]
+
+
+def test_the_id_of_the_present_name_finds_the_entry_and_leads_a_message_to_it(service):
+    """An outbox gives that id, since it does not ask Temporal."""
+    old = service.use(JOBS)
+    stored_as = old.app.add(old.index("faq", 0), key="faq")
+    s = service.use(JOBS, is_renamed=True)
+    id = stored_as.replace("/index/", "/reindex/")
+    message = MessageRecord(id=id, message=Message("go", None), at=0, life="life")
+    assert s.app.get(id).id == hub().wait(s.app.aio.locate(message)).id == stored_as
+    assert s.app.remove(id) == 1
+
+
+def test_an_import_does_not_repeat_an_entry_that_has_the_present_name(service):
+    old = service.use(JOBS)
+    old.app.add(old.index("faq", 0), key="faq")
+    old.app.add(old.index("faq", 0), cron="0 0 1 1 *")
+    (service.folder / "jobs.jsonl").write_text(service.cli("export").stdout)
+    assert old.app.remove(name="index") == 2
+    s = service.use(JOBS, is_renamed=True)
+    s.app.add(s.index("faq", 0), key="faq")
+    s.app.add(s.index("faq", 0), cron="0 0 1 1 *")
+    assert "Stored 0 of 2" in service.cli("import", "jobs.jsonl", "--apply").stdout
