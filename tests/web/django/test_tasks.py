@@ -41,6 +41,10 @@ def test_a_task_runs_on_any_backend_and_queue_and_is_signalled_once_as_it_ended(
     assert site.step("foreign_result", id) == summary
 
 
+def test_a_task_that_expires_by_its_backends_options_has_failed(site):
+    assert site.step("expired_task") == ["FAILED", None, ["builtins.TimeoutError"]]
+
+
 @pytest.mark.parametrize("seconds", ["-600", "600"])
 def test_a_results_times_are_in_order_when_the_servers_clock_differs(site, seconds):
     succeeded, failed = site.step("times_with_the_servers_clock_off_by", seconds)

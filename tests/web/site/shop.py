@@ -18,6 +18,7 @@ TASKS = {
     "default": {"BACKEND": BACKEND, "QUEUES": []},
     "patient": {"BACKEND": BACKEND, "OPTIONS": {"attempts": 2, "backoff": 0.1}},
     "hasty": {"BACKEND": BACKEND, "OPTIONS": {"timeout": 2}},
+    "perishable": {"BACKEND": BACKEND, "OPTIONS": {"expires": 0.001}},
     "immediate": {"BACKEND": f"{TASKS_PACKAGE}.backends.immediate.ImmediateBackend"},
 }
 

@@ -422,6 +422,12 @@ def unusual_tasks():
     return {name: finished(result) for name, result in results.items()}
 
 
+def expired_task():
+    result = ends.using(backend="perishable").enqueue("fine")
+    until(lambda: result.refresh() or result.is_finished)
+    return summary(result)
+
+
 def times_with_the_servers_clock_off_by(seconds):
     """The three times of a task that succeeded, and of one that failed."""
     get, times = app.get, []

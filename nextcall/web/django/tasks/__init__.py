@@ -154,7 +154,13 @@ def _overrides(task: Any, alias: str) -> dict[str, Any]:
     if alias == task.backend:
         return {}
     settings = _backend_settings(alias)
-    return {"attempts": settings.attempts, "timeout": settings.timeout, "backoff": settings.backoff}
+    return {
+        "attempts": settings.attempts,
+        "timeout": settings.timeout,
+        "backoff": settings.backoff,
+        "max_backoff": settings.max_backoff,
+        "expires": _job_options(alias).get("expires"),
+    }
 
 
 def _entry(task: Any, result_id: str) -> Entry | None:

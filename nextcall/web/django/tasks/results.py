@@ -75,13 +75,13 @@ def of_entry(task: Any, id: str, entry: Entry) -> Any:
         last_run = result.task.run_after or result.enqueued_at
     update(
         result,
-        status=_STATUS.get(entry.state, "READY"),
+        status="FAILED" if entry.expired else _STATUS.get(entry.state, "READY"),
         worker_ids=["nextcall"] * (entry.runs + (entry.state == "running")),
     )
     if entry.state == "finished" and entry.result:
         value, finished_at = entry.result
         update(result, _return_value=value, finished_at=datetime.fromisoformat(finished_at))
-    if entry.state == "dead":
+    if entry.state == "dead" or entry.expired:
         trace = entry.traceback or entry.last_error or ""
         if notes := _NOTE_PATTERN.findall(trace):
             path, finished_at = notes[-1][0], datetime.fromisoformat(notes[-1][1])
@@ -102,7 +102,7 @@ def of_entry(task: Any, id: str, entry: Entry) -> Any:
 
 def _guess_class_path(entry: Entry) -> str:
     """Guess the exception class of a failure with no note, such as a timeout or a crash."""
-    if (entry.last_error or "").startswith("timed out"):
+    if entry.expired or (entry.last_error or "").startswith("timed out"):
         return "builtins.TimeoutError"
     name = re.escape((entry.last_error or "").partition(":")[0])
     found = re.findall(rf"^([\w.]*{name})(?::|$)", entry.traceback or "", re.MULTILINE)
