@@ -226,7 +226,10 @@ class AgentRecord:
         if command.at is not None:
             after.clock = Clock(command.token, command.at, self.clock.anchor)
             after.wait = after.wait and replace(after.wait, until=command.at)
-        elif command.changes.keys() & {"every", "catch_up"}:
+            return after
+        old, new = self.options.settings, after.options.settings
+        has_other_cadence = (old.every, old.catch_up) != (new.every, new.catch_up)
+        if self.wait or has_other_cadence or command.changes.keys() & {"every", "catch_up"}:
             return after._skip_to_latest(now)
         return after
 
@@ -238,7 +241,8 @@ class AgentRecord:
     def _skip_to_latest(self, now: float) -> "AgentRecord":
         """Move a `catch_up` agent on to its latest due time.
 
-        The runs that fell into a pause, or before a change of interval, do not count as missed.
+        The runs that fell into a pause or a wait for a message, or before a change of interval, do
+        not count as missed.
         """
         settings = self.options.settings
         if not settings.catch_up or not settings.every or self.planned > now:
@@ -300,10 +304,12 @@ class AgentRecord:
             new.reruns = replace(reruns.without_first(1), succeeded=reruns.succeeded + 1)
             new.runs, new.losses, new.isolated = self.runs + 1, 0, False
             new.call = outcome.next or self.call
-            new.wait = Wait.of(outcome.awaited, outcome.wait, now)
+            new.wait, new.message = Wait.of(outcome.awaited, outcome.wait, now), None
             new.ended = None if outcome.next else "finished"
             if not self.failures:
                 new.last_error = new.trouble = None
+            if self.wait:
+                return new._skip_to_latest(now)
         elif outcome.ending == "retry":
             wait = wait_without_an_attempt(outcome, backoff(1, reruns.failures + new.retries), 0, 0)
             new.reruns = replace(reruns, due=now + wait)
@@ -396,4 +402,6 @@ class AgentRecord:
             new.asked_at = report.asked_at
         if self.clock.token == report.clock.token:
             new.clock = report.clock
+        elif report.wait:
+            new.wait = replace(report.wait, until=self.clock.at)
         return new

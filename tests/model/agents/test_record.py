@@ -13,6 +13,8 @@ from nextcall.model import records
 from nextcall.model.agents.record import AgentRecord
 from nextcall.model.agents.signals import Signal, receive
 from nextcall.model.commands import Command
+from nextcall.model.messages import Message, MessageRecord
+from nextcall.model.options import Layers
 from nextcall.model.outcomes import Outcome
 from nextcall.model.views import show
 
@@ -91,3 +93,34 @@ def test_a_resume_is_not_undone_by_the_error_that_it_answered(outcome):
     report = replace(asked, run_token="run_token").after(outcome, 1, 2)
     after = receive(asked, [signal("resume")], 3, "run_token", report)
     assert not after.paused and after.trouble != "paused by an error"
+
+
+def rerun(agent, now):
+    asked = agent.after_command(Command(verb="run_now", time=now, token="t", at=0), now)
+    return asked.after(Outcome("ok", next=RETURNED), now, now)
+
+
+def test_the_call_after_a_rerun_does_not_get_its_message_again():
+    message = MessageRecord(id="id", message=Message("paid", None), at=0, life="life")
+    assert rerun(replace(new(), message=message), 1).current().message is None
+
+
+def test_no_runs_are_made_up_for_a_wait_for_a_message():
+    waiting = new(catch_up=True).after(Outcome("ok", next=RETURNED, awaited=("paid",)), 0, 0)
+    update = Command(verb="update", time=6000, token="t", call=UPDATED)
+    assert rerun(waiting, 6000).due == waiting.after_command(update, 6000).due == 6000
+
+
+def test_no_runs_are_made_up_for_the_time_before_an_update_brought_a_shorter_interval():
+    daily = replace(new(), options=Layers({"every": "1d"}, {}, {}))
+    daily = daily.after(Outcome("ok", next=RETURNED), 0, 0)
+    declared = {"every": "1m", "catch_up": True}
+    update = Command(verb="update", time=6000, token="t", call=UPDATED, declared=declared)
+    assert daily.after_command(update, 6000).due == 6000
+
+
+def test_a_run_that_returns_a_wait_does_not_undo_an_update_of_the_time():
+    agent = new()
+    report = agent.after(Outcome("ok", next=RETURNED, wait=2, awaited=("paid",)), 0, 2)
+    updated = agent.after_command(Command(verb="update", time=1, token="t", at=3600), 1)
+    assert updated.after_report(report).due == 3600
