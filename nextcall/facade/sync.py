@@ -118,9 +118,12 @@ def _with_present_declaration(registry: Registry, known: CronRecord) -> CronReco
     """
     found = registry.find(known.call.name)
     follows = bool(found and found.kind == "cron")
+    new = replace(known, options=replace(known.options, added={}))
+    added_as = registry.find(ids.of(known.id).name)
+    if known.declared == "switched" and not follows and added_as and added_as.kind == "cron":
+        return new  # `update` has given it another function, and its declaration is still there.
     if known.declared and registry.functions and (known.declared == "always" or not follows):
         return None
-    new = replace(known, options=replace(known.options, added={}))
     if found:
         declared = {"tz": registry.tz} | registry.options(found.name, scheduled=follows)
         new.options = new.options.with_declared(declared)

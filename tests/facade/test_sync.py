@@ -38,6 +38,15 @@ def test_prune_spares_run_time_schedules_and_other_apps(service):
     assert other.get(theirs.id)
 
 
+def test_prune_spares_a_run_time_schedule_that_was_given_another_function(offline):
+    s = offline.use(JOBS, purge="0 3 1 1 *")
+    with s.app.testing():
+        id = s.app.add(s.purge(), group="acme")
+        s.app.update(id, call=s.report())
+        assert id not in [change.id for change in s.app.sync(prune=True)]
+        assert (s.app.get(id).call, s.app.get(id).schedule) == (s.report(), "0 3 1 1 *")
+
+
 def test_a_renamed_cron_job_keeps_its_one_schedule(service):
     (old,) = service.use(JOBS).app.sync()
     s = service.use(JOBS, options={"name": "sweep", "aliases": ["tidy"]})
