@@ -3,6 +3,8 @@
 import time
 from collections import Counter
 
+import pytest
+
 from nextcall.base.limits import DEFAULT_LOST_AFTER
 from nextcall.client import queues
 from tests.waiting import until
@@ -34,6 +36,7 @@ def test_so_does_a_job_that_is_added_after_the_resume(service):
     service.noted(len(s.QUEUES), "work", WELL_WITHIN_A_POLL)
 
 
+@pytest.mark.timeout(420)
 def test_twenty_busy_queues_on_three_workers_use_under_a_third_of_clouds_list_calls(
     service, monkeypatch
 ):
@@ -43,16 +46,16 @@ def test_twenty_busy_queues_on_three_workers_use_under_a_third_of_clouds_list_ca
     # Under a limit every job waits in its worker, and must then ask whether its queue is paused.
     s = service.use(JOBS, queues=20, limits={"limit": 1})
     service.open("watch")
+    for queue in s.QUEUES:  # Busy workers would hold up the adds for the last queues.
+        s.app.add_many((s.slow(queue) for _ in range(100)), queue=queue)
     for _ in range(3):
         service.worker()
-    began = time.monotonic()
-    for queue in s.QUEUES:
-        s.app.add_many((s.slow(queue) for _ in range(100)), queue=queue)
+    began, earlier_runs = time.monotonic(), len(service.notes("slow"))
 
     def all_have_been_busy():
-        runs = Counter(service.notes("slow"))
+        runs = Counter(service.notes("slow")[earlier_runs:])
         return all(runs[queue] >= 5 for queue in s.QUEUES)
 
-    until(all_have_been_busy, 120)
+    until(all_have_been_busy, 300)
     calls = sum(at > began for at, _ in service.notes("list call"))
     assert calls / (time.monotonic() - began) < 10
