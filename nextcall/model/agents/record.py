@@ -226,10 +226,7 @@ class AgentRecord:
         if command.at is not None:
             after.clock = Clock(command.token, command.at, self.clock.anchor)
             after.wait = after.wait and replace(after.wait, until=command.at)
-            return after
-        old, new = self.options.settings, after.options.settings
-        has_other_cadence = (old.every, old.catch_up) != (new.every, new.catch_up)
-        if self.wait or has_other_cadence or command.changes.keys() & {"every", "catch_up"}:
+        elif self.wait or command.changes.keys() & {"every", "catch_up"}:
             return after._skip_to_latest(now)
         return after
 
@@ -402,6 +399,6 @@ class AgentRecord:
             new.asked_at = report.asked_at
         if self.clock.token == report.clock.token:
             new.clock = report.clock
-        elif report.wait:
+        elif report.wait and self.clock.at is not None:
             new.wait = replace(report.wait, until=self.clock.at)
         return new

@@ -14,7 +14,6 @@ from nextcall.model.agents.record import AgentRecord
 from nextcall.model.agents.signals import Signal, receive
 from nextcall.model.commands import Command
 from nextcall.model.messages import Message, MessageRecord
-from nextcall.model.options import Layers
 from nextcall.model.outcomes import Outcome
 from nextcall.model.views import show
 
@@ -109,14 +108,6 @@ def test_no_runs_are_made_up_for_a_wait_for_a_message():
     waiting = new(catch_up=True).after(Outcome("ok", next=RETURNED, awaited=("paid",)), 0, 0)
     update = Command(verb="update", time=6000, token="t", call=UPDATED)
     assert rerun(waiting, 6000).due == waiting.after_command(update, 6000).due == 6000
-
-
-def test_no_runs_are_made_up_for_the_time_before_an_update_brought_a_shorter_interval():
-    daily = replace(new(), options=Layers({"every": "1d"}, {}, {}))
-    daily = daily.after(Outcome("ok", next=RETURNED), 0, 0)
-    declared = {"every": "1m", "catch_up": True}
-    update = Command(verb="update", time=6000, token="t", call=UPDATED, declared=declared)
-    assert daily.after_command(update, 6000).due == 6000
 
 
 def test_a_run_that_returns_a_wait_does_not_undo_an_update_of_the_time():
