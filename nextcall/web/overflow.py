@@ -1,9 +1,10 @@
 """Queues the jobs that the web pool cannot finish. Until then, such a job is only in memory."""
 
 import asyncio
+import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
-from contextlib import nullcontext
+from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
 from nextcall.app import App
@@ -20,6 +21,15 @@ from nextcall.running.threads import ThreadPool
 _PATIENCE = 10.0
 
 
+@dataclass
+class _Key:
+    """The jobs with one id take turns, so that they are stored in their order."""
+
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    # When we began to store the last one that is stored.
+    stored_since: float = 0
+
+
 class Overflow:
     def __init__(self, app: App, call_hooks: Callable[[Iterable[Entry]], None]) -> None:
         self._app = app
@@ -27,8 +37,7 @@ class Overflow:
         self._sending: set[Future[None]] = set()
         # By their `life`, since the jobs of one key share an id.
         self._unstored: dict[str, JobRecord] = {}
-        # A key's appended jobs and replacements take turns, so that they are stored in order.
-        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._keys: WeakValueDictionary[str, _Key] = WeakValueDictionary()
         self._hook_thread = ThreadPool(1, "nextcall-hooks")
 
     def send(self, job: JobRecord, *, has_started: bool = False) -> None:
@@ -52,9 +61,7 @@ class Overflow:
 
     async def _send(self, job: JobRecord, pack: bool) -> None:
         try:
-            turn = self._turns.setdefault(job.id, asyncio.Lock())
-            async with turn if is_in_order(job) else nullcontext():
-                await self._store(job, pack)
+            await self._store_in_turn(job, pack)
         except Exception:
             log.exception("%s is lost (%s): it cannot be queued", job.name, job.id)
             return
@@ -62,6 +69,16 @@ class Overflow:
             self._unstored.pop(job.life, None)
         if isinstance(job, DeadJobs):
             await self._announce_death(job)
+
+    async def _store_in_turn(self, job: JobRecord, pack: bool) -> None:
+        key, sent_at = self._keys.setdefault(job.id, _Key()), time.monotonic()
+        async with key.turn:
+            # A plain add does nothing to a job that has been stored since, and a busy key would
+            # fall behind if each took its time.
+            if is_in_order(job) or key.stored_since <= sent_at:
+                began = time.monotonic()
+                await self._store(job, pack)
+                key.stored_since = began
 
     async def _store(self, job: JobRecord, pack: bool) -> None:
         while True:

@@ -1,5 +1,7 @@
 """What the web pool does with the jobs that it cannot finish."""
 
+import asyncio
+
 import pytest
 
 from nextcall.web.pool import pool_of
@@ -44,14 +46,34 @@ def test_a_job_of_a_paused_queue_or_group_goes_to_its_queue(service, paused, sta
     assert (waiting.state, service.notes("run")) == (state, [])
 
 
+def after_one_response(app, calls_and_options):
+    request = HeldJobs(app)
+    with request.collecting():
+        for call, options in calls_and_options:
+            app.after_response(call, **options)
+    request.finish()
+    pool_of(app).close()
+
+
 def test_a_requests_jobs_with_one_key_are_stored_in_their_order(service):
     s = service.use("testing/going_on_jobs.py")
-    request = HeldJobs(s.app)
-    with request.collecting():
-        for event in range(8):
-            options = {"key": "a", "if_exists": "append", "priority": 5 - event // 2}
-            s.app.after_response(s.deliver("a", event), **options)
-    request.finish()
-    pool_of(s.app).close()
+    appended = [{"key": "a", "if_exists": "append", "priority": 5 - n // 2} for n in range(7)]
+    calls = (s.deliver("a", event) for event in range(8))
+    after_one_response(s.app, zip(calls, [{"key": "a"}, *appended], strict=True))
     service.worker()
     assert service.noted(8, "a") == list(range(8))
+
+
+def test_the_plain_adds_that_wait_for_a_busy_key_take_few_requests(service, monkeypatch):
+    s, requests = service.use("testing/going_on_jobs.py"), []
+    put = s.app.aio.put
+
+    async def slowly(job, **options):
+        requests.append(job)
+        await asyncio.sleep(0.2)
+        return await put(job, **options)
+
+    monkeypatch.setattr(s.app.aio, "put", slowly)
+    after_one_response(s.app, [(s.deliver("a", event), {"key": "a"}) for event in range(100)])
+    assert len(requests) < 20
+    assert s.app.get(requests[0].id).call == s.deliver("a", 0)
