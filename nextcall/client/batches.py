@@ -66,7 +66,8 @@ async def remove(server: Server, batch: BatchRecord) -> bool:
 
 async def add_then(server: Server, batch: BatchRecord, run_id: str, then: JobRecord) -> None:
     """Add a batch's `then`, and take it back if `remove` has looked for it too early."""
-    if seen := await queues.describe(server, batch.id, run_id):
+    seen = await queues.describe(server, batch.id, run_id)
+    if seen and not queues.was_removed(seen):
         await queues.start_part(server, then, queues.stored_at(seen))
         if queues.was_removed(await queues.describe(server, batch.id, run_id)):
             await single_jobs.remove(server, then.id)

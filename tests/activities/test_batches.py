@@ -2,7 +2,6 @@
 
 import os
 import signal
-from functools import partial
 
 import pytest
 
@@ -192,19 +191,26 @@ def test_a_batch_that_was_removed_just_before_its_seal_leaves_none(service):
     until(lambda: hub().wait(batches.read_seal(store.server, record)) is None)
 
 
-@pytest.mark.parametrize("has_stored_it", [False, True])
-def test_a_removed_batchs_then_does_not_run_though_a_worker_was_adding_it(service, has_stored_it):
+@pytest.mark.parametrize("removed", ["before", "during", "after"])
+def test_a_batchs_then_is_removed_with_it_while_a_worker_adds_that(service, monkeypatch, removed):
     s = service.use(JOBS)
     id = s.app.batch([], then=s.summary("rows"))
-    server = s.app.temporal().server
+    server, start_part = s.app.temporal().server, queues.start_part
     found = hub().wait(queues.read(server, id))
     then = found.record.batch.then
-    add_then = partial(batches.add_then, server, found.record, found.run_id, then)
-    if has_stored_it:
-        hub().wait(add_then())
-    assert s.app.remove(id) == 1
-    if not has_stored_it:
-        hub().wait(add_then())
+
+    async def remove_and_start(*args):
+        assert removed != "before"
+        if removed == "during":
+            assert await s.app.aio.remove(id) == 1
+        await start_part(*args)
+
+    monkeypatch.setattr(queues, "start_part", remove_and_start)
+    if removed == "before":
+        assert s.app.remove(id) == 1
+    hub().wait(batches.add_then(server, found.record, found.run_id, then))
+    if removed == "after":
+        assert s.app.remove(id) == 1
     assert s.app.get(then.id) is None
 
 
@@ -213,8 +219,8 @@ def test_a_removed_batch_that_is_imported_adds_its_then(service):
     id = s.app.batch([s.load(1)], then=s.summary("rows"))
     (service.folder / "jobs.jsonl").write_text(service.cli("export").stdout)
     found = hub().wait(queues.read(server := s.app.temporal().server, id))
-    s.app.remove(id)
     hub().wait(batches.add_then(server, found.record, found.run_id, found.record.batch.then))
+    s.app.remove(id)
     service.cli("import", "jobs.jsonl", "--apply")
     service.worker()
     assert service.noted(1, "summary")[0][1]["finished"] == 1
