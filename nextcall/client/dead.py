@@ -14,7 +14,7 @@ from nextcall.base.loops import each
 from nextcall.client import batches, lines, placeholders, queues
 from nextcall.client.server import Server
 from nextcall.model import ids
-from nextcall.model.jobs.record import DeadJobs
+from nextcall.model.jobs.record import DeadJobs, JobRecord
 from nextcall.model.views.entries import Entry
 from nextcall.model.views.found import Found, FoundDead
 
@@ -47,9 +47,7 @@ async def revive(server: Server, found: FoundDead) -> bool:
     """
     dead = found.record
     alive = dead.revived(clock.now())
-    latest = await queues.describe(server, alive.id)
-    was_taken_back = latest and latest.info.canceled_reason == queues.REMOVED
-    request_id = None if was_taken_back else found.run_id
+    request_id = None if await _was_queued_and_removed(server, alive) else found.run_id
     if not ids.is_pack(dead.id):
         # The run that died may not have closed yet, since it is stored as dead first.
         await queues.terminate(server, alive.id, queues.DIED, dead.death.run_id)
@@ -60,6 +58,13 @@ async def revive(server: Server, found: FoundDead) -> bool:
         await batches.note_resumed(server, alive, run_id)
     await remove(server, found, _RESUMED)
     return True
+
+
+async def _was_queued_and_removed(server: Server, jobs: JobRecord) -> bool:
+    seen = await queues.describe(server, jobs.id, whole=True)
+    if not (seen and queues.is_cancelled(seen) and queues.was_removed(seen)):
+        return False
+    return (await queues.input_of(server, seen)).life == jobs.life
 
 
 async def remove(server: Server, found: FoundDead, reason: str) -> bool:
