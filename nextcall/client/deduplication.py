@@ -76,7 +76,8 @@ async def was_received(
     """Whether a record for which `is_in_order` holds has been stored since its checkpoint."""
     time, *stage = checkpoint.split(" ")
     if stage == await _stage(server, record.id):
-        # An open run would drop the repeated signal, but only an appended job takes nothing more.
+        # An open run drops a repeated signal, which is enough for an appended job. A replacement
+        # would also cancel a later job, and a message would be checked against it.
         is_appended = isinstance(record, JobRecord) and record.is_appended
         is_run_open = len(stage) == 1
         return is_run_open and not is_appended and await _history_has(server, record, "")
@@ -137,7 +138,7 @@ async def _must_be_stored(server: Server, record: Record, checkpoint: str) -> bo
 
 
 async def _latest(server: Server, record: Record) -> _Latest:
-    """A record that the live entry refuses gets no checkpoint, so that it can be tried anew."""
+    """Raise `InvalidError` if a live entry refuses the record, which then gets no checkpoint."""
     if isinstance(record, JobRecord):
         return await _latest_job(server, record.id)
     if isinstance(record, AgentRecord):

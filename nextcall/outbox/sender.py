@@ -16,6 +16,7 @@ meets one sends all rows of that entry from the first on, whoever has written or
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Protocol
 
 from nextcall.base.clock import clock
@@ -23,7 +24,7 @@ from nextcall.base.errors import FullError, InvalidError, NextcallError, NotFoun
 from nextcall.base.limits import PACK_BYTES, PACK_JOBS
 from nextcall.base.log import log
 from nextcall.base.loops import each, hub
-from nextcall.model import records
+from nextcall.model import ids, records
 from nextcall.model.records import Sent, is_in_order
 from nextcall.model.store import Store
 from nextcall.outbox import packing
@@ -157,7 +158,11 @@ class Sender:
 
         hub().wait(each(by_entry.values(), put, _AT_ONCE))
         for claim, error in refused:
-            _fail(table, claim.rows[0], error)
+            # What has refused an agent or a cron job must end before the row is tried again. By
+            # the old checkpoint, that end would look like the end of this very entry.
+            is_job = ids.of(claim.entry).kind == "job"
+            checkpoint = claim.checkpoint if is_job else None
+            _fail(table, replace(claim.rows[0], checkpoint=checkpoint), error)
         table.delete([claim.rows[0].id for claim in stored])
         return sum(len(claim.rows) for claim in stored)
 
@@ -198,4 +203,4 @@ def _without_refusals(
 
 def _fail(table: Table, row: Row, error: NextcallError) -> None:
     log.error("%s cannot be sent, and stays in the outbox: %s", row.entry, error)
-    table.fail(row.id, str(error))
+    table.fail(row.id, str(error), row.checkpoint)

@@ -20,7 +20,7 @@ class Row:
     record: str
     # When a sender last claimed the row, in Unix seconds.
     claimed_at: float | None
-    # The first claim sets this. From then on neither it nor the record changes.
+    # The first claim sets this. From then on neither it nor the record changes, unless it fails.
     checkpoint: str | None
 
 
@@ -75,5 +75,5 @@ class Table(Protocol):
 
     def delete(self, ids: Sequence[int]) -> None: ...
 
-    def fail(self, id: int, error: str) -> None:
+    def fail(self, id: int, error: str, checkpoint: str | None) -> None:
         """Keep a row that can never be sent, and leave it out of every later `read`."""

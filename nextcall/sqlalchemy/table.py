@@ -139,10 +139,10 @@ class SQLAlchemyTable:
             deleted += connection.execute(statement).rowcount
         return deleted
 
-    def fail(self, id: int, error: str) -> None:
-        update = sa.update(self._table).where(self._table.c.id == id).values(error=error)
+    def fail(self, id: int, error: str, checkpoint: str | None) -> None:
+        update = sa.update(self._table).where(self._table.c.id == id)
         with self._begin() as connection:
-            connection.execute(update)
+            connection.execute(update.values(error=error, checkpoint=checkpoint))
 
     def failed_rows(self) -> list[FailedRow]:
         row = self._table.c

@@ -322,6 +322,24 @@ def test_status_shows_a_row_that_can_never_be_sent(shop):
         assert words in printed
 
 
+def test_a_row_that_its_own_transactions_agent_has_refused_can_be_tried_again(make_shop):
+    shop = make_shop(SQLITE)
+    app, session = shop.app, shop.session()
+
+    @app.agent(every="1h")
+    def poll(subject: str = "") -> None: ...
+
+    for subject in ("first", "second"):
+        id = app.add(poll(subject), session=session)
+    session.commit()
+    until(lambda: "unsendable" in [problem.kind for problem in app.status().problems])
+    app.remove(id)
+    with shop.observer.begin() as connection:
+        connection.execute(shop.module.outbox.update().values(error=None))
+    app.aio.session_outbox.relay(0)
+    assert app.get(id).call == poll("second")
+
+
 def test_status_works_though_some_databases_cannot_be_read(make_shop, caplog, monkeypatch):
     monkeypatch.setattr("nextcall.outbox.unsendable._PATIENCE", 1)
     shop = make_shop(SQLITE)

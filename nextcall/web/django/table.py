@@ -76,8 +76,8 @@ class DjangoTable:
     def delete(self, ids: Sequence[int]) -> None:
         _delete(self.rows, ids)
 
-    def fail(self, id: int, error: str) -> None:
-        self.rows.filter(pk=id).update(error=error)
+    def fail(self, id: int, error: str, checkpoint: str | None) -> None:
+        self.rows.filter(pk=id).update(error=error, checkpoint=checkpoint)
 
     def failed_rows(self) -> list[FailedRow]:
         rows = self.rows.exclude(_HAS_NO_ERROR).order_by("pk").values_list("pk", "entry", "error")
