@@ -16,7 +16,7 @@ from nextcall.base.limits import FORMAT, WRITES_AT_ONCE
 from nextcall.base.loops import each, hub
 from nextcall.base.tracebacks import describe
 from nextcall.client import dead, queues, single_jobs
-from nextcall.facade.finding import Finder
+from nextcall.declaring import plans
 from nextcall.facade.queues import QueuePauser
 from nextcall.model import ids, records
 from nextcall.model.jobs.batches import BatchRecord
@@ -191,17 +191,21 @@ def summary(record: Exported) -> dict[str, object]:
     return {"kind": id.kind, "id": record.id, "name": id.name, "group": id.group, "call": call}
 
 
+def _other_ids(app: App, id: str) -> set[str]:
+    """Return the ids that the same entry may have under its function's other names."""
+    return set(plans.candidates(app.registry, id)) - {id} if ids.of(id).is_reusable else set()
+
+
 def restore(app: App, path: Path) -> int:
     """Store those of an export's records that are missing, and return how many."""
     store, stored = app.temporal(), 0
 
-    finder = Finder(app.registry, store)
+    in_file = {one.id for one in read(path, lambda: app, app.name) if _other_ids(app, one.id)}
 
     async def put(record: Exported) -> bool:
-        under_other_names = finder.candidates(record.id, None, None)[1:]
-        twin = await finder.first(under_other_names)
-        if twin and twin.is_live and twin.id in under_other_names:
-            return False
+        for id in _other_ids(app, record.id) - in_file:
+            if (twin := await store.read(id)) and twin.has_its_key:
+                return False
         if isinstance(record, Line):
             return await single_jobs.restore(store.server, record)
         if isinstance(record, DeadJobs):

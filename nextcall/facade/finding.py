@@ -92,10 +92,10 @@ class Finder:
         id = ids.parse(target)
         if id is None or id.app != self.registry.app:
             return []
-        if id.kind in ("agent", "cron") or id.is_keyed_job:
-            # An outbox gives the id of the present name, and the entry may have a former one.
-            return list(dict.fromkeys([target, *plans.candidates(self.registry, target)]))
-        return [target]
+        # An outbox gives the id of the present name, and the entry may have a former one.
+        has_present_name = id.is_reusable and self.registry.names(id.name)[0] == id.name
+        former = plans.candidates(self.registry, target)[1:] if has_present_name else []
+        return [target, *former]
 
     async def first_of_all(self, candidates: Sequence[str]) -> Found | None:
         """Like `first`, but with what the outboxes still hold, and with the pauses."""
@@ -171,7 +171,7 @@ class Finder:
         if len(self.registry.names(job.name)) > 1 and ids.of(job.root).is_keyed_job:
             for id in plans.candidates(self.registry, job.root):
                 known = await self.store.read(id) if id != job.root else None
-                if isinstance(known, FoundJobs) and known.has_its_key:
+                if known and known.has_its_key:
                     followers = [replace(one, root=id) for one in job.followers]
                     return replace(job, root=id, followers=followers)
         return job

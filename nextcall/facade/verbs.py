@@ -126,9 +126,9 @@ class Facade:
             return await self._finder.under_former_name(record)
         candidates = self._finder.candidates(record.id, None, None)
         if len(candidates) > 1 or ids.is_too_long(record.id):
-            known = await self._finder.first(candidates)
-            if known and known.is_live and known.id in candidates:
-                return replace(record, id=known.id)
+            for id in candidates:
+                if (known := await self.store.read(id)) and known.is_live:
+                    return replace(record, id=id)
         ids.check_length(record.id)
         return record
 

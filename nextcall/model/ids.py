@@ -47,6 +47,11 @@ class Id(NamedTuple):
         """Whether it is a job's id that comes from its key, and so may be used again."""
         return self.kind == "job" and not self.key.startswith((PLAIN, DELAYED))
 
+    @property
+    def is_reusable(self) -> bool:
+        """Whether adding the same call again would give this id again."""
+        return self.kind in ("agent", "cron") or self.is_keyed_job
+
     def __str__(self) -> str:
         return f"{prefix(self.app, self.kind)}{escape(self.group)}/{escape(self.name)}/{self.key}"
 

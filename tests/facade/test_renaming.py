@@ -62,14 +62,18 @@ def test_many_jobs_are_appended_to_a_key_under_a_former_name(service):
     assert service.notes("faq") == [0, 1, 2]
 
 
-def test_the_id_of_the_present_name_finds_the_entry_and_leads_a_message_to_it(service):
+@pytest.mark.parametrize("is_dead", [False, True])
+def test_the_id_of_the_present_name_finds_the_entry_and_leads_a_message_to_it(service, is_dead):
     """An outbox gives that id, since it does not ask Temporal."""
     old = service.use(JOBS)
-    stored_as = old.app.add(old.index("faq", 0), key="faq")
+    stored_as = old.app.add(old.index("faq", -1), key="faq", if_exists="append")
+    if is_dead:
+        service.drain()
     s = service.use(JOBS, is_renamed=True)
     id = stored_as.replace("/index/", "/reindex/")
     message = MessageRecord(id=id, message=Message("go", None), at=0, life="life")
-    assert s.app.get(id).id == hub().wait(s.app.aio.locate(message)).id == stored_as
+    assert hub().wait(s.app.aio.locate(message)).id == stored_as
+    assert s.app.get(id) == s.app.get(stored_as)
     assert s.app.remove(id) == 1
 
 
@@ -83,3 +87,15 @@ def test_an_import_does_not_repeat_an_entry_that_has_the_present_name(service):
     s.app.add(s.index("faq", 0), key="faq")
     s.app.add(s.index("faq", 0), cron="0 0 1 1 *")
     assert "Stored 0 of 2" in service.cli("import", "jobs.jsonl", "--apply").stdout
+
+
+def test_two_jobs_that_a_deploy_left_under_both_names_stay_apart(service):
+    s = service.use(JOBS, is_renamed=True)
+    s.app.add(s.index("faq", 1), key="faq")
+    old = service.use(JOBS)
+    old.app.add_many([old.index("faq", 2), old.index("faq", 3)], key="faq", if_exists="append")
+    old_id = old.app.add(old.index("faq", 4), key="faq", if_exists="append")
+    s = service.use(JOBS, is_renamed=True)
+    (service.folder / "jobs.jsonl").write_text(service.cli("export").stdout)
+    assert [s.app.remove(old_id), s.app.remove(old_id), s.app.remove(name="index")] == [3, 0, 1]
+    assert "Stored 2 of 2" in service.cli("import", "jobs.jsonl", "--apply").stdout

@@ -31,6 +31,10 @@ class Found:
         """Whether it is neither finished nor removed. A dead job is live: it can be resumed."""
         return bool(self.entries) and self.entries[0].state != "finished"
 
+    @property
+    def has_its_key(self) -> bool:
+        return self.is_live
+
     def filtered(self, matches: Callable[[Entry], bool]) -> Self | None:
         """Keep only the entries that pass the test. Return None if none does."""
         return self if any(map(matches, self.entries)) else None
@@ -130,13 +134,6 @@ class FoundJobs(Found):
         return self.record.member_of == batch.life
 
     @property
-    def has_its_key(self) -> bool:
-        """A job that has died frees its key, unless its line keeps that for it."""
-        if isinstance(self, FoundDead):
-            return bool(self.line and self.line.is_held_by_dead)
-        return self.is_live
-
-    @property
     def takes_line(self) -> bool:
         """Whether removing it also removes the jobs behind it."""
         return not self.keeps_line and not isinstance(self, FoundDead)
@@ -173,6 +170,11 @@ class FoundDead(FoundJobs):
     tombstones: list[str] = field(default_factory=list)
     # If the dead job has a line, this stands for that in a list of the jobs that are not dead.
     waiting: FoundJobs | None = None
+
+    @property
+    def has_its_key(self) -> bool:
+        """A job that has died frees its key, unless its line keeps that for it."""
+        return bool(self.line and self.line.is_held_by_dead)
 
 
 @dataclass
