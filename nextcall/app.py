@@ -289,7 +289,7 @@ class App:
             job = waiter.plan(call, options)
             self._refuse_in_transaction("run() would wait for a job that starts after its commit")
             found = hub().wait(waiter.put(job))
-        result: _R = waiter.result_of(self._wait(waiter, found))
+        result: _R = waiter.result_of(self._wait(waiter, found), self.import_included)
         return result
 
     def wait(

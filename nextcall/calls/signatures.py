@@ -334,5 +334,7 @@ def _without_calls(annotation: Any) -> Any:
     if origin is Call:
         return _without_calls(parts[0]) if parts else Any
     if origin in (typing.Union, UnionType):
-        return typing.Union[tuple(map(_without_calls, parts))]  # noqa: UP007
+        # A bare `Call` says nothing of a result, and its `Any` would hide the other types.
+        known = [part for part in parts if part is not Call]
+        return typing.Union[tuple(map(_without_calls, known))]  # noqa: UP007
     return annotation

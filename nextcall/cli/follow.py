@@ -39,7 +39,7 @@ def _watch(app: App, id: str) -> Entry | None:
     columns = (
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(),
-        bars.TextColumn("{task.fields[count]}"),
+        bars.TextColumn("{task.fields[count]}", markup=False),
         _Rate(),
         bars.TimeRemainingColumn(),
     )

@@ -68,8 +68,8 @@ def _cell(value: object) -> str:
 def progress(entry: "Entry") -> str | None:
     if entry.progress is None:
         return None
-    done, total = entry.progress.done, entry.progress.total
-    count = f"{done:,.0f} of {total:,.0f}" if total else f"{done:,.0f}"
+    done, total = round(entry.progress.done, 2), round(entry.progress.total or 0, 2)
+    count = f"{done:,.15g} of {total:,.15g}" if total else f"{done:,.15g}"
     return f"{count}: {entry.progress.note}" if entry.progress.note else count
 
 

@@ -20,7 +20,7 @@ from nextcall.console.verbs import Change, One, Verbs
 
 
 def json_response(value: object, status: int = 200) -> Response:
-    return Response(to_json(value), status, media_type="application/json")
+    return Response(to_json(value, inf_nan_mode="null"), status, media_type="application/json")
 
 
 async def add(request: Request, verbs: Verbs) -> Response:

@@ -35,7 +35,8 @@ class Bulk:
     put: Callable[[Record], Awaitable[str]]
 
     def __post_init__(self) -> None:
-        if self.options.get("key") is not None and self.options.get("if_exists") != "append":
+        appends = str(self.options.get("if_exists")).lower() == "append"
+        if self.options.get("key") is not None and not appends:
             raise InvalidError("key= would make all the calls one; use key_by=")
 
     def add(self, calls: Iterable[Call], outbox: Outbox | None) -> int:

@@ -225,7 +225,7 @@ class Facade:
         await self.sync_clock()
         with self.add_span(call, options):
             found = await hub().run(waiter.put(waiter.plan(call, options)))
-        result: _T = waiter.result_of(await self._wait(waiter, found))
+        result: _T = waiter.result_of(await self._wait(waiter, found), self.import_included)
         return result
 
     async def wait(

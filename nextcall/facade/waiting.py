@@ -1,8 +1,9 @@
 """`wait` and `run`, which wait for an entry to end, and return it or its result."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import aclosing, suppress
+from dataclasses import replace
 from typing import Any
 
 from nextcall.base.errors import (
@@ -119,15 +120,21 @@ class Waiter:
                 raise NotFoundError(f"{id} was replaced by a job with other arguments")
         return latest
 
-    def result_of(self, entry: Entry) -> Any:
+    def result_of(self, entry: Entry, import_included: Callable[[], None]) -> Any:
         """Return the job's result, or raise `JobError`.
 
         Even a finished job has an error if it expired, or if its result could not be stored.
         """
         if entry.state != "finished" or entry.last_error or entry.result_error:
             raise JobError(entry)
-        declared = self.finder.registry.find(entry.name)
-        return declared.signature.load_result(entry.result) if declared else entry.result
+        registry = self.finder.registry
+        if not registry.find(entry.name):  # The last step may be in a module that we have not used.
+            import_included()
+        declared = registry.find(entry.name)
+        try:
+            return declared.signature.load_result(entry.result) if declared else entry.result
+        except InvalidError as error:  # That would say that nothing was stored.
+            raise JobError(replace(entry, result_error=str(error))) from None
 
 
 def _required(found: Found | None, id: str) -> Found:

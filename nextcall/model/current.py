@@ -142,7 +142,7 @@ class Current:
 
     def progress(self, done: float, total: float | None = None, *, note: str | None = None) -> None:
         """Say how far the work is, for `get`, `list` and `--follow`."""
-        for number in (done, total or 0):
+        for number in (done, 0 if total is None else total):
             if not isinstance(number, int | float) or not math.isfinite(number):
                 raise InvalidError(f"progress() takes numbers, not {number!r}")
         if not isinstance(note, str | None):

@@ -1,6 +1,7 @@
 """Messages, which `send` leaves for a job or an agent, and a call's wait for one."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -32,6 +33,10 @@ class MessageRecord:
     life: str
     # A key may be used again, so this says which job the message is for. See `JobRecord.addressee`.
     addressee: str = ""
+
+    def for_a_run(self) -> Message:
+        """A run may change the data, and its retry must not see that."""
+        return deepcopy(self.message)
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,7 +13,7 @@ def sync(shop: str, cursor: int = 0) -> Call:
 
 @app.agent(every=0)
 def reindex(after_id: int = 0) -> Call | None:
-    current().progress(after_id, total=10)
+    current().progress(after_id, total=10, note="[/var/rows]")
     if after_id == 5:
         hold()
     return reindex(after_id + 1) if after_id < 10 else None

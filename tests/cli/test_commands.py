@@ -1,11 +1,13 @@
 """The commands, their output and their errors."""
 
 import signal
+from types import SimpleNamespace
 
 import pytest
 from rich.text import Text
 
 from nextcall.cli import output
+from nextcall.model.outcomes import Progress
 from tests.support import ROOT
 from tests.waiting import until
 
@@ -47,7 +49,7 @@ def test_follow_shows_progress_survives_ctrl_c_and_picks_up_again(service):
     words = ("-m", "nextcall", "add", "reindex(after_id=0)", "--follow")
     for _ in range(2):
         following = service.spawn(*words, forked=True)
-        until(lambda following=following: "5 of 10" in following.log())
+        until(lambda following=following: "5 of 10: [/var/rows]" in following.log())
         if len(service.processes) == 2:
             following.send_signal(signal.SIGINT)
             assert following.wait(30) == 0 and "goes on" in following.log()
@@ -61,6 +63,14 @@ def test_each_add_that_follows_a_job_with_no_key_adds_one(service):
     for _ in range(2):
         service.spawn("-m", "nextcall", "add", "shout('hey')", "--follow", forked=True)
     until(lambda: len(s.app.list(kind="job")) == 2)
+
+
+@pytest.mark.parametrize(
+    ("done", "total", "shown"),
+    [(0.4, 1.0, "0.4 of 1"), (100 / 3, None, "33.33"), (1_500_000, 2e6, "1,500,000 of 2,000,000")],
+)
+def test_progress_is_shown_with_its_fraction(done, total, shown):
+    assert output.progress(SimpleNamespace(progress=Progress(done, total))) == shown
 
 
 @pytest.mark.parametrize("width", [20, 30, 40, 50, 80])

@@ -1,6 +1,8 @@
 """The JSON API, on the test clock."""
 
 import pytest
+from pydantic import BaseModel
+from pydantic_core import from_json
 
 from nextcall.console.shapes import MOST_CALLS
 
@@ -188,6 +190,17 @@ def test_the_openapi_document_has_the_types_of_each_function(admin):
     assert document["servers"] == [{"url": "/jobs"}]
     entry = post(admin, "get", **post(admin, "add/total"))
     assert entry.keys() == schemas["Entry"]["properties"].keys()
+
+
+def test_the_openapi_document_is_strict_json_even_with_an_infinite_default(admin, jobs):
+    class Range(BaseModel):
+        top: float = float("inf")
+
+    @jobs.app.job
+    def search(within: Range) -> None: ...
+
+    document = from_json(admin.get("api/openapi.json").content, allow_inf_nan=False)
+    assert "top" in document["components"]["schemas"]["Range"]["properties"]
 
 
 def test_the_openapi_document_offers_only_what_is_accepted(admin, clock, offline):

@@ -29,3 +29,11 @@ def test_a_job_that_has_ended_is_still_found_after_another_has_taken_its_key(ser
     service.entry(mine.id, state="finished", result=2)
     assert s.app.run(s.double(5), key="k") == 10
     assert hub().wait(store.read_again(mine)).entries[0].result == 2
+
+
+def test_run_reads_a_result_by_a_last_step_that_the_caller_has_not_imported(service):
+    s = service.use("facade/included_jobs.py")
+    (service.folder / "last_step.py").write_text(s.LAST_STEP)
+    service.worker()
+    caller = service.python("-c", "from service import app, plan; print(repr(app.run(plan())))")
+    assert caller.stdout == "datetime.date(2027, 1, 1)\n"

@@ -5,7 +5,7 @@ from datetime import date
 
 import pytest
 
-from nextcall import InvalidError, JobError, NotFoundError, WaitTimeoutError
+from nextcall import App, Call, InvalidError, JobError, NotFoundError, WaitTimeoutError, current
 
 JOBS = "testing/service_jobs.py"
 
@@ -85,3 +85,51 @@ def test_follow_prints_the_result(service):
     service.use(JOBS)
     service.worker()
     assert service.cli("add", "double(21)", "--follow").stdout.split()[1:] == ["42"]
+
+
+def test_a_missing_return_is_the_jobs_error():
+    app = App("shop")
+
+    @app.job
+    def forgets() -> str: ...
+
+    with app.testing(), pytest.raises(JobError, match="should be a valid string"):
+        app.run(forgets())
+
+
+def test_a_bare_call_in_a_union_does_not_hide_its_other_types():
+    app = App("shop")
+
+    @app.job
+    def deadline() -> Call | date:
+        return date(2027, 1, 1)
+
+    with app.testing():
+        assert app.run(deadline()) == date(2027, 1, 1)
+
+
+@pytest.mark.parametrize("total", ["", []])
+def test_progress_refuses_an_empty_total_that_is_no_number(total):
+    app = App("shop")
+
+    @app.job
+    def download() -> None:
+        current().progress(1, total)
+
+    with pytest.raises(InvalidError, match="takes numbers"):
+        download.fn()
+
+
+def test_a_retry_gets_its_message_as_it_was_sent():
+    app, seen = App("shop"), []
+
+    @app.job(attempts=2)
+    def pay() -> None:
+        seen.append(current().message.data.pop("cents", None))
+        if current().attempt == 1:
+            raise OSError("down")
+
+    with app.testing(raise_errors=False) as t:
+        app.send(app.add(pay().on("paid"), key=1), "paid", {"cents": 900})
+        t.advance("1h")
+    assert seen == [900, 900]

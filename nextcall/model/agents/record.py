@@ -148,7 +148,7 @@ class AgentRecord:
             attempt = reruns.failures + 1
             due = reruns.owed[0]
         run = Current(self.id, self.call, self.queue, attempt, due, (self.id, seed), self.headers)
-        run.message = self.message.message if self.message else None
+        run.message = self.message.for_a_run() if self.message else None
         return run
 
     def _nominal(self) -> float:

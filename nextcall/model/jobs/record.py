@@ -176,7 +176,7 @@ class JobRecord:
         headers = self.own_headers.get(item[0], self.headers)
         current = Current(id, self.call(item), self.queue, attempt, traits.at, seed, headers)
         current.batch = self.after_batch
-        current.message = self.message.message if self.message else None
+        current.message = self.message.for_a_run() if self.message else None
         return current
 
     def failure(self, item: Item) -> Failure:
