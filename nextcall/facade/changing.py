@@ -139,7 +139,7 @@ class Changer:
                 if was_changed:
                     changed += self._changed(one) + await self._apply_to_members(one)
                 elif self.verb == "resume" and isinstance(one, FoundDead):
-                    log.warning("%s stays dead, because a job with the same key is open", one.id)
+                    log.warning("%s stays dead, because another job has its key", one.id)
         return changed
 
     def _kinds(self, selection: Selection) -> list[str]:

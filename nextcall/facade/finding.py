@@ -177,11 +177,11 @@ class Finder:
         return job
 
     async def is_key_in_use(self, dead: DeadJobs) -> bool:
-        """Whether another job is open with its key, under any name of their function."""
+        """Whether another job has its key, under any name of their function."""
         if ids.of(dead.root).is_keyed_job:
             for id in plans.candidates(self.registry, dead.root):
                 other = await self.store.read(id)
-                if other and other.is_live and other.id == id and other.life != dead.life:
+                if other and other.has_its_key and other.life != dead.life:
                     return True
         return False
 

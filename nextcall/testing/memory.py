@@ -282,8 +282,9 @@ class Memory:
 
     def found(self, id: str) -> Found | None:
         found = self._found_alone(id)
-        if isinstance(found, FoundDead) and self._lines.get(root := found.record.root):
-            id = root if self._lines[root].dead == found.id else id
+        if isinstance(found, FoundDead) and found.id == id:
+            in_line = self.found(root) if (root := found.record.root) in self._lines else None
+            return in_line if in_line and in_line.id == id else found
         if (line := self._lines.get(id)) is None or not isinstance(found, FoundJobs | None):
             return found
         return with_line(found, line)
@@ -360,12 +361,16 @@ class Memory:
         return was_there
 
     def _drop(self, found: Found) -> bool:
-        self.ended.pop(found.id, None)
         if not isinstance(found, FoundJobs) or found.id in self._batches:
+            self.ended.pop(found.id, None)
             return self._batches.pop(found.id, None) is not None
         line = self._lines.get(found.id) if found.keeps_line else self._lines.pop(found.id, None)
         if line and found.keeps_line:
             line.receive(lines.SKIP, found.life)
+        if line and line.is_held_by_dead:  # The id goes on leading to the dead job.
+            self._lines.setdefault(found.id, line.without_jobs())
+        else:
+            self.ended.pop(found.id, None)
         if not line and found.id not in self.stored:
             return False
         self._tell_to_stop(found.id)

@@ -49,7 +49,7 @@ def test_a_job_stays_dead_while_another_has_its_key(service, caplog, is_renamed)
     s = service.use(JOBS, is_renamed=is_renamed)
     s.app.add(s.index("faq", 2), key="faq")
     assert s.app.resume(state="dead", dry_run=True) == s.app.resume(state="dead") == 0
-    assert "stays dead, because a job with the same key is open" in caplog.text
+    assert "stays dead, because another job has its key" in caplog.text
 
 
 def test_many_jobs_are_appended_to_a_key_under_a_former_name(service):

@@ -97,3 +97,36 @@ def test_wait_waits_for_the_jobs_behind_one_that_was_not_appended(world):
     s = world
     s.app.add(s.deliver("a", 1), key="a", delay=0.5)
     assert s.app.wait(append(s, "a", 2), timeout="1m").result == 2
+
+
+def test_a_dead_job_keeps_its_key_and_its_messages_when_those_behind_it_are_removed(world):
+    s = world
+    id = s.app.add(s.order(-1), key="a", if_exists="append")
+    s.open_gate("orders")
+    dead = s.entry(id, state="dead")
+    s.app.add(s.order(2), key="a", if_exists="append")
+    s.app.send(id, "paid", 900)
+    assert s.app.remove(state="waiting") == 1
+    s.app.add(s.order(3, timeout=0.01), key="a", if_exists="append")
+    assert (s.app.get(id).id, s.app.get(id).behind) == (dead.id, 1)
+    s.open_gate("mended")
+    assert s.app.resume(id) == 1
+    assert s.app.wait(id, timeout="1m").state == "finished"
+    assert s.notes("decide") == ["paid", "paid", None, None]
+
+
+def test_an_older_dead_job_is_not_resumed_while_a_dead_appended_one_keeps_the_key(world):
+    s = world
+    older = s.entry(s.app.add(s.deliver("a", 0, "dies"), key="a"), state="dead")
+    id = append(s, "a", 1, "dies")
+    s.entry(id, state="dead", call=s.deliver("a", 1, "dies"))
+    with pytest.raises(InvalidError, match="same key"):
+        s.app.resume(older.id)
+
+
+def test_a_dead_job_with_a_message_is_listed_while_another_waits_under_its_key(world):
+    s = world
+    dead = s.entry(id := s.app.add(s.deliver("a", 0, "dies"), key="a"), state="dead")
+    s.app.send(id, "go")
+    s.app.add(s.deliver("a", 1).on("later"), key="a")
+    s.reach(lambda: [entry.id for entry in s.app.list(state="dead")] == [dead.id])

@@ -194,6 +194,10 @@ class Line:
         is_in_a_page = any(life in page.awaited for page in self.pages)
         return is_in_a_page or any(item.life == life for item in self.items)
 
+    def without_jobs(self) -> "Line":
+        """Return what a dead job that keeps its key still needs, when those behind it are gone."""
+        return Line(id=self.id, messages=self.messages, dead=self.dead, dead_keeps_key=True)
+
     def receive(self, signal: str, value: Any) -> None:
         if signal == REPLACE:
             self._add_replacement(value)
