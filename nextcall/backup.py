@@ -199,7 +199,7 @@ def _other_ids(app: App, id: str) -> set[str]:
 def restore(app: App, path: Path) -> int:
     """Store those of an export's records that are missing, and return how many."""
     store, stored = app.temporal(), 0
-
+    # A deploy may have left an entry under two of its function's names, and both must come back.
     in_file = {one.id for one in read(path, lambda: app, app.name) if _other_ids(app, one.id)}
 
     async def put(record: Exported) -> bool:

@@ -215,7 +215,7 @@ async def _state_of_described(
         expired=len(details.expired),
         part_ids=tuple(details.part_ids),
     )
-    if ended:  # If it still has a next step, that was removed.
+    if ended:  # If a job with no key still has a next step, that was removed.
         removed = state.removed + bool(ended.next)
         return replace(state, dead=state.dead + bool(ended.dead), removed=removed)
     left = details.remaining(jobs)

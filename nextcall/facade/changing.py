@@ -77,7 +77,7 @@ class Changer:
         if await self._act(found):
             return self._changed(found) + await self._apply_to_members(found)
         if verb == "resume" and isinstance(found, FoundDead):
-            raise InvalidError(f"a job with the same key is open; resume {found.id} once it ends")
+            raise InvalidError(f"another job has the same key; resume {found.id} once that ends")
         return []
 
     def _changed(self, found: Found) -> list[Entry]:

@@ -112,12 +112,9 @@ def of_dead(id: str, run_id: str) -> str:
 
 def before_death(id: str) -> str:
     """Return the id that a keyed job had before it died. A living entry's id stays as it is."""
-    dead = of(id)
-    return (
-        str(dead._replace(kind="job", key=dead.key.partition("/")[0]))
-        if dead.kind == "dead"
-        else id
-    )
+    if (dead := of(id)).kind != "dead":
+        return id
+    return str(dead._replace(kind="job", key=dead.key.partition("/")[0]))
 
 
 def of_resumed_cron_run(cron_id: str, dead_id: str) -> str:

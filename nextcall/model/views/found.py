@@ -33,6 +33,7 @@ class Found:
 
     @property
     def has_its_key(self) -> bool:
+        """Whether an `add` with the same key would meet this entry."""
         return self.is_live
 
     def filtered(self, matches: Callable[[Entry], bool]) -> Self | None:
