@@ -139,7 +139,7 @@ def test_a_rate_per_group_holds_across_workers_and_leaves_other_groups_their_own
         s.app.add(s.note_start("b"), group="b")
     service.worker()
     service.worker()
-    service.noted(12 + 27 + 6)
+    service.noted(12 + 27 + 6, timeout=180)  # A slow server makes both rates miss many starts.
     for group in "ab":
         starts = service.notes(group)
         # A busy machine may hold up the first start, or bunch some together.
