@@ -5,12 +5,18 @@ from nextcall import App, UnavailableError
 from nextcall.web import WSGIMiddleware
 
 
-def test_flasks_test_client_ends_a_request_without_closing_its_response():
+def make_site():
     app, web = App("site"), flask.Flask("site")
     web.wsgi_app = WSGIMiddleware(web.wsgi_app, app)
 
     @app.job
     def count_visit() -> None: ...
+
+    return app, web, count_visit
+
+
+def test_flasks_test_client_ends_a_request_without_closing_its_response():
+    app, web, count_visit = make_site()
 
     @web.get("/")
     def show():
@@ -27,11 +33,7 @@ def test_flasks_test_client_ends_a_request_without_closing_its_response():
     [(BrokenPipeError, True), (ConnectionRefusedError, False), (UnavailableError, False)],
 )
 def test_a_hang_up_keeps_a_requests_jobs_and_an_outage_behind_the_site_drops_them(error, is_kept):
-    app, web = App("site"), flask.Flask("site")
-    web.wsgi_app = WSGIMiddleware(web.wsgi_app, app)
-
-    @app.job
-    def count_visit() -> None: ...
+    app, web, count_visit = make_site()
 
     @web.get("/")
     def show():
