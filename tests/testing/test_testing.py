@@ -226,3 +226,23 @@ def test_a_hooks_exception_does_not_hide_the_jobs():
         app.add(work())
         t.advance()
     assert str(raised.value.__context__) == "the cause"
+
+
+def test_a_new_call_with_a_shorter_interval_makes_up_no_runs_from_before_the_update():
+    app = App("shop")
+
+    @app.agent(every="1d", catch_up=True)
+    def daily() -> Call:
+        return daily()
+
+    @app.agent(every="1h", catch_up=True)
+    def hourly() -> Call:
+        return hourly()
+
+    with app.testing(now=datetime(2030, 1, 1, tzinfo=UTC)) as t:
+        id = app.add(daily())
+        t.advance("20h30m")
+        app.update(id, call=hourly())
+        t.advance()
+        assert [run.name for run in t.runs] == ["daily", "hourly"]
+        assert app.get(id).next_run == datetime(2030, 1, 1, 21, tzinfo=UTC)

@@ -230,6 +230,15 @@ class AgentRecord:
             return after._skip_to_latest(now)
         return after
 
+    def time_without_a_burst(self, update: Command) -> float | None:
+        """Return the time that an update must set, if its new call would make up earlier runs.
+
+        The sender works this out, because the workflow must replay older updates as they were.
+        """
+        after = self._updated(update, update.time)
+        latest = after._skip_to_latest(update.time).planned
+        return latest if after.planned < min(self.planned, latest) else None
+
     def in_step_with(self, earlier: float) -> "AgentRecord":
         """Keep the next run's time, and from then on follow the cadence that began at `earlier`."""
         cadence = replace(self, clock=replace(self.clock, at=earlier))._skip_to_latest(self.planned)
