@@ -15,6 +15,7 @@ from nextcall.base.limits import WRITES_AT_ONCE
 from nextcall.base.loops import each
 from nextcall.client import executions, placeholders, queues
 from nextcall.client.server import GoneError, Server
+from nextcall.client.timestamps import unix_seconds
 from nextcall.model import ids, names, records
 from nextcall.model.jobs import lines
 from nextcall.model.jobs.lines import MOST_PAGES, PAGE_JOBS, Line, News, PageRead, Stored
@@ -35,6 +36,16 @@ async def describe(server: Server, id: str) -> Any:
     except GoneError:
         return None
     return info if info.status == executions.RUNNING else None
+
+
+async def was_removed_after(server: Server, id: str, seen: Any) -> bool:
+    """Whether the id's latest line was removed after a described activity had closed."""
+    try:
+        info = (await executions.describe(server, id)).workflow_execution_info
+    except GoneError:
+        return False
+    is_later = unix_seconds(info.close_time) > unix_seconds(seen.info.close_time)
+    return info.status == executions.TERMINATED and is_later
 
 
 async def send(server: Server, id: str, signal: str, value: object, request_id: str) -> None:

@@ -71,6 +71,10 @@ async def read(server: Server, id: str) -> FoundJobs | None:
     seen, line = await _look(server, id)
     latest = await queues.found_in(server, seen)
     if line is None:
+        # A job that never left its line has no activity, so this may be of the job before it.
+        has_ended = latest and ids.of(id).is_keyed_job and not queues.keeps_id(seen)
+        if has_ended and await lines.was_removed_after(server, id, seen):
+            return None
         # To remove a job that was replaced only ends its line.
         if latest and latest.is_removed and seen.info.canceled_reason == queues.REPLACED:
             latest.entries = list(map(show.as_removed, latest.entries))

@@ -285,10 +285,10 @@ class TemporalStore:
                 return await pack_removal.remove(self.server, found)
         if found.keeps_line:
             return await single_jobs.remove_first(self.server, found)
-        was_there = await single_jobs.remove(self.server, found.id)
         if found.line and found.line.is_held_by_dead and not found.run_id:
-            await lines.start(self.server, found.line.without_jobs())
-        return was_there
+            # One write, so that the id leads to the dead job throughout.
+            return await lines.start(self.server, found.line.without_jobs(), replacing=True)
+        return await single_jobs.remove(self.server, found.id)
 
     async def _drop_unreadable(self, id: str) -> bool:
         kind = ids.of(id).kind

@@ -77,3 +77,16 @@ def test_a_bad_message_is_refused(world):
         s.app.send(id, "paid", "x" * 32_000)
     with pytest.raises(InvalidError, match="has 8 messages that it has not waited for"):
         s.app.send(id, "paid", "x" * 32_000)
+
+
+@pytest.mark.parametrize("how", ["", "dies"])
+def test_the_id_of_a_removed_job_that_only_waited_leads_to_no_earlier_job(world, how):
+    s = world
+    earlier = s.app.wait(s.app.add(s.deliver("a", 0, how), key="a"), timeout="1m")
+    id = s.app.add(s.deliver("a", 1).on("go"), key="a")
+    assert (s.app.remove(id), s.app.get(id), s.app.remove(id)) == (1, None, 0)
+    if how == "dies":
+        s.open_gate("mended")
+        assert s.app.resume(earlier.id) == 1
+        assert s.app.wait(id, timeout="1m").result == 0
+    assert s.app.run(s.deliver("a", 2), key="a", timeout="1m") == s.app.get(id).result == 2

@@ -196,7 +196,7 @@ class Line:
 
     def without_jobs(self) -> "Line":
         """Return what a dead job that keeps its key still needs, when those behind it are gone."""
-        return Line(id=self.id, messages=self.messages, dead=self.dead, dead_keeps_key=True)
+        return replace(self, items=[], unread=[], spent=self.page_ids, skipped=None)
 
     def receive(self, signal: str, value: Any) -> None:
         if signal == REPLACE:
