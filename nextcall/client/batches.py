@@ -84,16 +84,13 @@ async def name_in_seal(server: Server, jobs: JobRecord, run_id: str | None, adde
     """Return the name under which a seal lists a record. `run_id` is from `single_jobs.add`.
 
     A job outside the batch may use the same key later, so a keyed job's name includes its run id.
-    If it waits in its line and has none yet, its name has what we need to find that.
+    If it has no open activity, its name has what we need to find the right one.
     """
     if not ids.of(id := jobs.id).is_keyed_job:
         return id
-    if run_id == "":
-        return f"{id} {jobs.life} {added_at:.3f}"
-    if run_id is None and not await single_jobs.is_in_line(server, id):
-        seen = await queues.describe(server, id)
-        run_id = seen.run_id if seen else None
-    return f"{id} {run_id}" if run_id else id
+    if run_id is None and (other := await single_jobs.read(server, id)):
+        jobs, run_id = other.record, other.run_id if other.id == id else ""
+    return f"{id} {run_id}" if run_id else f"{id} {jobs.life} {added_at:.3f}"
 
 
 async def note_resumed(server: Server, jobs: JobRecord, run_id: str | None) -> None:
@@ -152,10 +149,15 @@ async def state_of(server: Server, name: str, *, was_resumed: bool = False) -> R
         return RecordState(dead=len(jobs.items))
     if run_id and await queues.goes_on(server, seen):
         # Its next step waited in its line, and was removed or replaced there.
-        state = await _state_of_job_from_line(server, id, "", unix_seconds(seen.info.close_time))
+        state = await _state_of_replacement(server, seen)
     else:
         state = await _state_of_described(server, seen, jobs, may_follow_its_key=bool(run_id))
     return replace(state, dead=state.dead - len(jobs.items)) if was_resumed else state
+
+
+async def _state_of_replacement(server: Server, closed: Any) -> RecordState:
+    id, closed_at = closed.info.activity_id, unix_seconds(closed.info.close_time)
+    return await _state_of_job_from_line(server, id, "", closed_at)
 
 
 async def _state_of_job_from_line(
@@ -181,8 +183,8 @@ async def _state_of_job_from_line(
         seen = await queues.describe(server, id, run_id, whole=True)
         jobs = await queues.input_of(server, seen) if seen else None
         replaces_it = isinstance(jobs, Replacement) and queues.stored_at(seen) > added_at
-        if replaces_it or (jobs and jobs.life == life):
-            return await state_of(server, f"{id} {run_id}")
+        if replaces_it or (jobs and jobs.life == life):  # As a part, it needs no further list.
+            return RecordState(part_ids=(f"{id} {run_id}",))
     return RecordState(removed=1)
 
 
@@ -225,7 +227,7 @@ async def _state_of_described(
     if seen.outcome.failure.message == queues.DIED:
         return RecordState(dead=1)
     if seen.info.canceled_reason == queues.REPLACED and may_follow_its_key:
-        return RecordState(part_ids=(jobs.id,))  # The batch waits for the new job with that key.
+        return await _state_of_replacement(server, seen)
     rest = await queues.rest_of(server, seen)
     removed = state.removed + max(len(left.items) - (len(rest.items) if rest else 0), 0)
     return replace(state, removed=removed, part_ids=state.part_ids + ((rest.id,) if rest else ()))

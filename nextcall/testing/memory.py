@@ -126,6 +126,8 @@ class Memory:
                 for batch in self._batches.values():
                     if batch.record.life == job.member_of:
                         batch.remaining.add(job.id)
+                        if (line := self._lines.get(job.id)) and line.is_held_by_dead:
+                            batch.note_end(job.id, self.ended[job.id][1])
             return new.id
         self.added.append(Call.shown(new.call))
         if isinstance(new, AgentRecord):

@@ -245,3 +245,28 @@ def test_a_batch_waits_for_a_replacement_that_was_planned_before_it(world):
     hub().wait(app.aio.put(planned))
     s.reach(lambda: s.notes("summary"))
     assert [note[0] for note in s.notes()] == ["reviewed", "summary"]
+
+
+def test_a_job_that_had_a_calls_key_does_not_count_as_finished_if_it_is_removed(world):
+    s, app = world, world.app
+    earlier = app.add(s.review("a", version=0).on("approved"))
+    id = app.batch([s.review("a", version=1)])
+    assert (app.get(id).progress.done, app.remove(earlier)) == (0, 1)
+    counts = app.wait(id, timeout="1m").result
+    assert counts == {"id": id, "total": 1, "finished": 0, "dead": 0, "expired": 0}
+
+
+def test_a_dead_job_that_keeps_a_calls_key_counts_as_dead(world):
+    s, app = world, world.app
+    s.entry(app.add(s.load(3), key_by="row", if_exists="append"), state="dead")
+    id = app.batch([s.load(3)], key_by="row")
+    counts = app.wait(id, timeout="20s").result
+    assert counts == {"id": id, "total": 1, "finished": 0, "dead": 1, "expired": 0}
+
+
+def test_a_batch_counts_a_replacement_and_not_a_later_job_with_its_key(world):
+    s, app = world, world.app
+    id = app.batch([s.load(1).after("1h"), s.review("a", version=0).after("1h")])
+    app.run(s.review("a", version=1), if_exists="replace", timeout="1m")
+    app.add(s.review("a", version=2), delay="1h")
+    s.reach(lambda: app.get(id).progress.done == 1)
