@@ -70,6 +70,8 @@ class Bulk:
         return stored
 
     def plan(self, calls: Iterable[Call]) -> Iterator[tuple[int, list[Record]]]:
+        if isinstance(calls, Call):
+            raise InvalidError(f"this is one call; pass a list, such as [{calls.take().name}(...)]")
         for count, records in plans.plan_many(self.registry, calls, self.options, self.now):
             if self.registry.tracer:
                 self.registry.tracer.count_calls(count)

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from nextcall import Call, InvalidError, NotFoundError, PartlyAddedError
+from nextcall import Call, InvalidError, NextcallError, NotFoundError, PartlyAddedError
 from nextcall.base.errors import ThrottledError
 from nextcall.base.loops import hub
 
@@ -270,3 +270,15 @@ def test_a_batch_counts_a_replacement_and_not_a_later_job_with_its_key(world):
     app.run(s.review("a", version=1), if_exists="replace", timeout="1m")
     app.add(s.review("a", version=2), delay="1h")
     s.reach(lambda: app.get(id).progress.done == 1)
+
+
+@pytest.mark.parametrize("verb", ["batch", "add_many"])
+def test_one_call_in_place_of_many_is_refused_with_the_fix(offline, recwarn, verb):
+    s = offline.use(JOBS)
+    with s.app.testing():
+        with pytest.raises(NextcallError, match=r"pass a list, such as \[load\(\.\.\.\)\]"):
+            getattr(s.app, verb)(s.load(1))
+        with pytest.raises(NextcallError, match="pass a list"):
+            asyncio.run(getattr(s.app.aio, verb)(s.load(1)))
+        assert not s.app.list(kind="job")
+    assert not recwarn.list
