@@ -58,22 +58,19 @@ class Once:
         await self.verbs.sync_clock()
         letter = self.verbs.letter(target, name, data, group, key)
         request = ids.digest([letter.ids, name, letter.message.data])
-        await hub().run(self._send(request, letter))
+        await hub().run(self._store(request, letter))
 
-    async def _send(self, request: str, letter: Letter) -> None:
-        # By the time of a repeat, the entry may have taken the message and ended.
-        is_repeat = await self.verbs.store.receipt(self.key)
-        await self._store(request, [] if is_repeat else [await letter.record()])
-
-    async def _store(self, request: str, planned: list[Sent]) -> list[Sent]:
+    async def _store(self, request: str, asked: list[Sent] | Letter) -> list[Sent]:
         store = self.verbs.store
-        if sum(len(records.dump(record)) for record in planned) > PACK_BYTES:
-            raise InvalidError(
-                f"a request with an idempotency key may store {PACK_BYTES:,} bytes; "
-                "send fewer calls at a time"
-            )
         receipt = earlier = await store.receipt(self.key)
         if receipt is None:
+            # Only the first request looks for a message's entry, which may have ended by a repeat.
+            planned: list[Sent] = [await asked.record()] if isinstance(asked, Letter) else asked
+            if sum(len(records.dump(record)) for record in planned) > PACK_BYTES:
+                raise InvalidError(
+                    f"a request with an idempotency key may store {PACK_BYTES:,} bytes; "
+                    "send fewer calls at a time"
+                )
             new = Receipt(request, await each(planned, self._with_checkpoint))
             receipt = await store.receipt(self.key, new)
         assert receipt
