@@ -18,6 +18,7 @@ from nextcall.base.loops import each, hub
 from nextcall.calls.call import Call
 from nextcall.declaring import plans
 from nextcall.declaring.registry import Registry
+from nextcall.model import options as opts
 from nextcall.model.records import Record
 from nextcall.outbox.protocols import Outbox
 
@@ -35,8 +36,9 @@ class Bulk:
     put: Callable[[Record], Awaitable[str]]
 
     def __post_init__(self) -> None:
-        appends = str(self.options.get("if_exists")).lower() == "append"
-        if self.options.get("key") is not None and not appends:
+        given = {option: self.options.get(option) for option in ("key", "if_exists")}
+        checked = opts.check("job", given, frozenset(given))
+        if "key" in checked and checked.get("if_exists") != "append":
             raise InvalidError("key= would make all the calls one; use key_by=")
 
     def add(self, calls: Iterable[Call], outbox: Outbox | None) -> int:
