@@ -75,8 +75,10 @@ def resolve(
 def _id_meant(entry: "Entry", filters: Any) -> str:
     """A dead job stands for those behind it too, unless the filters can match only itself."""
     from nextcall.model import ids
+    from nextcall.model.views.lines import spares_those_behind
+    from nextcall.model.views.selection import Selection
 
-    is_whole_key = entry.behind and not filters.keys() & {"state", "error", "since", "batch"}
+    is_whole_key = entry.behind and not spares_those_behind(Selection.of(filters, now=0))
     return ids.before_death(entry.id) if is_whole_key else entry.id
 
 

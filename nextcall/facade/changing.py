@@ -21,6 +21,7 @@ from nextcall.model.views.found import (
     FoundJobs,
     Unreadable,
 )
+from nextcall.model.views.lines import spares_those_behind
 from nextcall.model.views.selection import Filters, Selection
 
 # A change by filters lists the entries at most this many times.
@@ -110,8 +111,7 @@ class Changer:
             tried.update(one.id for one in found)
             for one in found:
                 if isinstance(one, FoundJobs) and one.entries[0].behind:
-                    # Appended jobs belong to no batch.
-                    one.keeps_line = selection.is_about_runs or bool(batch or selection.batch)
+                    one.keeps_line = bool(batch) or spares_those_behind(selection)
             done.update((entry.id, entry) for entry in await self._act_on_each(found))
             # A pack may hand its jobs on while we list, so look until there is nothing new.
             if self.dry_run or not any(isinstance(one, FoundJobs) for one in found):

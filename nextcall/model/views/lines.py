@@ -11,6 +11,7 @@ from nextcall.model.jobs.lines import Line
 from nextcall.model.messages import MessageRecord, check_room
 from nextcall.model.views import show
 from nextcall.model.views.found import Found, FoundAgent, FoundBatch, FoundDead, FoundJobs
+from nextcall.model.views.selection import Selection
 
 _Found = TypeVar("_Found", bound=FoundJobs)
 
@@ -44,6 +45,11 @@ def _first_in(line: Line) -> FoundJobs | None:
     next_run = utc(line.due) if first.wait or line.is_held_by_dead else entry.next_run
     entry = replace(entry, next_run=next_run, behind=line.appended - first.is_appended)
     return FoundJobs(line.id, [entry], first, line=line)
+
+
+def spares_those_behind(selection: Selection) -> bool:
+    """Whether these filters can match only a key's first job. Appended jobs are in no batch."""
+    return selection.is_about_runs or selection.state == "dead" or bool(selection.batch)
 
 
 def addressed(
