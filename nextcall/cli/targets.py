@@ -151,9 +151,11 @@ def _list_by_name(app: "App", name: str, filters: Any, key: str | None) -> list[
         own = (entry.group, ids.of(ids.before_death(entry.id)).key)
         return key is None or own == (filters.get("group"), ids.user_key(key))
 
-    named = filters | {"name": name}
-    scheduled = [entry for entry in app.list(**named) if entry.kind != "job" and has_key(entry)]
-    return scheduled or list(filter(has_key, hub().wait(app.aio.surveyor().entries(named))))
+    def listed(*kinds: str) -> list["Entry"]:
+        entries = hub().wait(app.aio.surveyor().entries(filters | {"name": name}, kinds))
+        return list(filter(has_key, entries))
+
+    return listed("agent", "cron") or listed("job", "dead")
 
 
 def resolve_in_group(app: "App", target: str, group: str | None, key: str | None) -> str:

@@ -1,5 +1,6 @@
 """What a page shows at one glance: more than one verb returns, from a single reading."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 
 from nextcall.base.loops import hub
@@ -26,11 +27,12 @@ class Located:
 class Surveyor:
     finder: Finder
 
-    async def entries(self, filters: Filters) -> list[Entry]:
+    async def entries(self, filters: Filters, among: Container[str] = ids.KINDS) -> list[Entry]:
         """Like `list`, but with queued and dead jobs even if no filter asks for them."""
         await hub().run(self.finder.store.sync_clock())  # `since` counts back from the present.
         selection = self.finder.select(filters)
-        return _entries(await hub().run(self.finder.all(selection, selection.kinds(*ids.KINDS))))
+        kinds = [kind for kind in selection.kinds(*ids.KINDS) if kind in among]
+        return _entries(await hub().run(self.finder.all(selection, kinds)))
 
     async def status(self, group: str | None) -> tuple[Status, list[Entry]]:
         """Return the status and the entries behind it. A group's status tells of no other's."""

@@ -94,3 +94,18 @@ def test_a_key_tells_apart_the_jobs_that_have_reached_one_step(offline):
         ids = [s.app.add(s.download(doc, then_wait=3600), key=doc) for doc in (1, 2)]
         t.advance()
         assert [resolve(s.app, "ocr", {}, key=key) for key in "12"] == ids
+
+
+@pytest.mark.parametrize("filters", [{}, {"kind": "job"}, {"state": "waiting"}])
+def test_a_name_costs_one_scan_of_each_kind(offline, monkeypatch, filters):
+    s, scanned = offline.use("cli/command_jobs.py"), []
+    with s.app.testing():
+        id, scan = s.app.add(s.shout("waits"), delay="1h"), s.app.aio.store.scan
+
+        def note_and_scan(kinds, *arguments, **options):
+            scanned.extend(kinds)
+            return scan(kinds, *arguments, **options)
+
+        monkeypatch.setattr(s.app.aio.store, "scan", note_and_scan)
+        assert resolve(s.app, "shout", filters) == id
+    assert len(scanned) == len(set(scanned))
