@@ -2,6 +2,7 @@
 
 import random
 from contextlib import suppress
+from math import inf
 
 from nextcall.activities.answers import (
     Answer,
@@ -97,12 +98,15 @@ async def _attempt(task: JobTask, firing: Firing) -> Answer | None:
 async def _as_it_is_now(task: JobTask, firing: Firing) -> CronRecord | None:
     """Return the cron job as it is now, or None if it is gone.
 
-    While the firing waited, the job may have been paused, removed or updated.
+    While the firing waited, the job may have been paused, removed or updated. A `run_now` may
+    have waited even before its workflow started, since the schedule starts one during a pause too.
     """
-    if clock.now() - firing.started < FRESH:
+    if clock.now() - firing.started < FRESH and firing.cron.is_firing(firing.at):
         return firing.cron
     try:
-        cron, _ = await schedules.describe(task.worker.server, firing.cron.id)
+        cron, seen = await schedules.describe(task.worker.server, firing.cron.id)
     except GoneError:
         return None
+    if schedules.was_sent_before_pause(cron, seen.info, task.info.workflow_run_id or ""):
+        cron.paused_at = inf  # For this run, the pause counts as later than its start.
     return cron

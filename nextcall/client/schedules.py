@@ -39,6 +39,8 @@ _OVERLAP = {
 }
 _PAUSED = "paused by nextcall at "
 _RESUMED = "resumed by nextcall; firings lost to a full buffer so far: "
+# A time with more nanoseconds than this has no pause mark, since it did not come from us.
+_MARKS = 9999
 # The server warns of a larger memo.
 _MEMO_BYTES = 1500
 
@@ -222,13 +224,14 @@ async def send(server: Server, cron: CronRecord, command: Command) -> bool:
         if command.verb == "remove":
             await server.rpc("delete_schedule", service.DeleteScheduleRequest(schedule_id=cron.id))
         else:
-            await _trigger(server, cron, command.at)
+            await _trigger(server, cron.id, command.at)
     except GoneError:
         return False
     return True
 
 
-async def _trigger(server: Server, cron: CronRecord, at: float | None) -> None:
+async def _trigger(server: Server, id: str, at: float | None) -> None:
+    cron, _ = await describe(server, id)
     overlap = cron.options.settings.overlap
     if at is None and overlap == "allow":
         # A run's workflow id ends in its second, and a second run of that id is dropped.
@@ -237,9 +240,27 @@ async def _trigger(server: Server, cron: CronRecord, at: float | None) -> None:
         overlap = "queue"  # The run in progress is for another time, and cannot stand for this one.
     trigger = pb.TriggerImmediatelyRequest(overlap_policy=_OVERLAP[overlap])
     trigger.scheduled_time.FromSeconds(int(cron.time_to_trigger(clock.now() if at is None else at)))
+    trigger.scheduled_time.nanos = _pause_mark(cron)
     await _patch(server, cron.id, pb.SchedulePatch(trigger_immediately=trigger))
     # This read lets the scheduler take the patch before the next one arrives.
     await describe(server, cron.id)
+
+
+def _pause_mark(cron: CronRecord) -> int:
+    """Return the nanoseconds by which a trigger's time tells in which pause, if any, it was sent.
+
+    A trigger carries nothing else, and may wait in the schedule for long.
+    """
+    return 1 if cron.paused_at is None else 2 + round(cron.paused_at * 1e6) % (_MARKS - 1)
+
+
+def was_sent_before_pause(cron: CronRecord, info: pb.ScheduleInfo, run_id: str) -> bool:
+    """Whether this run is for a `run_now` that came before the cron job's present pause."""
+    return cron.paused_at is not None and any(
+        0 < action.schedule_time.nanos <= _MARKS and action.schedule_time.nanos != _pause_mark(cron)
+        for action in info.recent_actions
+        if action.start_workflow_result.run_id == run_id
+    )
 
 
 def drops(info: pb.ScheduleInfo) -> Drops:

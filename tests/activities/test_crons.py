@@ -11,6 +11,7 @@ from tests.support import most_at_once
 from tests.waiting import until
 
 JOBS = "activities/cron_jobs.py"
+DAYS = [datetime(2026, 3, day, tzinfo=UTC) for day in (1, 2, 3, 4)]
 
 
 def wait_for_firings(service, firings):
@@ -92,6 +93,22 @@ def test_a_firing_that_waited_for_a_worker_does_not_run_after_a_pause_or_removal
     service.worker()
     service.ask(lambda client: client.get_workflow_handle(action.action.workflow_id).result())
     assert service.notes() == []
+
+
+def test_a_pause_drops_the_queued_run_nows_that_came_before_it_and_no_later_one(service):
+    s = service.use(JOBS, behaviour="wait")
+    service.worker()
+    id = s.app.get(s.tidy()).id
+    s.app.run_now(id, at=DAYS[0])
+    service.noted(1, "edge")
+    for day in DAYS[1:3]:
+        s.app.run_now(id, at=day)
+        s.app.pause(id)
+    s.app.run_now(id, at=DAYS[3])
+    service.open()
+    wait_for_firings(service, 4)
+    assert service.notes("at") == [DAYS[0].isoformat(), DAYS[3].isoformat()]
+    assert s.app.get(id).runs == 2
 
 
 def test_a_run_that_keeps_asking_for_a_retry_gives_way_and_a_pause_leaves_no_burst(offline):
