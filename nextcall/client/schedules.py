@@ -21,6 +21,7 @@ from temporalio.service import RPCStatusCode
 
 from nextcall.base.clock import clock
 from nextcall.base.errors import UnavailableError
+from nextcall.client import executions
 from nextcall.client.server import GoneError, Server
 from nextcall.model import ids, names, records
 from nextcall.model.commands import Command
@@ -238,12 +239,23 @@ async def _trigger(server: Server, id: str, at: float | None) -> None:
         await asyncio.sleep(1 - clock.now() % 1)
     if at is not None and overlap == "skip":
         overlap = "queue"  # The run in progress is for another time, and cannot stand for this one.
+    second = int(cron.time_to_trigger(clock.now() if at is None else at))
+    if at is not None and overlap == "allow" and await _is_open(server, id, second):
+        raise cron.already_running()
     trigger = pb.TriggerImmediatelyRequest(overlap_policy=_OVERLAP[overlap])
-    trigger.scheduled_time.FromSeconds(int(cron.time_to_trigger(clock.now() if at is None else at)))
+    trigger.scheduled_time.FromSeconds(second)
     trigger.scheduled_time.nanos = _pause_mark(cron)
     await _patch(server, cron.id, pb.SchedulePatch(trigger_immediately=trigger))
     # This read lets the scheduler take the patch before the next one arrives.
     await describe(server, cron.id)
+
+
+async def _is_open(server: Server, id: str, second: int) -> bool:
+    workflow_id = f"{id}-{datetime.fromtimestamp(second, UTC):%Y-%m-%dT%H:%M:%SZ}"
+    with suppress(GoneError):
+        seen = await executions.describe(server, workflow_id)
+        return bool(seen.workflow_execution_info.status == executions.RUNNING)
+    return False
 
 
 def _pause_mark(cron: CronRecord) -> int:

@@ -64,8 +64,11 @@ class Schedule:
         """Start a run for `run_now`."""
         if at is None:
             self.fire(now)
-        else:
-            self._start(self.cron.time_to_trigger(at), now)
+            return
+        second = self.cron.time_to_trigger(at)
+        if self.cron.server_overlap == "allow" and second in (one.firing.at for one in self.open):
+            raise self.cron.already_running()
+        self._start(second, now)
 
     def _start(self, at: float, now: float) -> None:
         self.open.append(OpenFiring(Firing(cron=self.cron, at=at, started=now, busy=(0, 0))))

@@ -109,6 +109,19 @@ def test_a_cron_job_runs_again_for_each_time_that_is_asked_for(world):
     s.reach(lambda: len(s.notes("invoice")) == 4)
 
 
+def test_a_second_run_for_one_time_is_refused_and_not_lost_if_runs_may_overlap(world):
+    s = world
+    s.pause_queue("mail")
+    s.app.update(s.invoice(), overlap="allow")
+    s.app.run_now(s.invoice(), at=TUESDAY)
+    with pytest.raises(InvalidError, match="has not ended"):
+        s.app.run_now(s.invoice(), at=TUESDAY)
+    s.app.resume(queue="mail")
+    s.entry(s.invoice(), runs=1)
+    s.app.run_now(s.invoice(), at=TUESDAY)
+    s.reach(lambda: times(s.notes("invoice")) == [TUESDAY, TUESDAY])
+
+
 def test_an_agent_runs_again_for_each_time_that_is_asked_for(world):
     s = world
     id = s.app.add(s.digest(1), paused=True)

@@ -6,6 +6,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import Literal
 
+from nextcall.base.errors import InvalidError
 from nextcall.calls.call import CallData
 from nextcall.model.commands import Command
 from nextcall.model.crons.crontimes import next_times
@@ -122,6 +123,10 @@ class CronRecord:
     def time_meant(self, nominal: float) -> float:
         """Undo the shift that `time_to_trigger` may have made."""
         return nominal - 1 if self.is_firing(nominal - 1) else nominal
+
+    def already_running(self) -> InvalidError:
+        """Return the error for a second open run for one time, which Temporal would drop."""
+        return InvalidError(f"{self.id} has a run for that time which has not ended; wait for it")
 
     @property
     def server_overlap(self) -> Overlap:
