@@ -27,7 +27,7 @@ from nextcall.client import schedules
 from nextcall.client.server import GoneError
 from nextcall.declaring.settings import settings_for
 from nextcall.model.crons.firings import Firing, FiringEnded, after_cron_run
-from nextcall.model.crons.log import Drops, FiringLog
+from nextcall.model.crons.log import SUPERSEDED, Drops, FiringLog
 from nextcall.model.crons.record import CronRecord
 from nextcall.model.jobs.heartbeats import Ended
 
@@ -36,7 +36,7 @@ _WHILE_PAUSED = 5.0
 
 
 async def run_cron(task: JobTask, firing: Firing) -> Answer:
-    if task.info.attempt == 1 and (why := firing.reason_to_skip(clock.now())):
+    if task.info.attempt == 1 and (why := await _reason_to_skip(task, firing)):
         log.info("%s skipped a firing (%s): %s", firing.cron.call.name, firing.cron.id, why)
         skipped = firing.after_skip(why, clock.now(), await _drops(task, firing))
         return _complete(task, firing, skipped)
@@ -51,6 +51,16 @@ async def run_cron(task: JobTask, firing: Firing) -> Answer:
             result = None
     ran = firing.after_run(result, began, clock.now(), await _drops(task, firing))
     return _complete(task, firing, ran)
+
+
+async def _reason_to_skip(task: JobTask, firing: Firing) -> str | None:
+    if (why := firing.reason_to_skip(clock.now())) == SUPERSEDED:
+        with suppress(GoneError, UnavailableError):
+            _, seen = await schedules.describe(task.worker.server, firing.cron.id)
+            run_id = task.info.workflow_run_id or ""
+            is_last = schedules.was_updated_with_none_after(seen.info, firing.at, run_id)
+            return firing.reason_to_skip(clock.now(), is_last=is_last)
+    return why
 
 
 async def _drops(task: JobTask, firing: Firing) -> Drops:

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
+from math import inf
 from typing import Self
 
 from nextcall.base.errors import NextcallError
@@ -273,7 +274,8 @@ class Testing:
         if is_new:
             firing.busy = schedule.last.busy if schedule.last else firing.busy
             firing.previous = schedule.log
-        why = firing.reason_to_skip(now) if is_new else None
+        is_last = one is schedule.open[-1] and (schedule.next_firing or inf) > now
+        why = firing.reason_to_skip(now, is_last=is_last) if is_new else None
         if why or one.step(cron) == "drop":
             schedule.open.remove(one)
             if why:

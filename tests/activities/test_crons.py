@@ -81,6 +81,34 @@ def test_the_firings_that_an_outage_missed(service, options, runs):
         service.entry(change.id, runs=runs)
 
 
+def test_the_last_missed_firing_runs_although_its_expression_was_changed_since(service):
+    hour = (datetime.now(UTC).hour + 12) % 24
+    s = service.use(JOBS, tidy=f"0 {hour} * * *", options={"overlap": "allow"})
+    (change,) = s.app.sync()
+    now = datetime.now(UTC)
+    missed = ScheduleBackfill(now - timedelta(days=4), now - timedelta(days=2))
+    service.ask(lambda client: client.get_schedule_handle(change.id).backfill(missed))
+    until(lambda: service.describe_schedule(change.id).info.num_actions == 2)
+    last = service.describe_schedule(change.id).info.recent_actions[-1].scheduled_at
+    s.app.update(change.id, cron="0 3 1 1 *")
+    service.worker()
+    wait_for_firings(service, 2)
+    assert service.notes("at") == [last.isoformat()]
+
+
+@pytest.mark.parametrize("overlap", ["queue", "allow"])
+def test_a_firing_that_a_new_expression_has_cancelled_stands_for_no_other(offline, overlap):
+    s = offline.use(JOBS, tidy="0 * * * *", options={"overlap": overlap})
+    with s.app.testing(now=DAYS[0]) as t:
+        s.app.pause(queue="default")
+        t.advance("150m")
+        s.app.update(s.tidy(), cron="0 3 1 1 *")
+        t.advance("1h")
+        s.app.resume(queue="default")
+        t.advance()
+        assert [run.scheduled_at for run in t.runs] == [DAYS[0] + timedelta(hours=2)]
+
+
 @pytest.mark.parametrize("verb", ["pause", "remove"])
 def test_a_firing_that_waited_for_a_worker_does_not_run_after_a_pause_or_removal(service, verb):
     s = service.use(JOBS, tidy=None)

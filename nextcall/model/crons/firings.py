@@ -6,7 +6,7 @@ The worker and the test clock both take these steps.
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from nextcall.model.crons.log import MISSED, OVERLAPPED, Drops, FiringLog
+from nextcall.model.crons.log import MISSED, OVERLAPPED, SUPERSEDED, Drops, FiringLog
 from nextcall.model.crons.record import CronRecord
 from nextcall.model.jobs.attempts import Attempts
 from nextcall.model.jobs.decisions import Decision, after_job
@@ -51,10 +51,11 @@ class Firing:
     # no log.
     previous: FiringLog | None = None
 
-    def reason_to_skip(self, now: float) -> str | None:
+    def reason_to_skip(self, now: float, *, is_last: bool = False) -> str | None:
         """Return why `overlap` or `missed` drops this firing, or None if it should run.
 
-        Call this only once, when a worker first gets the firing.
+        Call this only once, when a worker first gets the firing. `is_last` says that no later one
+        has come, whatever this firing's expression says, which may have been changed since.
         """
         cron, settings = self.cron, self.cron.options.settings
         if not cron.is_firing(self.at):
@@ -64,10 +65,10 @@ class Firing:
         if settings.missed == "skip" and self._was_missed(now):
             return MISSED
         # With overlap="skip" the server has dropped the later firings, so this one stands for them.
-        if settings.missed == "once" and settings.overlap != "skip":
+        if settings.missed == "once" and settings.overlap != "skip" and not is_last:
             later = cron.times(self.at, 1)
             if later and later[0] + settings.jitter <= now:
-                return "a later firing stands for it"
+                return SUPERSEDED
         return None
 
     def _was_missed(self, now: float) -> bool:
