@@ -39,7 +39,7 @@ _OVERLAP = {
     "allow": ScheduleOverlapPolicy.SCHEDULE_OVERLAP_POLICY_ALLOW_ALL,
 }
 _PAUSED = "paused by nextcall at "
-_RESUMED = "resumed by nextcall; firings lost to a full buffer so far: "
+_RESUMED = "resumed by nextcall at {}; firings lost to a full buffer so far: {}"
 # A time with more nanoseconds than this has no pause mark, since it did not come from us.
 _MARKS = 9999
 # The server warns of a larger memo.
@@ -120,7 +120,14 @@ async def describe(server: Server, id: str) -> tuple[CronRecord, Any]:
         CronRecord, seen.schedule.action.start_workflow.input.payloads[0]
     )
     cron.paused_at = paused_at(seen.schedule.state.paused, seen.schedule.state.notes)
+    cron.resumed_at = _number_after("resumed by nextcall at", seen)
     return cron, seen
+
+
+def _number_after(words: str, seen: Any) -> int:
+    """Return a number from the schedule's note, or 0 if the note does not have it."""
+    found = re.search(rf"{words} (\d+)", seen.schedule.state.notes)
+    return int(found[1]) if found else 0
 
 
 async def differs(cron: CronRecord, stored: pb.Schedule | pb.ScheduleListInfo) -> bool:
@@ -179,11 +186,11 @@ async def _edit(
         try:
             cron, seen = await describe(server, id)
             wanted = change(cron)
-            resumed = pb.SchedulePatch(unpause=f"{_RESUMED}{seen.info.buffer_dropped}")
+            resumed = _RESUMED.format(int(wanted.resumed_at), seen.info.buffer_dropped)
             if wanted.paused_at is not None and wanted.paused_at != cron.paused_at:
                 await _patch(server, id, pb.SchedulePatch(pause=_note(wanted.paused_at)))
             elif wanted.paused_at != cron.paused_at or (is_resume and unnoticed_overflow(seen)):
-                await _patch(server, id, resumed)
+                await _patch(server, id, pb.SchedulePatch(unpause=resumed))
             elif wanted != cron or await differs(cron, seen.schedule):
                 request = service.UpdateScheduleRequest(
                     schedule_id=id,
@@ -294,5 +301,4 @@ def drops(info: pb.ScheduleInfo) -> Drops:
 
 def unnoticed_overflow(seen: Any) -> int:
     """Count the firings that a full buffer has dropped since an operator last resumed it."""
-    noticed = re.fullmatch(rf"{_RESUMED}(\d+)", seen.schedule.state.notes)
-    return int(seen.info.buffer_dropped) - (int(noticed[1]) if noticed else 0)
+    return int(seen.info.buffer_dropped) - _number_after("full buffer so far:", seen)

@@ -153,3 +153,16 @@ def test_a_run_that_keeps_asking_for_a_retry_gives_way_and_a_pause_leaves_no_bur
         s.app.resume(s.tidy())
         t.advance("10m")
         assert len(t.runs) == before + 1
+
+
+def test_the_time_of_a_pause_does_not_count_against_a_run_that_asks_for_retries(offline):
+    s = offline.use(JOBS, tidy="*/10 * * * *", behaviour="ask for a retry")
+    with s.app.testing(now=DAYS[0] + timedelta(minutes=5)) as t:
+        s.app.pause(s.tidy())
+        s.app.run_now(s.tidy())
+        t.advance("1h")
+        s.app.resume(s.tidy())
+        t.advance("10m")
+        assert not s.app.list(state="dead")
+        t.advance("10m")
+        assert len(s.app.list(state="dead")) == 1

@@ -4,7 +4,9 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import lru_cache
 from itertools import islice
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from nextcall.base.errors import InvalidError
 from nextcall.calls.call import CallData
@@ -44,6 +46,8 @@ class CronRecord:
     declared: Literal["always", "switched"] | None = None
     call_updated: bool = False
     paused_at: float | None = None
+    # The end of the last pause. Only the Schedule's note stores it.
+    resumed_at: Annotated[float, Field(exclude=True)] = field(default=0, compare=False)
     headers: Headers = field(default_factory=dict)
 
     def times(self, after: float, count: int) -> list[float]:
@@ -73,8 +77,8 @@ class CronRecord:
         match command.verb:
             case "pause":
                 return replace(self, paused_at=command.time)
-            case "resume":
-                return replace(self, paused_at=None)
+            case "resume" if self.paused_at is not None:
+                return replace(self, paused_at=None, resumed_at=command.time)
             case "update":
                 return replace(
                     self,
@@ -140,7 +144,10 @@ class CronRecord:
         return "queue" if makes_up else settings.overlap
 
     def is_blocked_since(self, began: float, now: float) -> bool:
-        """Whether a run that started at `began` has kept two later firings from running."""
-        if self.options.settings.overlap == "allow":
+        """Whether a run that started at `began` has kept two later firings from running.
+
+        A paused schedule has no firings, so the count begins anew when it is resumed.
+        """
+        if self.options.settings.overlap == "allow" or self.paused_at is not None:
             return False
-        return sum(at <= now for at in self.times(began, 2)) == 2
+        return sum(at <= now for at in self.times(max(began, self.resumed_at), 2)) == 2
