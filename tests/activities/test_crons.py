@@ -166,3 +166,18 @@ def test_the_time_of_a_pause_does_not_count_against_a_run_that_asks_for_retries(
         assert not s.app.list(state="dead")
         t.advance("10m")
         assert len(s.app.list(state="dead")) == 1
+
+
+def test_a_run_for_a_past_time_waits_behind_a_run_whose_retries_are_paused(offline):
+    s = offline.use(JOBS, behaviour="ask for a retry")
+    with s.app.testing(now=DAYS[3]) as t:
+        s.app.run_now(s.tidy(), at=DAYS[0])
+        t.advance()
+        s.app.pause(s.tidy())
+        s.app.run_now(s.tidy(), at=DAYS[1])
+        offline.open()
+        t.advance("1h")
+        assert len(t.runs) == 1
+        s.app.resume(s.tidy())
+        t.advance()
+        assert [run.scheduled_at for run in t.runs] == [DAYS[0], DAYS[0], DAYS[1]]
