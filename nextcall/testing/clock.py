@@ -20,7 +20,7 @@ from nextcall.facade.verbs import Facade
 from nextcall.model import ids
 from nextcall.model.agents.record import AgentRecord
 from nextcall.model.crons.firings import after_cron_run
-from nextcall.model.crons.log import HELD_UP, OVERLAPPED
+from nextcall.model.crons.log import HELD_UP, OVERLAPPED, PAUSED
 from nextcall.model.crons.record import CronRecord
 from nextcall.model.jobs.attempts import Attempts
 from nextcall.model.jobs.decisions import after_job
@@ -280,7 +280,7 @@ class Testing:
             schedule.open.remove(one)
             if why:
                 schedule.log = firing.after_skip(why, now, schedule.drops).log or schedule.log
-                self._note_skip(cron, firing.at, why)
+            self._note_skip(cron, cron.time_meant(firing.at), why or PAUSED)
             return
         job = replace(cron.job(one.firing.at, one.run_id), attempts=one.attempts)
         after = self._attempt(job, cron)

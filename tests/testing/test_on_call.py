@@ -212,3 +212,13 @@ def test_a_cron_run_that_died_and_was_resumed_shows_its_success(world):
     s.open_gate("mended")
     assert s.app.resume(error="refused") == 1
     s.reach(lambda: [run.outcome for run in s.app.runs(id)] == ["ok", "failed"])
+
+
+def test_a_cron_run_that_a_pause_has_dropped_is_listed_as_skipped(world):
+    s = world
+    s.pause_queue("mail")
+    s.app.run_now(s.invoice(), at=TUESDAY)
+    s.app.pause(s.invoice())
+    s.app.resume(queue="mail")
+    (run,) = s.reach(lambda: s.app.runs(s.invoice()))
+    assert (run.outcome, run.scheduled_at, "paused" in run.error) == ("skipped", TUESDAY, True)

@@ -11,6 +11,7 @@ OVERLAPPED = "the previous run was still going"
 MISSED = "it was missed"
 HELD_UP = "it was missed, while the queue was paused or had no free worker"
 SUPERSEDED = "a later firing stands for it"
+PAUSED = "it was paused or removed, or the reason was not kept"
 OVERFLOWED = "over 1,000 firings were waiting"
 
 # `status` reports a cron job after this many skipped firings in a row, or after this many runs in a

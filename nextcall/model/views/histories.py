@@ -6,7 +6,7 @@ from dataclasses import replace
 from nextcall.calls.call import CallData
 from nextcall.model.agents.record import AgentRecord
 from nextcall.model.crons.firings import FiringEnded
-from nextcall.model.crons.log import Drops, FiringLog
+from nextcall.model.crons.log import PAUSED, Drops, FiringLog
 from nextcall.model.crons.record import CronRecord
 from nextcall.model.jobs.heartbeats import Ended, JobHeartbeat, RunNote
 from nextcall.model.outcomes import Ending
@@ -112,8 +112,7 @@ def of_firing(cron: CronRecord, at: float, ended: FiringEnded, closed: float) ->
     rows = of_gap(cron, log.gap_at, log.gap)
     if ended.ran:
         return rows + of_job(cron.id, cron.call, at, ended.heartbeat, ended, closed)
-    reason = log.reason or "it was paused or removed, or the reason was not kept"
-    return [*rows, Ran.skipped(cron.id, cron.call, at, reason)]
+    return [*rows, Ran.skipped(cron.id, cron.call, at, log.reason or PAUSED)]
 
 
 def of_gap(cron: CronRecord, first_at: float, drops: Drops) -> list[Ran]:
