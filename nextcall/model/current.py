@@ -50,6 +50,7 @@ class Current:
         "catch_up",
         "id",
         "interval",
+        "is_cron_run",
         "is_last_attempt",
         "late_error",
         "message",
@@ -86,6 +87,8 @@ class Current:
         self.message: Message | None = None
         # Whether a failure of this run would make the job dead.
         self.is_last_attempt = False
+        # Whether this is a cron run, even one that was resumed as a queued job.
+        self.is_cron_run = False
         self._headers = headers
         self.services: Any = None
         self.stopping = False

@@ -181,3 +181,13 @@ def test_a_run_for_a_past_time_waits_behind_a_run_whose_retries_are_paused(offli
         s.app.resume(s.tidy())
         t.advance()
         assert [run.scheduled_at for run in t.runs] == [DAYS[0], DAYS[0], DAYS[1]]
+
+
+def test_a_cron_run_takes_no_steps_even_after_it_died_and_was_resumed(offline):
+    s = offline.use("testing/going_on_jobs.py")
+    with s.app.testing(now=DAYS[0], raise_errors=False) as t:
+        s.app.run_now(s.app.add(s.download(7), cron="0 3 1 1 *"))
+        for _ in range(2):
+            t.advance()
+            assert s.app.resume(error="a cron job has no steps") == 1
+        assert [run.name for run in t.runs] == ["download", "download"]
