@@ -100,6 +100,8 @@ async def _attempt(task: JobTask, firing: Firing) -> Answer | None:
             return None
         job, settings = cron.job(firing.at, run_id), settings_for(registry, cron)
         outcome = await run_in_turn(task, turn, job, settings)
+    if cron.call != firing.cron.call and not outcome.is_put_back:
+        task.details.runs[-1].keep_call(cron.call)
     attempts = task.details.attempts
     decision = after_cron_run(cron, attempts, outcome, settings, end_of(outcome), random.random())
     return await carry_out(task, job, decision, outcome)

@@ -222,3 +222,14 @@ def test_a_cron_run_that_a_pause_has_dropped_is_listed_as_skipped(world):
     s.app.resume(queue="mail")
     (run,) = s.reach(lambda: s.app.runs(s.invoice()))
     assert (run.outcome, run.scheduled_at, "paused" in run.error) == ("skipped", TUESDAY, True)
+
+
+def test_a_cron_run_that_waited_through_an_update_is_listed_with_the_call_that_ran(world):
+    s = world
+    id = s.app.add(s.send_mail("ada"), cron="0 3 1 1 *", key="a")
+    s.pause_queue("mail")
+    s.app.run_now(id)
+    s.app.update(id, call=s.send_mail("bob"))
+    s.app.resume(queue="mail")
+    (run,) = s.reach(lambda: s.app.runs(id))
+    assert (run.call, run.result) == (s.send_mail("bob"), "sent to bob")

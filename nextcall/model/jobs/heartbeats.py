@@ -40,6 +40,9 @@ class RunNote:
     # What an appended job returned. The activity's own result is that of its last job.
     result: Any = None
 
+    def keep_call(self, call: CallData) -> None:
+        self.call = call if len(to_json(call)) <= _CALL_BYTES else CallData(call.name, ["…"])
+
 
 @dataclass(slots=True)
 class JobHeartbeat(Heartbeat):
@@ -124,8 +127,8 @@ class JobHeartbeat(Heartbeat):
         error = outcome.error and one_line(outcome.error, _ERROR_CHARS)
         note = RunNote(at, seconds, self.attempts.spent + 1, outcome.ending, error)
         if self.has_gone_on:
-            call, note.due = job.call(job.items[0]), job.at
-            note.call = call if len(to_json(call)) <= _CALL_BYTES else CallData(call.name, ["…"])
+            note.due = job.at
+            note.keep_call(job.call(job.items[0]))
         if job.followers and len(to_json(outcome.result)) <= _CALL_BYTES:
             note.result = outcome.result
         done = [one for one in self.runs if one.ending in ("ok", "expired")]
