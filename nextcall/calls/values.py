@@ -1,11 +1,14 @@
 """What an argument or a result may be: JSON, of a bounded size and depth."""
 
 import dataclasses
+import json
 import math
 from array import array
 from collections import UserList, deque
 from collections.abc import Callable, Iterator, Mapping, MappingView
+from contextlib import suppress
 from datetime import datetime
+from decimal import Decimal, InvalidOperation
 from typing import Any
 
 import pydantic
@@ -102,6 +105,24 @@ def _refuse_lossy(value: object, what: str) -> None:
         raise InvalidError(f"{what} holds a secret; pass its name, and look it up in the job")
 
 
+def parse_json(text: str | bytes, what: str) -> Any:
+    """Read JSON that a user has written, and refuse a number that would be rounded."""
+
+    def exact_float(digits: str) -> float:
+        with suppress(InvalidOperation):
+            if Decimal(digits) == Decimal(repr(number := float(digits))):
+                return number
+        raise InvalidError(f"{what} has a number that a float would round; send it as a string")
+
+    try:
+        # Only Python's parser shows a number's digits, but it accepts NaN and broken Unicode.
+        from_json(text, allow_inf_nan=False)
+    except ValueError as error:
+        why = f"{error}; text needs double quotes and UTF-8"
+        raise InvalidError(f"{what} is not JSON: {why}") from None
+    return json.loads(text, parse_float=exact_float)
+
+
 def is_json(value: Any) -> bool:
     """Whether a value that `take` gave consists only of the types that parsing JSON gives."""
     kind = type(value)
@@ -180,15 +201,15 @@ def jsonable(value: object, what: str) -> Any:
 def measure(value: object, what: str, limit: int = ARGUMENT_BYTES) -> int:
     """Return the size of the value's JSON in bytes, or raise if it could not be stored."""
     try:
-        json = to_json(value)
+        text = to_json(value)
     except PydanticSerializationError as error:
         raise InvalidError(f"{what} cannot be written as JSON: {error}") from None
-    size = len(json)
+    size = len(text)
     if size > limit:
         raise _too_large(what, f"{size:,}", limit)
     if size > _LONGEST_NUMBER:
         try:
-            from_json(json)
+            from_json(text)
         except ValueError:
             raise InvalidError(
                 f"{what} would hold a number too long to read back from JSON; pass it as text"

@@ -246,12 +246,9 @@ def send(
     data
         Its data as JSON, such as '{"cents": 900}'.
     """
-    from pydantic_core import from_json
+    from nextcall.calls.values import parse_json
 
-    try:
-        value = from_json(data)
-    except ValueError as error:
-        raise InvalidError(f"the data is not JSON: {error}; text needs double quotes") from None
+    value = parse_json(data, "the data")
     loaded = load_app(app)
     loaded.send(id := resolve_in_group(loaded, target, group, key), name, value)
     print(f"Sent {name} to {id}.")

@@ -7,13 +7,14 @@ from functools import partial
 from typing import Any
 
 from pydantic import BaseModel
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
 from nextcall.base.errors import InvalidError, NotFoundError, WaitTimeoutError
 from nextcall.base.text import hint, one_line
+from nextcall.calls.values import parse_json
 from nextcall.console import shapes
 from nextcall.console.guard import read_body
 from nextcall.console.verbs import Change, One, Verbs
@@ -56,11 +57,7 @@ async def _read(request: Request, shape: type[BaseModel]) -> Any:
     if request.query_params:  # To ignore them could turn a dry run into a real one.
         raise InvalidError("a POST takes everything in its JSON body, and nothing in its URL")
     body = (await read_body(request)).removeprefix(codecs.BOM_UTF8)
-    try:
-        value = from_json(body or b"{}", allow_inf_nan=False)
-    except ValueError as error:
-        raise InvalidError(f"the body is not JSON in UTF-8: {error}") from None
-    return shapes.read(shape, value)
+    return shapes.read(shape, parse_json(body or b"{}", "the body"))
 
 
 def _one(verbs: Verbs, body: shapes.Target) -> One:

@@ -180,3 +180,7 @@ def test_no_command_shows_an_entrys_headers(service):
         for form in ((), ("--json",)):
             printed = service.cli(*command, *form, status=None).stdout
             assert printed and "for-code-only" not in printed, command
+
+
+def test_send_refuses_a_number_that_a_float_would_round(offline):
+    assert "as a string" in offline.refused("send", "checkout", "paid", "12345678901234567.89")

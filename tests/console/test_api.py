@@ -1,5 +1,7 @@
 """The JSON API, on the test clock."""
 
+from decimal import Decimal
+
 import pytest
 from pydantic import BaseModel
 from pydantic_core import from_json
@@ -21,6 +23,24 @@ def test_arguments_arrive_as_their_annotated_types(admin, clock, offline):
     assert (entry["group"], entry["next_run"]) == ("acme", "2030-01-01T01:00:00Z")
     clock.advance("1h")
     assert offline.notes("order") == [[[2, 1], "2030-05-01T09:00:00+02:00", "slow"]]
+
+
+def test_a_number_arrives_with_its_value_or_is_refused(admin, jobs, clock, offline):
+    @jobs.app.job
+    def charge(amount: Decimal) -> None:
+        jobs.note("charged", str(amount))
+
+    def send(verb, body):
+        return admin.post(f"api/{verb}", content=body).status_code
+
+    id = post(admin, "add/checkout", arguments=[1], options={"key": "a"})["id"]
+    for number in ("12345678901234567.89", "0.1000000000000000001", "1e-400", "1e" + "9" * 30):
+        assert send("add/charge", f'{{"arguments": [{number}]}}') == 400
+        assert send("send", f'{{"id": "{id}", "name": "paid", "data": [{number}]}}') == 400
+    for number in ("19.99", "0.30000000000000004", '"12345678901234567.89"', "9" * 30):
+        assert send("add/charge", f'{{"arguments": [{number}]}}') == 200
+        clock.advance()
+        assert offline.notes("charged")[-1] == number.strip('"')
 
 
 def test_a_body_may_be_written_as_php_and_powershell_write_it(admin, clock):
