@@ -138,3 +138,9 @@ def test_the_test_clock_takes_no_row_that_waits_for_temporal(site):
 def test_appended_jobs_and_messages_follow_their_transactions(site):
     assert site.step("order_and_messages") == ["go"]
     assert [name for name, _ in site.notes("ran")] == list("abcd")
+
+
+def test_a_keys_jobs_and_messages_keep_their_order_across_nested_databases(site):
+    assert site.step("order_across_nested_databases") == 0
+    by_key = sorted((name for name, _ in site.notes("ran")), key=lambda name: name[0])
+    assert by_key == ["a1", "a2", "a3", "b1", "b2", "b3"]

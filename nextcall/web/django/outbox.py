@@ -78,9 +78,10 @@ class DjangoOutbox:
             return False
         for connection in transactions:
             self._require_table(connection)
-        home, *others = transactions
-        if block_in_a_test(home):
+        if block_in_a_test(transactions[0]):
             self.send_finished_blocks()
+        home = self._home_of([record.id], transactions[0])
+        others = [one for one in transactions if one is not home]
         batch = self._batches().get(home)
         if batch is None:
             batch = self._batches()[home] = _PendingRows(home.alias)
@@ -95,6 +96,19 @@ class DjangoOutbox:
         for connection in transactions:
             self._send_on_commit(batch, connection)
         return True
+
+    def _home_of(self, entries: Sequence[str], usual: Connection) -> Connection:
+        """Return the database in which the open transactions have put these entries' rows so far.
+
+        Only the rows of one table have an order, and nested blocks may change the `usual` one.
+        """
+        for connection in connections.all(initialized_only=True):
+            batch = self._batches().get(connection)
+            if batch and connection is not usual and batch.is_open():
+                rows = batch.table.waiting.filter(batch=batch.token, entry__in=entries)
+                if rows.exists():
+                    return connection
+        return usual
 
     def _require_table(self, connection: Connection) -> None:
         """Refuse a transaction that no row of ours can join, since a crash would lose its job."""
@@ -234,7 +248,7 @@ class DjangoOutbox:
             connection.close()
 
     def pending(self, ids: Sequence[str]) -> list[Sent]:
-        home = open_transactions()[0]
+        home = self._home_of(ids, open_transactions()[0])
         self._require_table(home)
         table = DjangoTable(home.alias)
         if home.vendor == "sqlite":  # There a transaction must write first, to wait for others.

@@ -22,6 +22,7 @@ from nextcall.base.clock import clock
 from nextcall.base.loops import hub
 from nextcall.client import deduplication
 from nextcall.model import records
+from nextcall.outbox.background import BackgroundSender
 from nextcall.web.django.models import OutboxRow
 from nextcall.web.django.table import DjangoTable
 
@@ -88,6 +89,33 @@ def order_and_messages():
         app.send(id, "go")
     app.wait(id, timeout="1m")
     return waiting
+
+
+def order_across_nested_databases():
+    """The key's first job is added in the outer block, and then in the inner one."""
+
+    def append(name):
+        call = work(name).on("go") if name.endswith("1") else work(name)
+        return app.add(call, key=name[0], if_exists="append")
+
+    # With no sender, the relay takes the databases in turn, as it does after a crash.
+    with patch.object(BackgroundSender, "note_commit"), transaction.atomic(using="billing"):
+        first = append("a1")
+        with transaction.atomic():
+            append("a2")
+            app.send(first, "go")
+            second = append("b1")
+        append("a3")
+        append("b2")
+        with rolled_back("billing"):
+            append("b rolled back")
+        app.send(second, "go")
+        with transaction.atomic():
+            append("b3")
+    app.aio.outbox.relay(older_than=0)
+    for id in (first, second):
+        app.wait(id, timeout="1m")
+    return rows()
 
 
 def race():
