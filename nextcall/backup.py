@@ -3,7 +3,7 @@
 import base64
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
@@ -191,20 +191,15 @@ def summary(record: Exported) -> dict[str, object]:
     return {"kind": id.kind, "id": record.id, "name": id.name, "group": id.group, "call": call}
 
 
-def _other_ids(app: App, id: str) -> set[str]:
-    """Return the ids that the same entry may have under its function's other names."""
-    return set(plans.candidates(app.registry, id)) - {id} if ids.of(id).is_reusable else set()
-
-
-def restore(app: App, path: Path) -> int:
+def restore(app: App, path: Path, ids_in_file: Container[object]) -> int:
     """Store those of an export's records that are missing, and return how many."""
     store, stored = app.temporal(), 0
-    # A deploy may have left an entry under two of its function's names, and both must come back.
-    in_file = {one.id for one in read(path, lambda: app, app.name) if _other_ids(app, one.id)}
 
     async def put(record: Exported) -> bool:
-        for id in _other_ids(app, record.id) - in_file:
-            if (twin := await store.read(id)) and twin.has_its_key:
+        # A deploy may have left an entry under two of its function's names, and both come back.
+        for id in plans.candidates(app.registry, record.id):
+            is_other = ids.of(id).is_reusable and id not in ids_in_file
+            if is_other and (twin := await store.read(id)) and twin.has_its_key:
                 return False
         if isinstance(record, Line):
             return await single_jobs.restore(store.server, record)

@@ -136,9 +136,8 @@ def _restore(file: Path, app: str | None, *, apply: bool, as_json: bool) -> None
     entries = [backup.summary(record) for record in stored]
     done = _NOT_APPLIED
     if loaded:
-        done = (
-            f"Stored {backup.restore(loaded, file):,} of {len(entries):,}; any others were there."
-        )
+        restored = backup.restore(loaded, file, {entry["id"] for entry in entries})
+        done = f"Stored {restored:,} of {len(entries):,}; any others were there."
     if as_json:
         output.print_json({"entries": entries, "skipped": []})
         return
