@@ -24,7 +24,7 @@ def next_step(
     wait = Wait.of(outcomes[0].awaited, outcomes[0].wait, now)
     delay = 0 if wait else max(outcome.wait or 0 for outcome in outcomes)
     step = jobs.next_step(calls, now + delay, keeps_options=is_same_function)
-    step.wait = wait
+    step.wait, step.previous_run = wait, now - outcomes[0].seconds
     if not is_same_function and registry.find(after.name):
         step.queue = registry.options(after.name).get("queue", DEFAULT_QUEUE)
         step.priority = (

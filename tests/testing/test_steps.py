@@ -1,5 +1,7 @@
 """A job that returns another job's call stays one job."""
 
+from datetime import timedelta
+
 import pytest
 
 from nextcall import JobError, NotFoundError
@@ -40,6 +42,18 @@ def test_between_steps_a_job_keeps_its_key_shows_its_next_step_and_can_be_remove
     assert (s.app.get(id), s.app.get(same_queue), names_of_steps(s, 8)) == (None, None, [])
     with pytest.raises(NotFoundError):
         s.app.wait(id)
+
+
+def test_since_selects_a_job_between_steps_by_the_run_of_its_last_step(world):
+    s = world
+    s.app.add(s.download(6), delay="1h")
+    ids = [s.app.add(s.download(7, then_wait=3600), key="a"), s.app.add(s.count_down(1, 3600))]
+    s.app.add(s.download(8), key="a", if_exists="append")
+    last_runs = [s.entry(id, runs=1, state="waiting").last_run for id in ids]
+    s.reach(lambda: {entry.id for entry in s.app.list(kind="job", since="1m")} == set(ids))
+    assert s.app.list(kind="job", since=max(last_runs) + timedelta(seconds=1)) == []
+    assert s.app.remove(name="ocr", since="1m") == 1
+    s.entry(ids[0], call=s.publish(8), state="finished")
 
 
 def test_resume_goes_on_at_the_step_that_died(world):

@@ -81,6 +81,8 @@ class JobRecord:
     after_batch: BatchResult | None = None
     # How many steps came before the one that `name` and `items` describe.
     step: int = 0
+    # When the last run of the step before this one began.
+    previous_run: float | None = None
     # The step waits for a message, and then has it, unless its timeout came first.
     wait: Wait | None = None
     message: MessageRecord | None = None

@@ -141,7 +141,7 @@ def _job(record: JobRecord, item: Item, heartbeat: Heartbeat | None, ended: Ende
         queue=record.queue,
         state=state,
         next_run=utc(record.due) if state in ("waiting", "retrying") else None,
-        last_run=utc(attempts.last_run),
+        last_run=utc(attempts.last_run or record.previous_run),
         last_error=error,
         runs=record.step + attempts.spent + bool(ended),
         progress=heartbeat.progress,
