@@ -109,8 +109,10 @@ def parse_json(text: str | bytes, what: str) -> Any:
     """Read JSON that a user has written, and refuse a number that would be rounded."""
 
     def exact_float(digits: str) -> float:
+        number = float(digits)
         with suppress(InvalidOperation):
-            if Decimal(digits) == Decimal(repr(number := float(digits))):
+            # Some writers give every float 17 digits, so that 0.1 becomes 0.10000000000000001.
+            if Decimal(digits) in (Decimal(repr(number)), Decimal(f"{number:.17g}")):
                 return number
         raise InvalidError(f"{what} has a number that a float would round; send it as a string")
 
