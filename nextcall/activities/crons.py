@@ -56,10 +56,10 @@ async def run_cron(task: JobTask, firing: Firing) -> Answer:
 async def _reason_to_skip(task: JobTask, firing: Firing) -> str | None:
     if (why := firing.reason_to_skip(clock.now())) == SUPERSEDED:
         with suppress(GoneError, UnavailableError):
-            _, seen = await schedules.describe(task.worker.server, firing.cron.id)
+            cron, seen = await schedules.describe(task.worker.server, firing.cron.id)
             run_id = task.info.workflow_run_id or ""
-            is_last = schedules.was_updated_with_none_after(seen.info, firing.at, run_id)
-            return firing.reason_to_skip(clock.now(), is_last=is_last)
+            if schedules.is_last_firing(cron, seen.info, firing.at, run_id):
+                return None
     return why
 
 

@@ -282,16 +282,16 @@ def was_sent_before_pause(cron: CronRecord, info: pb.ScheduleInfo, run_id: str) 
     )
 
 
-def was_updated_with_none_after(info: pb.ScheduleInfo, at: float, run_id: str) -> bool:
-    """Whether the schedule was rewritten after this firing's time, and has no later firing.
+def is_last_firing(cron: CronRecord, info: pb.ScheduleInfo, at: float, run_id: str) -> bool:
+    """Whether a rewrite or a pause has kept the firings after this one from coming.
 
-    Without a rewrite the expression knows better, since a busy server starts its firings slowly.
+    Without either the expression knows better, since a busy server starts its firings slowly.
     """
     has_later = info.buffer_size or any(
         action.schedule_time.seconds > at and action.start_workflow_result.run_id != run_id
         for action in info.recent_actions
     )
-    return info.update_time.seconds >= at and not has_later
+    return max(info.update_time.seconds, cron.resumed_at) >= at and not has_later
 
 
 def drops(info: pb.ScheduleInfo) -> Drops:

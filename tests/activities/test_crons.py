@@ -6,7 +6,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from temporalio.client import ScheduleBackfill
 
+from nextcall import App
 from nextcall.base.limits import FRESH
+from nextcall.running.inline import run_inline
 from tests.support import most_at_once
 from tests.waiting import until
 
@@ -81,7 +83,8 @@ def test_the_firings_that_an_outage_missed(service, options, runs):
         service.entry(change.id, runs=runs)
 
 
-def test_the_last_missed_firing_runs_although_its_expression_was_changed_since(service):
+@pytest.mark.parametrize("change_by", ["update", "pause"])
+def test_the_last_missed_firing_runs_if_a_change_has_kept_later_ones_away(service, change_by):
     hour = (datetime.now(UTC).hour + 12) % 24
     s = service.use(JOBS, tidy=f"0 {hour} * * *", options={"overlap": "allow"})
     (change,) = s.app.sync()
@@ -90,7 +93,11 @@ def test_the_last_missed_firing_runs_although_its_expression_was_changed_since(s
     service.ask(lambda client: client.get_schedule_handle(change.id).backfill(missed))
     until(lambda: service.describe_schedule(change.id).info.num_actions == 2)
     last = service.describe_schedule(change.id).info.recent_actions[-1].scheduled_at
-    s.app.update(change.id, cron="0 3 1 1 *")
+    if change_by == "update":
+        s.app.update(change.id, cron="0 3 1 1 *")
+    else:
+        s.app.pause(change.id)
+        s.app.resume(change.id)
     service.worker()
     wait_for_firings(service, 2)
     assert service.notes("at") == [last.isoformat()]
@@ -181,6 +188,16 @@ def test_a_run_for_a_past_time_waits_behind_a_run_whose_retries_are_paused(offli
         s.app.resume(s.tidy())
         t.advance()
         assert [run.scheduled_at for run in t.runs] == [DAYS[0], DAYS[0], DAYS[1]]
+
+
+def test_a_cron_function_takes_no_steps_when_it_is_called_inline():
+    app = App("shop")
+
+    @app.cron("0 3 * * *")
+    def tidy():
+        return tidy()
+
+    assert "a cron job has no steps" in run_inline(app.registry, None, tidy(), None).error
 
 
 def test_a_cron_run_takes_no_steps_even_after_it_died_and_was_resumed(offline):

@@ -51,11 +51,11 @@ class Firing:
     # no log.
     previous: FiringLog | None = None
 
-    def reason_to_skip(self, now: float, *, is_last: bool = False) -> str | None:
+    def reason_to_skip(self, now: float) -> str | None:
         """Return why `overlap` or `missed` drops this firing, or None if it should run.
 
-        Call this only once, when a worker first gets the firing. `is_last` says that no later one
-        has come, whatever this firing's expression says, which may have been changed since.
+        Call this only once, when a worker first gets the firing. `SUPERSEDED` goes by the
+        firing's own expression, so the caller must check that a later firing has really come.
         """
         cron, settings = self.cron, self.cron.options.settings
         if not cron.is_firing(self.at):
@@ -65,7 +65,7 @@ class Firing:
         if settings.missed == "skip" and self._was_missed(now):
             return MISSED
         # With overlap="skip" the server has dropped the later firings, so this one stands for them.
-        if settings.missed == "once" and settings.overlap != "skip" and not is_last:
+        if settings.missed == "once" and settings.overlap != "skip":
             later = cron.times(self.at, 1)
             if later and later[0] + settings.jitter <= now:
                 return SUPERSEDED
