@@ -124,7 +124,8 @@ class Facade:
         """
         if isinstance(record, JobRecord):
             return await self._finder.under_former_name(record)
-        candidates = self._finder.candidates(record.id, None, None)
+        # An outbox row may have a former name, if code from before the renaming wrote it.
+        candidates = list(dict.fromkeys([record.id, *plans.candidates(self.registry, record.id)]))
         if len(candidates) > 1 or ids.is_too_long(record.id):
             for id in candidates:
                 if (known := await self.store.read(id)) and known.is_live:

@@ -99,3 +99,11 @@ def test_two_jobs_that_a_deploy_left_under_both_names_stay_apart(service):
     (service.folder / "jobs.jsonl").write_text(service.cli("export").stdout)
     assert [s.app.remove(old_id), s.app.remove(old_id), s.app.remove(name="index")] == [3, 0, 1]
     assert "Stored 2 of 2" in service.cli("import", "jobs.jsonl", "--apply").stdout
+
+
+def test_a_message_that_old_code_left_in_an_outbox_follows_its_job_to_the_new_name(service):
+    s = service.use(JOBS, is_renamed=True)
+    id = s.app.add(s.index("faq", 0), key="faq")
+    former = id.replace("/reindex/", "/index/")
+    message = MessageRecord(id=former, message=Message("go", None), at=0, life="life")
+    assert hub().wait(s.app.aio.locate(message)).id == id
