@@ -144,3 +144,7 @@ def test_a_keys_jobs_and_messages_keep_their_order_across_nested_databases(site)
     assert site.step("order_across_nested_databases") == 0
     by_key = sorted((name for name, _ in site.notes("ran")), key=lambda name: name[0])
     assert by_key == ["a1", "a2", "a3", "b1", "b2", "b3"]
+
+
+def test_a_job_whose_outer_block_has_rolled_back_takes_no_message_later(site):
+    assert site.step("send_after_an_outer_rollback") == "not found"

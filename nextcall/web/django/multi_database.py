@@ -45,15 +45,22 @@ def _write_one(connection: Connection, home: DjangoTable, batch: str) -> tuple[s
     return home.alias, token
 
 
+def has_its_witnesses(awaits: str | None) -> bool:
+    """Whether none of a row's other transactions has rolled back, as this thread sees it."""
+    return all(witness.exists() for witness in _witnesses(awaits))
+
+
+def _witnesses(awaits: str | None) -> list[QuerySet[OutboxRow]]:
+    awaited = json.loads(awaits or "[]")
+    return [DjangoTable(alias).rows.filter(entry=token) for alias, token in awaited]
+
+
 def release_committed(rows: QuerySet[OutboxRow]) -> None:
     """Release for sending each of these rows whose transactions have all committed."""
     for id, awaits in list(rows.exclude(awaits=None).values_list("pk", "awaits")):
-        witnesses = [
-            DjangoTable(alias).rows.filter(entry=token) for alias, token in json.loads(awaits or "")
-        ]
-        if all(witness.exists() for witness in witnesses):
+        if has_its_witnesses(awaits):
             rows.filter(pk=id).update(awaits=None)
-            for witness in witnesses:
+            for witness in _witnesses(awaits):
                 delete_all(witness)
 
 

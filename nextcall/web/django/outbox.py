@@ -106,7 +106,9 @@ class DjangoOutbox:
             batch = self._batches().get(connection)
             if batch and connection is not usual and batch.is_open():
                 rows = batch.table.waiting.filter(batch=batch.token, entry__in=entries)
-                if rows.exists():
+                # A row may be left from an inner block whose outer one has rolled back.
+                awaits = rows.order_by("-pk").values_list("awaits", flat=True)[:10]
+                if any(map(multi_database.has_its_witnesses, awaits)):
                     return connection
         return usual
 

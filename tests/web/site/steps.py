@@ -18,6 +18,7 @@ from django.utils import timezone
 from shop import HERE, app, forever, once, until, work
 from tasks import ends, foreign, second_try, starts_slowly, summary
 
+from nextcall import NotFoundError
 from nextcall.base.clock import clock
 from nextcall.base.loops import hub
 from nextcall.client import deduplication
@@ -89,6 +90,16 @@ def order_and_messages():
         app.send(id, "go")
     app.wait(id, timeout="1m")
     return waiting
+
+
+def send_after_an_outer_rollback():
+    with rolled_back("billing"), transaction.atomic():
+        id = app.add(work("a").on("go"), key="k")
+    try:
+        with transaction.atomic(using="billing"):
+            app.send(id, "go")
+    except NotFoundError:
+        return "not found"
 
 
 def order_across_nested_databases():
