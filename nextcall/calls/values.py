@@ -111,8 +111,8 @@ def parse_json(text: str | bytes, what: str) -> Any:
     def exact_float(digits: str) -> float:
         number = float(digits)
         with suppress(InvalidOperation):
-            # Some writers give every float 17 digits, so that 0.1 becomes 0.10000000000000001.
-            if Decimal(digits) in (Decimal(repr(number)), Decimal(f"{number:.17g}")):
+            # Some writers pad a float to 16 or 17 digits, so that 0.1 becomes 0.10000000000000001.
+            if Decimal(digits) in (Decimal(f"{number:{form}}") for form in ("", ".16g", ".17g")):
                 return number
         raise InvalidError(f"{what} has a number that a float would round; send it as a string")
 

@@ -41,9 +41,10 @@ def test_a_number_arrives_with_its_value_or_is_refused(admin, jobs, clock, offli
         assert send("add/charge", f'{{"arguments": [{number}]}}') == 200
         clock.advance()
         assert offline.notes("charged")[-1] == number.strip('"')
-    assert send("add/charge", '{"arguments": [19.989999999999998]}') == 200  # As C prints 19.99.
-    clock.advance()
-    assert offline.notes("charged")[-1] == "19.99"
+    for padded, meant in (("19.989999999999998", "19.99"), ("9.949999999999999", "9.95")):
+        assert send("add/charge", f'{{"arguments": [{padded}]}}') == 200
+        clock.advance()
+        assert offline.notes("charged")[-1] == meant
 
 
 def test_a_body_may_be_written_as_php_and_powershell_write_it(admin, clock):
