@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any, Literal
 
 from nextcall.base.limits import LONGEST_BACKOFF
-from nextcall.base.times import Duration, format_duration, retry_after
+from nextcall.base.times import Duration, format_duration, retry_after, seconds
 from nextcall.calls.call import CallData
 
 
@@ -14,18 +14,25 @@ class Retry(Exception):  # noqa: N818
     """Run the same call again later.
 
     `after` is a duration, a datetime or a Retry-After header's value. Without a usable one, the
-    back-off applies. It spends no attempt, unless `as_failure` has it count like any other error.
+    wait is `otherwise`, or else the back-off. It spends no attempt, unless `as_failure` has it
+    count like any other error.
     """
 
     # A subclass may leave out `__init__`, and then the back-off applies.
     given: Duration | datetime | None = None
     after: float | None = None
+    otherwise: float | None = None
     as_failure = False
 
     def __init__(
-        self, after: Duration | datetime | None = None, *, as_failure: bool = False
+        self,
+        after: Duration | datetime | None = None,
+        *,
+        otherwise: Duration | None = None,
+        as_failure: bool = False,
     ) -> None:
         super().__init__(after)
+        self.otherwise = None if otherwise is None else seconds(otherwise, "otherwise")
         self.given, self.as_failure = after, as_failure
         self.after = retry_after(after, time.time())
 

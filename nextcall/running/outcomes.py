@@ -60,7 +60,7 @@ def _of_call(registry: Registry, returned: Call, current: Current) -> Outcome:
     except InvalidError as error:
         why = f"returned a call that cannot run: {error}"
     else:
-        if current.is_cron_run:
+        if id.kind == "cron" or current.is_cron_run:
             why = f"returned the call {call.name}(...), but a cron job has no steps; add it instead"
         elif found and found.kind != id.kind:
             wanted = "an agent" if id.kind == "agent" else "a job"
@@ -120,4 +120,4 @@ def _wait_of(retry: Retry, now: float) -> float | None:
     if wait is None and asked is not None:
         why = "it is no duration, Retry-After header or datetime with a zone"
         log.warning("Retry(after=%.100r) backs off instead, since %s", asked, why)
-    return wait
+    return retry.otherwise if wait is None else wait

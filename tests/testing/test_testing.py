@@ -246,3 +246,36 @@ def test_a_new_call_with_a_shorter_interval_makes_up_no_runs_from_before_the_upd
         t.advance()
         assert [run.name for run in t.runs] == ["daily", "hourly"]
         assert app.get(id).next_run == datetime(2030, 1, 1, 21, tzinfo=UTC)
+
+
+def test_a_new_call_during_a_run_is_not_run_for_the_same_time_again():
+    app = App("shop")
+
+    @app.agent(every="1h", catch_up=True)
+    def hourly() -> Call:
+        return hourly()
+
+    @app.agent(every="1d", catch_up=True)
+    def daily(day: int = 0) -> Call:
+        if day == 1:
+            app.update(current().id, call=hourly())
+        return daily(day + 1)
+
+    with app.testing(now=START) as t:
+        app.add(daily())
+        t.advance("25h")
+        assert [(run.scheduled_at - START) / timedelta(hours=1) for run in t.runs] == [0, 24, 25]
+
+
+@pytest.mark.parametrize(("header", "wait"), [("30", 30), ("0", 1), ("soon!", 600), (None, 600)])
+def test_retry_falls_back_to_a_wait_of_the_jobs_own(header, wait):
+    app = App("shop")
+
+    @app.job
+    def limited():
+        raise Retry(after=header, otherwise="10m")
+
+    with app.testing(now=START) as t:
+        id = app.add(limited(), key="k")
+        t.advance()
+        assert app.get(id).next_run == START + timedelta(seconds=wait)

@@ -237,7 +237,11 @@ class AgentRecord:
         """
         after = self._updated(update, update.time)
         latest = after._skip_to_latest(update.time).planned
-        return latest if after.planned < min(self.planned, latest) else None
+        if after.planned >= min(self.planned, latest):
+            return None
+        # The run that is due may be in progress, and its time must not be served again.
+        is_served = latest <= self.planned <= update.time
+        return latest + after.options.settings.every if is_served else latest
 
     def in_step_with(self, earlier: float) -> "AgentRecord":
         """Keep the next run's time, and from then on follow the cadence that began at `earlier`."""
