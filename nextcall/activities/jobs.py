@@ -174,6 +174,10 @@ async def store_as_dead(
     # The heartbeat also makes sure that nobody has removed the job meanwhile.
     if not await task.store_details():
         return put_back_without_a_run(task)
+    if task.heartbeats.cancel_requested and not job.is_cron_run:
+        # It was replaced. If it were kept, resuming it would undo the newer job's work.
+        task.details.note_handing_on([])
+        return PutBack(attempts)
 
     async def store() -> None:
         await queues.start(server, dead)

@@ -89,7 +89,7 @@ async def name_in_seal(server: Server, jobs: JobRecord, run_id: str | None, adde
     if not ids.of(id := jobs.id).is_keyed_job:
         return id
     if run_id is None and (other := await single_jobs.read(server, id)):
-        jobs, run_id = other.record, other.run_id if other.id == id else ""
+        jobs, run_id = other.record, other.run_id if other.id == id else queues.DIED
     return f"{id} {run_id}" if run_id else f"{id} {jobs.life} {added_at:.3f}"
 
 
@@ -131,6 +131,8 @@ async def state_of(server: Server, name: str, *, was_resumed: bool = False) -> R
     `was_resumed` we read what came of that, and take the death back.
     """
     id, _, run_id = name.partition(" ")
+    if run_id == queues.DIED:
+        return RecordState(dead=1)
     life, _, added_at = run_id.partition(" ")
     if added_at:
         return await _state_of_job_from_line(server, id, life, float(added_at))

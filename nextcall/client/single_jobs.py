@@ -195,8 +195,8 @@ async def to_export(server: Server, found: FoundJobs) -> Line | JobRecord | None
 
 async def restore(server: Server, line: Line) -> bool:
     """Bring back an exported line, unless its key is in use, or a job with it has ended since."""
-    found, latest = await read(server, line.id), await queues.describe(server, line.id)
-    if found and (found.line or latest.run_id != line.follows):
+    seen, present = await _look(server, line.id)
+    if present or (await queues.found_in(server, seen) and seen.run_id != line.follows):
         return False
     # The pages come first, so that the line is there either whole or not at all.
     token = ids.token()

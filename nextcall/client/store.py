@@ -286,8 +286,10 @@ class TemporalStore:
         if found.keeps_line:
             return await single_jobs.remove_first(self.server, found)
         if found.line and found.line.is_held_by_dead and not found.run_id:
-            # One write, so that the id leads to the dead job throughout.
-            return await lines.start(self.server, found.line.without_jobs(), replacing=True)
+            now = await single_jobs.read(self.server, found.id)  # A scan may be minutes old.
+            if now and now.line and now.line.dead == found.line.dead:
+                # One write, so that the id leads to the dead job throughout.
+                return await lines.start(self.server, found.line.without_jobs(), replacing=True)
         return await single_jobs.remove(self.server, found.id)
 
     async def _drop_unreadable(self, id: str) -> bool:

@@ -73,6 +73,8 @@ class Changer:
             return []
         # The id of a key stands for all its jobs, and a dead job's own id for that one alone.
         if verb == "remove" and isinstance(found, FoundDead) and target != found.id:
+            if found.line:
+                found.line.messages = []  # They go with the key's last job.
             behind = [found.waiting] if found.waiting and found.waiting.is_live else []
             return await self._act_on_each([*behind, found])
         if await self._act(found):

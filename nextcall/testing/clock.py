@@ -20,7 +20,7 @@ from nextcall.facade.verbs import Facade
 from nextcall.model import ids
 from nextcall.model.agents.record import AgentRecord
 from nextcall.model.crons.firings import after_cron_run
-from nextcall.model.crons.log import HELD_UP, OVERLAPPED, PAUSED
+from nextcall.model.crons.log import HELD_UP, OVERLAPPED, PAUSED, SUPERSEDED
 from nextcall.model.crons.record import CronRecord
 from nextcall.model.jobs.attempts import Attempts
 from nextcall.model.jobs.decisions import after_job
@@ -240,7 +240,9 @@ class Testing:
 
     def _run_job(self, job: JobRecord) -> None:
         memory, after = self._memory, self._attempt(job, None)
-        if memory.stored.get(job.id) is not job:  # It was removed or replaced during its run.
+        if (present := memory.stored.get(job.id)) is not job:  # It was removed or replaced.
+            if present and isinstance(after, Ended) and not after.next:
+                self._hook_error = call_on_stop(self._runner, show.jobs(job, ended=after))
             return
         if isinstance(after, Attempts):
             memory.save(job.id, replace(job, attempts=after))
@@ -275,7 +277,9 @@ class Testing:
             firing.busy = schedule.last.busy if schedule.last else firing.busy
             firing.previous = schedule.log
         is_last = one is schedule.open[-1] and (schedule.next_firing or inf) > now
-        why = firing.reason_to_skip(now, is_last=is_last) if is_new else None
+        why = firing.reason_to_skip(now) if is_new else None
+        if why == SUPERSEDED and is_last:
+            why = None
         if why or one.step(cron) == "drop":
             schedule.open.remove(one)
             if why:

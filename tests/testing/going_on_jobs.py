@@ -126,6 +126,17 @@ def deliver(endpoint: str, event: int, how: str = "") -> Call[int] | int:
     return event
 
 
+@app.job
+def outdate(key: str, how: str) -> None:
+    """Replaces itself while it runs, and then finishes or dies."""
+    if how == "newer":
+        note(key, 2)
+    else:
+        app.add(outdate(key, "newer"), key=key, if_exists="replace")
+    if how == "dies":
+        raise Fatal("gone")
+
+
 @app.job(queue="heavy")
 def confirm(endpoint: str, event: int) -> int:
     note(endpoint, event)

@@ -1,8 +1,11 @@
 """Jobs that are appended to a key run one at a time, in the order in which they were added."""
 
+import asyncio
+
 import pytest
 
 from nextcall import InvalidError
+from tests.waiting import until
 
 JOBS = "testing/going_on_jobs.py"
 
@@ -130,3 +133,73 @@ def test_a_dead_job_with_a_message_is_listed_while_another_waits_under_its_key(w
     s.app.send(id, "go")
     s.app.add(s.deliver("a", 1).on("later"), key="a")
     s.reach(lambda: [entry.id for entry in s.app.list(state="dead")] == [dead.id])
+
+
+def test_messages_go_with_a_key_that_is_removed_while_its_first_job_is_dead(service):
+    s = service.use(JOBS)
+    worker = service.worker()
+    id = append(s, "a", 0, "dies")
+    service.entry(id, state="dead")
+    append(s, "a", 1)
+    s.app.send(id, "go", "stale")
+    service.stop(worker)
+    assert s.app.remove(id) == 2
+    s.app.add(s.deliver("a", 7).on("go"), key="a", if_exists="append")
+    service.drain()
+    assert service.notes("a") == []
+
+
+def test_a_removal_takes_the_jobs_whose_dead_first_one_has_gone_since_its_scan(
+    service, monkeypatch
+):
+    s = service.use(JOBS)
+    worker = service.worker()
+    dead = service.entry(append(s, "a", 0, "dies"), state="dead")
+    append(s, "a", 1, "holds")
+    append(s, "a", 2)
+    until(lambda: s.app.list(state="waiting"))
+    store = s.app.temporal()
+    drop = store.drop
+
+    async def drop_late(found, **options):
+        monkeypatch.setattr(store, "drop", drop)
+        await drop(await store.read(dead.id))
+        await asyncio.to_thread(service.noted, 1, "holding")
+        return await drop(found, **options)
+
+    monkeypatch.setattr(store, "drop", drop_late)
+    assert s.app.remove(state="waiting") == 2
+    service.open()
+    service.stop(worker)
+    service.drain()
+    assert 2 not in service.notes("a")
+
+
+@pytest.mark.parametrize("how", ["", "dies"])
+def test_a_run_that_is_replaced_meanwhile_may_finish_but_leaves_no_dead_job(world, how):
+    s = world
+    id = s.app.add(s.outdate("a", how), key="a")
+    s.reach(lambda: s.notes("a") == [2])
+    stops = [["outdate", "finished"]] * (1 if how else 2)
+    s.reach(lambda: s.notes("stopped") == stops)
+    assert (s.app.get(id).state, s.app.list(state="dead")) == ("finished", [])
+
+
+def test_a_batch_counts_an_appended_job_that_has_died_behind_others_and_keeps_its_key(world):
+    s, options = world, {"key_by": "endpoint", "if_exists": "append"}
+    s.app.add_many([s.deliver("a", 0), s.deliver("a", 1, "dies")], **options)
+    s.entry(s.app.add(s.deliver("a", 2), **options), state="dead")
+    counts = s.app.wait(s.app.batch([s.deliver("a", 9)], key_by="endpoint"), timeout="1m").result
+    assert (counts["finished"], counts["dead"]) == (0, 1)
+
+
+def test_an_import_does_not_repeat_a_job_after_a_later_one_was_removed_from_its_line(service):
+    s = service.use(JOBS)
+    service.worker()
+    id = s.app.add(s.deliver("a", 1).on("go"), key="a")
+    (service.folder / "jobs.jsonl").write_text(service.cli("export").stdout)
+    s.app.send(id, "go")
+    assert s.app.wait(id, timeout="1m").result == 1
+    s.app.run(s.deliver("a", 2), key="a", timeout="1m")
+    assert s.app.remove(s.app.add(s.deliver("a", 3).on("go"), key="a")) == 1
+    assert "Stored 0 of 1" in service.cli("import", "jobs.jsonl", "--apply").stdout

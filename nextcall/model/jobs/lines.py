@@ -196,7 +196,8 @@ class Line:
 
     def without_jobs(self) -> "Line":
         """Return what a dead job that keeps its key still needs, when those behind it are gone."""
-        return replace(self, items=[], unread=[], spent=self.page_ids, skipped=None)
+        kept = Line(id=self.id, messages=self.messages, dead=self.dead, dead_keeps_key=True)
+        return replace(kept, spent=self.page_ids)
 
     def receive(self, signal: str, value: Any) -> None:
         if signal == REPLACE:
