@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from nextcall.base.errors import BadCallError, InvalidError
-from nextcall.base.limits import ERROR_CHARS, TRACEBACK_CHARS
+from nextcall.base.limits import ERROR_CHARS, LONGEST_RETRY_AFTER, TRACEBACK_CHARS
 from nextcall.base.log import log
 from nextcall.base.text import one_line
 from nextcall.base.times import retry_after
@@ -120,4 +120,7 @@ def _wait_of(retry: Retry, now: float) -> float | None:
     if wait is None and asked is not None:
         why = "it is no duration, Retry-After header or datetime with a zone"
         log.warning("Retry(after=%.100r) backs off instead, since %s", asked, why)
-    return retry.otherwise if wait is None else wait
+    if retry.otherwise is None:
+        return wait
+    # The value comes from outside, and may even look like one of our durations.
+    return retry.otherwise if wait is None else min(wait, LONGEST_RETRY_AFTER)

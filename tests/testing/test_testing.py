@@ -267,7 +267,9 @@ def test_a_new_call_during_a_run_is_not_run_for_the_same_time_again():
         assert [(run.scheduled_at - START) / timedelta(hours=1) for run in t.runs] == [0, 24, 25]
 
 
-@pytest.mark.parametrize(("header", "wait"), [("30", 30), ("0", 1), ("soon!", 600), (None, 600)])
+@pytest.mark.parametrize(
+    ("header", "wait"), [("30", 30), ("0", 1), ("999d", 86400), ("soon!", 600), (None, 600)]
+)
 def test_retry_falls_back_to_a_wait_of_the_jobs_own(header, wait):
     app = App("shop")
 
