@@ -45,9 +45,12 @@ def _write_one(connection: Connection, home: DjangoTable, batch: str) -> tuple[s
     return home.alias, token
 
 
-def has_its_witnesses(awaits: str | None) -> bool:
-    """Whether none of a row's other transactions has rolled back, as this thread sees it."""
-    return all(witness.exists() for witness in _witnesses(awaits))
+def may_be_released(awaits: str | None, home: str) -> bool:
+    """Whether none of a row's other transactions has rolled back, as far as this thread sees.
+
+    A replica's witness comes to the row's own database, `home`, only at its commit.
+    """
+    return all(witness.db == home or witness.exists() for witness in _witnesses(awaits))
 
 
 def _witnesses(awaits: str | None) -> list[QuerySet[OutboxRow]]:
@@ -58,9 +61,10 @@ def _witnesses(awaits: str | None) -> list[QuerySet[OutboxRow]]:
 def release_committed(rows: QuerySet[OutboxRow]) -> None:
     """Release for sending each of these rows whose transactions have all committed."""
     for id, awaits in list(rows.exclude(awaits=None).values_list("pk", "awaits")):
-        if has_its_witnesses(awaits):
+        witnesses = _witnesses(awaits)
+        if all(witness.exists() for witness in witnesses):
             rows.filter(pk=id).update(awaits=None)
-            for witness in _witnesses(awaits):
+            for witness in witnesses:
                 delete_all(witness)
 
 

@@ -108,7 +108,7 @@ class DjangoOutbox:
                 rows = batch.table.waiting.filter(batch=batch.token, entry__in=entries)
                 # A row may be left from an inner block whose outer one has rolled back.
                 awaits = rows.order_by("-pk").values_list("awaits", flat=True)[:10]
-                if any(map(multi_database.has_its_witnesses, awaits)):
+                if any(multi_database.may_be_released(one, connection.alias) for one in awaits):
                     return connection
         return usual
 
