@@ -264,8 +264,6 @@ def update(
             command.placement = placement_for_new_function(registry, record.call, call.data)
         delay = call.wait if delay is None else delay
     command.at = checked.get("at", None if delay is None else now + delay)
-    if isinstance(record, AgentRecord) and command.at is None:
-        command.at = record.time_without_a_burst(command)
     return command
 
 

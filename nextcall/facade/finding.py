@@ -10,9 +10,7 @@ from nextcall.calls.call import Call
 from nextcall.declaring import plans
 from nextcall.declaring.registry import Registry
 from nextcall.model import ids
-from nextcall.model.agents.record import AgentRecord
 from nextcall.model.commands import Verb
-from nextcall.model.crons.record import CronRecord
 from nextcall.model.jobs.record import DeadJobs, JobRecord
 from nextcall.model.names import ALL_QUEUES
 from nextcall.model.store import Store
@@ -119,13 +117,13 @@ class Finder:
 
     async def scheduled(
         self, verb: Verb, target: Target, group: str | None, key: Key
-    ) -> AgentRecord | CronRecord:
-        """Return the record of a live agent or cron job, or raise."""
+    ) -> FoundAgent | FoundCron:
+        """Return a live agent or cron job, or raise."""
         found = await self.one(target, group, key)
         refuse_job(verb, found)
         refuse_unreadable(found)
         if isinstance(found, FoundAgent | FoundCron) and found.is_live:
-            return found.record
+            return found
         shown = describe_target(target)
         raise NotFoundError(
             f"there is no live agent or cron job {shown}; "

@@ -351,7 +351,7 @@ class Facade:
         at: datetime | None = None,
     ) -> None:
         """Run an agent or a cron job once more, even a paused one. `at` is its `scheduled_at`."""
-        record = await self._finder.scheduled("run_now", target, group, key)
+        record = (await self._finder.scheduled("run_now", target, group, key)).record
         command = Command.of("run_now", self.store.now())
         if at is not None:
             command.at = instant(at, "at")
@@ -382,9 +382,12 @@ class Facade:
 
         Pass None to go back to the value given to `add`, and again to go back to the declared one.
         """
-        record = await self._finder.scheduled("update", target, group, key)
-        command = plans.update(self.registry, record, changes, self.store.now())
-        await self._send(record, command)
+        found = await self._finder.scheduled("update", target, group, key)
+        command = plans.update(self.registry, found.record, changes, self.store.now())
+        if isinstance(found.record, AgentRecord) and command.at is None:
+            is_running = found.entries[0].state == "running"
+            command.at = found.record.time_without_a_burst(command, is_running=is_running)
+        await self._send(found.record, command)
 
     async def sync(self, *, prune: bool = False, dry_run: bool = False) -> builtins.list[Change]:
         """Make the stored schedules match the declared ones. Only `prune` deletes."""

@@ -248,7 +248,10 @@ def test_a_new_call_with_a_shorter_interval_makes_up_no_runs_from_before_the_upd
         assert app.get(id).next_run == datetime(2030, 1, 1, 21, tzinfo=UTC)
 
 
-def test_a_new_call_during_a_run_is_not_run_for_the_same_time_again():
+@pytest.mark.parametrize(
+    ("is_running", "runs"), [(True, ["daily", "hourly"]), (False, ["hourly", "hourly"])]
+)
+def test_a_time_that_is_due_when_an_agent_gets_a_new_call_is_served_once(is_running, runs):
     app = App("shop")
 
     @app.agent(every="1h", catch_up=True)
@@ -262,8 +265,15 @@ def test_a_new_call_during_a_run_is_not_run_for_the_same_time_again():
         return daily(day + 1)
 
     with app.testing(now=START) as t:
-        app.add(daily())
-        t.advance("25h")
+        id = app.add(daily())
+        t.advance()
+        if not is_running:
+            app.pause(queue="default")
+            t.advance("24h10m")
+            app.update(id, call=hourly())
+            app.resume(queue="default")
+        t.advance(START + timedelta(hours=25) - t.now)
+        assert [run.name for run in t.runs] == ["daily", *runs]
         assert [(run.scheduled_at - START) / timedelta(hours=1) for run in t.runs] == [0, 24, 25]
 
 

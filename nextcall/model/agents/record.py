@@ -230,7 +230,7 @@ class AgentRecord:
             return after._skip_to_latest(now)
         return after
 
-    def time_without_a_burst(self, update: Command) -> float | None:
+    def time_without_a_burst(self, update: Command, *, is_running: bool) -> float | None:
         """Return the time that an update must set, if its new call would make up earlier runs.
 
         The sender works this out, because the workflow must replay older updates as they were.
@@ -239,8 +239,8 @@ class AgentRecord:
         latest = after._skip_to_latest(update.time).planned
         if after.planned >= min(self.planned, latest):
             return None
-        # The run that is due may be in progress, and its time must not be served again.
-        is_served = latest <= self.planned <= update.time
+        # The time of a run in progress must not be served again.
+        is_served = is_running and latest <= self.planned <= update.time
         return latest + after.options.settings.every if is_served else latest
 
     def in_step_with(self, earlier: float) -> "AgentRecord":
