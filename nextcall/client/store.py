@@ -1,6 +1,7 @@
 """The `Store` that keeps its records in Temporal."""
 
 from collections.abc import AsyncGenerator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from nextcall.base.clock import clock
@@ -287,9 +288,10 @@ class TemporalStore:
             return await single_jobs.remove_first(self.server, found)
         if found.line and found.line.is_held_by_dead and not found.run_id:
             now = await single_jobs.read(self.server, found.id)  # A scan may be minutes old.
-            if now and now.line and now.line.dead == found.line.dead:
-                # One write, so that the id leads to the dead job throughout.
-                return await lines.start(self.server, found.line.without_jobs(), replacing=True)
+            if now and now.line and now.life != found.life and found.waits_behind(now):
+                # The job in front stays, dead or resumed. With one write the id always leads to it.
+                kept = replace(now.line.without_jobs(), messages=found.line.messages)
+                return await lines.start(self.server, kept, replacing=True)
         return await single_jobs.remove(self.server, found.id)
 
     async def _drop_unreadable(self, id: str) -> bool:

@@ -240,8 +240,8 @@ class Testing:
 
     def _run_job(self, job: JobRecord) -> None:
         memory, after = self._memory, self._attempt(job, None)
-        if (present := memory.stored.get(job.id)) is not job:  # It was removed or replaced.
-            if present and isinstance(after, Ended) and not after.next:
+        if memory.stored.get(job.id) is not job:  # It was removed or replaced during its run.
+            if job.life in memory.replaced and isinstance(after, Ended) and not after.next:
                 self._hook_error = call_on_stop(self._runner, show.jobs(job, ended=after))
             return
         if isinstance(after, Attempts):

@@ -49,6 +49,8 @@ class Memory:
         self.ended: dict[str, tuple[JobRecord, Ended]] = {}
         # The run in progress, by its entry's id.
         self.running: dict[str, Current] = {}
+        # The `life` of each job that was replaced.
+        self.replaced: set[str] = set()
         # Every run and every skipped firing, in order.
         self.history: list[Ran] = []
         # The `on_remove` hooks are owed a call for these.
@@ -162,7 +164,8 @@ class Memory:
             line.receive(lines.APPEND, job)
         elif isinstance(job, Replacement) and job.cancels:
             self._tell_to_stop(job.id)
-            self.stored.pop(job.id, None)
+            if isinstance(old := self.stored.pop(job.id, None), JobRecord):
+                self.replaced.add(old.life)
             line.receive(lines.REPLACE, job)
         elif not (line.items or line.is_held_by_dead or gives_way):
             line.items.append(job)

@@ -203,3 +203,39 @@ def test_an_import_does_not_repeat_a_job_after_a_later_one_was_removed_from_its_
     s.app.run(s.deliver("a", 2), key="a", timeout="1m")
     assert s.app.remove(s.app.add(s.deliver("a", 3).on("go"), key="a")) == 1
     assert "Stored 0 of 1" in service.cli("import", "jobs.jsonl", "--apply").stdout
+
+
+def test_a_removal_spares_the_dead_first_job_that_was_resumed_since_its_scan(service, monkeypatch):
+    s = service.use(JOBS)
+    worker = service.worker()
+    dead = service.entry(append(s, "a", 0, "dies"), state="dead")
+    append(s, "a", 1)
+    until(lambda: s.app.list(state="waiting"))
+    service.stop(worker)
+    store = s.app.temporal()
+    drop = store.drop
+
+    async def drop_late(found, **options):
+        monkeypatch.setattr(store, "drop", drop)
+        assert await store.revive(await store.read(dead.id))
+        return await drop(found, **options)
+
+    monkeypatch.setattr(store, "drop", drop_late)
+    assert s.app.remove(state="waiting")
+    service.open("mended")
+    service.drain()
+    assert service.notes("a") == [0]
+
+
+def test_a_dry_run_of_a_removal_leaves_a_dead_jobs_messages(offline):
+    s = offline.use(JOBS)
+    with s.app.testing(raise_errors=False) as t:
+        id = append(s, "a", 0, "dies")
+        s.app.add(s.deliver("a", 1).on("go"), key="a", if_exists="append")
+        t.advance()
+        s.app.send(id, "go")
+        assert s.app.remove(id, dry_run=True) == 2
+        offline.open("mended")
+        s.app.resume(id)
+        t.advance()
+    assert offline.notes("a") == [0, 1]
