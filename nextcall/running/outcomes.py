@@ -119,7 +119,7 @@ def _wait_of(retry: Retry, now: float) -> float | None:
         wait = retry_after(asked, now)
     if wait is None and asked is not None:
         why = "it is no duration, Retry-After header or datetime with a zone"
-        log.warning("Retry(after=%.100r) backs off instead, since %s", asked, why)
+        log.warning("Retry(after=%.100r) is ignored, since %s", asked, why)
     if retry.otherwise is None:
         return wait
     # The value comes from outside, and may even look like one of our durations.

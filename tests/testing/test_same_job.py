@@ -185,7 +185,7 @@ def test_retry_takes_a_datetime_and_logs_what_it_cannot_read(offline, caplog):
         s.app.add(s.keep_retrying("tomorrow"))
         t.advance()
         assert s.app.get(at_a_time).next_run == now + timedelta(hours=2)
-    assert "Retry(after='tomorrow') backs off instead" in caplog.text
+    assert "Retry(after='tomorrow') is ignored" in caplog.text
 
 
 @pytest.mark.parametrize("options", [{}, {"key": "echo"}])
