@@ -22,7 +22,7 @@ class Seal:
     total: int
     # The names of the records that hold the jobs: an id, and for a keyed job a space and its run
     # id. For one that had no activity yet, its `life` and the time take the run id's place.
-    # For a dead job that keeps the key, the word that says so does.
+    # A dead job that keeps the key has the word "dead" in that place.
     roots: list[str]
     # If the producer gave up, this says why.
     error: str | None = None

@@ -196,8 +196,13 @@ class Line:
 
     def without_jobs(self) -> "Line":
         """Return what a dead job that keeps its key still needs, when those behind it are gone."""
-        kept = Line(id=self.id, messages=self.messages, dead=self.dead, dead_keeps_key=True)
-        return replace(kept, spent=self.page_ids)
+        return Line(
+            id=self.id,
+            messages=self.messages,
+            dead=self.dead,
+            dead_keeps_key=True,
+            spent=self.page_ids,
+        )
 
     def receive(self, signal: str, value: Any) -> None:
         if signal == REPLACE:
