@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from temporalio import workflow
@@ -90,7 +91,9 @@ class AgentWorkflow:
         self._receive(sent.run_token, report)
 
     def _receive(self, run_token: str | None = None, report: AgentRecord | None = None) -> None:
-        self.agent = receive(self.agent, self.inbox, workflow.time(), run_token, report)
+        # A worker of format 2 dropped such a request, and the patch lets its histories replay.
+        keeps = partial(workflow.patched, "run_now before a new start")
+        self.agent = receive(self.agent, self.inbox, workflow.time(), run_token, report, keeps)
 
     def _publish(self) -> None:
         """Write the agent's state to the memo.

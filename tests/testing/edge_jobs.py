@@ -1,5 +1,7 @@
 """The service that `test_edges.py` runs."""
 
+from datetime import datetime
+
 from nextcall import Call, Retry, current
 from tests.kit import first_time, is_open, make_app, note
 
@@ -39,6 +41,15 @@ def flush(verb: str, cursor: int = 0) -> Call | None:
     if first_time(verb):
         app.add(flush(verb)) if verb == "add" else app.run_now(flush(verb))
     return None
+
+
+@app.agent(every="1h")
+def close_books(at: datetime | None) -> None:
+    """Is added again for tomorrow during its last run, and is asked to run too."""
+    note("closed", current().scheduled_at.year)
+    if first_time("closed"):
+        app.add(close_books(at), delay="1d")
+        app.run_now(close_books(at), at=at)
 
 
 @app.agent(every="1h")

@@ -1,5 +1,7 @@
 """Ordinary programs at the edges of the rules, on `app.testing()` and on a real worker."""
 
+from datetime import UTC, datetime
+
 import pytest
 
 from nextcall import InvalidError
@@ -15,6 +17,14 @@ def test_an_add_or_a_run_now_during_the_last_run_is_not_dropped(world, verb, cur
     world.entry(id, state="finished")
     assert [cursor for cursor, _ in world.notes("flush")] == cursors
     assert len({key for _, key in world.notes("flush")}) == len(cursors)
+
+
+@pytest.mark.parametrize("at", [None, datetime(2020, 1, 1, tzinfo=UTC)])
+def test_a_run_now_is_kept_when_an_add_during_the_last_run_starts_the_agent_anew(world, at):
+    id = world.app.add(world.close_books(at))
+    world.entry(id, state="finished")
+    _, year = world.notes("closed")
+    assert (year == 2020) == bool(at)
 
 
 def test_an_odd_exception_is_a_failure_like_any_other(world):

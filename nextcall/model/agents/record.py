@@ -5,6 +5,7 @@ next. Times are in Unix seconds.
 """
 
 import random
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Literal
 
@@ -374,10 +375,13 @@ class AgentRecord:
         else:  # An extra run by `run_now` leaves the cadence as it is.
             self.clock = replace(self.clock, retry_at=None)
 
-    def after_report(self, report: "AgentRecord") -> "AgentRecord":
+    def after_report(
+        self, report: "AgentRecord", keeps_requests: Callable[[], bool] = lambda: True
+    ) -> "AgentRecord":
         """Return the state with a run's report merged in.
 
         Whatever a verb has changed since that run began takes precedence over the report.
+        `keeps_requests` is asked only if the agent starts anew while a `run_now` is pending.
         """
         new = replace(self, run_token=report.run_token, restart=None)
         new.is_searchable = report.is_searchable
@@ -391,13 +395,16 @@ class AgentRecord:
             if self.clock.token == report.clock.token and report.runs > self.runs:
                 new.clock = Clock(self.clock.token, None, report.clock.anchor)
             return new
+        has_request = new.asked > new.served or bool(new.reruns.owed)
         if report.ended and self.restart:
-            is_paused = self.paused or self.restart.paused
-            return replace(
-                self.restart, run_token=report.run_token, paused=is_paused, kept=self.kept
-            )
+            anew = replace(self.restart, run_token=report.run_token, kept=self.kept)
+            anew.paused |= self.paused
+            if has_request and keeps_requests():
+                anew.asked, anew.served, anew.asked_at = new.asked, new.served, new.asked_at
+                anew.reruns = Reruns(new.reruns.owed, new.reruns.due)
+            return anew
         # The agent does not finish yet if a `run_now` came during its last run.
-        new.ended = None if new.asked > new.served or new.reruns.owed else report.ended
+        new.ended = None if has_request else report.ended
         new.call, new.progress = report.call, report.progress
         new.wait, new.message = report.wait, report.message
         new.queue, new.priority = report.queue, report.priority

@@ -1,5 +1,6 @@
 """The signals to an agent's workflow, and the order in which they and a run's report apply."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -31,6 +32,7 @@ def receive(
     now: float,
     run_token: str | None,
     report: AgentRecord | None,
+    keeps_requests: Callable[[], bool] = lambda: True,
 ) -> AgentRecord:
     """Apply the signals in `inbox`, and the report of the run `run_token` if it has arrived.
 
@@ -46,4 +48,6 @@ def receive(
             # If another run has reported since, the next one begins after the add anyway.
             during_run = signal.during_run and signal.run_token == agent.run_token
             agent = agent.added_again(signal.add, during_run=during_run)
-    return receive(agent.after_report(report), inbox, now, None, None) if report else agent
+    if report is None:
+        return agent
+    return receive(agent.after_report(report, keeps_requests), inbox, now, None, None)
