@@ -2,7 +2,6 @@
 
 import random
 from contextlib import suppress
-from math import inf
 
 from nextcall.activities.answers import (
     Answer,
@@ -26,7 +25,7 @@ from nextcall.base.log import log
 from nextcall.client import schedules
 from nextcall.client.server import GoneError
 from nextcall.declaring.settings import settings_for
-from nextcall.model.crons.firings import Firing, FiringEnded, after_cron_run
+from nextcall.model.crons.firings import Firing, FiringEnded, Step, after_cron_run
 from nextcall.model.crons.log import SUPERSEDED, Drops, FiringLog
 from nextcall.model.crons.record import CronRecord
 from nextcall.model.jobs.heartbeats import Ended
@@ -90,10 +89,9 @@ async def _attempt(task: JobTask, firing: Firing) -> Answer | None:
         return put_back_without_a_run(task)
     with turn:
         try:
-            cron = await _as_it_is_now(task, firing)
+            cron, step = await _next_step(task, firing)
         except UnavailableError:
             return put_back_without_a_run(task)
-        step = firing.step(cron, has_run=task.details.attempts.first_run is not None)
         if step == "wait":
             return put_back_without_a_run(task, _WHILE_PAUSED)
         if step == "drop" or cron is None:
@@ -107,18 +105,18 @@ async def _attempt(task: JobTask, firing: Firing) -> Answer | None:
     return await carry_out(task, job, decision, outcome)
 
 
-async def _as_it_is_now(task: JobTask, firing: Firing) -> CronRecord | None:
-    """Return the cron job as it is now, or None if it is gone.
+async def _next_step(task: JobTask, firing: Firing) -> tuple[CronRecord | None, Step]:
+    """Return the cron job as it is now, or None if it is gone, and what the firing does next.
 
     While the firing waited, the job may have been paused, removed or updated. A `run_now` may
     have waited even before its workflow started, since the schedule starts one during a pause too.
     """
+    has_run = task.details.attempts.first_run is not None
     if clock.now() - firing.started < FRESH and firing.cron.is_firing(firing.at):
-        return firing.cron
+        return firing.cron, firing.step(firing.cron, has_run=has_run)
     try:
         cron, seen = await schedules.describe(task.worker.server, firing.cron.id)
     except GoneError:
-        return None
-    if schedules.was_sent_before_pause(cron, seen.info, task.info.workflow_run_id or ""):
-        cron.paused_at = inf  # For this run, the pause counts as later than its start.
-    return cron
+        return None, "drop"
+    is_older = schedules.was_sent_before_pause(cron, seen.info, task.info.workflow_run_id or "")
+    return cron, firing.step(cron, has_run=has_run, was_sent_before_pause=is_older)

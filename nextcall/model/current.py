@@ -50,8 +50,8 @@ class Current:
         "catch_up",
         "id",
         "interval",
-        "is_cron_run",
         "is_last_attempt",
+        "is_resumed_cron_run",
         "late_error",
         "message",
         "now",
@@ -87,8 +87,8 @@ class Current:
         self.message: Message | None = None
         # Whether a failure of this run would make the job dead.
         self.is_last_attempt = False
-        # Whether this is a cron run, even one that was resumed as a queued job.
-        self.is_cron_run = False
+        # A dead cron run is resumed as a queued job, and so its id does not show what it is.
+        self.is_resumed_cron_run = False
         self._headers = headers
         self.services: Any = None
         self.stopping = False

@@ -60,7 +60,7 @@ def _of_call(registry: Registry, returned: Call, current: Current) -> Outcome:
     except InvalidError as error:
         why = f"returned a call that cannot run: {error}"
     else:
-        if id.kind == "cron" or current.is_cron_run:
+        if id.kind == "cron" or current.is_resumed_cron_run:
             why = f"returned the call {call.name}(...), but a cron job has no steps; add it instead"
         elif found and found.kind != id.kind:
             wanted = "an agent" if id.kind == "agent" else "a job"

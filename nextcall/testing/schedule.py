@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from nextcall.model import ids
 from nextcall.model.crons.crontimes import next_times
-from nextcall.model.crons.firings import Firing, FiringEnded
+from nextcall.model.crons.firings import Firing, FiringEnded, Step
 from nextcall.model.crons.log import OVERLAPPED, Drops, FiringLog
 from nextcall.model.crons.record import CronRecord
 from nextcall.model.jobs.attempts import Attempts
@@ -25,7 +25,7 @@ class OpenFiring:
     def due(self) -> float:
         return self.attempts.retry_at or self.firing.at
 
-    def step(self, cron: CronRecord) -> str:
+    def step(self, cron: CronRecord) -> Step:
         return self.firing.step(cron, has_run=self.attempts.first_run is not None)
 
 

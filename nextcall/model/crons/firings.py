@@ -16,10 +16,10 @@ from nextcall.model.outcomes import Outcome
 
 # A firing that starts more than this many seconds late counts as missed.
 PUNCTUAL = 60.0
-
-
 # If the server starts a firing later than this, we assume an outage and not a backlog.
 _LONGEST_START = 3600.0
+
+Step = Literal["run", "wait", "drop"]
 
 
 @dataclass(slots=True, kw_only=True)
@@ -104,18 +104,20 @@ class Firing:
         last = self.previous.scheduled_at if self.previous else None
         return [at for at in self.cron.times(last, most) if at < self.at] if last and most else []
 
-    def step(self, latest: CronRecord | None, *, has_run: bool) -> Literal["run", "wait", "drop"]:
-        """Decide what to do before an attempt.
-
-        `latest` is the cron job as it is now, or None if it is gone.
+    def step(
+        self, latest: CronRecord, *, has_run: bool, was_sent_before_pause: bool = False
+    ) -> Step:
+        """Decide what to do before an attempt. `latest` is the cron job as it is now.
 
         A pause drops a firing that has not run yet, and holds back the retries of one that has.
         Only a `run_now` that came after the pause gets through.
         """
-        if latest is None or latest.life != self.cron.life:
+        if latest.life != self.cron.life:
             return "drop"
-        paused_at = latest.paused_at
-        if paused_at is None or (self.started >= paused_at and not latest.is_firing(self.at)):
+        if latest.paused_at is None:
+            return "run"
+        came_after_pause = self.started >= latest.paused_at and not was_sent_before_pause
+        if came_after_pause and not latest.is_firing(self.at):
             return "run"
         return "wait" if has_run else "drop"
 

@@ -177,7 +177,7 @@ class JobRecord:
         seed = [self.first_id or id, self.life, *([self.step] if self.step else [])]
         headers = self.own_headers.get(item[0], self.headers)
         current = Current(id, self.call(item), self.queue, attempt, traits.at, seed, headers)
-        current.is_cron_run = self.is_cron_run or self.first_id is not None
+        current.is_resumed_cron_run = self.first_id is not None
         current.batch = self.after_batch
         current.message = self.message.for_a_run() if self.message else None
         return current

@@ -55,6 +55,7 @@ def test_a_pause_drops_a_new_firing_holds_a_retry_and_lets_a_later_run_now_throu
     assert firing().step(paused, has_run=False) == "drop"
     assert firing().step(paused, has_run=True) == "wait"
     assert firing(at=HOUR + 7).step(paused, has_run=False) == "run"
+    assert firing(at=HOUR + 7).step(paused, has_run=False, was_sent_before_pause=True) == "drop"
     assert firing().step(replace(hourly_cron(), life="another"), has_run=True) == "drop"
 
 
