@@ -12,7 +12,7 @@ from unittest.mock import patch
 
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import call_command
-from django.db import connection, connections, transaction
+from django.db import OperationalError, connection, connections, transaction
 from django.test import Client
 from django.utils import timezone
 from shop import HERE, app, forever, once, until, work
@@ -126,6 +126,25 @@ def order_across_nested_databases():
     app.aio.outbox.relay(older_than=0)
     for id in (first, second):
         app.wait(id, timeout="1m")
+    return rows()
+
+
+def adds_inside_a_block_on_a_replica():
+    """For this step, the database "billing" refuses to take rows."""
+
+    def refuse_inserts(execute, sql, *rest):
+        if sql.startswith("INSERT"):
+            raise OperationalError("attempt to write a readonly database")
+        return execute(sql, *rest)
+
+    with connections["billing"].execute_wrapper(refuse_inserts):
+        with rolled_back("billing"), transaction.atomic():
+            app.add(work("rolled back"))
+        with transaction.atomic(using="billing"):
+            with transaction.atomic():
+                app.add(work("first"), key="a", if_exists="append")
+            id = app.add(work("second"), key="a", if_exists="append")
+    app.wait(id, timeout="1m")
     return rows()
 
 
