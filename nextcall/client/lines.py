@@ -38,16 +38,6 @@ async def describe(server: Server, id: str) -> Any:
     return info if info.status == executions.RUNNING else None
 
 
-async def was_removed_after(server: Server, id: str, seen: Any) -> bool:
-    """Whether the id's latest line was removed after a described activity had closed."""
-    try:
-        info = (await executions.describe(server, id)).workflow_execution_info
-    except GoneError:
-        return False
-    is_later = unix_seconds(info.close_time) > unix_seconds(seen.info.close_time)
-    return info.status == executions.TERMINATED and is_later
-
-
 async def send(server: Server, id: str, signal: str, value: object, request_id: str) -> None:
     """Signal the line, and start it if need be. One run of it takes a request id only once."""
     request = service.SignalWithStartWorkflowExecutionRequest(
@@ -138,13 +128,20 @@ async def _refuse_if_full(server: Server, id: str, running: Any) -> None:
 
 async def state(server: Server, id: str) -> Line | None:
     """Return the line as it will be once a worker has caught up, or None if there is none."""
+    line, _ = await state_and_removal(server, id)
+    return line
+
+
+async def state_and_removal(server: Server, id: str) -> tuple[Line | None, float]:
+    """Like `state`. Also return the time of the latest line's removal, or 0 if it had none."""
     try:
         info = (await executions.describe_between_tasks(server, id)).workflow_execution_info
     except GoneError:
-        return None
+        return None, 0
     if info.status != executions.RUNNING:
-        return None
-    return await _replay(server, id, await executions.events(server, id, info.execution.run_id))
+        return None, unix_seconds(info.close_time) if info.status == executions.TERMINATED else 0
+    history = await executions.events(server, id, info.execution.run_id)
+    return await _replay(server, id, history), 0
 
 
 async def _replay(server: Server, id: str, history: list[Any]) -> Line:

@@ -1,21 +1,30 @@
 """Adds, reads and removes a job that is in no pack. It has an activity, a line, or both."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from nextcall.base.clock import clock
 from nextcall.base.errors import UnavailableError
 from nextcall.client import errands, lines, queues
 from nextcall.client.server import Server
+from nextcall.client.timestamps import unix_seconds
 from nextcall.model import ids
-from nextcall.model.jobs.lines import SKIP, Gone, Line, Page
-from nextcall.model.jobs.record import JobRecord, Replacement
+from nextcall.model.jobs.lines import DISCARD, SKIP, Gone, Line, Page
+from nextcall.model.jobs.record import DeadJobs, JobRecord, Replacement
 from nextcall.model.views import show
 from nextcall.model.views.found import FoundDead, FoundJobs
 from nextcall.model.views.lines import with_line
 
 # A busy line may change during any reading, so we give up on a still picture after so many.
 _READINGS = 4
+
+
+class _Picture(NamedTuple):
+    """The description of the latest activity under an id, and the line as of then."""
+
+    seen: Any
+    line: Line | None = None
+    line_removed_at: float = 0
 
 
 async def add(server: Server, job: JobRecord, *, request_id: str | None = None) -> str | None:
@@ -58,7 +67,7 @@ async def add(server: Server, job: JobRecord, *, request_id: str | None = None) 
 
 async def _has_key(server: Server, id: str, *, is_open: bool) -> bool:
     """Whether anything in the line has the key, or comes next. Messages do not count."""
-    line = (await _look(server, id))[1]
+    line = (await _look(server, id)).line
     return bool(line and (line.items or line.is_held_by_dead or (line.unread and not is_open)))
 
 
@@ -68,12 +77,12 @@ async def is_in_line(server: Server, id: str) -> bool:
 
 async def read(server: Server, id: str) -> FoundJobs | None:
     """Read a job, as it will be once its line has caught up with its activities."""
-    seen, line = await _look(server, id)
+    seen, line, line_removed_at = await _look(server, id)
     latest = await queues.found_in(server, seen)
     if line is None:
         # A job that never left its line has no activity, so this may be of the job before it.
         has_ended = latest and ids.of(id).is_keyed_job and not queues.keeps_id(seen)
-        if has_ended and await lines.was_removed_after(server, id, seen):
+        if has_ended and line_removed_at > unix_seconds(seen.info.close_time):
             return None
         # To remove a job that was replaced only ends its line.
         if latest and latest.is_removed and seen.info.canceled_reason == queues.REPLACED:
@@ -97,16 +106,15 @@ async def read_dead(server: Server, id: str) -> FoundJobs | None:
     return dead
 
 
-async def _look(server: Server, id: str) -> tuple[Any, Line | None]:
-    """Return the description of the latest activity under the id, and the line as of then."""
+async def _look(server: Server, id: str) -> _Picture:
     if not await server.has_standalone_activities():
-        return None, None
+        return _Picture(None)
     seen = await queues.describe(server, id, whole=True)
     for readings_left in reversed(range(_READINGS)):
         has_job = seen and not await queues.goes_on(server, seen)
         if has_job and not ids.of(id).is_keyed_job:
-            return seen, None
-        line = await lines.state(server, id)
+            return _Picture(seen)
+        line, removed_at = await lines.state_and_removal(server, id)
         if line is None and queues.keeps_id(seen) and not queues.is_cancelled(seen):
             break
         before, seen = seen, await queues.describe(server, id, whole=True)
@@ -114,7 +122,7 @@ async def _look(server: Server, id: str) -> tuple[Any, Line | None]:
             break
     if line:
         await _catch_up(server, line, seen)
-    return seen, line
+    return _Picture(seen, line, removed_at)
 
 
 def _stage(seen: Any) -> object:
@@ -158,6 +166,16 @@ async def remove_first(server: Server, found: FoundJobs) -> bool:
     return was_there
 
 
+async def discard_messages(server: Server, dead: DeadJobs) -> None:
+    """Discard the messages of a dead job's key, if no job waits behind it.
+
+    Appended jobs share their messages, so the key's next job would take them otherwise.
+    """
+    line = (await _look(server, dead.root)).line
+    if line and line.dead == dead.id and line.messages and not line.items:
+        await lines.tell(server, line.id, DISCARD, line.messages[-1].life)
+
+
 async def is_cancelled_by_a_removal(server: Server, id: str, run_id: str) -> bool:
     """Tell a worker why the job that it holds was cancelled.
 
@@ -195,7 +213,7 @@ async def to_export(server: Server, found: FoundJobs) -> Line | JobRecord | None
 
 async def restore(server: Server, line: Line) -> bool:
     """Bring back an exported line, unless its key is in use, or a job with it has ended since."""
-    seen, present = await _look(server, line.id)
+    seen, present, _ = await _look(server, line.id)
     if present or (await queues.found_in(server, seen) and seen.run_id != line.follows):
         return False
     # The pages come first, so that the line is there either whole or not at all.

@@ -1,7 +1,6 @@
 """The `Store` that keeps its records in Temporal."""
 
 from collections.abc import AsyncGenerator, Sequence
-from dataclasses import replace
 from functools import partial
 
 from nextcall.base.clock import clock
@@ -267,6 +266,8 @@ class TemporalStore:
 
     async def _drop(self, found: FoundJobs) -> bool:
         if isinstance(found, FoundDead):
+            if found.line:
+                await single_jobs.discard_messages(self.server, found.record)
             was_there = await dead.remove(self.server, found, "removed")
             self._note_tombstones(found)
             return was_there
@@ -290,8 +291,7 @@ class TemporalStore:
             now = await single_jobs.read(self.server, found.id)  # A scan may be minutes old.
             if now and now.line and now.life != found.life and found.waits_behind(now):
                 # The job in front stays, dead or resumed. With one write the id always leads to it.
-                kept = replace(now.line.without_jobs(), messages=found.line.messages)
-                return await lines.start(self.server, kept, replacing=True)
+                return await lines.start(self.server, now.line.without_jobs(), replacing=True)
         return await single_jobs.remove(self.server, found.id)
 
     async def _drop_unreadable(self, id: str) -> bool:

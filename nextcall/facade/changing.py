@@ -73,10 +73,7 @@ class Changer:
             return []
         # The id of a key stands for all its jobs, and a dead job's own id for that one alone.
         if verb == "remove" and isinstance(found, FoundDead) and target != found.id:
-            behind: list[Found] = []
-            if found.line and found.waiting and found.waiting.is_live:
-                # The key's messages go too, or its next job could take them.
-                behind.append(replace(found.waiting, line=replace(found.line, messages=[])))
+            behind = [found.waiting] if found.waiting and found.waiting.is_live else []
             return await self._act_on_each([*behind, found])
         if await self._act(found):
             return self._changed(found) + await self._apply_to_members(found)

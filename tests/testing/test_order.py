@@ -138,15 +138,33 @@ def test_a_dead_job_with_a_message_is_listed_while_another_waits_under_its_key(w
 def test_messages_go_with_a_key_that_is_removed_while_its_first_job_is_dead(service):
     s = service.use(JOBS)
     worker = service.worker()
-    id = append(s, "a", 0, "dies")
-    service.entry(id, state="dead")
-    append(s, "a", 1)
-    s.app.send(id, "go", "stale")
+    ids = {key: append(s, key, 0, "dies", group=key) for key in ("alone", "by id", "by group")}
+    for key, id in ids.items():
+        service.entry(id, state="dead")
+        if key != "alone":
+            append(s, key, 1, group=key)
+        s.app.send(id, "go", "stale")
     service.stop(worker)
-    assert s.app.remove(id) == 2
-    s.app.add(s.deliver("a", 7).on("go"), key="a", if_exists="append")
+    assert s.app.remove(s.app.get(ids["alone"]).id) == 1
+    assert s.app.remove(ids["by id"]) == s.app.remove(group="by group") == 2
+    for key in ids:
+        s.app.add(s.deliver(key, 7).on("go"), key=key, group=key, if_exists="append")
+    assert [s.app.get(id).next_run for id in ids.values()] == [None] * 3
     service.drain()
-    assert service.notes("a") == []
+    assert [service.notes(key) for key in ids] == [[]] * 3
+
+
+def before_the_next_drop(s, monkeypatch, meanwhile):
+    """Have something happen between a removal's scan and its write."""
+    store = s.app.temporal()
+    drop = store.drop
+
+    async def drop_late(found, **options):
+        monkeypatch.setattr(store, "drop", drop)
+        await meanwhile(store)
+        return await drop(found, **options)
+
+    monkeypatch.setattr(store, "drop", drop_late)
 
 
 def test_a_removal_takes_the_jobs_whose_dead_first_one_has_gone_since_its_scan(
@@ -158,16 +176,12 @@ def test_a_removal_takes_the_jobs_whose_dead_first_one_has_gone_since_its_scan(
     append(s, "a", 1, "holds")
     append(s, "a", 2)
     until(lambda: s.app.list(state="waiting"))
-    store = s.app.temporal()
-    drop = store.drop
 
-    async def drop_late(found, **options):
-        monkeypatch.setattr(store, "drop", drop)
-        await drop(await store.read(dead.id))
+    async def remove_the_first(store):
+        await store.drop(await store.read(dead.id))
         await asyncio.to_thread(service.noted, 1, "holding")
-        return await drop(found, **options)
 
-    monkeypatch.setattr(store, "drop", drop_late)
+    before_the_next_drop(s, monkeypatch, remove_the_first)
     assert s.app.remove(state="waiting") == 2
     service.open()
     service.stop(worker)
@@ -205,26 +219,26 @@ def test_an_import_does_not_repeat_a_job_after_a_later_one_was_removed_from_its_
     assert "Stored 0 of 1" in service.cli("import", "jobs.jsonl", "--apply").stdout
 
 
-def test_a_removal_spares_the_dead_first_job_that_was_resumed_since_its_scan(service, monkeypatch):
+def test_a_removal_spares_the_dead_first_job_and_a_message_that_came_since_its_scan(
+    service, monkeypatch
+):
     s = service.use(JOBS)
     worker = service.worker()
-    dead = service.entry(append(s, "a", 0, "dies"), state="dead")
+    dead = service.entry(id := append(s, "a", 0, "dies"), state="dead")
     append(s, "a", 1)
     until(lambda: s.app.list(state="waiting"))
     service.stop(worker)
-    store = s.app.temporal()
-    drop = store.drop
 
-    async def drop_late(found, **options):
-        monkeypatch.setattr(store, "drop", drop)
+    async def send_and_resume(store):
+        await asyncio.to_thread(s.app.send, id, "go")
         assert await store.revive(await store.read(dead.id))
-        return await drop(found, **options)
 
-    monkeypatch.setattr(store, "drop", drop_late)
-    assert s.app.remove(state="waiting")
+    before_the_next_drop(s, monkeypatch, send_and_resume)
+    assert s.app.remove(state="waiting") == 1
+    s.app.add(s.deliver("a", 2).on("go"), key="a", if_exists="append")
     service.open("mended")
-    service.drain()
-    assert service.notes("a") == [0]
+    service.worker()
+    assert service.noted(2, "a") == [0, 2]
 
 
 def test_a_dry_run_of_a_removal_leaves_a_dead_jobs_messages(offline):

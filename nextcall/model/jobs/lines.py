@@ -22,14 +22,16 @@ MOST_PAGES = 1000
 
 # The signals to a line, and what each carries. A worker sends `REPORT`, with its activity's run id,
 # before that closes with something for the line in its result. For any other end it sends `WAKE`.
-# `SKIP` has the `life` of a job that is removed without those behind it.
+# `SKIP` has the `life` of a job that is removed without those behind it, and `DISCARD` that of the
+# last message that was kept for a removed key.
 REPLACE, APPEND, MESSAGE, SKIP = "nextcall.replace", "append", "message", "skip"
-REPORT, WAKE = "report", "wake"
+DISCARD, REPORT, WAKE = "discard", "report", "wake"
 SIGNALS: dict[str, Any] = {
     REPLACE: Replacement,
     APPEND: JobRecord,
     MESSAGE: MessageRecord,
     SKIP: str,
+    DISCARD: str,
     REPORT: str,
 }
 
@@ -214,6 +216,8 @@ class Line:
         elif signal == SKIP:
             self.skipped = value
             self.items = [item for item in self.items if item.life != value]
+        elif signal == DISCARD:
+            self._discard_messages_through(value)
         elif signal == REPORT:
             self._expect_report(value)
 
@@ -335,11 +339,15 @@ class Line:
         self.spent.append(page.id)
 
     def _forget(self, subject: str) -> None:
-        lives = [message.life for message in self.messages]
         if subject == self.dead:
             self.dead = None
-        elif subject in lives and not self.items and not self.unread:
-            del self.messages[: lives.index(subject) + 1]
+        elif not self.items and not self.unread:
+            self._discard_messages_through(subject)
+
+    def _discard_messages_through(self, life: str) -> None:
+        lives = [message.life for message in self.messages]
+        if life in lives:
+            del self.messages[: lives.index(life) + 1]
 
     def _take_page(self, read: PageRead) -> None:
         self.spent = [id for id in self.spent if id != read.id or read.job]
