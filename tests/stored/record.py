@@ -11,6 +11,7 @@ from nextcall.model.views.selection import Selection
 from tests.servers.choice import temporal_server
 from tests.stored.record_held_up import record_held_up
 from tests.stored.record_lines import record_lines
+from tests.stored.record_new_starts import record_new_starts
 from tests.stored.record_tenants import record_tenants
 from tests.stored.record_unfinished import record_unfinished
 from tests.stored.recording import described, histories, write
@@ -108,6 +109,6 @@ def on_a_new_server(step, folder):
 
 
 if __name__ == "__main__":
-    additions = (record_unfinished, record_tenants, record_lines, record_held_up)
+    additions = (record_unfinished, record_tenants, record_lines, record_held_up, record_new_starts)
     for step in (record, record_encoded, *additions):
         on_a_new_server(step, Path(__file__).absolute().with_name(sys.argv[1]))
