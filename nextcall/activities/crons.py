@@ -118,5 +118,5 @@ async def _next_step(task: JobTask, firing: Firing) -> tuple[CronRecord | None, 
         cron, seen = await schedules.describe(task.worker.server, firing.cron.id)
     except GoneError:
         return None, "drop"
-    is_older = schedules.was_sent_before_pause(cron, seen.info, task.info.workflow_run_id or "")
-    return cron, firing.step(cron, has_run=has_run, was_sent_before_pause=is_older)
+    before_pause = schedules.was_sent_before_pause(cron, seen.info, task.info.workflow_run_id or "")
+    return cron, firing.step(cron, has_run=has_run, was_sent_before_pause=before_pause)

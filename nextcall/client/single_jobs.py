@@ -171,8 +171,10 @@ async def discard_messages(server: Server, dead: DeadJobs) -> None:
 
     Appended jobs share their messages, so the key's next job would take them otherwise.
     """
-    line = (await _look(server, dead.root)).line
-    if line and line.dead == dead.id and line.messages and not line.items:
+    seen, line, _ = await _look(server, dead.root)
+    if line is None or queues.keeps_id(seen):  # It may be being resumed.
+        return
+    if line.dead == dead.id and line.messages and not line.items:
         await lines.tell(server, line.id, DISCARD, line.messages[-1].life)
 
 

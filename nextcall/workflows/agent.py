@@ -91,9 +91,9 @@ class AgentWorkflow:
         self._receive(sent.run_token, report)
 
     def _receive(self, run_token: str | None = None, report: AgentRecord | None = None) -> None:
-        # A worker of format 2 dropped such a request, and the patch lets its histories replay.
-        keeps = partial(workflow.patched, "run_now before a new start")
-        self.agent = receive(self.agent, self.inbox, workflow.time(), run_token, report, keeps)
+        # A worker of format 2 dropped a `run_now` that was pending when the agent started anew.
+        is_patched = partial(workflow.patched, "run_now before a new start")
+        self.agent = receive(self.agent, self.inbox, workflow.time(), run_token, report, is_patched)
 
     def _publish(self) -> None:
         """Write the agent's state to the memo.

@@ -5,6 +5,8 @@ import asyncio
 import pytest
 
 from nextcall import InvalidError
+from nextcall.base.loops import hub
+from nextcall.client import queues
 from tests.waiting import until
 
 JOBS = "testing/going_on_jobs.py"
@@ -152,6 +154,23 @@ def test_messages_go_with_a_key_that_is_removed_while_its_first_job_is_dead(serv
     assert [s.app.get(id).next_run for id in ids.values()] == [None] * 3
     service.drain()
     assert [service.notes(key) for key in ids] == [[]] * 3
+
+
+def test_a_removal_leaves_the_messages_of_a_dead_job_that_is_being_resumed(service):
+    s = service.use(JOBS)
+    worker = service.worker()
+    dead = service.entry(id := append(s, "a", 0, "dies"), state="dead")
+    s.app.send(id, "go")
+    service.stop(worker)
+    store = s.app.temporal()
+    found = hub().wait(store.read(dead.id))
+    # This is the first of the two writes of a `resume`.
+    hub().wait(queues.start(store.server, found.record.revived(store.now()), reuse_id=True))
+    hub().wait(store.drop(found))
+    s.app.add(s.deliver("a", 1).on("go"), key="a", if_exists="append")
+    service.open("mended")
+    service.worker()
+    assert service.noted(2, "a") == [0, 1]
 
 
 def before_the_next_drop(s, monkeypatch, meanwhile):

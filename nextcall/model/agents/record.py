@@ -376,12 +376,13 @@ class AgentRecord:
             self.clock = replace(self.clock, retry_at=None)
 
     def after_report(
-        self, report: "AgentRecord", keeps_requests: Callable[[], bool] = lambda: True
+        self, report: "AgentRecord", is_patched: Callable[[], bool] = lambda: True
     ) -> "AgentRecord":
         """Return the state with a run's report merged in.
 
         Whatever a verb has changed since that run began takes precedence over the report.
-        `keeps_requests` is asked only if the agent starts anew while a `run_now` is pending.
+        A pending `run_now` is kept even if the agent starts anew, unless `is_patched` says that we
+        are replaying a history from before that rule.
         """
         new = replace(self, run_token=report.run_token, restart=None)
         new.is_searchable = report.is_searchable
@@ -399,7 +400,7 @@ class AgentRecord:
         if report.ended and self.restart:
             anew = replace(self.restart, run_token=report.run_token, kept=self.kept)
             anew.paused |= self.paused
-            if has_request and keeps_requests():
+            if has_request and is_patched():
                 anew.asked, anew.served, anew.asked_at = new.asked, new.served, new.asked_at
                 anew.reruns = Reruns(new.reruns.owed, new.reruns.due)
             return anew

@@ -32,7 +32,7 @@ def receive(
     now: float,
     run_token: str | None,
     report: AgentRecord | None,
-    keeps_requests: Callable[[], bool] = lambda: True,
+    is_patched: Callable[[], bool] = lambda: True,
 ) -> AgentRecord:
     """Apply the signals in `inbox`, and the report of the run `run_token` if it has arrived.
 
@@ -50,4 +50,4 @@ def receive(
             agent = agent.added_again(signal.add, during_run=during_run)
     if report is None:
         return agent
-    return receive(agent.after_report(report, keeps_requests), inbox, now, None, None)
+    return receive(agent.after_report(report, is_patched), inbox, now, None, None)

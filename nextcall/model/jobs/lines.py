@@ -22,8 +22,8 @@ MOST_PAGES = 1000
 
 # The signals to a line, and what each carries. A worker sends `REPORT`, with its activity's run id,
 # before that closes with something for the line in its result. For any other end it sends `WAKE`.
-# `SKIP` has the `life` of a job that is removed without those behind it, and `DISCARD` that of the
-# last message that was kept for a removed key.
+# `SKIP` has the `life` of a job that is removed without those behind it. `DISCARD` has that of a
+# message, which goes with all earlier ones, because their key is removed.
 REPLACE, APPEND, MESSAGE, SKIP = "nextcall.replace", "append", "message", "skip"
 DISCARD, REPORT, WAKE = "discard", "report", "wake"
 SIGNALS: dict[str, Any] = {
