@@ -287,7 +287,7 @@ class AgentRecord:
         if outcome.ending == "ok":
             new._advance(outcome, now, self)
         elif outcome.ending == "retry":
-            usual = backoff(1, self.failures + new.retries)
+            usual = new._backoff(self.failures + new.retries, outcome)
             new._postpone(now + wait_without_an_attempt(outcome, usual, 0, 0), self)
         elif outcome.ending == "failed":
             new.failures, new.last_error, new.trouble = self.failures + 1, outcome.error, "failing"
@@ -301,12 +301,14 @@ class AgentRecord:
     ) -> "AgentRecord":
         """Return the state after its worker was lost.
 
-        A loss is not counted as a failure, but the agent backs off in the same way. With
-        `keeps_request`, a `run_now` is still owed. A paused agent has no other way to run again.
+        A loss is not counted as a failure, and its back-off begins at 1 s whatever `backoff` is.
+        With `keeps_request`, a `run_now` is still owed. A paused agent has no other way to run
+        again.
         """
         new = replace(self, losses=self.losses + 1, waits=0, last_run=started)
         new.served = self.served if self.reruns.owed or keeps_request else self.asked
-        new._postpone(now + backoff(1, new.failures + new.losses), self)
+        wait = backoff(1, new.failures + new.losses, self.options.settings.max_backoff)
+        new._postpone(now + wait, self)
         return new
 
     def _after_rerun(self, outcome: Outcome, started: float, now: float) -> "AgentRecord":
@@ -322,8 +324,8 @@ class AgentRecord:
             if self.wait:
                 return new._skip_to_latest(now)
         elif outcome.ending == "retry":
-            wait = wait_without_an_attempt(outcome, backoff(1, reruns.failures + new.retries), 0, 0)
-            new.reruns = replace(reruns, due=now + wait)
+            usual = self._backoff(reruns.failures + new.retries, outcome)
+            new.reruns = replace(reruns, due=now + wait_without_an_attempt(outcome, usual, 0, 0))
         elif outcome.ending == "failed":
             failures = reruns.failures + 1
             new.reruns = replace(
@@ -336,7 +338,7 @@ class AgentRecord:
         return new
 
     def _backoff(self, failures: int, outcome: Outcome) -> float:
-        """Return the wait after a failure. By default it begins sooner than a job's."""
+        """Return the wait after a failure or a `Retry`. By default it is shorter than a job's."""
         if outcome.wait is not None:
             return outcome.wait
         settings = self.options.settings

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -97,6 +98,26 @@ def test_a_resume_is_not_undone_by_the_error_that_it_answered(outcome):
 def rerun(agent, now):
     asked = agent.after_command(Command(verb="run_now", time=now, token="t", at=0), now)
     return asked.after(Outcome("ok", next=RETURNED), now, now)
+
+
+@pytest.mark.parametrize("ending", ["failed", "retry"])
+@pytest.mark.parametrize("is_a_rerun", [False, True])
+def test_a_retry_that_names_no_wait_backs_off_as_a_failure_does(ending, is_a_rerun):
+    agent, waits = new(backoff="5m", max_backoff="30m"), []
+    if is_a_rerun:
+        agent = agent.after_command(Command(verb="run_now", time=0, token="t", at=0), 0)
+    for _ in range(5):
+        agent = agent.after(Outcome(ending), 0, 0)
+        waits.append(agent.due)
+    assert waits == [300, 600, 1200, 1800, 1800]
+
+
+def test_the_wait_after_a_lost_worker_begins_at_a_second_and_stops_at_max_backoff():
+    agent, waits = new(backoff="3s", max_backoff="5s"), []
+    for _ in range(5):
+        agent = agent.after_loss(0, 0)
+        waits.append(agent.due)
+    assert waits == [1, 2, 4, 5, 5]
 
 
 def test_the_call_after_a_rerun_does_not_get_its_message_again():
