@@ -15,7 +15,7 @@ from nextcall.model.options import Options
 from nextcall.model.outcomes import Fatal, Retry, backoff
 from nextcall.targets import php
 from nextcall.targets.bitrix import claims
-from nextcall.targets.bitrix.rows import FOLLOWED, LEFT, Row
+from nextcall.targets.bitrix.rows import FOLLOWED, LEFT, NEGLECTED, Row
 from nextcall.targets.bitrix.rules import RowFilter
 from nextcall.targets.bitrix.site import Site
 from nextcall.targets.secrets import TargetError
@@ -61,9 +61,10 @@ class FollowedRows:
     def _report_neglected(self, row: int, call: str, why: str) -> Call | None:
         """Fail, so that `status` shows the row.
 
-        The watcher lets this run only for a neglected row.
+        The agent of any other row is paused, and runs only if someone resumes it. It then ends, and
+        the watcher adds it again.
         """
-        if not self.follow:
+        if not self.follow or not ids.of(current().id).key.endswith(NEGLECTED):
             return None
         raise Fatal(f"row {row} of b_agent is left to Bitrix, which is not running it: {why}")
 

@@ -16,6 +16,8 @@ from nextcall.targets.bitrix import rules
 FOLLOWED = "b_agent:"
 # The name of the agent for a row that we cannot run, and so leave to Bitrix.
 LEFT = "b_agent.left_to_bitrix"
+# That agent's key ends with this once Bitrix is late with the row.
+NEGLECTED = "-neglected"
 
 # A row that is left to Bitrix counts as neglected once it is this many seconds late.
 _NEGLECTED_AFTER = 900

@@ -19,7 +19,7 @@ from nextcall.model.options import DEFAULT_PRIORITY, DEFAULT_QUEUE
 from nextcall.model.views.entries import Entry
 from nextcall.targets.bitrix import rules
 from nextcall.targets.bitrix.follow import FollowedRows
-from nextcall.targets.bitrix.rows import FOLLOWED, LEFT, Row
+from nextcall.targets.bitrix.rows import FOLLOWED, LEFT, NEGLECTED, Row
 
 NAME = "b_agent.watcher"
 
@@ -112,16 +112,19 @@ class Watcher:
 
         Return False if some must wait for the next run.
         """
-        unmatched = {self._key(row): row for row in rows}
+        # An agent that someone has paused is not made anew, because that would end the pause.
+        held = {one.call.kwargs["row"]: ids.of(one.id).key for one in agents if _is_held(one)}
+        unmatched = {self._key(row, held): row for row in rows}
         pairs = [(entry, unmatched.pop(ids.of(entry.id).key, None)) for entry in agents]
         matched = await each(pairs, lambda pair: self._match(*pair, began))
-        added = await each(unmatched.values(), lambda row: self._add(row, began))
+        added = await each(unmatched.items(), lambda pair: self._add(*pair, began))
         return all(matched) and all(added)
 
     async def _match(self, entry: Entry, row: Row | None, began: float) -> bool:
         if entry.state == "running" or _ran_since(entry, began):
             return False  # Its run has newer knowledge of the row than we have.
-        if row is None or entry.queue != self.queue or self._has_stale_error(entry, row):
+        must_move = entry.queue != self.queue and not _is_held(entry)
+        if row is None or must_move or self._has_stale_error(entry, row):
             await self.verbs.remove(entry.id)
             return row is None
         with suppress(NotFoundError):  # It has just finished.
@@ -144,18 +147,20 @@ class Watcher:
     def _priority(self, row: Row) -> int:
         return int(self.rows.options.get("priority", rules.priority(row.sort)))
 
-    def _key(self, row: Row) -> str:
-        """Return the key of a row's agent.
+    def _key(self, row: Row, held: dict[int, str]) -> str:
+        """Return the key of a row's agent. `held` has those that must stay as they are.
 
         It includes what `update` cannot change, so that such a change makes a new agent.
         """
         if row.objection:
-            return f"{row.id}-neglected" if row.is_neglected else f"{row.id}-left"
+            return f"{row.id}{NEGLECTED}" if row.is_neglected else f"{row.id}-left"
+        if row.id in held:
+            return held[row.id]
         priority = self._priority(row)
         return str(row.id) if priority == DEFAULT_PRIORITY else f"{row.id}-priority-{priority}"
 
-    async def _add(self, row: Row, began: float) -> bool:
-        call, key = Call.shown(row.agent_call(self.rows.pace)), self._key(row)
+    async def _add(self, key: str, row: Row, began: float) -> bool:
+        call = Call.shown(row.agent_call(self.rows.pace))
         try:
             known = await self.verbs.get(call, group=row.group, key=key)
         except InvalidError as error:  # Its id would be too long.
@@ -207,6 +212,11 @@ class Watcher:
 def _is_worth_logging(record: logging.LogRecord) -> bool:
     """Leave out the line of each reading that went well, since those would fill the log."""
     return record.levelno > logging.INFO or getattr(record, "nextcall_name", None) != NAME
+
+
+def _is_held(entry: Entry) -> bool:
+    """Whether the agent is paused although its row is active, and ours to run."""
+    return entry.state == "paused" and entry.name != LEFT and entry.call.kwargs.get("active", True)
 
 
 def _retries_later_than(entry: Entry, time: float) -> bool:

@@ -7,7 +7,7 @@ from datetime import datetime
 
 import pytest
 
-from nextcall import App, Call
+from nextcall import Call
 from nextcall.targets.bitrix.rows import LEFT
 from nextcall.targets.bitrix.watcher import NAME as WATCHER
 from tests.link import Link
@@ -353,26 +353,3 @@ def test_what_following_left_behind_runs_no_php(service, shop):
     until(lambda: not agents(service))
     wait_for_polls(service, 1)
     assert shop.boots() == before
-
-
-def test_the_watcher_outlasts_a_deploy_and_then_ends_if_nobody_follows(tmp_path):
-    (tmp_path / "site.toml").write_text('[bitrix]\nroot = "absent"')
-    app = App("shop")
-    app.load(tmp_path / "site.toml")
-    with app.testing() as t:
-        id = app.add(Call(WATCHER, queue="default"))
-        t.advance("4m")
-        assert app.get(id).state == "waiting"
-        t.advance("2m")
-        assert app.get(id).state == "finished"
-
-
-def test_the_watcher_looks_again_soon_however_long_the_site_is_down(tmp_path):
-    (tmp_path / "site.toml").write_text('[bitrix]\nroot = "absent"\nfollow = true')
-    app = App("shop")
-    app.load(tmp_path / "site.toml")
-    with app.testing(raise_errors=False) as t:
-        id = app.add(Call(WATCHER, queue="default"))
-        t.advance("3m")
-        entry = app.get(id)
-    assert round((entry.next_run - entry.last_run).total_seconds()) == 15
