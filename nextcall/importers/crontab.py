@@ -21,8 +21,9 @@ from nextcall.targets.secrets import literal
 MOST_LINES = 2000
 # Each job gets a copy of the variables above it.
 _MOST_VARIABLE_CHARS = 20_000
-# The shell exits with 126 if a program cannot run, and with 127 if it is missing.
-_OK_EXIT_CODES = ["1-125", "128-255"]
+# The shell exits with 126 if a program cannot run, and with 127 if it is missing. If a signal kills
+# the program, it exits with 128 plus the signal's number.
+_OK_EXIT_CODES = ["1-125", "128", "193-255"]
 
 _VARIABLE = re.compile(r"([A-Za-z_]\w*)\s*=\s*(.*)")
 _JOB = re.compile(r"(@\w+|[\d*]\S*(?:[ \t]+\S+){4})[ \t]+(\S.*)")
@@ -92,9 +93,9 @@ def read(text: str, path: Path, hints: Hints) -> Preview:
             preview.note(f"line {number}: {surprise}")
     if preview.entries:
         preview.note(
-            "An exit status counts as a failure only if the program is missing or cannot run. To "
-            "see a job's other failures in `status`, list the codes that are fine in its "
-            "ok_exit_codes."
+            "An exit status counts as a failure only if the program is missing, cannot run or is "
+            "killed. To see a job's other failures in `status`, list the codes that are fine in "
+            "its ok_exit_codes."
         )
     return preview
 

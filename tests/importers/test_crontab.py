@@ -73,7 +73,11 @@ def test_a_job_in_the_background_goes_on_and_may_print(run, tmp_path):
 def test_a_non_zero_exit_is_recorded_and_leaves_no_dead_job(run):
     ran, dead = run("echo quiet | grep -v quiet")
     assert (ran.outcome, ran.result, dead) == ("ok", "exit status 1: no output", [])
-    ran, dead = run("kill -9 $$")
+
+
+@pytest.mark.parametrize("command", ["kill -9 $$", "sh -c 'kill -9 $$'; exit $?"])
+def test_a_shell_or_its_program_that_is_killed_is_a_failure(run, command):
+    ran, dead = run(command)
     assert (ran.outcome, len(dead)) == ("failed", 1)
 
 
