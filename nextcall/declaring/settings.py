@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from nextcall.base.times import seconds
 from nextcall.declaring.registry import Registry
+from nextcall.model import ids
 from nextcall.model.agents.record import AgentRecord
 from nextcall.model.crons.record import CronRecord
 from nextcall.model.jobs.record import Item, JobRecord
@@ -36,7 +37,9 @@ def settings_by_place(registry: Registry, pack: JobRecord) -> dict[int, Settings
 
 def _settings_of_job(registry: Registry, jobs: JobRecord, item: Item) -> Settings:
     traits, expires_at = jobs.traits(item), _expiry_of(registry, jobs, item)
-    settings = Settings.of(registry.options(traits.name) | traits.options)
+    # A resumed run of a declared schedule keeps that schedule's options. Such a one has no key.
+    was_scheduled = jobs.first_id is not None and ids.of(jobs.first_id).key == ids.NONE
+    settings = Settings.of(registry.options(traits.name, scheduled=was_scheduled) | traits.options)
     return settings if expires_at is None else replace(settings, expires_at=expires_at)
 
 

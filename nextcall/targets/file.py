@@ -166,6 +166,10 @@ def _action(registry: Registry, alias: str, table: Table, given: Table) -> None:
             f"cannot have its job's name, since {why}; "
             f'give the table another name, and write action = "{alias}"'
         )
+    elif unknown := [name for name in cron_job.aliases if name not in job.aliases]:
+        raise InvalidError(
+            f"aliases: this table has its job's name, so declare that job with aliases={unknown}"
+        )
     else:
         registry.schedules[alias] = Schedule(call, cron_job.options)
 

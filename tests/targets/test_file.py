@@ -6,7 +6,7 @@ import pytest
 
 from nextcall import App, Call, InvalidError, current
 from nextcall.running.inline import run_inline
-from tests.targets.tables import NEVER, load
+from tests.targets.tables import MIDYEAR, NEVER, load
 from tests.waiting import until
 
 
@@ -79,6 +79,27 @@ def test_an_action_is_a_job_by_name_and_editing_its_params_keeps_one_schedule(tm
         app.add(Call("report", "now"))
         t.advance()
     assert sorted(run.result for run in t.runs) == [["all", 7], ["now", 1], ["us", 1]]
+
+
+def test_a_table_with_its_jobs_name_takes_only_the_aliases_of_that_job(tmp_path):
+    app = App("ops")
+    app.job(name="report", aliases=["weekly"])(lambda: None)
+    with pytest.raises(InvalidError, match=r"declare that job with aliases=\['nightly'\]"):
+        load(tmp_path, f'cron.report = {{ {NEVER}, aliases = ["nightly"] }}', app)
+    load(tmp_path, f'cron.report = {{ {NEVER}, aliases = ["weekly"] }}', app)
+
+
+@pytest.mark.parametrize("name", ["backup", "nightly"])
+def test_a_dead_run_that_is_resumed_keeps_the_options_of_its_table(tmp_path, name):
+    app = App("ops")
+    app.job(name="backup", attempts=5)(lambda: 1 / 0)
+    load(tmp_path, f'cron.{name} = {{ {NEVER}, action = "backup", attempts = 2 }}', app)
+    with app.testing(now=MIDYEAR, raise_errors=False) as t:
+        app.run_now(Call(name))
+        t.advance("1h")
+        assert app.resume(state="dead") == 1
+        t.advance("1h")
+    assert [run.attempt for run in t.runs] == [1, 2, 1, 2]
 
 
 def test_a_job_that_expires_can_be_an_action(tmp_path):
