@@ -5,7 +5,7 @@ import typing
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from inspect import Parameter
+from inspect import Parameter, unwrap
 from types import SimpleNamespace, UnionType
 from typing import Any
 
@@ -33,7 +33,9 @@ class Signature:
         self.supplied = supplied
         self._interface = callables.interface(fn)
         if supplied is not None:
-            known = [one.name for one in self._interface.parameters]
+            # A wrapper that has parameters of its own may hide the supplied ones already.
+            layers = (self._interface, callables.interface(unwrap(fn)))
+            known = sorted({one.name for layer in layers for one in layer.parameters})
             if unknown := min(set(supplied).difference(known), default=None):
                 advice = hint(unknown, known)
                 raise InvalidError(f"supplied names {unknown!r}, which {name}() lacks{advice}")
@@ -313,6 +315,16 @@ class Signature:
                     kept[key] = stored
         rest = [self._identity(self._rest, stored) for stored in call.args[len(owners) :]]
         return CallData(call.name, rest, kept)
+
+    def refuse_left_out(self, call: CallData, key_by: Iterable[str]) -> None:
+        """Raise if we take a part of the key for supplied, since all keys would then be alike."""
+        given = {*self._owners(call.args, call.kwargs), *call.kwargs}
+        for name in key_by:
+            if name in self.required and name not in given:
+                raise InvalidError(
+                    f"key_by names {name!r}, which this call of {self.name}() seems to leave to a "
+                    f"decorator; {_NAME_THE_SUPPLIED}"
+                )
 
     def _identity(self, name: str, stored: object) -> Any:
         converter = self._converters.get(name)

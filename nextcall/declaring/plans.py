@@ -193,6 +193,7 @@ def _key(call: CallData, found: Declared | None, options: Options) -> str:
     names = options.get("key_by")
     if found:
         found.check_key_by(names or ())
+        found.signature.refuse_left_out(call, names or ())
         call = found.signature.identifying_call(
             call, found.signature.required if names is None else names
         )

@@ -258,6 +258,31 @@ def test_an_optional_argument_may_follow_a_supplied_one_by_position(annotation):
     assert results(app, report(DAY, 1), stored_by_name) == [["db", 2027, 1]] * 2
 
 
+def test_a_key_is_refused_if_its_argument_would_be_taken_for_supplied():
+    def notify(user, text: str, channel: str = "mail"):
+        return user
+
+    app = App("shop")
+    guessed = app.job(name="guessed", key_by=["user"])(logged(notify))
+    with app.testing(), pytest.raises(InvalidError, match=r"key_by names 'user'.*supplied=\[\]"):
+        app.add(guessed("ada", "hi"))
+    told = app.job(name="told", key_by=["user"], supplied=[])(logged(notify))
+    assert results(app, told("ada", "hi"), told("bob", "hi")) == ["ada", "bob"]
+
+
+def test_supplied_may_name_a_parameter_that_its_wrapper_hides():
+    def report(session, tenant):
+        return [session, tenant]
+
+    @functools.wraps(report)
+    def with_session(tenant):
+        return report("session", tenant)
+
+    app = App("shop")
+    job = app.job(supplied=["session"])(with_session)
+    assert results(app, job("acme")) == [["session", "acme"]]
+
+
 def test_supplied_must_name_a_parameter():
     with pytest.raises(InvalidError, match="supplied names 'bd'"):
         App("shop").job(supplied="bd")(first_by_position(year_in))
