@@ -61,9 +61,12 @@ class Schedule:
         return True
 
     def trigger(self, now: float, at: float | None) -> None:
-        """Start a run for `run_now`."""
+        """Start a run for `run_now`, which goes by `overlap` whatever `missed` is."""
         if at is None:
-            self.fire(now)
+            if self.open and self.cron.options.settings.overlap == "skip":
+                self.overlapped += 1
+            else:
+                self._start(now, now)
             return
         second = self.cron.time_to_trigger(at)
         if self.cron.server_overlap == "allow" and second in (one.firing.at for one in self.open):

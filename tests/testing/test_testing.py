@@ -291,3 +291,37 @@ def test_retry_falls_back_to_a_wait_of_the_jobs_own(header, wait):
         id = app.add(limited(), key="k")
         t.advance()
         assert app.get(id).next_run == START + timedelta(seconds=wait)
+
+
+def blocked_cron(app, **options):
+    """Return a cron job for every ten minutes, whose first run is retried after 35 minutes."""
+    waits = ["35m"]
+
+    @app.cron("*/10 * * * *", **options)
+    def report():
+        if waits:
+            raise Retry(after=waits.pop())
+
+    return report
+
+
+@pytest.mark.parametrize("missed", ["once", "skip", "all"])
+def test_a_run_for_a_past_time_takes_no_turn_from_the_firings_that_wait_behind_it(missed):
+    app, start = App("shop"), datetime(2040, 1, 1, tzinfo=UTC)
+    report = blocked_cron(app, overlap="queue", missed=missed)
+    with app.testing(now=start) as t:
+        t.advance("11m")
+        app.run_now(report(), at=start - timedelta(minutes=5))
+        t.advance("35m")
+    assert [run.scheduled_at.minute for run in t.runs] == [10, 10, 55, 20, 30, 40]
+
+
+@pytest.mark.parametrize("missed", ["once", "all"])
+def test_a_run_now_is_dropped_while_a_run_that_allows_no_overlap_is_retrying(missed):
+    app = App("shop")
+    report = blocked_cron(app, missed=missed)
+    with app.testing(now=datetime(2040, 1, 1, tzinfo=UTC)) as t:
+        t.advance("11m")
+        app.run_now(report())
+        t.advance("35m")
+    assert [run.scheduled_at.minute for run in t.runs] == [10, 10]

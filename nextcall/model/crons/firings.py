@@ -130,8 +130,10 @@ class Firing:
         self, ended: Ended | None, began: float, now: float, totals: Drops
     ) -> FiringEnded:
         """Like `after_skip`. `ended` is None if the firing was dropped by a pause or a removal."""
-        # If this firing waited behind another, the two count as one span.
-        busy = (self.busy[0] if self._overlapped else began), now
+        # If this firing waited behind another, the two count as one span. The time of a `run_now`
+        # may be any in the past, so only its start can tell that.
+        is_next_in_turn = not self.cron.is_firing(self.at) and began - self.busy[1] < PUNCTUAL
+        busy = (self.busy[0] if self._overlapped or is_next_in_turn else began), now
         log = self._begin_log(totals)
         if ended is None:
             return FiringEnded(ran=False, busy=busy, log=log)
