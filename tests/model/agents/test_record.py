@@ -136,3 +136,13 @@ def test_a_run_that_returns_a_wait_does_not_undo_an_update_of_the_time():
     report = agent.after(Outcome("ok", next=RETURNED, wait=2, awaited=("paid",)), 0, 2)
     updated = agent.after_command(Command(verb="update", time=1, token="t", at=3600), 1)
     assert updated.after_report(report).due == 3600
+
+
+@pytest.mark.parametrize("catch_up", [False, True])
+def test_the_retry_of_a_run_now_keeps_the_time_of_its_first_attempt(catch_up):
+    agent = new(catch_up=catch_up).after(Outcome("ok", next=RETURNED), 0, 0)
+    asked = agent.after_command(Command(verb="run_now", time=10, token="t"), 10)
+    failed = asked.after(Outcome("failed"), 10, 10).after(Outcome("failed"), 11, 11)
+    assert failed.current().scheduled_at == asked.current().scheduled_at
+    done = failed.after(Outcome("ok", next=RETURNED), 13, 13)
+    assert done.current().scheduled_at.timestamp() == (60 if catch_up else 73)
