@@ -10,8 +10,8 @@ import threading
 import time
 from contextlib import suppress
 
-# Output waits in memory while its reader is slow: this many pieces, each up to this size.
-_PIECES = 256
+# So much output waits in memory while its reader is slow. It is read in pieces.
+_WAITING_BYTES = 16 * 1024 * 1024
 _PIECE_BYTES = 65536
 # A reader that takes nothing for this long has stalled.
 _PATIENCE = 1.0
@@ -46,13 +46,31 @@ def never_wait_for_readers() -> None:
         atexit.register(_Forwarder(descriptors).finish)
 
 
+class _Pieces(queue.Queue[bytes]):
+    """A queue whose size is the memory that its pieces take, since a piece may be one line."""
+
+    _bytes = 0
+
+    def _qsize(self) -> int:
+        return self._bytes
+
+    def _put(self, item: bytes) -> None:
+        super()._put(item)
+        self._bytes += sys.getsizeof(item)
+
+    def _get(self) -> bytes:
+        item = super()._get()
+        self._bytes -= sys.getsizeof(item)
+        return item
+
+
 class _Forwarder:
     """Stands between some of our descriptors and the one destination that they share."""
 
     def __init__(self, descriptors: list[int]) -> None:
         self._descriptors = descriptors
         self._destination = os.dup(descriptors[0])
-        self._pieces: queue.Queue[bytes] = queue.Queue(_PIECES)
+        self._pieces = _Pieces(_WAITING_BYTES)
         self._source, entrance = os.pipe()
         self._redirect(entrance)
         self._writer = threading.Thread(target=self._write, name="nextcall-output", daemon=True)

@@ -4,6 +4,8 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
+from tests.waiting import until
+
 JOBS = "worker/noisy_jobs.py"
 
 
@@ -32,6 +34,28 @@ def test_a_worker_whose_output_nobody_reads_goes_on_and_obeys_sigterm(service):
         s.app.run(s.shout(20 * 2**20), timeout=30)
         worker.terminate()
         assert worker.wait(30) == 0
+
+
+def test_short_lines_are_kept_for_a_reader_that_has_stalled(tmp_path):
+    """Each line is written once the last has been taken from the pipe, so none share a piece."""
+    program = """if True:
+        import os, pathlib, select, sys
+        from nextcall.base import streams
+
+        streams._GATHERING, streams._PATIENCE = 0, 0
+        forwarder = streams._Forwarder([1])
+        for _ in range(2000):
+            os.write(1, b"x" * 99 + b"\\n")
+            while select.select([forwarder._source], [], [], 0)[0]:
+                pass
+        pathlib.Path("written").touch()
+        streams._PATIENCE = 30
+        forwarder.finish()
+    """
+    command = [sys.executable, "-c", program]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE) as writer:
+        until((tmp_path / "written").exists)
+        assert writer.stdout.read().count(b"x") == 2000 * 99
 
 
 def test_a_reader_that_comes_back_learns_what_was_dropped_and_gets_the_last_lines(service):
