@@ -162,6 +162,17 @@ def _last_line(path: Path) -> _LastLine:
     return records.load(_LastLine, end)
 
 
+def pauses(path: Path) -> dict[str, list[str]]:
+    """Return the queues and the groups that an import of this export pauses or resumes."""
+    last_line = _last_line(path)
+    queues = last_line.paused_queues
+    return {
+        "paused_queues": [queue for queue in queues if queues[queue]],
+        "resumed_queues": [queue for queue in queues if not queues[queue]],
+        "paused_groups": last_line.paused_groups,
+    }
+
+
 def _is_end(line: str) -> bool:
     return line.lstrip().startswith('{"end"')
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from nextcall.base.errors import InvalidError
-from nextcall.base.text import count
+from nextcall.base.text import count, one_line
 from nextcall.cli import output
 from nextcall.cli.loading import AppOption, JsonOption, find_spec, load_app
 from nextcall.loading import DEFAULT_FILE, is_toml
@@ -138,11 +138,16 @@ def _restore(file: Path, app: str | None, *, apply: bool, as_json: bool) -> None
     if loaded:
         restored = backup.restore(loaded, file, {entry["id"] for entry in entries})
         done = f"Stored {restored:,} of {len(entries):,}; any others were there."
+    pauses = backup.pauses(file)
     if as_json:
-        output.print_json({"entries": entries, "skipped": []})
+        output.print_json({"entries": entries, "skipped": [], **pauses})
         return
     if not apply:
         output.print_table(("call", "id"), ((entry["call"], entry["id"]) for entry in entries))
+    for what, names in pauses.items():
+        if names:
+            label = what.replace("_", " ").capitalize()
+            print(f"{label}, as in the file: {one_line(', '.join(names), 1000)}")
     print(done)
 
 

@@ -90,7 +90,10 @@ def test_a_pause_survives_a_restart_and_an_export(alone, tmp_path):
     with temporal_server(tmp_path / "another") as another:
         alone.address = another.address
         s = alone.use(JOBS)
-        alone.cli("import", "jobs.jsonl", "--apply")
+        for apply in ([], ["--apply"]):
+            printed = alone.cli("import", "jobs.jsonl", *apply).stdout
+            assert "Paused queues, as in the file: *" in printed
+            assert "Resumed queues, as in the file: default" in printed
         alone.drain()
         assert alone.notes() == [["resize", "a.png"]]
         assert [queue.name for queue in s.app.status().queues if queue.paused] == ["mail", "single"]
