@@ -38,7 +38,7 @@ class Tables(Protocol[_Database_contra]):
     def send(self, database: _Database_contra, batches: list[str]) -> None:
         """Send the rows of these transactions."""
 
-    def relay(self, older_than: float) -> int: ...
+    def relay(self, older_than: float) -> int | None: ...
 
     def close(self) -> None:
         """Close the connections that this thread has opened."""
@@ -135,13 +135,14 @@ class BackgroundSender(Generic[_Database]):
         has_failed = False
         for database, batches in committed.items():
             has_failed |= not self._send(database, batches)
+        has_left_rows = has_failed
         if all_rows:
             with suppress(Exception):  # The verb that asked for this reports an outage itself.
-                self._tables.relay(0)
+                has_left_rows |= self._tables.relay(0) is None
         rest = min(_REST * (time.monotonic() - self._began_at), _LONGEST_REST)
         with self._changed:
             self._in_progress, self._has_failed = None, has_failed
-            done.set_result(not has_failed)
+            done.set_result(not has_left_rows)
             rest = _REST_AFTER_A_FAILURE if has_failed else rest
             self._changed.wait_for(lambda: self._next or self._is_exiting, rest)
             self._has_failed = False

@@ -24,8 +24,8 @@ class Relayed(Protocol):
     def background(self) -> BackgroundSender[Any]:
         """Return what sends this process's commits."""
 
-    def relay(self, older_than: float) -> int:
-        """Send the rows that their commit did not, and return how many."""
+    def relay(self, older_than: float) -> int | None:
+        """Send the rows that their commit did not. Return how many, or None after a failure."""
 
     def databases(self) -> list[Database]:
         """Return the databases that may hold rows, without connecting to any."""

@@ -202,16 +202,17 @@ class SQLAlchemyOutbox:
     def databases(self) -> list[Database]:
         return [relay.database for relay in self._relays.values()]
 
-    def relay(self, older_than: float) -> int:
-        sent = 0
+    def relay(self, older_than: float) -> int | None:
+        sent, has_failed = 0, False
         for engine, database in list(self._relays.items()):
             try:
                 sent += database.relay(older_than)
             except Exception as error:
                 # One database's trouble must not hold up the rows of the others.
+                has_failed = True
                 log.warning(
                     "cannot relay the outbox of the database %r: %s",
                     engine.url.database,
                     self.describe(error),
                 )
-        return sent
+        return None if has_failed else sent

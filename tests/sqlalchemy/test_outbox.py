@@ -234,6 +234,18 @@ def test_on_sqlite_the_next_transaction_does_not_lock_the_sender_out(make_shop, 
     shop.do(session.rollback())
 
 
+def test_a_verb_raises_if_its_job_may_be_in_an_outbox_that_cannot_be_read(make_shop):
+    shop = make_shop(SQLITE)
+    with patch.object(BackgroundSender, "note_commit"):  # Another process commits it.
+        id = shop.add(session := shop.session(), "committed")
+        session.commit()
+    with patch.object(SQLAlchemyTable, "read", side_effect=ConnectionError("too many clients")):
+        for verb in (shop.app.get, shop.app.remove, lambda _: shop.app.remove(group="acme")):
+            with pytest.raises(UnavailableError, match="could not be sent from the outbox"):
+                verb(id)
+    assert shop.app.remove(id) == 1
+
+
 @pytest.mark.parametrize("committed_by", ["this process", "another"])
 def test_a_verb_raises_if_its_job_may_be_in_an_outbox_that_is_locked(make_shop, committed_by):
     shop = make_shop(SQLITE)

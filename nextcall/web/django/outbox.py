@@ -199,13 +199,17 @@ class DjangoOutbox:
             if batch and not batch.is_open():
                 self._committed(batch, connection.alias)
 
-    def relay(self, older_than: float) -> int:
+    def relay(self, older_than: float) -> int | None:
         sent = self._send_own_rows()
         # Sending a row deletes it, so a test's store in memory must not take others' rows.
-        if self._app.aio.store.durable:
-            refresh(ping=True)
-            sent += sum(self._relay_from(one, older_than) for one in connections.all())
-        return sent
+        if not self._app.aio.store.durable:
+            return sent
+        refresh(ping=True)
+        counts = {one.alias: self._relay_from(one, older_than) for one in connections.all()}
+        # Any other database may be a replica, which shows rows and refuses every claim.
+        if counts.get(router.db_for_write(OutboxRow), 0) is None:
+            return None
+        return sent + sum(filter(None, counts.values()))
 
     def _send_own_rows(self) -> int:
         """Send what this thread has added in a transaction that it has not rolled back."""
@@ -219,8 +223,8 @@ class DjangoOutbox:
                 sent += self._sender.send(batch.table, [batch.token])
         return sent
 
-    def _relay_from(self, connection: Connection, older_than: float) -> int:
-        """Relay one database's rows. An error is only logged, so that the other databases go on."""
+    def _relay_from(self, connection: Connection, older_than: float) -> int | None:
+        """Relay one database's rows. After an error it returns None, so that the others go on."""
         alias, table = connection.alias, DjangoTable(connection.alias)
         is_expected = router.allow_migrate_model(alias, OutboxRow)
         if is_expected:
@@ -236,7 +240,7 @@ class DjangoOutbox:
             log.warning("cannot relay the outbox of the database %r: %s", alias, error)
             if not is_expected:
                 self._without_table_until[alias] = time.monotonic() + _LOOK_AGAIN
-            return 0
+            return None
 
     def databases(self) -> list[Database]:
         table = OutboxRow._meta.db_table

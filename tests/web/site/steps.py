@@ -18,7 +18,7 @@ from django.utils import timezone
 from shop import HERE, app, forever, once, until, work
 from tasks import ends, foreign, second_try, starts_slowly, summary
 
-from nextcall import NotFoundError
+from nextcall import NotFoundError, UnavailableError
 from nextcall.base.clock import clock
 from nextcall.base.loops import hub
 from nextcall.client import deduplication
@@ -127,6 +127,18 @@ def order_across_nested_databases():
     for id in (first, second):
         app.wait(id, timeout="1m")
     return rows()
+
+
+def remove_while_the_outbox_cannot_be_read():
+    """Return how `remove` ends then, and afterwards. Another process has committed the job."""
+    with patch.object(BackgroundSender, "note_commit"), transaction.atomic():
+        id = app.add(work("removed"), key="unread", delay="1h")
+    with patch.object(DjangoTable, "read", side_effect=OperationalError("too many clients")):
+        try:
+            first = app.remove(id)
+        except UnavailableError:
+            first = "unavailable"
+    return [first, app.remove(id)]
 
 
 def adds_inside_a_block_on_a_replica():
