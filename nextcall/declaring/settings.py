@@ -37,10 +37,16 @@ def settings_by_place(registry: Registry, pack: JobRecord) -> dict[int, Settings
 
 def _settings_of_job(registry: Registry, jobs: JobRecord, item: Item) -> Settings:
     traits, expires_at = jobs.traits(item), _expiry_of(registry, jobs, item)
-    # A resumed run of a declared schedule keeps that schedule's options. Such a one has no key.
-    was_scheduled = jobs.first_id is not None and ids.of(jobs.first_id).key == ids.NONE
+    was_scheduled = jobs.first_id is not None and _is_declared_schedule(registry, jobs.first_id)
     settings = Settings.of(registry.options(traits.name, scheduled=was_scheduled) | traits.options)
     return settings if expires_at is None else replace(settings, expires_at=expires_at)
+
+
+def _is_declared_schedule(registry: Registry, cron_id: str) -> bool:
+    """A resumed run has only the id of its cron job to tell that, and keeps its options."""
+    id = ids.of(cron_id)
+    declared_group = registry.options(id.name, scheduled=True).get("group")
+    return id.key == ids.NONE and id.group == declared_group
 
 
 def _expiry_of(registry: Registry, jobs: JobRecord, item: Item) -> float | None:

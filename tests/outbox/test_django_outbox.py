@@ -147,7 +147,8 @@ def test_a_keys_jobs_and_messages_keep_their_order_across_nested_databases(site)
 
 
 def test_a_verb_raises_if_its_job_may_be_in_an_outbox_that_cannot_be_read(site):
-    assert site.step("remove_while_the_outbox_cannot_be_read") == ["unavailable", 1]
+    endings = site.step("remove_while_the_outbox_cannot_be_read")
+    assert endings == ["unavailable", "unavailable", 1]
 
 
 def test_a_block_on_a_read_only_replica_holds_jobs_back_until_its_commit(site):

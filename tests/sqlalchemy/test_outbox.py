@@ -302,6 +302,7 @@ def test_a_database_in_memory_gets_its_rows_sent(service):
         session.commit()
         assert session.execute(table.select()).all() == []
     assert app.get(id).state == "waiting"
+    assert [app.remove(id), app.remove(id), app.remove(group="acme")] == [1, 0, 0]
 
 
 def test_a_database_error_after_the_commit_does_not_fail_it(make_shop, caplog):

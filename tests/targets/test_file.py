@@ -102,6 +102,18 @@ def test_a_dead_run_that_is_resumed_keeps_the_options_of_its_table(tmp_path, nam
     assert [run.attempt for run in t.runs] == [1, 2, 1, 2]
 
 
+def test_a_resumed_run_of_an_added_schedule_takes_no_options_from_a_table(tmp_path):
+    app = App("ops")
+    backup = app.job(name="backup", attempts=2)(lambda: 1 / 0)
+    load(tmp_path, f"cron.backup = {{ {NEVER}, attempts = 1 }}", app)
+    with app.testing(now=MIDYEAR, raise_errors=False) as t:
+        app.run_now(app.add(backup(), cron="0 0 1 1 *", group="acme"))
+        t.advance("1h")
+        assert app.resume(state="dead") == 1
+        t.advance("1h")
+    assert [run.attempt for run in t.runs] == [1, 2, 1, 2]
+
+
 def test_a_job_that_expires_can_be_an_action(tmp_path):
     app = App("ops")
     app.job(name="ping", expires="1h")(lambda: None)

@@ -325,3 +325,21 @@ def test_a_run_now_is_dropped_while_a_run_that_allows_no_overlap_is_retrying(mis
         app.run_now(report())
         t.advance("35m")
     assert [run.scheduled_at.minute for run in t.runs] == [10, 10]
+
+
+def test_a_firing_that_was_missed_between_a_run_and_a_run_now_is_made_up():
+    app, waits = App("shop"), ["30s"]
+
+    @app.cron("* * * * *", missed="all")
+    def report():
+        if waits:
+            raise Retry(after=waits.pop())
+
+    with app.testing(now=datetime(2040, 1, 1, tzinfo=UTC)) as t:
+        t.advance("110s")
+        app.pause(queue="default")
+        app.run_now(report())
+        t.advance("20s")
+        app.resume(queue="default")
+        t.advance("1m")
+    assert [f"{run.scheduled_at:%M:%S}" for run in t.runs[2:]] == ["01:50", "02:00", "03:00"]

@@ -155,9 +155,9 @@ class AgentRecord:
     def _nominal(self) -> float:
         """Return the time that the next run is meant for, which its retries keep."""
         # A `catch_up` agent keeps its planned time while the run of a `run_now` is retried.
-        retry_at = self.clock.retry_at
-        retries_extra_run = self.asked > 0 and retry_at is not None and retry_at < self.planned
-        is_extra = self.asked > self.served or retries_extra_run
+        was_asked_lately = self.asked > 0 and self.asked_at >= self.clock.anchor
+        retries_early = self.clock.retry_at is not None and self.clock.retry_at < self.planned
+        is_extra = self.asked > self.served or (was_asked_lately and retries_early)
         return min(self.planned, self.asked_at) if is_extra else self.planned
 
     def has_cancelled(self, sent: "AgentRecord") -> bool:

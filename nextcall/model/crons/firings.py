@@ -130,10 +130,9 @@ class Firing:
         self, ended: Ended | None, began: float, now: float, totals: Drops
     ) -> FiringEnded:
         """Like `after_skip`. `ended` is None if the firing was dropped by a pause or a removal."""
-        # If this firing waited behind another, the two count as one span. The time of a `run_now`
-        # may be any in the past, so only its start can tell that.
-        is_next_in_turn = not self.cron.is_firing(self.at) and began - self.busy[1] < PUNCTUAL
-        busy = (self.busy[0] if self._overlapped or is_next_in_turn else began), now
+        # If this firing waited behind another, the two count as one span.
+        has_waited = self._overlapped or self._is_a_run_now_that_waited(began)
+        busy = (self.busy[0] if has_waited else began), now
         log = self._begin_log(totals)
         if ended is None:
             return FiringEnded(ran=False, busy=busy, log=log)
@@ -144,6 +143,15 @@ class Firing:
             busy=busy,
             log=log.after_run(began, now),
         )
+
+    def _is_a_run_now_that_waited(self, began: float) -> bool:
+        """Its time may be any in the past, so we go by whether it began right after the last run.
+
+        If a firing was due in between, that was missed, and must not count as overlapped.
+        """
+        if self.cron.is_firing(self.at) or began - self.busy[1] >= PUNCTUAL:
+            return False
+        return all(at > began for at in self.cron.times(self.busy[1], 1))
 
     @property
     def _overlapped(self) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, cast
 from weakref import WeakKeyDictionary
 
 from django.core.exceptions import ImproperlyConfigured
-from django.db import Error, connections, router
+from django.db import DEFAULT_DB_ALIAS, Error, connections, router
 from django.db.backends.base.base import BaseDatabaseWrapper as Connection
 
 from nextcall.app import App
@@ -207,7 +207,7 @@ class DjangoOutbox:
         refresh(ping=True)
         counts = {one.alias: self._relay_from(one, older_than) for one in connections.all()}
         # Any other database may be a replica, which shows rows and refuses every claim.
-        if counts.get(router.db_for_write(OutboxRow), 0) is None:
+        if counts[DEFAULT_DB_ALIAS] is None:
             return None
         return sent + sum(filter(None, counts.values()))
 
@@ -238,7 +238,7 @@ class DjangoOutbox:
                 return self._sender.relay(table, older_than)
         except Error as error:
             log.warning("cannot relay the outbox of the database %r: %s", alias, error)
-            if not is_expected:
+            if not is_expected and alias != DEFAULT_DB_ALIAS:
                 self._without_table_until[alias] = time.monotonic() + _LOOK_AGAIN
             return None
 

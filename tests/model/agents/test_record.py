@@ -146,3 +146,13 @@ def test_the_retry_of_a_run_now_keeps_the_time_of_its_first_attempt(catch_up):
     assert failed.current().scheduled_at == asked.current().scheduled_at
     done = failed.after(Outcome("ok", next=RETURNED), 13, 13)
     assert done.current().scheduled_at.timestamp() == (60 if catch_up else 73)
+
+
+def test_the_retry_of_a_regular_run_never_takes_the_time_of_an_old_run_now():
+    agent = new(catch_up=True).after(Outcome("ok", next=RETURNED), 0, 0)
+    agent = agent.after_command(Command(verb="run_now", time=10, token="t"), 10)
+    for now in (10, 60):
+        agent = agent.after(Outcome("ok", next=RETURNED), now, now)
+    failed = agent.after(Outcome("failed"), 120, 120)
+    update = Command(verb="update", time=165, token="t", changes={"every": 30})
+    assert failed.after_command(update, 165).current().scheduled_at.timestamp() == 150

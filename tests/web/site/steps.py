@@ -12,7 +12,7 @@ from unittest.mock import patch
 
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import call_command
-from django.db import OperationalError, connection, connections, transaction
+from django.db import OperationalError, connection, connections, router, transaction
 from django.test import Client
 from django.utils import timezone
 from shop import HERE, app, forever, once, until, work
@@ -130,15 +130,25 @@ def order_across_nested_databases():
 
 
 def remove_while_the_outbox_cannot_be_read():
-    """Return how `remove` ends then, and afterwards. Another process has committed the job."""
+    """Return how two tries end then, and one afterwards. Another process has committed the job.
+
+    The routers deny that the table is there, and cannot answer outside a request.
+    """
     with patch.object(BackgroundSender, "note_commit"), transaction.atomic():
         id = app.add(work("removed"), key="unread", delay="1h")
-    with patch.object(DjangoTable, "read", side_effect=OperationalError("too many clients")):
-        try:
-            first = app.remove(id)
-        except UnavailableError:
-            first = "unavailable"
-    return [first, app.remove(id)]
+    app.aio.outbox._with_table.clear()  # This process has not seen the table yet.
+    endings = []
+    with (
+        patch("nextcall.web.django.outbox.is_migrated", side_effect=OperationalError("refused")),
+        patch.object(router, "allow_migrate_model", return_value=False),
+        patch.object(router, "db_for_write", side_effect=AttributeError("no tenant")),
+    ):
+        for _ in range(2):
+            try:
+                endings.append(app.remove(id))
+            except UnavailableError:
+                endings.append("unavailable")
+    return [*endings, app.remove(id)]
 
 
 def adds_inside_a_block_on_a_replica():
