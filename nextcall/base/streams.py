@@ -10,7 +10,7 @@ import threading
 import time
 from contextlib import suppress
 
-# So much output waits in memory while its reader is slow. It is read in pieces.
+# Up to this much output waits in memory while its reader is slow. It is read in pieces.
 _WAITING_BYTES = 16 * 1024 * 1024
 _PIECE_BYTES = 65536
 # A reader that takes nothing for this long has stalled.

@@ -43,7 +43,7 @@ def _settings_of_job(registry: Registry, jobs: JobRecord, item: Item) -> Setting
 
 
 def _is_declared_schedule(registry: Registry, cron_id: str) -> bool:
-    """A resumed run has only the id of its cron job to tell that, and keeps its options."""
+    """Whether a resumed run with this first id comes from its function's declared schedule."""
     id = ids.of(cron_id)
     declared_group = registry.options(id.name, scheduled=True).get("group")
     return id.key == ids.NONE and id.group == declared_group

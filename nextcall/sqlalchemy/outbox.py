@@ -163,8 +163,8 @@ class SQLAlchemyOutbox:
             self._send_now(bind, table, batch)
         elif is_in_outer_transaction:
             return
-        elif _is_in_memory(bind.engine):
-            try:  # No other thread can safely read it.
+        elif isinstance(bind.engine.pool, sa.StaticPool | sa.SingletonThreadPool):
+            try:  # The database is in memory, where no other thread can safely read it.
                 self._send_now(bind, table, batch)
             except Exception as error:
                 log.warning("committed jobs stay in the outbox: %s", self.describe(error))
@@ -209,15 +209,10 @@ class SQLAlchemyOutbox:
                 sent += database.relay(older_than)
             except Exception as error:
                 # One database's trouble must not hold up the rows of the others.
-                has_failed |= not _is_in_memory(engine)
+                has_failed |= database.may_hold_rows()
                 log.warning(
                     "cannot relay the outbox of the database %r: %s",
                     engine.url.database,
                     self.describe(error),
                 )
         return None if has_failed else sent
-
-
-def _is_in_memory(engine: sa.Engine) -> bool:
-    """Each commit sends the rows of such a database itself, and a relay cannot see them."""
-    return isinstance(engine.pool, sa.StaticPool | sa.SingletonThreadPool)

@@ -33,6 +33,13 @@ class DatabaseRelay:
     def relay(self, older_than: float) -> int:
         return self._run(partial(self._sender.relay, self._table, older_than))
 
+    def may_hold_rows(self) -> bool:
+        """Return False only if the database answers, and has no such table."""
+        try:
+            return self._run(self._table.exists)
+        except Exception:
+            return True
+
     def send(self, batches: list[str]) -> None:
         self._run(partial(self._sender.send, self._table, batches))
 

@@ -79,6 +79,11 @@ class SQLAlchemyTable:
         self._table = table
         self._begin = begin
 
+    def exists(self) -> bool:
+        with self._begin() as connection:
+            schema = connection.schema_for_object(self._table)
+            return sa.inspect(connection).has_table(self._table.name, schema)
+
     def read(self, *, after: int, limit: int, batches: Sequence[str], before: float) -> list[Row]:
         row = self._table.c
         is_due = (row.created <= before) | (row.created > clock.now())

@@ -234,6 +234,21 @@ def test_on_sqlite_the_next_transaction_does_not_lock_the_sender_out(make_shop, 
     shop.do(session.rollback())
 
 
+@pytest.mark.parametrize("driver", DRIVERS)
+def test_a_verb_misses_nothing_in_a_database_that_lacks_the_table(make_shop, driver):
+    shop = make_shop(driver)
+    shop.module.outbox.drop(shop.observer)
+    assert shop.app.remove(group="acme") == 0
+
+
+def test_a_verb_raises_if_an_outbox_is_in_a_database_that_cannot_be_reached(make_shop):
+    shop = make_shop(SQLITE)
+    unreachable = sa.create_engine(f"sqlite:///{shop.folder}/no-folder/shop.db")
+    use_outbox(shop.app, unreachable, shop.module.Base.metadata)
+    with pytest.raises(UnavailableError, match="could not be sent from the outbox"):
+        shop.app.remove(group="acme")
+
+
 def test_a_verb_raises_if_its_job_may_be_in_an_outbox_that_cannot_be_read(make_shop):
     shop = make_shop(SQLITE)
     with patch.object(BackgroundSender, "note_commit"):  # Another process commits it.

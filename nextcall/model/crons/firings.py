@@ -145,9 +145,10 @@ class Firing:
         )
 
     def _is_a_run_now_that_waited(self, began: float) -> bool:
-        """Its time may be any in the past, so we go by whether it began right after the last run.
+        """Whether this is a `run_now` that began right after the last run.
 
-        If a firing was due in between, that was missed, and must not count as overlapped.
+        Its own time cannot tell, since that may be any in the past. A firing that was due between
+        the two runs was missed, and must not count as overlapped.
         """
         if self.cron.is_firing(self.at) or began - self.busy[1] >= PUNCTUAL:
             return False
