@@ -316,11 +316,10 @@ class Signature:
         rest = [self._identity(self._rest, stored) for stored in call.args[len(owners) :]]
         return CallData(call.name, rest, kept)
 
-    def refuse_left_out(self, call: CallData, key_by: Iterable[str]) -> None:
+    def refuse_left_out(self, identifying: CallData, key_by: Iterable[str]) -> None:
         """Raise if we take a part of the key for supplied, since all keys would then be alike."""
-        given = {*self._owners(call.args, call.kwargs), *call.kwargs}
         for name in key_by:
-            if name in self.required and name not in given:
+            if name in self.required and name not in identifying.kwargs:
                 raise InvalidError(
                     f"key_by names {name!r}, which this call of {self.name}() seems to leave to a "
                     f"decorator; {_NAME_THE_SUPPLIED}"

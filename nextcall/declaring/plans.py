@@ -193,10 +193,10 @@ def _key(call: CallData, found: Declared | None, options: Options) -> str:
     names = options.get("key_by")
     if found:
         found.check_key_by(names or ())
-        found.signature.refuse_left_out(call, names or ())
         call = found.signature.identifying_call(
             call, found.signature.required if names is None else names
         )
+        found.signature.refuse_left_out(call, names or ())
     elif names is not None:
         if missing := set(names) - call.kwargs.keys():
             raise InvalidError(f"key_by names {min(missing)!r}; pass it to the call by keyword")

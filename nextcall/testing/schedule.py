@@ -54,7 +54,10 @@ class Schedule:
 
     def fire(self, at: float) -> bool:
         """Start a firing. Return False if it is dropped, because the last one is still open."""
-        if self.open and self.cron.server_overlap == "skip":
+        return self._start_unless_skipped(at, self.cron.server_overlap)
+
+    def _start_unless_skipped(self, at: float, overlap: str) -> bool:
+        if self.open and overlap == "skip":
             self.overlapped += 1
             return False
         self._start(at, at)
@@ -63,10 +66,7 @@ class Schedule:
     def trigger(self, now: float, at: float | None) -> None:
         """Start a run for `run_now`, which goes by `overlap` whatever `missed` is."""
         if at is None:
-            if self.open and self.cron.options.settings.overlap == "skip":
-                self.overlapped += 1
-            else:
-                self._start(now, now)
+            self._start_unless_skipped(now, self.cron.options.settings.overlap)
             return
         second = self.cron.time_to_trigger(at)
         if self.cron.server_overlap == "allow" and second in (one.firing.at for one in self.open):

@@ -89,17 +89,22 @@ def test_a_table_with_its_jobs_name_takes_only_the_aliases_of_that_job(tmp_path)
     load(tmp_path, f'cron.report = {{ {NEVER}, aliases = ["weekly"] }}', app)
 
 
+def die_and_resume(app, t, cron):
+    """Return the attempts of a cron job's run that dies, is resumed, and dies again."""
+    app.run_now(cron)
+    t.advance("1h")
+    assert app.resume(state="dead") == 1
+    t.advance("1h")
+    return [run.attempt for run in t.runs]
+
+
 @pytest.mark.parametrize("name", ["backup", "nightly"])
 def test_a_dead_run_that_is_resumed_keeps_the_options_of_its_table(tmp_path, name):
     app = App("ops")
     app.job(name="backup", attempts=5)(lambda: 1 / 0)
     load(tmp_path, f'cron.{name} = {{ {NEVER}, action = "backup", attempts = 2 }}', app)
     with app.testing(now=MIDYEAR, raise_errors=False) as t:
-        app.run_now(Call(name))
-        t.advance("1h")
-        assert app.resume(state="dead") == 1
-        t.advance("1h")
-    assert [run.attempt for run in t.runs] == [1, 2, 1, 2]
+        assert die_and_resume(app, t, Call(name)) == [1, 2, 1, 2]
 
 
 def test_a_resumed_run_of_an_added_schedule_takes_no_options_from_a_table(tmp_path):
@@ -107,11 +112,8 @@ def test_a_resumed_run_of_an_added_schedule_takes_no_options_from_a_table(tmp_pa
     backup = app.job(name="backup", attempts=2)(lambda: 1 / 0)
     load(tmp_path, f"cron.backup = {{ {NEVER}, attempts = 1 }}", app)
     with app.testing(now=MIDYEAR, raise_errors=False) as t:
-        app.run_now(app.add(backup(), cron="0 0 1 1 *", group="acme"))
-        t.advance("1h")
-        assert app.resume(state="dead") == 1
-        t.advance("1h")
-    assert [run.attempt for run in t.runs] == [1, 2, 1, 2]
+        added = app.add(backup(), cron="0 0 1 1 *", group="acme")
+        assert die_and_resume(app, t, added) == [1, 2, 1, 2]
 
 
 def test_a_job_that_expires_can_be_an_action(tmp_path):

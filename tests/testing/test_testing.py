@@ -293,11 +293,11 @@ def test_retry_falls_back_to_a_wait_of_the_jobs_own(header, wait):
         assert app.get(id).next_run == START + timedelta(seconds=wait)
 
 
-def blocked_cron(app, **options):
-    """Return a cron job for every ten minutes, whose first run is retried after 35 minutes."""
-    waits = ["35m"]
+def blocked_cron(app, expression="*/10 * * * *", wait="35m", **options):
+    """Return a cron job whose first run is retried after this wait."""
+    waits = [wait]
 
-    @app.cron("*/10 * * * *", **options)
+    @app.cron(expression, **options)
     def report():
         if waits:
             raise Retry(after=waits.pop())
@@ -328,13 +328,8 @@ def test_a_run_now_is_dropped_while_a_run_that_allows_no_overlap_is_retrying(mis
 
 
 def test_a_firing_that_was_missed_between_a_run_and_a_run_now_is_made_up():
-    app, waits = App("shop"), ["30s"]
-
-    @app.cron("* * * * *", missed="all")
-    def report():
-        if waits:
-            raise Retry(after=waits.pop())
-
+    app = App("shop")
+    report = blocked_cron(app, "* * * * *", "30s", missed="all")
     with app.testing(now=datetime(2040, 1, 1, tzinfo=UTC)) as t:
         t.advance("110s")
         app.pause(queue="default")

@@ -2,9 +2,10 @@
 
 import pytest
 
-from nextcall import App, Call, current
+from nextcall import Call, current
 from nextcall.targets.bitrix.site import Site
 from nextcall.targets.bitrix.watcher import NAME as WATCHER
+from tests.targets.tables import load
 
 FOLLOW = '[bitrix]\nroot = "absent"\nfollow = true'
 
@@ -22,13 +23,6 @@ def row(monkeypatch):
 
     monkeypatch.setattr(Site, "ask", list_rows)
     return row
-
-
-def load(tmp_path, text):
-    (tmp_path / "site.toml").write_text(text)
-    app = App("shop")
-    app.load(tmp_path / "site.toml")
-    return app
 
 
 def test_the_watcher_outlasts_a_deploy_and_then_ends_if_nobody_follows(tmp_path):
